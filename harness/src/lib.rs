@@ -1,0 +1,11 @@
+//! Drives real verbs workloads, injects driver faults, and measures a tracer's accuracy and cost.
+
+pub mod accuracy;
+pub mod agent;
+pub mod cli;
+pub mod error;
+pub mod job;
+pub mod overhead;
+pub mod result;
+pub mod target;
+pub mod workload;
