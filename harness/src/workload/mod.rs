@@ -1,1 +1,15 @@
+//! Verbs workloads. Each runs in processes of its own, so that a fault can reach it alone.
 
+mod catalog;
+mod event;
+mod group;
+mod process;
+mod size;
+mod spec;
+
+pub use catalog::{Kind, Workload, all, find, names};
+pub use event::{Call, Event, Problem};
+pub use group::{Group, Killer};
+pub use process::main;
+pub use size::Size;
+pub use spec::{Port, Spec};

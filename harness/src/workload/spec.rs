@@ -1,0 +1,76 @@
+//! Which workload to run, how often, and on what.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Size, catalog};
+
+const MAX_THREADS: u32 = 1024;
+const MAX_PROCESSES: u32 = 256;
+
+/// Every thread of every process makes `iterations` passes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    pub name: String,
+    #[serde(default = "one")]
+    pub iterations: u32,
+    #[serde(default = "one")]
+    pub threads: u32,
+    #[serde(default = "one")]
+    pub processes: u32,
+    /// Of each buffer or message. The default is 64 KiB.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+impl Spec {
+    /// One pass on one thread.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            iterations: 1,
+            threads: 1,
+            processes: 1,
+            size: None,
+        }
+    }
+
+    /// Says what is wrong, if anything is.
+    pub fn validate(&self) -> Result<(), String> {
+        let workload =
+            catalog::find(&self.name).ok_or_else(|| format!("unknown workload {:?}", self.name))?;
+        for (key, value, most) in [
+            ("iterations", self.iterations, u32::MAX),
+            ("threads", self.threads, MAX_THREADS),
+            ("processes", self.processes, MAX_PROCESSES),
+        ] {
+            if !(1..=most).contains(&value) {
+                return Err(format!("{key} must be from 1 to {most}, not {value}"));
+            }
+        }
+        if workload.single_threaded && self.threads > 1 {
+            return Err(format!(
+                "{} changes a limit of its whole process: use processes, not threads",
+                self.name
+            ));
+        }
+        match self.size {
+            Some(size) if !(1..=1 << 30).contains(&size.0) => {
+                Err(format!("size must be from 1B to 1GiB, not {size}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Where a workload runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    pub gid_index: u8,
+}
