@@ -1,1 +1,62 @@
+//! The BPF programs of rdmatrace and rdmalab, their record layouts, and their loader.
+//!
+//! aya has neither module BTF nor `fmod_ret`, and all RDMA code is in modules, so [`Object`]
+//! relocates programs with aya's parser and loads them itself.
 
+pub mod btf;
+pub mod inject;
+mod object;
+mod sys;
+
+use std::{fmt::Display, io};
+
+pub use object::{Link, Object, Program, Trampoline};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {what}: {source}")]
+    Io { what: String, source: io::Error },
+    #[error("the kernel refused the program {program}: {source}\n{log}")]
+    Refused {
+        program: String,
+        source: io::Error,
+        log: String,
+    },
+    #[error("{0} has no BTF")]
+    NoBtf(String),
+    #[error("cannot {what}: {why}")]
+    Invalid { what: String, why: String },
+}
+
+impl Error {
+    pub(crate) fn io(what: impl Display) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io {
+            what: what.to_string(),
+            source,
+        }
+    }
+
+    /// Keeps the causes of a library's error, since aya puts the errno there.
+    pub(crate) fn invalid<E: std::error::Error>(what: impl Display) -> impl FnOnce(E) -> Self {
+        move |error| {
+            let causes = std::iter::successors(error.source(), |cause| cause.source());
+            let why = causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"));
+            Self::Invalid {
+                what: what.to_string(),
+                why,
+            }
+        }
+    }
+}
+
+/// The bytes of a compiled program in `c/`, aligned as an ELF parser needs.
+#[allow(unused_macros)]
+macro_rules! embedded {
+    ($stem:literal) => {
+        aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/", $stem, ".bpf.o"))
+    };
+}
+#[allow(unused_imports)]
+pub(crate) use embedded;

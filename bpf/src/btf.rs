@@ -1,0 +1,183 @@
+//! Type information of the kernel and its modules.
+
+use std::{fs, io, ops::Range, path::Path};
+
+use btf_rs::{BtfType, Type};
+
+use crate::{Error, Result};
+
+const FOLDER: &str = "/sys/kernel/btf";
+const VMLINUX: &str = "vmlinux";
+
+/// What a function returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    Void,
+    Bool,
+    /// `int`, `long`, `ssize_t` and the like.
+    Signed {
+        bytes: usize,
+    },
+    Unsigned {
+        bytes: usize,
+    },
+    Enum,
+    Pointer,
+    /// A structure or a float.
+    Other,
+}
+
+/// A function that a trampoline can attach to.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: String,
+    /// `None` for the kernel proper.
+    pub module: Option<String>,
+    pub id: u32,
+    pub returns: Returns,
+    pub parameters: usize,
+}
+
+/// The types of the kernel proper, or those of one module on top of them.
+pub struct Types {
+    module: Option<String>,
+    bytes: Vec<u8>,
+    parsed: btf_rs::Btf,
+}
+
+fn read(name: &str) -> Result<Vec<u8>> {
+    let path = Path::new(FOLDER).join(name);
+    fs::read(&path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Error::NoBtf(name.to_owned()),
+        _ => Error::io(format_args!("read {}", path.display()))(error),
+    })
+}
+
+impl Types {
+    /// The running kernel's.
+    pub fn kernel() -> Result<Self> {
+        Self::kernel_from(read(VMLINUX)?)
+    }
+
+    pub fn kernel_from(bytes: Vec<u8>) -> Result<Self> {
+        let parsed =
+            btf_rs::Btf::from_bytes(&bytes).map_err(Error::invalid("parse the kernel's BTF"))?;
+        Ok(Self {
+            module: None,
+            bytes,
+            parsed,
+        })
+    }
+
+    /// A loaded module's. `self` is the kernel's. Gives [`Error::NoBtf`] if it has none.
+    pub fn module(&self, name: &str) -> Result<Self> {
+        self.module_from(name, read(name)?)
+    }
+
+    pub fn module_from(&self, name: &str, bytes: Vec<u8>) -> Result<Self> {
+        let parsed = btf_rs::Btf::from_split_bytes(&bytes, &self.parsed)
+            .map_err(Error::invalid(format_args!("parse the BTF of {name}")))?;
+        Ok(Self {
+            module: Some(name.to_owned()),
+            bytes,
+            parsed,
+        })
+    }
+
+    /// The types named `name` that this module, or the kernel proper, defines itself.
+    fn own(&self, name: &str) -> impl Iterator<Item = (u32, Type)> {
+        let section = self.parsed.split().unwrap_or(self.parsed.base());
+        let ids = section.resolve_ids_by_name(name).unwrap_or_default();
+        ids.into_iter()
+            .filter_map(|id| Some((id, self.parsed.resolve_type_by_id(id).ok()?)))
+    }
+
+    pub fn function(&self, name: &str) -> Option<Function> {
+        self.own(name).find_map(|(id, found)| {
+            let Type::Func(function) = found else {
+                return None;
+            };
+            let Ok(Type::FuncProto(prototype)) = self.parsed.resolve_chained_type(&function) else {
+                return None;
+            };
+            let returns = match self.underlying(prototype.return_type_id())? {
+                Type::Void => Returns::Void,
+                Type::Int(int) if int.is_bool() => Returns::Bool,
+                Type::Int(int) if int.is_signed() => Returns::Signed { bytes: int.size() },
+                Type::Int(int) => Returns::Unsigned { bytes: int.size() },
+                Type::Enum(_) | Type::Enum64(_) => Returns::Enum,
+                Type::Ptr(_) => Returns::Pointer,
+                _ => Returns::Other,
+            };
+            let (module, parameters) = (self.module.clone(), prototype.parameters.len());
+            Some(Function {
+                name: name.to_owned(),
+                module,
+                id,
+                returns,
+                parameters,
+            })
+        })
+    }
+
+    /// Each member of a structure, with its offset in bytes. Empty if there is no such structure.
+    pub fn members(&self, structure: &str) -> Vec<(String, u32)> {
+        let found = self
+            .parsed
+            .resolve_types_by_name(structure)
+            .unwrap_or_default();
+        let members = found.into_iter().find_map(|found| match found {
+            Type::Struct(structure) => Some(structure.members),
+            _ => None,
+        });
+        let named = |member| Some((self.parsed.resolve_name(&member).ok()?, member));
+        let members = members.into_iter().flatten().filter_map(named);
+        members
+            .map(|(name, member): (_, btf_rs::Member)| (name, member.bit_offset() / 8))
+            .collect()
+    }
+
+    fn underlying(&self, mut id: u32) -> Option<Type> {
+        loop {
+            id = match self.parsed.resolve_type_by_id(id).ok()? {
+                Type::Typedef(alias) => alias.get_type_id()?,
+                Type::Const(inner) | Type::Volatile(inner) | Type::Restrict(inner) => {
+                    inner.get_type_id()?
+                }
+                Type::TypeTag(tagged) => tagged.get_type_id()?,
+                plain => return Some(plain),
+            };
+        }
+    }
+
+    /// The kernel's types (`self`) and a module's as one whole, which is all that aya can relocate
+    /// against. A module's ids and string offsets continue the kernel's, so nothing is renumbered.
+    pub fn for_relocation(&self, module: Option<&Self>) -> Result<aya::Btf> {
+        let parts: Vec<_> = [Some(self), module]
+            .into_iter()
+            .flatten()
+            .map(|t| &t.bytes)
+            .collect();
+        let section = |field| -> Vec<u8> {
+            let of = |bytes: &&Vec<u8>| bytes.get(section_range(bytes, field)).map(<[u8]>::to_vec);
+            parts.iter().filter_map(of).collect::<Vec<_>>().concat()
+        };
+        let (types, strings) = (section(TYPES_FIELD), section(STRINGS_FIELD));
+        let lengths = [HEADER_BYTES, 0, types.len(), types.len(), strings.len()];
+        let lengths = lengths.map(|length| (length as u32).to_ne_bytes()).concat();
+        let whole = [&self.bytes[..4], &lengths, &types, &strings].concat();
+        aya::Btf::parse(&whole, aya::Endianness::default()).map_err(Error::invalid("join BTF"))
+    }
+}
+
+// A header is six words: magic and version, its own length, then each section's offset and length.
+const HEADER_BYTES: usize = 24;
+const TYPES_FIELD: usize = 2;
+const STRINGS_FIELD: usize = 4;
+
+fn section_range(bytes: &[u8], field: usize) -> Range<usize> {
+    let word =
+        |index: usize| bytemuck::pod_read_unaligned::<u32>(&bytes[index * 4..][..4]) as usize;
+    let start = word(1) + word(field);
+    start..start + word(field + 1)
+}
