@@ -1,1 +1,21 @@
+//! Builds, unpacks and caches the kernels that the lab boots.
+//!
+//! This crate is light on purpose: its program can build a kernel while cargo builds the rest.
 
+mod build;
+mod cache;
+pub mod cli;
+mod deb;
+mod digest;
+mod error;
+mod fetch;
+mod install;
+mod kernel;
+mod source;
+mod step;
+
+pub use cache::Cache;
+pub use error::{Error, Result};
+pub use kernel::Kernel;
+pub use source::Source;
+pub use step::{find_program, search_path};

@@ -1,0 +1,151 @@
+//! Builds the lab's config from source.
+
+use std::{
+    env, fs,
+    num::NonZero,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+use crate::{
+    cache::make_empty,
+    digest::children,
+    error::{At, Error, Result},
+    install,
+    source::is_source_tree,
+    step::{Steps, find_program, search_path},
+};
+
+const CONFIG: &str = include_str!("../lab/lab.config");
+
+/// Kconfig drops an option without a word when the source or toolchain cannot honour it.
+const ESSENTIAL: [&str; 6] = [
+    "CONFIG_RDMA_RXE=m",
+    "CONFIG_DEBUG_INFO_BTF_MODULES=y",
+    "CONFIG_BPF_KPROBE_OVERRIDE=y",
+    "CONFIG_9P_FS=y",
+    "CONFIG_OVERLAY_FS=y",
+    "CONFIG_VIRTIO_CONSOLE=y",
+];
+
+/// Programs, with their Debian packages.
+const TOOLS: [(&str, &str); 7] = [
+    ("make", "make"),
+    ("gcc", "gcc"),
+    ("flex", "flex"),
+    ("bison", "bison"),
+    ("bc", "bc"),
+    ("pahole", "dwarves"),
+    ("depmod", "kmod"),
+];
+
+/// About how many lines a whole build of 6.12 prints.
+const BUILD_LINES: u64 = 1860;
+
+/// The config without its comments.
+pub fn options<'a>() -> impl Iterator<Item = &'a str> {
+    CONFIG
+        .lines()
+        .filter(|line| line.starts_with("CONFIG_") || line.starts_with("# CONFIG_"))
+}
+
+/// Runs `make` with its objects apart from the source, which stays as it was.
+pub struct Kbuild {
+    pub source: PathBuf,
+    pub objects: PathBuf,
+}
+
+impl Kbuild {
+    pub fn make(&self) -> Command {
+        let mut make = Command::new("make");
+        // The cache key does not cover the environment, so ARCH, KCFLAGS and the like stay out.
+        make.env_clear().env("PATH", search_path());
+        make.envs(env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
+        make.env("KBUILD_BUILD_USER", "rdmalab");
+        make.env("KBUILD_BUILD_HOST", "lab");
+        make.env("KBUILD_OUTPUT", &self.objects);
+        make.arg("-C").arg(&self.source);
+        make
+    }
+}
+
+pub fn tarball(steps: &Steps, tarball: &Path, out: &Path) -> Result<String> {
+    let unpacked = steps.work.join("source");
+    if !unpacked.exists() {
+        let unpacking = steps.work.join("unpacking");
+        make_empty(&unpacking)?;
+        let mut tar = Command::new("tar");
+        tar.args(["--no-same-owner", "-xf"]).arg(tarball);
+        steps
+            .run("Unpacking the source", tar.arg("-C").arg(&unpacking))
+            .map_err(|error| Error::BadInput(format!("{}: {error}", tarball.display())))?;
+        fs::rename(&unpacking, &unpacked).at(&unpacked)?;
+    }
+    let mut folders = children(&unpacked)?;
+    folders.push(unpacked);
+    match folders.iter().find(|folder| is_source_tree(folder)) {
+        Some(source) => tree(steps, source, out),
+        None => Err(Error::BadInput(format!(
+            "{} holds no Linux source tree",
+            tarball.display()
+        ))),
+    }
+}
+
+pub fn tree(steps: &Steps, source: &Path, out: &Path) -> Result<String> {
+    let kbuild = Kbuild {
+        source: source.into(),
+        objects: steps.work.join("objects"),
+    };
+    check_machine(&kbuild)?;
+    configure(steps, &kbuild)?;
+    let jobs = thread::available_parallelism().map_or(1, NonZero::get);
+    let mut make = kbuild.make();
+    make.arg(format!("-j{jobs}")).args(["bzImage", "modules"]);
+    steps.run_counting("Building the kernel", &mut make, Some(BUILD_LINES))?;
+    install::install(steps, &kbuild, out)
+}
+
+fn check_machine(kbuild: &Kbuild) -> Result<()> {
+    if env::consts::ARCH != "x86_64" {
+        return Err(Error::CannotRun("the lab needs an x86-64 machine".into()));
+    }
+    for (program, package) in TOOLS {
+        find_program(program, package)?;
+    }
+    for path in [&kbuild.source, &kbuild.objects] {
+        let plain = |c: char| c.is_alphanumeric() || "/._-+@~".contains(c);
+        if let Some(odd) = path.to_string_lossy().chars().find(|c| !plain(*c)) {
+            return Err(Error::BadInput(format!(
+                "Kbuild cannot work in {}, because of the {odd:?}: move the source, or set \
+                 RDMALAB_CACHE",
+                path.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn configure(steps: &Steps, kbuild: &Kbuild) -> Result<()> {
+    let done = steps.work.join("configured");
+    if done.exists() {
+        return Ok(());
+    }
+    make_empty(&kbuild.objects)?;
+    steps.run("Configuring", kbuild.make().arg("tinyconfig"))?;
+    let path = kbuild.objects.join(".config");
+    // Kconfig takes the last value that it reads for an option.
+    let merged = fs::read_to_string(&path).at(&path)? + CONFIG;
+    fs::write(&path, merged).at(&path)?;
+    steps.run("Adding the lab's options", kbuild.make().arg("olddefconfig"))?;
+
+    let config = fs::read_to_string(&path).at(&path)?;
+    let is_set = |option: &&str| config.lines().any(|line| line == *option);
+    if let Some(option) = ESSENTIAL.iter().find(|option| !is_set(option)) {
+        return Err(Error::CannotRun(format!(
+            "this source and toolchain cannot set {option}, which the lab needs"
+        )));
+    }
+    fs::write(&done, "").at(&done)
+}
