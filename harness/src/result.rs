@@ -1,1 +1,59 @@
+//! What a command leaves behind: a folder with `result.json` and the observations behind it.
 
+mod folder;
+mod log;
+
+pub use folder::Folder;
+pub use log::{Log, read_observations};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{error::Verdict, target::Environment};
+
+/// The version of `result.json` and of the observations.
+pub const SCHEMA: u32 = 1;
+
+/// The contents of `result.json`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub schema: u32,
+    pub verdict: Verdict,
+    /// The version of rdmalab that wrote this.
+    pub rdmalab: String,
+    pub seed: u64,
+    pub environment: Environment,
+    /// Why the command ended before its work was done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exec: Option<Executed>,
+}
+
+/// What `rdmalab exec` ran, and what the tracer said.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Executed {
+    pub command: Vec<String>,
+    pub tracer: Option<String>,
+    /// Null if the command never ended.
+    pub exit_code: Option<u8>,
+    /// Failed calls in the tracer's incidents, apart from benign ones.
+    pub failed_calls: u64,
+    pub mismatches: u64,
+    pub lost: u64,
+    /// Why the tracer's records may be incomplete.
+    pub tracer_problem: Option<String>,
+}
+
+impl Report {
+    pub fn new(verdict: Verdict, environment: Environment, seed: u64) -> Self {
+        Self {
+            schema: SCHEMA,
+            verdict,
+            rdmalab: env!("CARGO_PKG_VERSION").into(),
+            seed,
+            environment,
+            stopped: None,
+            exec: None,
+        }
+    }
+}

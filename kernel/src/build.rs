@@ -138,7 +138,10 @@ fn configure(steps: &Steps, kbuild: &Kbuild) -> Result<()> {
     // Kconfig takes the last value that it reads for an option.
     let merged = fs::read_to_string(&path).at(&path)? + CONFIG;
     fs::write(&path, merged).at(&path)?;
-    steps.run("Adding the lab's options", kbuild.make().arg("olddefconfig"))?;
+    steps.run(
+        "Adding the lab's options",
+        kbuild.make().arg("olddefconfig"),
+    )?;
 
     let config = fs::read_to_string(&path).at(&path)?;
     let is_set = |option: &&str| config.lines().any(|line| line == *option);

@@ -76,5 +76,8 @@ pub fn install(steps: &Steps, kbuild: &Kbuild, out: &Path) -> Result<String> {
 
 pub fn index_modules(steps: &Steps, out: &Path, release: &str) -> Result<()> {
     let mut depmod = Command::new(find_program("depmod", "kmod")?);
-    steps.run("Indexing the modules", depmod.arg("-b").arg(out).arg(release))
+    steps.run(
+        "Indexing the modules",
+        depmod.arg("-b").arg(out).arg(release),
+    )
 }

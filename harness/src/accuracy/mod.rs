@@ -1,1 +1,16 @@
+//! How well a tracer reports injected faults.
 
+use crate::error::Result;
+
+#[derive(clap::Subcommand, Debug)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        match self {}
+    }
+}
+
+pub fn serve(_request: &mut crate::agent::Request) -> Option<Result<()>> {
+    None
+}

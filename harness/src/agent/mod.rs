@@ -1,1 +1,97 @@
-pub struct Agent;
+//! The part of `rdmalab` that runs on the target, as root, and does what the host asks.
+
+mod cgroup;
+mod clock;
+mod device;
+pub mod exec;
+mod kernel_log;
+mod serve;
+pub(crate) mod setup;
+pub mod tracer;
+pub(crate) mod wire;
+
+use std::{
+    any::{Any, TypeId},
+    collections::HashMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+pub use cgroup::Cgroup;
+pub use clock::{Deadline, monotonic_ns};
+pub use device::Device;
+pub use kernel_log::KernelLog;
+pub use serve::{Request, main};
+
+use crate::error::Result;
+
+pub struct Agent {
+    device: Device,
+    cgroup: Cgroup,
+    program: PathBuf,
+    kernel_folder: PathBuf,
+    kept: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
+}
+
+impl Agent {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn workload_cgroup(&self) -> &Cgroup {
+        &self.cgroup
+    }
+
+    /// The running kernel's entry in the cache.
+    pub fn kernel_folder(&self) -> &Path {
+        &self.kernel_folder
+    }
+
+    /// Marks the present end of the kernel's log.
+    pub fn kernel_log(&self) -> Result<KernelLog> {
+        KernelLog::mark()
+    }
+
+    /// Any program, inside the workload cgroup.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.with_device(program);
+        self.cgroup.adopt(&mut command);
+        command
+    }
+
+    /// `rdmalab workload`, inside the workload cgroup.
+    pub fn workload_command(&self) -> Command {
+        let mut command = self.bystander_command();
+        self.cgroup.adopt(&mut command);
+        command
+    }
+
+    /// `rdmalab workload`, where no fault may reach it.
+    pub fn bystander_command(&self) -> Command {
+        let mut command = self.with_device(&self.program);
+        command.arg("workload");
+        command
+    }
+
+    /// Holds one value of each type for a later job.
+    pub fn keep<T: Any + Send>(&mut self, value: T) {
+        let shareable = std::sync::Mutex::new(value);
+        self.kept.insert(TypeId::of::<T>(), Box::new(shareable));
+    }
+
+    pub fn take<T: Any + Send>(&mut self) -> Option<T> {
+        let kept = self.kept.remove(&TypeId::of::<T>())?;
+        let shareable = kept.downcast::<std::sync::Mutex<T>>().ok()?;
+        shareable.into_inner().ok()
+    }
+
+    fn with_device(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env("RDMALAB_DEVICE", &self.device.name)
+            .env("RDMALAB_GID_INDEX", self.device.gid_index.to_string())
+            .env("RDMALAB_ADDRESS", self.device.ipv4.to_string());
+        command
+    }
+}

@@ -14,3 +14,7 @@ impl Command {
         match self {}
     }
 }
+
+pub fn serve(_request: &mut crate::agent::Request) -> Option<Result<()>> {
+    None
+}

@@ -1,0 +1,166 @@
+//! The `exec` command.
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    time::Duration,
+};
+
+use rdmatrace::record::Record;
+
+use super::common::Common;
+use crate::{
+    agent::{
+        exec::{Event, Exec},
+        tracer::Stopped,
+    },
+    error::{Context, Error, Result, Verdict},
+    result::{Executed, Folder, Log, Report},
+    target::Machine,
+};
+
+const INCIDENTS: &str = "incidents.jsonl";
+
+/// Run your own program on the target, traced
+#[derive(Debug, clap::Args)]
+pub struct Command {
+    /// Start no tracer
+    #[arg(long, conflicts_with = "tracer")]
+    no_tracer: bool,
+    /// Give up after this long, the tracer's start and stop included
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    timeout: Option<u64>,
+    /// The guest's CPUs
+    #[arg(long, default_value_t = Machine::default().cpus)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
+    cpus: u32,
+    /// The guest's memory
+    #[arg(long, value_name = "MIB", default_value_t = Machine::default().memory_mib)]
+    #[arg(value_parser = clap::value_parser!(u32).range(256..))]
+    memory: u32,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        let tracer = Some(self.common.tracer()?).filter(|_| !self.no_tracer);
+        let folder = self.common.folder("exec")?;
+        let mut target = self.common.boot(Machine {
+            cpus: self.cpus,
+            memory_mib: self.memory,
+            ..Machine::default()
+        })?;
+        let words = self.command.iter().map(|word| word.to_string_lossy());
+        let mut recorder = Recorder {
+            incidents: folder.log(INCIDENTS)?,
+            folder: &folder,
+            executed: Executed {
+                command: words.map(String::from).collect(),
+                tracer: tracer.as_ref().map(|tracer| tracer.text()),
+                ..Executed::default()
+            },
+        };
+        let job = Exec {
+            command: self.command,
+            tracer,
+        };
+        let deadline = self.timeout.map_or(Duration::MAX, Duration::from_secs);
+        let outcome = target.run(job, deadline, |event| recorder.record(event));
+
+        let executed = recorder.executed;
+        summarise(&executed, &folder);
+        let exit_code = executed.exit_code.unwrap_or(1);
+        let verdict = verdict(&executed, &outcome);
+        let mut report = Report::new(verdict, target.environment().clone(), self.common.seed);
+        report.stopped = outcome.as_ref().err().map(Error::to_string);
+        report.exec = Some(executed);
+        folder.write("console.log", target.console())?;
+        folder.finish(&report)?;
+        outcome.map(|()| exit_code)
+    }
+}
+
+struct Recorder<'a> {
+    folder: &'a Folder,
+    incidents: Log,
+    executed: Executed,
+}
+
+impl Recorder<'_> {
+    fn record(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Stdout(chunk) => pass_on(io::stdout(), chunk.as_bytes())?,
+            Event::Stderr(chunk) => pass_on(io::stderr(), chunk.as_bytes())?,
+            Event::Tracer(line) => self.tracer_said(&line.text)?,
+            Event::Exited(code) => self.executed.exit_code = Some(code),
+            Event::TracerStopped(stopped) => self.tracer_stopped(stopped)?,
+        }
+        Ok(())
+    }
+
+    fn tracer_said(&mut self, line: &str) -> Result<()> {
+        let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
+        let executed = &mut self.executed;
+        match serde_json::from_str(line) {
+            Ok(Record::Incident(incident)) if !incident.benign => {
+                add(&mut executed.failed_calls, incident.count);
+            }
+            Ok(Record::Mismatch(_)) => executed.mismatches += 1,
+            Ok(Record::Lost { count }) => add(&mut executed.lost, count),
+            Ok(_) => {}
+            Err(_) if serde_json::from_str::<serde_json::Map<_, _>>(line).is_ok() => {}
+            Err(_) => return self.folder.log("tracer.log")?.append_line(line),
+        }
+        self.incidents.append_line(line)
+    }
+
+    fn tracer_stopped(&mut self, stopped: Stopped) -> Result<()> {
+        self.executed.tracer_problem = match stopped.died_early {
+            Some(how) => Some(format!("the tracer ended before the command did ({how})")),
+            None if stopped.killed => Some("the tracer ignored SIGINT, and was killed".into()),
+            None => None,
+        };
+        if stopped.stderr.is_empty() {
+            return Ok(());
+        }
+        self.folder.log("tracer.log")?.append_line(&stopped.stderr)
+    }
+}
+
+fn pass_on(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
+    match stream.write_all(bytes).and_then(|()| stream.flush()) {
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Error::Interrupted),
+        written => written.or_cannot_run("cannot pass on the command's output"),
+    }
+}
+
+fn verdict(executed: &Executed, outcome: &Result<()>) -> Verdict {
+    match (outcome, executed.exit_code) {
+        (Err(Error::TargetLost { .. }), _) | (_, Some(1..)) => Verdict::Fail,
+        (Ok(()), Some(0)) if executed.tracer_problem.is_none() => Verdict::Pass,
+        _ => Verdict::Inconclusive,
+    }
+}
+
+/// Says nothing when all is well, so that the output is the command's own.
+fn summarise(executed: &Executed, folder: &Folder) {
+    if let Some(problem) = &executed.tracer_problem {
+        eprintln!("rdmalab: {problem}: its records may be incomplete");
+    }
+    let counts = [
+        ("failed calls", executed.failed_calls),
+        ("mismatches", executed.mismatches),
+        ("lost records", executed.lost),
+    ];
+    let seen = counts.iter().filter(|(_, count)| *count > 0);
+    let seen: Vec<_> = seen.map(|(what, n)| format!("{what}: {n}")).collect();
+    if !seen.is_empty() {
+        let path = folder.path().join(INCIDENTS);
+        eprintln!("rdmalab: {}; see {}", seen.join(", "), path.display());
+    }
+}

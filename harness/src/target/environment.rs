@@ -1,0 +1,117 @@
+//! What a target is asked to be, and what it turned out to be.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Provider {
+    /// Soft-RoCE
+    #[default]
+    Rxe,
+    /// Soft-iWARP
+    Siw,
+}
+
+impl Provider {
+    pub fn module(self) -> &'static str {
+        match self {
+            Self::Rxe => "rdma_rxe",
+            Self::Siw => "siw",
+        }
+    }
+
+    /// The name of the lab's device.
+    pub fn device(self) -> String {
+        format!("{self}0")
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Rxe => "rxe",
+            Self::Siw => "siw",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Clock {
+    #[default]
+    Wall,
+    /// One guest nanosecond is one instruction, whatever the host is doing.
+    Instructions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Accelerator {
+    Kvm,
+    /// QEMU's emulator, under which wall time says little about cost.
+    Tcg,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub clock: Clock,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self {
+            cpus: 2,
+            memory_mib: 1024,
+            clock: Clock::Wall,
+        }
+    }
+}
+
+impl Machine {
+    /// One CPU, since the instruction clock would count every CPU's work as one.
+    pub fn instructions() -> Self {
+        Self {
+            cpus: 1,
+            clock: Clock::Instructions,
+            ..Self::default()
+        }
+    }
+}
+
+/// Where a result was measured.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Environment {
+    /// The kernel's release.
+    pub kernel: String,
+    /// A digest of the kernel's options.
+    pub kernel_config: String,
+    pub provider: Provider,
+    pub device: String,
+    pub clock: Clock,
+    pub accelerator: Accelerator,
+    pub arch: String,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub rdma_core: Option<String>,
+    /// QEMU's version.
+    pub qemu: String,
+}

@@ -1,0 +1,114 @@
+//! QEMU's command line.
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use rdmalab_kernel::find_program;
+
+use super::{Accelerator, Clock, Machine, tsc};
+use crate::error::{Context, Result};
+
+/// A panic or an oops reboots at once, which ends QEMU. Warnings and worse reach the console.
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t no_timer_check tsc=reliable";
+/// An idle guest's clock leaps, which these watchdogs would take for a stall.
+const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
+     sysctl.kernel.hung_task_timeout_secs=0 nowatchdog";
+/// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
+const HOST_FILES: &str = "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap";
+
+pub struct Qemu {
+    program: PathBuf,
+    pub version: String,
+}
+
+/// What a guest boots from, and where its console goes.
+pub struct Files<'a> {
+    pub image: &'a Path,
+    pub initramfs: &'a File,
+    pub console: &'a File,
+}
+
+impl Qemu {
+    pub fn find() -> Result<Self> {
+        let program =
+            find_program("qemu-system-x86_64", "qemu-system-x86").map_err(super::kernel_error)?;
+        let output = Command::new(&program).arg("--version").output();
+        let output = output.or_cannot_run(program.display())?;
+        let banner = String::from_utf8_lossy(&output.stdout);
+        let mut words = banner.split_whitespace().skip_while(|w| *w != "version");
+        Ok(Self {
+            program,
+            version: words.nth(1).unwrap_or("unknown").into(),
+        })
+    }
+
+    /// The agent's port is the command's standard input and output.
+    pub fn command(
+        &self,
+        machine: Machine,
+        accelerator: Accelerator,
+        files: &Files,
+    ) -> io::Result<Command> {
+        let mut qemu = Command::new(&self.program);
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        qemu.args([
+            "-machine",
+            "pc,acpi=off",
+            "-display",
+            "none",
+            "-nic",
+            "none",
+        ]);
+        // Without ACPI the firmware lists one CPU for each socket.
+        qemu.args(["-smp", &format!("{0},sockets={0}", machine.cpus)]);
+        qemu.args(["-m", &machine.memory_mib.to_string()]);
+        qemu.args(match accelerator {
+            Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
+            // A fixed model, so that libraries choose the same code on every host. Nehalem has
+            // what distributions ask for, and not AVX, which is slow to emulate.
+            Accelerator::Tcg => ["-accel", "tcg", "-cpu", "Nehalem"],
+        });
+        let mut arguments = KERNEL_ARGUMENTS.to_owned();
+        if accelerator == Accelerator::Tcg {
+            arguments += &format!(" tsc_early_khz={}", tsc::khz(machine.clock));
+        }
+        if machine.clock == Clock::Instructions {
+            qemu.args(["-icount", "shift=0,sleep=off"]);
+            arguments = format!("{arguments} {INSTRUCTION_CLOCK_ARGUMENTS}");
+        }
+        qemu.arg("-kernel").arg(files.image);
+        let initramfs = inherit(&mut qemu, files.initramfs)?;
+        qemu.args(["-initrd", &initramfs, "-append", &arguments]);
+
+        let console = inherit(&mut qemu, files.console)?;
+        let console = format!("file,id=console,append=on,path={console}");
+        qemu.args(["-chardev", &console, "-serial", "chardev:console"]);
+        qemu.stderr(files.console.try_clone()?);
+        qemu.args(["-fsdev", HOST_FILES]);
+        qemu.args(["-device", "virtio-9p-pci,fsdev=host,mount_tag=host"]);
+        qemu.args(["-chardev", "stdio,id=agent,signal=off"]);
+        qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
+        qemu.args(["-device", "virtserialport,chardev=agent"]);
+        Ok(qemu)
+    }
+}
+
+/// Gives the command a file that has no name, and returns the path that it can open it by.
+fn inherit(command: &mut Command, file: &File) -> io::Result<String> {
+    let descriptor = OwnedFd::from(file.try_clone()?);
+    let path = format!("/proc/self/fd/{}", descriptor.as_raw_fd());
+    let keep_open = move || Ok(fcntl(&descriptor, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
+    // SAFETY: fcntl is async-signal-safe, and the closure allocates nothing.
+    unsafe { command.pre_exec(keep_open) };
+    Ok(path)
+}
