@@ -2,17 +2,26 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    process::{Child, ChildStdout, Command, Stdio},
+    path::PathBuf,
+    process::{Child, ChildStdout, Command},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use super::{Event, Port, Problem, Spec, process};
-use crate::error::{Context, Error, Result};
+use super::{
+    Event, Problem, Spec,
+    catalog::{self, Quirk},
+    process,
+};
+use crate::{
+    agent::Agent,
+    error::{Context, Error, Result},
+};
 
 /// Started, and held back from their first verb until [`Group::run`]. Dropping kills them.
 pub struct Group {
     children: Killer,
     outputs: Vec<(u32, BufReader<ChildStdout>)>,
+    object_limit: Option<ObjectLimit>,
 }
 
 /// Ends a group's processes from another thread.
@@ -33,14 +42,30 @@ impl Killer {
 }
 
 impl Group {
-    pub fn spawn(spec: &Spec, port: &Port) -> Result<Self> {
+    /// In the cgroup that faults reach.
+    pub fn spawn(agent: &Agent, spec: &Spec) -> Result<Self> {
+        let mut group = Self::start(agent, spec, Agent::workload_command)?;
+        if catalog::find(&spec.name).is_some_and(|found| found.quirk == Some(Quirk::OneObject)) {
+            group.object_limit = Some(ObjectLimit::of_one(agent)?);
+        }
+        Ok(group)
+    }
+
+    /// Outside that cgroup.
+    pub fn bystander(agent: &Agent, spec: &Spec) -> Result<Self> {
+        Self::start(agent, spec, Agent::bystander_command)
+    }
+
+    fn start(agent: &Agent, spec: &Spec, command: fn(&Agent) -> Command) -> Result<Self> {
         spec.validate().map_err(Error::BadInput)?;
+        let task = process::Task::Record(spec.clone(), agent.device().into());
         let mut group = Self {
             children: Killer::default(),
             outputs: Vec::new(),
+            object_limit: None,
         };
         for _ in 0..spec.processes {
-            let mut child = spawn_self(&process::Task::Record(spec.clone(), port.clone()))?;
+            let mut child = task.spawn(command(agent))?;
             let output = child.stdout.take().expect("stdout is piped");
             group.outputs.push((child.id(), BufReader::new(output)));
             group.children.lock().push(child);
@@ -111,16 +136,30 @@ fn relay(pid: u32, output: &mut impl BufRead, emit: &(dyn Fn(Event) + Sync)) {
     });
 }
 
-/// Starts this program again as `rdmalab workload`, with pipes for its input and output.
-pub(crate) fn spawn_self(task: &process::Task) -> Result<Child> {
-    let program = std::env::current_exe().or_cannot_run("find this program")?;
-    Command::new(program)
-        .args([
-            "workload",
-            &serde_json::to_string(task).expect("a task is plain data"),
-        ])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .or_cannot_run("start the workload")
+/// A limit on the workload cgroup's RDMA objects, lifted on drop.
+struct ObjectLimit {
+    file: PathBuf,
+    device: String,
+}
+
+impl ObjectLimit {
+    fn of_one(agent: &Agent) -> Result<Self> {
+        let limit = Self {
+            file: agent.workload_cgroup().path().join("rdma.max"),
+            device: agent.device().name.clone(),
+        };
+        limit.set("1").or_cannot_run("set the cgroup's rdma.max")?;
+        Ok(limit)
+    }
+
+    fn set(&self, objects: &str) -> std::io::Result<()> {
+        std::fs::write(&self.file, format!("{} hca_object={objects}", self.device))
+    }
+}
+
+impl Drop for ObjectLimit {
+    fn drop(&mut self) {
+        // It fails only if the device or the cgroup is gone, and the limit with it.
+        let _ = self.set("max");
+    }
 }

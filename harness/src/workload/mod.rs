@@ -2,10 +2,18 @@
 
 mod catalog;
 mod event;
+mod exhausted;
 mod group;
+mod lifecycle;
+pub(crate) mod link;
+mod misuse;
+mod probing;
 mod process;
+mod recorder;
+pub(crate) mod session;
 mod size;
 mod spec;
+mod transfer;
 
 pub use catalog::{Kind, Workload, all, find, names};
 pub use event::{Call, Event, Problem};

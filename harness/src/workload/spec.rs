@@ -1,8 +1,14 @@
 //! Which workload to run, how often, and on what.
 
+use std::net::Ipv4Addr;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Size, catalog};
+use super::{
+    Size,
+    catalog::{self, Quirk},
+};
+use crate::agent::Device;
 
 const MAX_THREADS: u32 = 1024;
 const MAX_PROCESSES: u32 = 256;
@@ -52,11 +58,17 @@ impl Spec {
                 return Err(format!("{key} must be from 1 to {most}, not {value}"));
             }
         }
-        if workload.single_threaded && self.threads > 1 {
-            return Err(format!(
-                "{} changes a limit of its whole process: use processes, not threads",
-                self.name
-            ));
+        match workload.quirk {
+            Some(Quirk::OneThread) if self.threads > 1 => {
+                return Err(format!(
+                    "{} affects its whole process: use processes, not threads",
+                    self.name
+                ));
+            }
+            Some(Quirk::OneObject) if self.threads > 1 || self.processes > 1 => {
+                return Err(format!("{} takes one thread in one process", self.name));
+            }
+            _ => {}
         }
         match self.size {
             Some(size) if !(1..=1 << 30).contains(&size.0) => {
@@ -73,4 +85,19 @@ pub struct Port {
     pub device: String,
     pub number: u8,
     pub gid_index: u8,
+    pub ipv4: Ipv4Addr,
+    /// An address on the link that nothing answers.
+    pub silent_ipv4: Ipv4Addr,
+}
+
+impl From<&Device> for Port {
+    fn from(device: &Device) -> Self {
+        Self {
+            device: device.name.clone(),
+            number: device.port,
+            gid_index: device.gid_index,
+            ipv4: device.ipv4,
+            silent_ipv4: device.silent_ipv4,
+        }
+    }
 }

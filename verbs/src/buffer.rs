@@ -1,0 +1,114 @@
+//! Memory that a device may read and write behind the program's back.
+
+use std::{ops::Range, ptr};
+
+use nix::errno::Errno;
+
+use crate::{
+    call::{Error, Result},
+    handle::Parent,
+};
+
+pub fn page_size() -> usize {
+    // SAFETY: sysconf has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Zeroed pages. They are only ever copied in and out, since a reference would promise that
+/// nothing else changes them.
+pub struct Buffer {
+    start: *mut u8,
+    size: usize,
+    /// Pages that were unmapped on purpose, and may since belong to something else.
+    hole: Range<usize>,
+    is_writable: bool,
+}
+
+impl Buffer {
+    pub fn new(size: usize) -> Result<Self> {
+        Self::map(size, libc::PROT_READ | libc::PROT_WRITE)
+    }
+
+    pub fn read_only(size: usize) -> Result<Self> {
+        Self::map(size, libc::PROT_READ)
+    }
+
+    /// A buffer of `pages` pages, of which those in `hole` are not mapped.
+    pub fn with_hole(pages: usize, hole: Range<usize>) -> Result<Self> {
+        assert!(hole.start < hole.end && hole.end <= pages);
+        let mut buffer = Self::new(pages * page_size())?;
+        buffer.hole = hole.start * page_size()..hole.end * page_size();
+        buffer.unmap(buffer.hole.clone());
+        Ok(buffer)
+    }
+
+    fn map(size: usize, protection: i32) -> Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new anonymous mapping aliases nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(Error::Host {
+                what: "map a buffer",
+                errno: Errno::last(),
+            });
+        }
+        Ok(Self {
+            start: start.cast(),
+            size,
+            hole: 0..0,
+            is_writable: protection & libc::PROT_WRITE != 0,
+        })
+    }
+
+    fn unmap(&self, range: Range<usize>) {
+        if !range.is_empty() {
+            // SAFETY: the range is a part of our mapping that is never touched again.
+            unsafe { libc::munmap(self.start.add(range.start).cast(), range.len()) };
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    fn at(&self, offset: usize, length: usize) -> *mut u8 {
+        assert!(self.hole.is_empty() && offset <= self.size && length <= self.size - offset);
+        self.start.wrapping_add(offset)
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(self.is_writable);
+        let place = self.at(offset, bytes.len());
+        // SAFETY: `at` checked the bounds, and no reference into the buffer exists.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), place, bytes.len()) };
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let place = self.at(offset, bytes.len());
+        // SAFETY: as in `write`.
+        unsafe { ptr::copy_nonoverlapping(place, bytes.as_mut_ptr(), bytes.len()) };
+    }
+
+    /// One byte, read afresh each time, for polling memory.
+    pub fn peek(&self, offset: usize) -> u8 {
+        // SAFETY: `at` checked the bounds.
+        unsafe { self.at(offset, 1).read_volatile() }
+    }
+}
+
+impl Parent for Buffer {
+    fn is_live(&self) -> bool {
+        true
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.unmap(0..self.hole.start);
+        self.unmap(self.hole.end..self.size);
+    }
+}

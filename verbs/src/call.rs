@@ -1,0 +1,184 @@
+//! The one seam that every library call passes: it finds the errno and records the call.
+
+use std::{cell::RefCell, ffi::c_int, os::fd::BorrowedFd, ptr::NonNull, time::Duration};
+
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    time::ClockId,
+};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{verb} failed: {}", std::io::Error::from_raw_os_error(*errno))]
+    Verb { verb: &'static str, errno: i32 },
+    #[error("{verb} failed, and gave no error number")]
+    BadStatus { verb: &'static str },
+    #[error("the device lacks {0}")]
+    Unsupported(&'static str),
+    #[error("an object, or one that it depends on, was used after it was destroyed")]
+    Destroyed,
+    #[error("no {0} came in time")]
+    Timeout(&'static str),
+    #[error("a work request completed with status {status} ({text})")]
+    Completion { status: u32, text: &'static str },
+    #[error("expected {expected:?} from rdma_cm, but got {got} with status {status}")]
+    Event {
+        expected: crate::CmEvent,
+        got: &'static str,
+        status: i32,
+    },
+    #[error("{what}: {errno}")]
+    Host { what: &'static str, errno: Errno },
+}
+
+/// One finished call. Times are CLOCK_MONOTONIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub verb: &'static str,
+    pub failure: Option<Error>,
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+type Observer = Box<dyn FnMut(Call)>;
+
+thread_local! {
+    static OBSERVER: RefCell<Option<Observer>> = const { RefCell::new(None) };
+}
+
+/// Shows this thread's calls to `observer`. Without one, calls are not even timed.
+pub fn observe(observer: impl FnMut(Call) + 'static) {
+    OBSERVER.set(Some(Box::new(observer)));
+}
+
+pub fn monotonic_ns() -> u64 {
+    let now = ClockId::CLOCK_MONOTONIC.now();
+    now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
+}
+
+/// Runs `call`, and records it if `is_news` says so of its outcome.
+pub(crate) fn record_if<T>(
+    verb: &'static str,
+    call: impl FnOnce() -> Result<T>,
+    is_news: impl FnOnce(&Result<T>) -> bool,
+) -> Result<T> {
+    let observed = OBSERVER.try_with(|observer| observer.try_borrow().is_ok_and(|o| o.is_some()));
+    let start_ns = (observed == Ok(true)).then(monotonic_ns);
+    // Libraries leave errno set by their own probes, so an old value must not be taken as news.
+    Errno::clear();
+    let outcome = call();
+    if let Some(start_ns) = start_ns
+        && is_news(&outcome)
+    {
+        let call = Call {
+            verb,
+            failure: outcome.as_ref().err().copied(),
+            start_ns,
+            end_ns: monotonic_ns(),
+        };
+        OBSERVER.with_borrow_mut(|observer| observer.as_mut().map(|observer| observer(call)));
+    }
+    outcome
+}
+
+/// A call that returns an object, or NULL with errno set.
+pub(crate) fn create<T>(verb: &'static str, call: impl FnOnce() -> *mut T) -> Result<NonNull<T>> {
+    let checked = || NonNull::new(call()).ok_or_else(|| failure(verb, Errno::last_raw()));
+    record_if(verb, checked, |_| true)
+}
+
+/// A call that returns 0 on success.
+pub(crate) fn status(verb: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
+    record_if(verb, || check(verb, call()), |_| true)
+}
+
+/// Verbs return the errno, librdmacm returns -1 and sets it, and some providers negate it.
+pub(crate) fn check(verb: &'static str, returned: c_int) -> Result<()> {
+    match returned {
+        0 => Ok(()),
+        -1 => Err(failure(verb, Errno::last_raw())),
+        _ => Err(failure(verb, returned.saturating_abs())),
+    }
+}
+
+fn failure(verb: &'static str, errno: i32) -> Error {
+    match errno {
+        1..=4095 => Error::Verb { verb, errno },
+        _ => Error::BadStatus { verb },
+    }
+}
+
+/// Waits until a read of `fd` would not block.
+pub(crate) fn await_readable(fd: BorrowedFd, what: &'static str, limit: Duration) -> Result<()> {
+    let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
+    loop {
+        match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit) {
+            Ok(0) => return Err(Error::Timeout(what)),
+            Ok(_) => return Ok(()),
+            Err(Errno::EINTR) => {}
+            Err(errno) => return Err(Error::Host { what, errno }),
+        }
+    }
+}
+
+/// A C structure with every field at its default.
+macro_rules! zeroed {
+    ($type:ty) => {
+        // SAFETY: used only for C structures of integers and pointers, where zero is valid.
+        unsafe { std::mem::zeroed::<$type>() }
+    };
+}
+pub(crate) use zeroed;
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+
+    fn errno_of(call: impl FnOnce() -> c_int) -> Option<i32> {
+        match status("verb", call) {
+            Err(Error::Verb { errno, .. }) => Some(errno),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn each_convention_gives_the_true_errno() {
+        let setting = |errno, returned| {
+            move || {
+                Errno::set_raw(errno);
+                returned
+            }
+        };
+        assert_eq!(errno_of(setting(libc::ENOSPC, 0)), None);
+        assert_eq!(errno_of(setting(libc::ENOSPC, 22)), Some(22));
+        assert_eq!(errno_of(setting(libc::ENOSPC, -22)), Some(22));
+        assert_eq!(errno_of(setting(libc::EBUSY, -1)), Some(libc::EBUSY));
+    }
+
+    #[test]
+    fn a_stale_errno_is_not_blamed() {
+        Errno::set_raw(libc::ENOSPC);
+        let outcome = create("verb", std::ptr::null_mut::<u8>);
+        assert_eq!(outcome, Err(Error::BadStatus { verb: "verb" }));
+        assert_eq!(errno_of(|| c_int::MIN), None);
+    }
+
+    #[test]
+    fn the_observer_sees_calls_in_order() {
+        let seen = Rc::new(RefCell::new(Vec::new()));
+        let sink = seen.clone();
+        observe(move |call| sink.borrow_mut().push(call));
+        assert!(status("first", || 0).is_ok() && status("second", || 12).is_err());
+        let [first, second] = seen.borrow()[..] else {
+            panic!("expected two calls");
+        };
+        assert_eq!((first.verb, first.failure), ("first", None));
+        assert_eq!(second.failure, Some(failure("second", 12)));
+        assert!(0 < first.start_ns && first.end_ns <= second.start_ns);
+    }
+}

@@ -1,0 +1,134 @@
+//! An open device, and what it can do.
+
+use std::{ffi::CStr, ptr::NonNull, rc::Rc};
+
+use rdma_sys::*;
+
+use crate::{
+    CmId, Gid,
+    call::{Error, Result, create, status, zeroed},
+    handle::{Handle, destructor, owned},
+};
+
+const LINK_LAYER_ETHERNET: u8 = 2;
+
+pub struct Context {
+    pub(crate) handle: Handle<ibv_context, Option<Rc<CmId>>>,
+}
+owned!(Context);
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceLimits {
+    pub ports: u8,
+    pub cq_entries: u32,
+    pub qp_requests: u32,
+    pub qp_segments: u32,
+    pub srq_requests: u32,
+    /// Reads and atomics in flight on one QP.
+    pub reads_in_flight: u8,
+    pub is_iwarp: bool,
+    pub has_atomics: bool,
+    pub has_memory_windows: bool,
+    pub can_resize_srq: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PortInfo {
+    pub lid: u16,
+    pub mtu_bytes: usize,
+    pub gid_slots: u32,
+    pub is_ethernet: bool,
+}
+
+impl Context {
+    pub fn open(name: &str) -> Result<Self> {
+        let mut count = 0;
+        // SAFETY: `count` is a valid place for the length.
+        let list = create("get_device_list", || unsafe {
+            ibv_get_device_list(&mut count)
+        })?;
+        // SAFETY: the list holds `count` devices with terminated names, until it is freed below.
+        let device = unsafe {
+            std::slice::from_raw_parts(list.as_ptr(), count as usize)
+                .iter()
+                .find(|d| CStr::from_ptr(ibv_get_device_name(**d)).to_bytes() == name.as_bytes())
+        };
+        let opened = match device {
+            // SAFETY: the device is in the live list.
+            Some(&device) => create("open_device", || unsafe { ibv_open_device(device) }),
+            None => Err(Error::Host {
+                what: "find the device",
+                errno: nix::errno::Errno::ENODEV,
+            }),
+        };
+        // SAFETY: an open context keeps its own reference to its device.
+        unsafe { ibv_free_device_list(list.as_ptr()) };
+        // A close frees the context whatever it returns, so it must never be retried.
+        unsafe fn close(context: *mut ibv_context) -> i32 {
+            // SAFETY: the caller passes a valid context.
+            unsafe { ibv_close_device(context) };
+            0
+        }
+        let destructor = destructor!("close_device", close);
+        // SAFETY: the context is new, and ours.
+        let handle = unsafe { Handle::new(opened?, destructor, None) };
+        Ok(Self { handle })
+    }
+
+    /// The context that librdmacm opened for an id that has an address.
+    pub fn of(id: &Rc<CmId>) -> Result<Self> {
+        // SAFETY: the id is valid.
+        let raw = NonNull::new(unsafe { (*id.handle.raw()?).verbs }).ok_or(Error::Destroyed)?;
+        // SAFETY: librdmacm keeps the context open while the id lives.
+        let handle = unsafe { Handle::new(raw, None, Some(id.clone())) };
+        Ok(Self { handle })
+    }
+
+    pub fn query_device(&self) -> Result<DeviceLimits> {
+        let (raw, mut attr) = (self.handle.raw()?, zeroed!(ibv_device_attr));
+        // SAFETY: both pointers are valid.
+        status("query_device", || unsafe {
+            ibv_query_device(raw, &mut attr)
+        })?;
+        // SAFETY: a context points to its device.
+        let transport = unsafe { (*(*raw).device).transport_type };
+        let has = |flag: ibv_device_cap_flags| attr.device_cap_flags & flag.0 != 0;
+        let reads = attr.max_qp_rd_atom.min(attr.max_qp_init_rd_atom);
+        Ok(DeviceLimits {
+            ports: attr.phys_port_cnt,
+            cq_entries: attr.max_cqe as u32,
+            qp_requests: attr.max_qp_wr as u32,
+            qp_segments: attr.max_sge as u32,
+            srq_requests: attr.max_srq_wr as u32,
+            reads_in_flight: reads.clamp(0, u8::MAX.into()) as u8,
+            is_iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+            has_atomics: attr.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
+            has_memory_windows: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW),
+            can_resize_srq: has(ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE),
+        })
+    }
+
+    pub fn query_port(&self, port: u8) -> Result<PortInfo> {
+        let (raw, mut attr) = (self.handle.raw()?, zeroed!(ibv_port_attr));
+        // SAFETY: the exported function fills a prefix of today's structure.
+        status("query_port", || unsafe {
+            ibv_query_port(raw, port, (&raw mut attr).cast())
+        })?;
+        Ok(PortInfo {
+            lid: attr.lid,
+            mtu_bytes: 128 << attr.active_mtu.clamp(1, 5),
+            gid_slots: attr.gid_tbl_len as u32,
+            is_ethernet: attr.link_layer == LINK_LAYER_ETHERNET,
+        })
+    }
+
+    pub fn query_gid(&self, port: u8, index: u32) -> Result<Gid> {
+        let (raw, mut gid) = (self.handle.raw()?, [0u64; 2]);
+        // SAFETY: `gid` has the size and alignment of an `ibv_gid`.
+        status("query_gid", || unsafe {
+            ibv_query_gid(raw, port, index as i32, gid.as_mut_ptr().cast())
+        })?;
+        let [prefix, interface] = gid.map(|half| u128::from(u64::from_be(half)));
+        Ok(Gid::from_bits(prefix << 64 | interface))
+    }
+}

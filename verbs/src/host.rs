@@ -1,0 +1,36 @@
+//! Settings of the calling thread that decide how verbs behave, and that nix does not wrap.
+
+use nix::errno::Errno;
+
+use crate::call::{Error, Result};
+
+fn check(what: &'static str, returned: i64) -> Result<()> {
+    Errno::result(returned).map_err(|errno| Error::Host { what, errno })?;
+    Ok(())
+}
+
+/// Gives up CAP_IPC_LOCK, with which the kernel ignores the memlock limit.
+pub fn obey_memlock_limit() -> Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    const CAP_IPC_LOCK: u32 = 14;
+    let mut header = [VERSION_3, 0];
+    // Effective, permitted and inheritable, for the low and the high 32 capabilities.
+    let mut sets = [[0u32; 3]; 2];
+    // SAFETY: both arrays have the layout of this version of the interface.
+    check("read capabilities", unsafe {
+        libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets)
+    })?;
+    sets[0][0] &= !(1 << CAP_IPC_LOCK);
+    // SAFETY: as above.
+    check("drop CAP_IPC_LOCK", unsafe {
+        libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets)
+    })
+}
+
+/// Lets any other task that wakes take this thread's CPU at once. Children inherit it.
+pub fn give_way_to_all() -> Result<()> {
+    let priority = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the pointer is valid.
+    let returned = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &priority) };
+    check("set SCHED_IDLE", returned.into())
+}
