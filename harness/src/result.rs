@@ -27,6 +27,8 @@ pub struct Report {
     pub stopped: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exec: Option<Executed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<crate::accuracy::Accuracy>,
 }
 
 /// What `rdmalab exec` ran, and what the tracer said.
@@ -54,6 +56,7 @@ impl Report {
             environment,
             stopped: None,
             exec: None,
+            accuracy: None,
         }
     }
 }

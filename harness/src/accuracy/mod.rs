@@ -1,16 +1,36 @@
-//! How well a tracer reports injected faults.
+//! Injects faults under real workloads, and scores what a tracer says of them.
+//!
+//! scenario -> plan -> trials on the target -> observations -> score -> summary
 
-use crate::error::Result;
+mod command;
+mod conduct;
+mod discover;
+mod fault;
+mod inject;
+pub mod observation;
+mod plan;
+mod prepare;
+pub mod scenario;
+pub mod score;
+mod suggest;
+mod summary;
+mod trial;
+mod trigger;
 
-#[derive(clap::Subcommand, Debug)]
-pub enum Command {}
+pub use self::{
+    command::Command,
+    fault::{Fault, Layer, Mechanism, Site, Value},
+    inject::{Counts, Injector, OptIn},
+    score::Accuracy,
+    trigger::Trigger,
+};
+use crate::{agent::Request, error::Result};
 
-impl Command {
-    pub fn run(self) -> Result<u8> {
-        match self {}
-    }
-}
-
-pub fn serve(_request: &mut crate::agent::Request) -> Option<Result<()>> {
-    None
+/// Runs the request if it is one of this module's jobs.
+pub fn serve(request: &mut Request) -> Option<Result<()>> {
+    (request.run::<trial::Check>())
+        .or_else(|| request.run::<trial::Start>())
+        .or_else(|| request.run::<trial::Run>())
+        .or_else(|| request.run::<trial::Stop>())
+        .or_else(|| request.run::<discover::Discover>())
 }

@@ -1,0 +1,191 @@
+//! `rdmalab run`.
+
+use std::path::PathBuf;
+
+use super::{
+    Site,
+    conduct::{Conductor, OBSERVATIONS},
+    observation::Observation,
+    prepare::{Choice, Plan},
+    scenario::{Scenario, suite},
+    score::{self, Accuracy},
+    summary,
+};
+use crate::{
+    cli::common::Common,
+    error::{Error, Result, Verdict},
+    result::{self, Report},
+    target::Machine,
+};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Inject faults under real workloads, and score what the tracer says of them
+    Run(Box<Run>),
+    /// Score the observations of a saved run again, without a target
+    Score {
+        /// A result folder of `rdmalab run`
+        folder: PathBuf,
+        /// Print the `accuracy` section of result.json
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Run {
+    /// Scenario files, folders or built-in suites [default: the default suite, and overhead]
+    #[arg(value_name = "SCENARIO|FOLDER|SUITE")]
+    scenarios: Vec<String>,
+    /// Run only the trials that have a fault at this function
+    #[arg(long, value_name = "FUNCTION")]
+    site: Vec<Site>,
+    /// List the built-in scenarios, and run nothing
+    #[arg(long, conflicts_with_all = ["scenarios", "site", "check"])]
+    list: bool,
+    /// Read the scenarios, and run nothing; functions are checked only by a real run
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        match self {
+            Self::Run(run) => run.run(),
+            Self::Score { folder, json } => {
+                let observations =
+                    result::read_observations::<Observation>(&folder.join(OBSERVATIONS))?;
+                let score = score::score(observations);
+                if json {
+                    println!("{:#}", serde_json::json!(score));
+                } else {
+                    println!("{}", summary::figures(&score));
+                    print!(
+                        "{}",
+                        summary::failures(&score, |name, site| replay(name, site, []))
+                    );
+                    println!("{}", summary::verdict(&score, score.verdict()));
+                }
+                Ok(score.verdict().exit_code())
+            }
+        }
+    }
+}
+
+impl Run {
+    fn run(self) -> Result<u8> {
+        if self.list {
+            suite::built_in()
+                .iter()
+                .for_each(|(name, _)| println!("{name}"));
+            return Ok(0);
+        }
+        let scenarios = self.load()?;
+        if self.check {
+            scenarios
+                .iter()
+                .for_each(|scenario| println!("{}", summary::outline(scenario)));
+            return Ok(0);
+        }
+        let common = &self.common;
+        let tracer = common.tracer()?;
+        if !tracer.prints_records() {
+            return Err(Error::BadInput(
+                "a tracer with --tracer-ready prints no records to score: use `rdmalab bench`"
+                    .into(),
+            ));
+        }
+        let mut target = common.boot(Machine::default())?;
+        let choice = Choice {
+            provider: common.provider,
+            seed: common.seed,
+            only: &self.site,
+        };
+        let plan = Plan::new(&mut target, &scenarios, &choice)?;
+        let folder = common.folder("run")?;
+        let environment = target.environment().clone();
+        let mut conductor = Conductor::new(common, tracer, &folder)?;
+        let ran = conductor.run(target, plan, common.seed);
+
+        let score = conductor.scorer.finish();
+        let mut report = Report::new(score.verdict(), environment, common.seed);
+        if let Err(error) = &ran {
+            report.verdict = report.verdict.max(Verdict::Inconclusive);
+            report.stopped = Some(error.to_string());
+        }
+        report.accuracy = Some(score.clone());
+        folder.finish(&report)?;
+        if let Err(error @ (Error::BadInput(_) | Error::CannotRun(_))) = ran {
+            return Err(error);
+        }
+        println!("{}", summary::figures(&score));
+        self.conclude(&score, report.verdict, &folder);
+        ran.map(|()| report.verdict.exit_code())
+    }
+
+    fn load(&self) -> Result<Vec<Scenario>> {
+        let default = [suite::DEFAULT.to_owned()];
+        let words = if self.scenarios.is_empty() {
+            &default[..]
+        } else {
+            &self.scenarios
+        };
+        let mut scenarios: Vec<Scenario> = Vec::new();
+        for word in words {
+            for scenario in suite::load(word)? {
+                if scenarios
+                    .iter()
+                    .all(|earlier| earlier.name != scenario.name)
+                {
+                    scenarios.push(scenario);
+                }
+            }
+        }
+        Ok(scenarios)
+    }
+
+    fn conclude(&self, score: &Accuracy, verdict: Verdict, folder: &result::Folder) {
+        let options = || replay_options(&self.common);
+        print!(
+            "{}",
+            summary::failures(score, |name, site| replay(name, site, options()))
+        );
+        println!(
+            "{}; results are in {}",
+            summary::verdict(score, verdict),
+            folder.path().display()
+        );
+    }
+}
+
+fn replay(scenario: &str, site: Option<&str>, options: impl IntoIterator<Item = String>) -> String {
+    let mut words = vec!["rdmalab".to_owned(), "run".into(), scenario.into()];
+    words.extend(
+        site.into_iter()
+            .flat_map(|site| ["--site".into(), site.into()]),
+    );
+    words.extend(options);
+    shell_words::join(words)
+}
+
+/// The options that decide what a run does.
+fn replay_options(common: &Common) -> Vec<String> {
+    let options = [
+        ("--provider", Some(common.provider.to_string())),
+        ("--seed", Some(common.seed.to_string())),
+        (
+            "--kernel",
+            common
+                .kernel
+                .as_ref()
+                .map(|path| path.display().to_string()),
+        ),
+        ("--tracer", common.tracer.clone()),
+    ];
+    let given = options
+        .into_iter()
+        .filter_map(|(name, value)| Some([name.into(), value?]));
+    given.flatten().collect()
+}

@@ -1,0 +1,129 @@
+//! Runs scenarios on a target, and boots a fresh one after a crash or a lie.
+
+use std::{collections::VecDeque, time::Duration};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{
+    observation::{Observation, Trial},
+    prepare::{PATIENCE, Plan},
+    score::Scorer,
+    trial::{Run, Start, Stop},
+};
+use crate::{
+    agent::tracer::TracerCommand,
+    cli::common::Common,
+    error::{Error, Result},
+    job::Job,
+    result::{Folder, Log},
+    target::{Machine, Target},
+};
+
+pub const OBSERVATIONS: &str = "observations.jsonl";
+
+pub struct Conductor<'a> {
+    common: &'a Common,
+    tracer: TracerCommand,
+    observations: Log,
+    incidents: Log,
+    console: Log,
+    pub scorer: Scorer,
+}
+
+impl<'a> Conductor<'a> {
+    pub fn new(common: &'a Common, tracer: TracerCommand, folder: &Folder) -> Result<Self> {
+        Ok(Self {
+            common,
+            tracer,
+            observations: folder.observations(OBSERVATIONS)?,
+            incidents: folder.log("incidents.jsonl")?,
+            console: folder.log("console.log")?,
+            scorer: Scorer::default(),
+        })
+    }
+
+    fn observe(&mut self, observation: Observation) -> Result<()> {
+        self.observations.append(&observation)?;
+        if let Observation::Line { text, .. } = &observation
+            && text.starts_with('{')
+        {
+            self.incidents.append_line(text)?;
+        }
+        self.scorer.add(observation);
+        Ok(())
+    }
+
+    pub fn run(&mut self, target: Target, plan: Plan, seed: u64) -> Result<()> {
+        for note in plan.notes {
+            self.observe(note)?;
+        }
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} trials  {wide_msg}");
+        let bar = ProgressBar::new(plan.trials.len() as u64)
+            .with_style(style.expect("the template is valid"))
+            .with_finish(indicatif::ProgressFinish::AndClear);
+        let mut queue = VecDeque::from(plan.trials);
+        let mut target = Some(target);
+        while !queue.is_empty() {
+            let mut target = match target.take() {
+                Some(first) => first,
+                None => self.common.boot(Machine::default())?,
+            };
+            let start = Start {
+                tracer: self.tracer.clone(),
+                optin: plan.optin.clone(),
+                faults: queue
+                    .iter()
+                    .flat_map(|trial| trial.faults.clone())
+                    .collect(),
+            };
+            let started = self.job(&mut target, start, PATIENCE);
+            let stuck = started.is_err();
+            let outcome = started.and_then(|()| self.session(&mut target, &mut queue, seed, &bar));
+            self.console.append_line(&target.console())?;
+            match outcome {
+                Err(Error::TargetLost { what, console }) => {
+                    self.observe(Observation::Crashed { what, console })?;
+                }
+                other => other?,
+            }
+            // A target that cannot even start its tracer would do the same next time.
+            if stuck {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs trials until they are done, or the kernel can no longer be trusted.
+    fn session(
+        &mut self,
+        target: &mut Target,
+        queue: &mut VecDeque<Trial>,
+        seed: u64,
+        bar: &ProgressBar,
+    ) -> Result<()> {
+        let mut clean = true;
+        while clean && let Some(trial) = queue.pop_front() {
+            bar.set_message(trial.scenario.clone());
+            bar.inc(1);
+            clean = !trial.dirties();
+            let deadline = PATIENCE + Duration::from_secs(trial.timeout_s.into());
+            target.run(Run { trial, seed }, deadline, |observation| {
+                if let Observation::End(ending) = &observation {
+                    clean &= !ending.timed_out && ending.warnings.is_empty();
+                }
+                self.observe(observation)
+            })?;
+        }
+        self.job(target, Stop, PATIENCE)
+    }
+
+    fn job(
+        &mut self,
+        target: &mut Target,
+        job: impl Job<Event = Observation>,
+        deadline: Duration,
+    ) -> Result<()> {
+        target.run(job, deadline, |observation| self.observe(observation))
+    }
+}

@@ -1,0 +1,105 @@
+//! What happened on the target. The score is a pure function of these.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Fault, Layer, Mechanism,
+    scenario::{Expect, Goal},
+};
+use crate::workload::{self, Spec};
+
+/// One run of one workload, with some faults armed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub scenario: String,
+    pub workload: Spec,
+    pub faults: Vec<Fault>,
+    pub expects: Vec<Expect>,
+    pub bystander: bool,
+    pub timeout_s: u32,
+    /// A campaign chose the site, so nobody has promised that failing it is safe or has an effect.
+    pub discovered: bool,
+}
+
+impl Trial {
+    /// Whether the kernel's records will be wrong afterwards.
+    pub fn dirties(&self) -> bool {
+        let dirty = |fault: &Fault| fault.is_lie() || fault.teardown;
+        self.faults.iter().any(dirty)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    /// A scenario is part of the run.
+    Planned {
+        scenario: String,
+        trials: usize,
+        goal: Option<Goal>,
+    },
+    /// A scenario is written for another provider.
+    Inapplicable {
+        scenario: String,
+    },
+    /// A scenario, or a part of one, cannot run on this target.
+    Skipped {
+        scenario: String,
+        why: String,
+    },
+    /// A campaign saw a function run, and cannot make it fail.
+    Unsuited {
+        site: String,
+        why: String,
+    },
+    /// A tracer is ready. Times and thread ids from before mean nothing after.
+    TracerStarted,
+    Begin {
+        trial: Box<Trial>,
+        at_ns: u64,
+    },
+    Workload(workload::Event),
+    Bystander(workload::Event),
+    Fired(Firing),
+    /// The tracer printed a line.
+    Line {
+        at_ns: u64,
+        text: String,
+    },
+    End(Ending),
+    /// The target was lost: in a trial, if one has begun and not ended.
+    Crashed {
+        what: String,
+        console: String,
+    },
+    TracerDied {
+        why: String,
+    },
+}
+
+/// The injector made a site return early.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Firing {
+    /// An index into the trial's faults.
+    pub fault: usize,
+    pub mechanism: Mechanism,
+    pub layer: Layer,
+    pub tid: u32,
+    pub time_ns: u64,
+    pub value: i64,
+    /// From the kernel's stack, innermost first, with those that a tail call took off it.
+    pub callers: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// How often the workload reached each fault's site.
+    pub hits: Vec<u64>,
+    /// Firings that the injector had no room to report.
+    pub dropped: u64,
+    pub timed_out: bool,
+    /// The kernel's complaints.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,147 @@
+//! Checks every scenario against the target's kernel before any of them runs.
+
+use std::time::Duration;
+
+use super::{
+    OptIn, Site,
+    discover::{Discover, Discovery, Executed},
+    observation::{Observation, Trial},
+    plan,
+    scenario::{Campaign, Scenario, Work, suite},
+    trial::Check,
+};
+use crate::{
+    error::{Error, Result},
+    target::{Provider, Target},
+};
+
+/// For a job that runs no trial, and on top of a trial's own timeout.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Trials that are known to suit the target.
+#[derive(Default)]
+pub struct Plan {
+    pub trials: Vec<Trial>,
+    pub optin: Option<OptIn>,
+    /// What was planned, and what was left out.
+    pub notes: Vec<Observation>,
+}
+
+pub struct Choice<'a> {
+    pub provider: Provider,
+    pub seed: u64,
+    /// Empty for every site.
+    pub only: &'a [Site],
+}
+
+impl Choice<'_> {
+    fn wants(&self, site: &Site) -> bool {
+        self.only.is_empty() || self.only.contains(site)
+    }
+}
+
+impl Plan {
+    pub fn new(target: &mut Target, scenarios: &[Scenario], choice: &Choice) -> Result<Self> {
+        let mut plan = Self::default();
+        for scenario in scenarios {
+            plan.add(target, scenario, choice)?;
+        }
+        let faults = || plan.trials.iter().flat_map(|trial| &trial.faults);
+        if let Some(site) = choice
+            .only
+            .iter()
+            .find(|site| faults().all(|f| f.site != **site))
+        {
+            return Err(Error::BadInput(format!(
+                "--site {site}: no scenario here has a fault there"
+            )));
+        }
+        // Each lie costs a boot, except one that comes last.
+        plan.trials.sort_by_key(Trial::dirties);
+        Ok(plan)
+    }
+
+    fn add(&mut self, target: &mut Target, scenario: &Scenario, choice: &Choice) -> Result<()> {
+        if !plan::applies(scenario, choice.provider) {
+            let scenario = scenario.name.clone();
+            self.notes.push(Observation::Inapplicable { scenario });
+            return Ok(());
+        }
+        let mut trials = plan::listed(scenario, choice.provider);
+        let injects = trials.iter().all(|trial| !trial.faults.is_empty());
+        if injects && self.optin.is_none() {
+            match OptIn::prepare(target.kernel()) {
+                Ok(optin) => self.optin = Some(optin),
+                Err(error) => {
+                    self.skip(scenario, error.to_string());
+                    return Ok(());
+                }
+            }
+        }
+        let mut goal = None;
+        if let Work::Campaign(campaign) = &scenario.work {
+            let mut sites = self.discover(target, campaign)?;
+            sites.retain(|executed| choice.wants(&executed.site));
+            trials = plan::campaign(scenario, campaign, sites, choice.seed);
+            goal = choice.only.is_empty().then_some(campaign.goal);
+        } else if injects {
+            self.admit(target, scenario, &mut trials)?;
+        }
+        if !choice.only.is_empty() {
+            trials.retain(|trial| trial.faults.iter().any(|fault| choice.wants(&fault.site)));
+            if trials.is_empty() {
+                return Ok(());
+            }
+        }
+        self.notes.push(Observation::Planned {
+            scenario: scenario.name.clone(),
+            trials: trials.len(),
+            goal,
+        });
+        self.trials.extend(trials);
+        Ok(())
+    }
+
+    fn skip(&mut self, scenario: &Scenario, why: String) {
+        let scenario = scenario.name.clone();
+        self.notes.push(Observation::Skipped { scenario, why });
+    }
+
+    fn discover(&mut self, target: &mut Target, campaign: &Campaign) -> Result<Vec<Executed>> {
+        let workloads = campaign.workloads.clone();
+        let mut sites = Vec::new();
+        for discovery in target.collect(Discover { workloads }, PATIENCE * 4)? {
+            match discovery {
+                Discovery::Site(executed) => sites.push(executed),
+                Discovery::Unsuited { site, why } => {
+                    let site = site.to_string();
+                    self.notes.push(Observation::Unsuited { site, why });
+                }
+            }
+        }
+        Ok(sites)
+    }
+
+    /// A fault that the kernel refuses is the user's mistake, unless a built-in scenario names a
+    /// function that this kernel lacks.
+    fn admit(
+        &mut self,
+        target: &mut Target,
+        scenario: &Scenario,
+        trials: &mut Vec<Trial>,
+    ) -> Result<()> {
+        let faults: Vec<_> = trials
+            .iter()
+            .flat_map(|trial| trial.faults.clone())
+            .collect();
+        for (index, refusal) in target.collect(Check(faults.clone()), PATIENCE)? {
+            let why = format!("{}: {}", faults[index].source, refusal.why);
+            if !(refusal.absent && suite::is_built_in(&scenario.name)) {
+                return Err(Error::BadInput(why));
+            }
+            trials.retain(|trial| !trial.faults.contains(&faults[index]));
+            self.skip(scenario, why);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Scenarios: a workload, faults, and what a tracer should say of them.
+
+mod diagnose;
+mod parse;
+pub mod suite;
+
+use rdmatrace::{errno::Errno, record::MismatchKind};
+use serde::{Deserialize, Serialize};
+
+pub use self::parse::parse;
+use super::{Fault, Value};
+use crate::{target::Provider, workload::Spec};
+
+/// The newest version of the file format.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    /// What `rdmalab run` takes to run it again: a path, or a built-in name.
+    pub name: String,
+    pub providers: Providers,
+    pub work: Work,
+    /// The same workload also runs outside the faults' reach, and none of its calls may fail.
+    pub bystander: bool,
+    /// Of each trial.
+    pub timeout_s: u32,
+    pub expects: Vec<Expect>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    Listed {
+        workload: Spec,
+        faults: Vec<Listed>,
+        order: Order,
+    },
+    Campaign(Campaign),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub fault: Fault,
+    pub providers: Providers,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// The workload runs once, with every fault armed.
+    #[default]
+    Together,
+    /// The workload runs once for each fault.
+    InTurn,
+}
+
+/// Faults at every site that some workloads are seen to execute.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Campaign {
+    pub workloads: Vec<String>,
+    pub errnos: Vec<Value>,
+    /// How often to fire at each site.
+    pub per_site: u32,
+    /// Only so many of the sites, drawn by the seed.
+    pub sample: Option<u32>,
+    pub goal: Goal,
+}
+
+/// What a campaign must reach to pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub faults: u64,
+    /// The share of exact origins, over faults and over sites.
+    pub exact: f64,
+}
+
+/// Empty for all of them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Providers(pub Vec<Provider>);
+
+impl Providers {
+    pub fn include(&self, provider: Provider) -> bool {
+        self.0.is_empty() || self.0.contains(&provider)
+    }
+}
+
+/// `verb` and `errno` select failed calls; the rest is what must be true of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expect {
+    pub verb: Option<String>,
+    pub errno: Option<Errno>,
+    pub count: Option<u64>,
+    /// Any of these is exact, since kernels differ in what they inline.
+    pub origins: Vec<String>,
+    /// The callers of a natural failure's origin.
+    pub callers: Vec<String>,
+    pub cause: Option<String>,
+    /// The calls are probes, and must raise no alarm.
+    pub benign: bool,
+    /// A mismatch record is expected, and not a failed call.
+    pub mismatch: Option<MismatchKind>,
+    /// The faults fire, and no call fails.
+    pub absorbed: bool,
+    /// The file and line.
+    pub source: String,
+}
+
+impl Expect {
+    pub fn is_about_calls(&self) -> bool {
+        self.mismatch.is_none() && !self.absorbed
+    }
+
+    pub fn selects(&self, verb: &str, errno: Errno) -> bool {
+        self.is_about_calls()
+            && self.verb.as_deref().is_none_or(|wanted| wanted == verb)
+            && self.errno.is_none_or(|wanted| wanted == errno)
+    }
+}

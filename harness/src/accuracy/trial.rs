@@ -1,0 +1,279 @@
+//! The jobs that run trials on the target, under one tracer.
+
+use std::{
+    sync::mpsc::{self, RecvTimeoutError, Sender},
+    thread,
+    time::Duration,
+};
+
+use rdmatrace::record::Record;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Fault, Injector, OptIn,
+    inject::site::{Inspector, Refusal},
+    observation::{Ending, Observation, Trial},
+};
+use crate::{
+    agent::{
+        Agent, Deadline, monotonic_ns,
+        tracer::{Line, Tracer, TracerCommand},
+    },
+    error::{Error, Result},
+    job::Job,
+    workload::{Event, Group},
+};
+
+const POLL: Duration = Duration::from_millis(20);
+/// How long killed processes get to end. One that is stuck in a driver never does.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long a trial waits for records. Later ones still count, unless the next trial crashes.
+const SETTLE_NS: u64 = 500_000_000;
+/// A tracer may look for mismatches only now and then.
+const MISMATCH_SETTLE_NS: u64 = 5_000_000_000;
+const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for more than"];
+
+type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
+
+/// Says which faults this kernel refuses, by index.
+#[derive(Serialize, Deserialize)]
+pub struct Check(pub Vec<Fault>);
+
+impl Job for Check {
+    const NAME: &'static str = "accuracy.check";
+    type Event = (usize, Refusal);
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
+        let mut inspector = Inspector::take(agent)?;
+        for (index, fault) in self.0.iter().enumerate() {
+            if let Err(refusal) = inspector.check(fault) {
+                emit((index, refusal));
+            }
+        }
+        agent.keep(inspector);
+        Ok(())
+    }
+}
+
+/// Starts the tracer, and opts in the sites of the trials to come.
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    pub tracer: TracerCommand,
+    pub optin: Option<OptIn>,
+    pub faults: Vec<Fault>,
+}
+
+/// What stays in the agent from [`Start`] to [`Stop`].
+struct Rig {
+    tracer: Tracer,
+    injector: Option<Injector>,
+}
+
+impl Rig {
+    fn take(agent: &mut Agent) -> Result<Self> {
+        let rig = agent.take();
+        rig.ok_or_else(|| Error::CannotRun("no tracer has been started".into()))
+    }
+}
+
+impl Job for Start {
+    const NAME: &'static str = "accuracy.start";
+    type Event = Observation;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let optin = self.optin.filter(|_| !self.faults.is_empty());
+        let injector = optin.map(|optin| Injector::open(agent, &optin, &self.faults));
+        agent.keep(Rig {
+            injector: injector.transpose()?,
+            tracer: Tracer::start(&self.tracer)?,
+        });
+        emit(Observation::TracerStarted);
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stop;
+
+impl Job for Stop {
+    const NAME: &'static str = "accuracy.stop";
+    type Event = Observation;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let stopped = Rig::take(agent)?.tracer.stop();
+        for Line { at_ns, text } in stopped.lines {
+            emit(Observation::Line { at_ns, text });
+        }
+        let stuck = stopped
+            .killed
+            .then(|| "it did not end on SIGINT".to_owned());
+        if let Some(why) = stopped.died_early.or(stuck) {
+            let why = format!("{why}\n{}", stopped.stderr).trim_end().to_owned();
+            emit(Observation::TracerDied { why });
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub trial: Trial,
+    pub seed: u64,
+}
+
+impl Job for Run {
+    const NAME: &'static str = "accuracy.trial";
+    type Event = Observation;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let mut rig = Rig::take(agent)?;
+        emit(Observation::Begin {
+            trial: Box::new(self.trial.clone()),
+            at_ns: monotonic_ns(),
+        });
+        let mut watch = Watch {
+            rig: &mut rig,
+            emit,
+            unreported: 0,
+            mismatches: Vec::new(),
+        };
+        let ending = watch.trial(agent, &self.trial, self.seed);
+        agent.keep(rig);
+        emit(Observation::End(ending?));
+        Ok(())
+    }
+}
+
+/// Passes on what the workload, the injector and the tracer say during one trial.
+struct Watch<'a> {
+    rig: &'a mut Rig,
+    emit: Emit<'a>,
+    /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
+    unreported: i128,
+    mismatches: Vec<rdmatrace::record::MismatchKind>,
+}
+
+impl Watch<'_> {
+    fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending> {
+        let mut kernel_log = agent.kernel_log()?;
+        let mut groups = vec![(Group::spawn(agent, &trial.workload)?, false)];
+        if trial.bystander {
+            groups.push((Group::bystander(agent, &trial.workload)?, true));
+        }
+        if let Some(injector) = &mut self.rig.injector {
+            match injector.arm(&trial.faults, seed) {
+                Err(Error::CannotRun(why)) => {
+                    (self.emit)(Observation::Workload(Event::Skipped { why }));
+                    return Ok(Ending::default());
+                }
+                armed => armed?,
+            }
+        }
+        let mut ending = Ending {
+            timed_out: !self.work(groups, Duration::from_secs(trial.timeout_s.into())),
+            ..Ending::default()
+        };
+        if let Some(injector) = &mut self.rig.injector {
+            injector.disarm();
+            let counts = injector.counts()?;
+            (ending.hits, ending.dropped) = (counts.hits, counts.dropped);
+        }
+        self.settle(trial);
+        ending.warnings = kernel_log.read();
+        ending
+            .warnings
+            .retain(|line| COMPLAINTS.iter().any(|word| line.contains(word)));
+        Ok(ending)
+    }
+
+    /// Says whether the processes ended in time.
+    fn work(&mut self, groups: Vec<(Group, bool)>, timeout: Duration) -> bool {
+        let killers: Vec<_> = groups.iter().map(|(group, _)| group.killer()).collect();
+        let (sender, events) = mpsc::channel();
+        for (group, bystander) in groups {
+            let sender = sender.clone();
+            // Not scoped: a process that is stuck in a driver must not hold up the agent.
+            thread::spawn(move || relay(group, bystander, &sender));
+        }
+        drop(sender);
+        let mut deadline = Deadline::after(timeout);
+        let (mut in_time, mut polled_ns) = (true, 0);
+        loop {
+            match events.recv_timeout(POLL) {
+                Ok(observation) => self.pass_on(observation),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return in_time,
+            }
+            if monotonic_ns() - polled_ns < POLL.as_nanos() as u64 {
+                continue;
+            }
+            polled_ns = monotonic_ns();
+            self.poll();
+            if deadline.passed() {
+                if !in_time {
+                    return false;
+                }
+                killers.iter().for_each(|killer| killer.kill());
+                (in_time, deadline) = (false, Deadline::after(GRACE));
+            }
+        }
+    }
+
+    fn settle(&mut self, trial: &Trial) {
+        let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
+        let patience = if awaited.is_empty() {
+            SETTLE_NS
+        } else {
+            MISMATCH_SETTLE_NS
+        };
+        let until_ns = monotonic_ns() + patience;
+        self.poll();
+        while (self.unreported > 0 || awaited.iter().any(|kind| !self.mismatches.contains(kind)))
+            && monotonic_ns() < until_ns
+        {
+            thread::sleep(POLL);
+            self.poll();
+        }
+    }
+
+    fn poll(&mut self) {
+        let firings = self.rig.injector.as_mut().map(Injector::firings);
+        for firing in firings.into_iter().flatten() {
+            self.pass_on(Observation::Fired(firing));
+        }
+        for Line { at_ns, text } in self.rig.tracer.drain() {
+            self.pass_on(Observation::Line { at_ns, text });
+        }
+    }
+
+    fn pass_on(&mut self, observation: Observation) {
+        match &observation {
+            Observation::Workload(Event::Call(call)) if call.errno.is_some() => {
+                self.unreported += 1
+            }
+            Observation::Workload(Event::Repeated { call, count }) if call.errno.is_some() => {
+                self.unreported += i128::from(*count);
+            }
+            Observation::Line { text, .. } => match serde_json::from_str(text) {
+                Ok(Record::Incident(incident)) if !incident.benign => {
+                    self.unreported -= i128::from(incident.count);
+                }
+                Ok(Record::Mismatch(mismatch)) => self.mismatches.push(mismatch.kind),
+                _ => {}
+            },
+            _ => {}
+        }
+        (self.emit)(observation);
+    }
+}
+
+fn relay(mut group: Group, bystander: bool, sender: &Sender<Observation>) {
+    group.run(&|event| {
+        // Nobody listens once the trial has been given up.
+        let _ = sender.send(match bystander {
+            true => Observation::Bystander(event),
+            false => Observation::Workload(event),
+        });
+    });
+    group.finish();
+}
