@@ -190,7 +190,8 @@ fn on_the_instruction_clock_a_target_outlives_bad_input_and_deadlines_stay_on_th
         let refusal = exec(target, tracer, &[program], 100).unwrap_err();
         assert!(matches!(&refusal, Error::BadInput(text) if text.contains(complaint)));
     }
-    let exact = "dmesg | grep -q 'tsc: Detected 1000.000 MHz' && grep -q tsc \
+    let exact = "dmesg | grep -q 'tsc: Detected 1000.000 MHz' && \
+                 ! dmesg | grep 'APIC timer disabled' && grep -q tsc \
                  /sys/devices/system/clocksource/clocksource0/current_clocksource";
     assert_eq!(exec(target, None, &["sh", "-c", exact], 100).unwrap(), 0);
     let killed = exec(target, None, &["sh", "-c", "kill -9 $$"], 100);

@@ -7,13 +7,12 @@ const LINES_BEFORE_CAUSE: usize = 5;
 const AGENT_ENDED: &str = "rdmalab: the agent ended";
 
 /// In order of precedence: an oops is followed by a panic.
-const CAUSES: [(&str, &str); 8] = [
+const CAUSES: [(&str, &str); 7] = [
     ("BUG: kernel NULL pointer", "the guest kernel oopsed"),
     ("BUG: unable to handle", "the guest kernel oopsed"),
     ("kernel BUG at", "the guest kernel oopsed"),
     ("general protection fault", "the guest kernel oopsed"),
     ("Oops:", "the guest kernel oopsed"),
-    ("Out of memory: Killed", "the guest ran out of memory"),
     (AGENT_ENDED, "the agent in the guest ended"),
     ("Kernel panic", "the guest kernel panicked"),
 ];
@@ -61,7 +60,7 @@ mod tests {
     #[test]
     fn what_the_guest_survived_is_no_cause() {
         assert_eq!(
-            cause("Out of memory: Killed process 9\nWARNING: CPU: 0"),
+            cause("BUG: unable to handle\nWARNING: CPU: 0"),
             None
         );
     }

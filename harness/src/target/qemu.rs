@@ -18,8 +18,9 @@ use super::{Accelerator, Clock, Machine, tsc};
 use crate::error::{Context, Result};
 
 /// A panic or an oops reboots at once, which ends QEMU. Warnings and worse reach the console.
-const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t no_timer_check tsc=reliable";
+/// A busy host must not make the guest distrust its timers.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t \
+     no_timer_check tsc=reliable dummy.numdummies=0";
 /// An idle guest's clock leaps, which these watchdogs would take for a stall.
 const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
      sysctl.kernel.hung_task_timeout_secs=0 nowatchdog";

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# The half of a check that runs on the host. It prepares files, then runs the check in a guest.
+
+programs=${CARGO_TARGET_DIR:-target}/release
+downloads=${RDMALAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmalab}/downloads
+
+SCRATCH=$(mktemp -d)
+export SCRATCH
+trap 'rm -rf "$SCRATCH"' EXIT
+cc -O2 -Wall -Werror -o "$SCRATCH/failing" ci/checks/failing.c -libverbs -lpthread
+
+# in_guest [EXEC OPTION]...: runs this check's `guest` function.
+in_guest() {
+    IN_GUEST=1 "$programs/rdmalab" exec --out "$(mktemp -dp "$SCRATCH")" --no-tracer \
+        --timeout 3600 "$@" -- "${check:?}"
+}
+
+# Prints the path of a package's file. Installing it would start services, or add a boot entry.
+download() {
+    local files=("$downloads/$1"_*.deb)
+    if [[ ! -f ${files[0]} ]]; then
+        (cd "$SCRATCH" && apt-get -qq download "$1" 2>&1 | sed '/unsandboxed/d' >&2) || return
+        mkdir -p "$downloads"
+        mv "$SCRATCH/$1"_*.deb "$downloads"
+        files=("$downloads/$1"_*.deb)
+    fi
+    echo "${files[0]}"
+}
+
+# Unpacks packages under $SCRATCH/root.
+unpack() {
+    local package file
+    for package; do
+        file=$(download "$package")
+        dpkg-deb -x "$file" "$SCRATCH/root"
+    done
+}
+
+# stock_kernel SERIES: prints the path of Debian's newest kernel package of that series.
+stock_kernel() {
+    local package
+    package=$(apt-cache search --names-only "^linux-image-${1/./\\.}\.[0-9]+(-[0-9]+|\+deb[0-9]+)-amd64-unsigned$" |
+        cut -d' ' -f1 | sort -V | tail -1)
+    [[ -n $package ]] || { echo "apt has no Debian kernel $1" >&2 && return 3; }
+    download "$package"
+}
