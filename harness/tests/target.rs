@@ -169,6 +169,7 @@ fn exec(target: &mut Target, tracer: Option<&str>, command: &[&str], seconds: u6
     let job = Exec {
         command: command.iter().map(Into::into).collect(),
         tracer: tracer.map(|text| TracerCommand::parse(text, None).unwrap()),
+        faults: None,
     };
     let events = target.collect(job, Duration::from_secs(seconds))?;
     let code = events.iter().find_map(|event| match event {
@@ -214,4 +215,11 @@ fn a_tracer_that_never_becomes_ready_is_bad_input() {
     });
     let run = run.exits(2);
     assert!(run.stderr.contains("never became ready") && run.stdout.is_empty());
+}
+
+#[test]
+fn a_guest_with_two_cpus_survives_the_patching_of_its_code() {
+    let toggle = "set -e; cd /sys/kernel/tracing; echo p:lab/probe rxe_create_qp >kprobe_events
+                  for _ in $(seq 50); do for state in 1 0; do echo $state >events/lab/enable; done; done";
+    rdmalab(&["exec", "--no-tracer", "sh", "-c", toggle]).exits(0);
 }

@@ -77,7 +77,9 @@ impl Qemu {
             Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
             // A fixed model, so that libraries choose the same code on every host. Nehalem has
             // what distributions ask for, and not AVX, which is slow to emulate.
-            Accelerator::Tcg => ["-accel", "tcg", "-cpu", "Nehalem"],
+            // One thread runs every CPU in turn. With a thread each, one CPU can run a stale
+            // breakpoint while another patches kernel code, as every probe does, and oops.
+            Accelerator::Tcg => ["-accel", "tcg,thread=single", "-cpu", "Nehalem"],
         });
         let mut arguments = KERNEL_ARGUMENTS.to_owned();
         if accelerator == Accelerator::Tcg {
