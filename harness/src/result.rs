@@ -44,6 +44,17 @@ pub struct Executed {
     pub lost: u64,
     /// Why the tracer's records may be incomplete.
     pub tracer_problem: Option<String>,
+    /// One for each `--fault`, in order.
+    pub faults: Vec<Injected>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Injected {
+    pub site: String,
+    /// How often the command called the site.
+    pub reached: u64,
+    /// Null if faults fired faster than they could be counted.
+    pub fired: Option<u64>,
 }
 
 impl Report {

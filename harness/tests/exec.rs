@@ -91,6 +91,7 @@ fn bad_input_is_refused_before_anything_is_written() {
         ("--kernel=/etc/passwd", "is not a lab build"),
         ("--kernel=/no/such", "No such file"),
         ("--target=moon", "lab"),
+        ("--fault=ib_umem_get:ENOMEN", "ENOMEM"),
         ("--cpus=0", "--cpus"),
     ] {
         let run = rdmalab(&["exec", option, "true"]).exits(2);
@@ -135,5 +136,33 @@ fn rdmalab_alone_is_enough() {
             .path()
             .join("rdmalab-out/exec-1/result.json")
             .exists()
+    );
+}
+
+#[test]
+fn a_fault_reaches_the_command_on_its_trigger_and_is_traced() {
+    let three_runs = "for run in 1 2 3; do ibv_devinfo -v >/dev/null 2>&1; echo $?; done";
+    let run = rdmalab(&[
+        "exec",
+        "--fault=rxe_alloc_ucontext:EIO:nth=2",
+        "--fault=rxe_create_srq:ENOMEM",
+        "--",
+        "sh",
+        "-c",
+        three_runs,
+    ])
+    .exits(0);
+    let failed: Vec<_> = run.stdout.lines().map(|code| code != "0").collect();
+    assert_eq!(failed, [false, true, false], "{run:?}");
+    assert!(run.stderr.contains("rxe_create_srq never fired"), "{run:?}");
+    let result = run.result();
+    assert_eq!(result["verdict"], "inconclusive");
+    assert_eq!(result["exec"]["faults"][0]["reached"], 3);
+    assert_eq!(result["exec"]["faults"][0]["fired"], 1);
+    assert_eq!(result["exec"]["failed_calls"], 1);
+    let incidents = run.file("incidents.jsonl");
+    assert!(
+        incidents.contains(r#""origin":"rxe_alloc_ucontext""#),
+        "{incidents}"
     );
 }

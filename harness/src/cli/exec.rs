@@ -10,8 +10,9 @@ use rdmatrace::record::Record;
 
 use super::common::Common;
 use crate::{
+    accuracy::{Fault, OptIn},
     agent::{
-        exec::{Event, Exec},
+        exec::{Event, Exec, Faults},
         tracer::Stopped,
     },
     error::{Context, Error, Result, Verdict},
@@ -21,9 +22,12 @@ use crate::{
 
 const INCIDENTS: &str = "incidents.jsonl";
 
-/// Run your own program on the target, traced
+/// Run your own program on the target, traced, under faults
 #[derive(Debug, clap::Args)]
 pub struct Command {
+    /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3
+    #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]")]
+    faults: Vec<Fault>,
     /// Start no tracer
     #[arg(long, conflicts_with = "tracer")]
     no_tracer: bool,
@@ -49,6 +53,15 @@ impl Command {
     pub fn run(self) -> Result<u8> {
         let tracer = Some(self.common.tracer()?).filter(|_| !self.no_tracer);
         let folder = self.common.folder("exec")?;
+        let faults = if self.faults.is_empty() {
+            None
+        } else {
+            Some(Faults {
+                list: self.faults,
+                optin: OptIn::prepare(&self.common.kernel()?)?,
+                seed: self.common.seed,
+            })
+        };
         let mut target = self.common.boot(Machine {
             cpus: self.cpus,
             memory_mib: self.memory,
@@ -67,6 +80,7 @@ impl Command {
         let job = Exec {
             command: self.command,
             tracer,
+            faults,
         };
         let deadline = self.timeout.map_or(Duration::MAX, Duration::from_secs);
         let outcome = target.run(job, deadline, |event| recorder.record(event));
@@ -97,6 +111,7 @@ impl Recorder<'_> {
             Event::Stderr(chunk) => pass_on(io::stderr(), chunk.as_bytes())?,
             Event::Tracer(line) => self.tracer_said(&line.text)?,
             Event::Exited(code) => self.executed.exit_code = Some(code),
+            Event::Injected(faults) => self.executed.faults = faults,
             Event::TracerStopped(stopped) => self.tracer_stopped(stopped)?,
         }
         Ok(())
@@ -140,9 +155,10 @@ fn pass_on(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
 }
 
 fn verdict(executed: &Executed, outcome: &Result<()>) -> Verdict {
+    let all_fired = executed.faults.iter().all(|fault| fault.fired != Some(0));
     match (outcome, executed.exit_code) {
         (Err(Error::TargetLost { .. }), _) | (_, Some(1..)) => Verdict::Fail,
-        (Ok(()), Some(0)) if executed.tracer_problem.is_none() => Verdict::Pass,
+        (Ok(()), Some(0)) if all_fired && executed.tracer_problem.is_none() => Verdict::Pass,
         _ => Verdict::Inconclusive,
     }
 }
@@ -151,6 +167,16 @@ fn verdict(executed: &Executed, outcome: &Result<()>) -> Verdict {
 fn summarise(executed: &Executed, folder: &Folder) {
     if let Some(problem) = &executed.tracer_problem {
         eprintln!("rdmalab: {problem}: its records may be incomplete");
+    }
+    for fault in executed
+        .faults
+        .iter()
+        .filter(|fault| fault.fired == Some(0))
+    {
+        eprintln!(
+            "rdmalab: the fault in {} never fired (calls to it: {})",
+            fault.site, fault.reached
+        );
     }
     let counts = [
         ("failed calls", executed.failed_calls),

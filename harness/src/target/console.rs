@@ -59,9 +59,6 @@ mod tests {
 
     #[test]
     fn what_the_guest_survived_is_no_cause() {
-        assert_eq!(
-            cause("BUG: unable to handle\nWARNING: CPU: 0"),
-            None
-        );
+        assert_eq!(cause("BUG: unable to handle\nWARNING: CPU: 0"), None);
     }
 }

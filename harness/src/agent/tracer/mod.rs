@@ -7,7 +7,7 @@ use std::{
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 pub use command::TracerCommand;
@@ -28,7 +28,8 @@ use crate::{
 const READY_SECONDS: u64 = 120;
 const STOP_SECONDS: u64 = 60;
 const AFTER_KILL: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(10);
+const SHORTEST_POLL: Duration = Duration::from_millis(10);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 pub struct Tracer {
     child: Child,
@@ -187,11 +188,12 @@ fn patience(default_seconds: u64) -> Duration {
 /// False if `patience` ran out first.
 fn wait(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
     let deadline = Deadline::after(patience);
+    let began = Instant::now();
     while !done() {
         if deadline.passed() {
             return false;
         }
-        thread::sleep(POLL);
+        thread::sleep((began.elapsed() / 50).clamp(SHORTEST_POLL, LONGEST_POLL));
     }
     true
 }
