@@ -38,7 +38,7 @@ struct cdev { };
 struct inode { struct cdev *i_cdev; };
 
 struct rdmacg_device { char *name; };
-struct rdmacg_resource { int max; };
+struct rdmacg_resource { int max, usage; };
 struct rdmacg_resource_pool {
 	struct rdmacg_device *device;
 	struct rdmacg_resource resources[2];

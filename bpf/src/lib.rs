@@ -5,12 +5,16 @@
 
 pub mod btf;
 pub mod inject;
+pub mod kprobes;
 mod object;
 mod sys;
+pub mod trace;
 
 use std::{fmt::Display, io};
 
 pub use object::{Link, Object, Program, Trampoline};
+
+pub use sys::release_free_memory;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -52,11 +56,9 @@ impl Error {
 }
 
 /// The bytes of a compiled program in `c/`, aligned as an ELF parser needs.
-#[allow(unused_macros)]
 macro_rules! embedded {
     ($stem:literal) => {
         aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/", $stem, ".bpf.o"))
     };
 }
-#[allow(unused_imports)]
 pub(crate) use embedded;

@@ -170,3 +170,12 @@ pub(crate) fn attach_trace_event(program: BorrowedFd<'_>, id: u64) -> io::Result
         Ok(event)
     }
 }
+
+/// Gives freed heap back to the kernel. Parsing BTF takes many times what tracing does.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and touches only memory that is already free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

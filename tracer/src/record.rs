@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::errno::Errno;
 
-/// The version of this format, given in the `ready` record.
+/// The version of this format, given in the `stats` record.
 pub const SCHEMA: u32 = 1;
 
 /// The deciding values, by name.
@@ -23,9 +23,50 @@ pub enum Record {
     Lost {
         count: u64,
     },
+    /// A hooked function returned. Only with `--export all`.
+    Return {
+        function: Arc<str>,
+        value: i64,
+        time_ns: u64,
+        pid: u32,
+        tid: u32,
+    },
+    /// The last record.
+    Stats(Stats),
     /// A record of a type that this release does not know.
     #[serde(other)]
     Other,
+}
+
+/// `evidence! { limit_bytes: 65536 }`
+macro_rules! evidence {
+    ($($name:ident: $value:expr),* $(,)?) => {
+        $crate::record::Evidence::from([$((stringify!($name).into(), $value.into())),*])
+    };
+}
+pub(crate) use evidence;
+
+/// Totals since the start, from the kernel's counters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stats {
+    pub schema: u32,
+    /// Every failed call, the benign and the lost included.
+    pub failures: u64,
+    pub benign: u64,
+    pub lost: u64,
+    pub lost_returns: u64,
+    /// By kind of probe.
+    pub probes: BTreeMap<String, ProbeUsage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProbeUsage {
+    pub placed: u64,
+    /// How many of them were hit at all.
+    pub hit: u64,
+    pub hits: u64,
 }
 
 /// Who made a call, and on what.
@@ -59,7 +100,7 @@ pub struct Incident {
     pub remedy: Option<Cow<'static, str>>,
     #[serde(default)]
     pub evidence: Evidence,
-    /// The last function on the known-good path, and the offset at which this call left it.
+    /// The first instruction of this call that no successful call runs, as `function+offset`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parted_at: Option<Arc<str>>,
     /// A library probed for a feature on purpose.

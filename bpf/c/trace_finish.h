@@ -1,0 +1,246 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The end of a system call that failed, or that passed a probe: count it, fold it, report it. */
+#pragma once
+
+#include "trace_state.h"
+
+/* Returns the state to report from, or NULL if a successful call has nothing to say. */
+static __noinline struct thread *begin_report(long result)
+{
+	struct slot *slot = claim_slot();
+	struct thread *thread;
+	struct series *series;
+
+	slot->tid = 0;
+	if (!result && !slot->has_thread)
+		return NULL;
+	thread = current_thread(result ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+	if (!thread) {
+		if (result) {
+			count_loss(LOSS_FAILURE);
+			count_loss(LOSS_UNLABELLED);
+		}
+		return NULL;
+	}
+	if (!result) {
+		series = thread->series ? bpf_map_lookup_elem(&open_series, &thread->series) : NULL;
+		if (series)
+			series->ended = true;
+		thread->series = thread->last_signature = 0;
+		if (!thread->call.step_count && !thread->report_next &&
+		    !(thread->call.flags & CALL_ACCOUNTED)) {
+			thread->call.notes = (struct notes){};
+			return NULL;
+		}
+	}
+	thread->call.result = result;
+	thread->call.series = thread->call.start = thread->call.bad_address = 0;
+	thread->call.device_index = thread->call.handle = 0;
+	thread->call.command = (struct command){};
+	thread->call.request = (struct request){};
+	thread->call.circumstances = (struct circumstances){};
+	__builtin_memset(thread->call.device, 0, DEVICE_NAME_BYTES);
+	return thread;
+}
+
+static __noinline void describe_device(struct call *call, struct ib_device *device)
+{
+	struct device_facts *facts;
+
+	if (!device)
+		return;
+	BPF_CORE_READ_STR_INTO(&call->device, device, name);
+	call->device_index = BPF_CORE_READ(device, index);
+	facts = bpf_map_lookup_elem(&devices, &(__u32){ call->device_index % MAX_DEVICES });
+	if (!facts)
+		return;
+	bpf_probe_read_kernel(facts->words, sizeof(facts->words), device);
+	facts->max_mr_size = BPF_CORE_READ(device, attrs.max_mr_size);
+	facts->max_qp_wr = BPF_CORE_READ(device, attrs.max_qp_wr);
+	facts->max_send_sge = BPF_CORE_READ(device, attrs.max_send_sge);
+	facts->max_recv_sge = BPF_CORE_READ(device, attrs.max_recv_sge);
+	facts->max_cqe = BPF_CORE_READ(device, attrs.max_cqe);
+	facts->max_srq_wr = BPF_CORE_READ(device, attrs.max_srq_wr);
+	facts->max_srq_sge = BPF_CORE_READ(device, attrs.max_srq_sge);
+	facts->max_rd_atomic = BPF_CORE_READ(device, attrs.max_qp_init_rd_atom);
+	facts->max_dest_rd_atomic = BPF_CORE_READ(device, attrs.max_qp_rd_atom);
+	facts->comp_vectors = BPF_CORE_READ(device, num_comp_vectors);
+	facts->ports = BPF_CORE_READ(device, phys_port_cnt);
+}
+
+static __always_inline bool same_words(const void *left, const void *right, int bytes)
+{
+	__u64 difference = 0;
+
+	for (int i = 0; i < bytes / 8; i++)
+		difference |= ((const __u64 *)left)[i] ^ ((const __u64 *)right)[i];
+	return !difference;
+}
+
+enum filter { BY_CGROUP = 1, BY_PROCESS = 2, BY_DEVICE = 4 };
+struct verdict {
+	const struct call *call;
+	__u32 asked, matched;
+};
+
+static long match_filters(__u32 i, struct verdict *verdict)
+{
+	const struct call *call = verdict->call;
+	const struct filters *f = bpf_map_lookup_elem(&wanted, &(__u32){ 0 });
+	__u64 at = i;
+
+	if (!f || at >= MAX_FILTERS)
+		return 1;
+	if (f->cgroups[at]) {
+		verdict->asked |= BY_CGROUP;
+		if (f->cgroups[at] == bpf_get_current_ancestor_cgroup_id(f->cgroup_levels[at]))
+			verdict->matched |= BY_CGROUP;
+	}
+	if (f->pids[at] || f->comms[at][0])
+		verdict->asked |= BY_PROCESS;
+	if (f->pids[at] == call->pid || (f->comms[at][0] && same_words(f->comms[at], call->comm, COMM_BYTES)))
+		verdict->matched |= BY_PROCESS;
+	if (f->devices[at][0]) {
+		verdict->asked |= BY_DEVICE;
+		if (same_words(f->devices[at], call->device, DEVICE_NAME_BYTES))
+			verdict->matched |= BY_DEVICE;
+	}
+	return 0;
+}
+
+static __always_inline bool is_wanted(const struct call *call)
+{
+	struct verdict verdict = { call };
+
+	bpf_loop(MAX_FILTERS, match_filters, &verdict, 0);
+	return verdict.asked == verdict.matched;
+}
+
+static __always_inline void count_failure(const struct call *call)
+{
+	struct counter_key key = { .command = call->command, .result = call->result };
+	__u64 zero = 0, *count;
+
+	__builtin_memcpy(key.device, call->device, DEVICE_NAME_BYTES);
+	count = bpf_map_lookup_elem(&counters, &key);
+	if (!count) {
+		bpf_map_update_elem(&counters, &key, &zero, BPF_NOEXIST);
+		count = bpf_map_lookup_elem(&counters, &key);
+	}
+	if (count)
+		__sync_fetch_and_add(count, 1);
+	else
+		count_loss(LOSS_UNLABELLED);
+}
+
+/* Equal for two failures that would be reported alike. Addresses and handles are left out. */
+static __always_inline __u64 signature_of(const struct thread *thread)
+{
+	const struct call *call = &thread->call;
+	const __u32 *words = (const void *)&call->command;
+	__u64 hash = call->result + ((__u64)call->device_index << 32);
+
+#define MIX(word) (hash = (hash ^ (word)) * 0x100000001b3)
+	for (int i = 0; i < (call->comm - (const __u8 *)words) / 4; i++)
+		MIX(words[i]);
+	MIX(call->pinned_pages);
+	/* Steps past the count are zero, which keeps this loop free of branches. */
+	for (int i = 0; i < MAX_STEPS; i++)
+		MIX(thread->steps[i].ip);
+	return hash | 1;
+}
+
+static __always_inline bool send(const struct thread *thread)
+{
+	__u64 steps = thread->call.step_count;
+
+	if (steps > MAX_STEPS)
+		steps = MAX_STEPS;
+	return !bpf_ringbuf_output(&records, (void *)&thread->call,
+				   sizeof(struct call) + steps * sizeof(struct step), 0);
+}
+
+/* A retry only adds to a count, so a storm stays exact however slow the reader is. */
+static __always_inline void report_failure(struct thread *thread)
+{
+	struct call *call = &thread->call;
+	__u64 signature = signature_of(thread);
+	/* A stray status is a mismatch, which has no count. */
+	bool retry = signature == thread->last_signature && (__u64)call->result >= (__u64)-MAX_ERRNO &&
+		     call->time_ns - thread->last_failure_ns < SERIES_GAP_NS;
+	struct series *series = bpf_map_lookup_elem(&open_series, &thread->series);
+
+	thread->last_signature = signature;
+	thread->last_failure_ns = call->time_ns;
+	if (series && retry) {
+		series->last_ns = call->time_ns;
+		__sync_fetch_and_add(&series->count, 1);
+		return;
+	}
+	if (series)
+		series->ended = true;
+	if (!retry) {
+		call->incident = call->time_ns;
+	} else {
+		struct series first = { .count = 1, .last_ns = call->time_ns };
+
+		if (!bpf_map_update_elem(&open_series, &call->time_ns, &first, BPF_NOEXIST))
+			call->series = call->time_ns;
+	}
+	if (!send(thread)) {
+		count_loss(LOSS_FAILURE);
+		bpf_map_delete_elem(&open_series, &call->series);
+		call->series = 0;
+	}
+	thread->series = call->series;
+}
+
+static __noinline int finish_report(struct thread *thread)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct call *call = &thread->call;
+	__u64 id = bpf_get_current_pid_tgid();
+
+	call->time_ns = bpf_ktime_get_ns();
+	call->pid = id >> 32;
+	call->tid = id;
+	call->cgroup_id = bpf_get_current_cgroup_id();
+	call->pinned_pages = BPF_CORE_READ(task, mm, pinned_vm.counter);
+	bpf_get_current_comm(call->comm, COMM_BYTES);
+	if (call->flags & CALL_ACCOUNTED) {
+		struct activity *activity = bpf_map_lookup_elem(&activities, &call->pid);
+
+		if (!activity || activity->started != thread->started)
+			call->flags &= ~CALL_ALONE;
+		if (activity)
+			__sync_fetch_and_add(&activity->finished, 1);
+	}
+	if (is_wanted(call)) {
+		if (call->result) {
+			count_failure(call);
+			report_failure(thread);
+		} else if (!send(thread)) {
+			count_loss(LOSS_SUCCESS);
+		}
+	}
+	/* A library that probes the inline size is known by the call that follows. */
+	thread->report_next = call->result && call->request.inline_data;
+	if (call->result)
+		claim_slot()->has_thread = true;
+	call->step_count = call->flags = 0;
+	call->notes = (struct notes){};
+	for (int i = 0; i < MAX_STEPS; i++)
+		thread->steps[i].ip = 0;
+	return 0;
+}
+
+/* The whole cost of a successful call. */
+#define LEAVE_IF_HEALTHY(succeeded) \
+	if (__builtin_expect((succeeded) && !slot_is_mine(), 1)) \
+	return 0
+
+/* write() succeeds with its length. Any other count is a driver's stray status. */
+static __always_inline long write_result(long result, long length)
+{
+	return result == length ? 0 : result;
+}

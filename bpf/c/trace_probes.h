@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The probes inside the modules. They leave steps for the end of the system call to report. */
+#pragma once
+
+#include "trace_state.h"
+
+#include <asm-generic/errno.h>
+
+/* Words of struct pt_regs. */
+#ifdef __TARGET_ARCH_arm64
+enum { RESULT = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, LINK = 30, SP = 31 };
+#else
+enum { RESULT = 10, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
+#endif
+
+#define MLX5_COMMAND_FAILED (-EREMOTEIO)
+
+/* An int leaves the upper half zero; a long or an error pointer leaves it all ones. */
+static __always_inline bool is_errno(__u64 value)
+{
+	return (__u32)value >= (__u32)-MAX_ERRNO && (__u32)((value >> 32) + 1) <= 1;
+}
+
+/* False in kernel threads, and in interrupts, which have their own stack. */
+static __always_inline bool in_system_call(__u64 sp)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 top = bpf_task_pt_regs(task);
+
+	return !(task->flags & PF_KTHREAD) && sp >= (__u64)BPF_CORE_READ(task, stack) && sp < top;
+}
+
+static __noinline struct step *add_step(void *context, __u64 sp, __u32 kind)
+{
+	struct thread *thread = in_system_call(sp) ? claim_thread() : NULL;
+	struct step *step;
+	long bytes;
+
+	if (!thread)
+		return NULL;
+	step = &thread->steps[thread->call.step_count++ % MAX_STEPS];
+	step->kind = kind;
+	step->sp = sp;
+	step->time_ns = bpf_ktime_get_ns();
+	bytes = bpf_get_stack(context, step->frames, sizeof(step->frames), 0);
+	step->frame_count = bytes > 0 ? bytes / sizeof(__u64) : 0;
+	bpf_probe_read_kernel(step->tail_calls, sizeof(step->tail_calls), claim_slot()->tail_calls);
+	return step;
+}
+
+/*
+ * The address of the probed instruction. bpf_get_func_ip() gives none inside a function, and
+ * x86 reports the address after the breakpoint.
+ */
+static __always_inline __u64 probe_address(const __u64 *registers)
+{
+#ifdef __TARGET_ARCH_arm64
+	return registers[32];
+#else
+	return registers[16] - 1;
+#endif
+}
+
+static __noinline int add_probe_step(__u64 *registers)
+{
+	struct step *step = add_step(registers, registers[SP], STEP_PROBE);
+
+	if (step) {
+		step->ip = probe_address(registers);
+		bpf_probe_read_kernel(step->registers, sizeof(step->registers), registers);
+	}
+	return 0;
+}
+
+/* On an instruction that only a failure reaches. */
+SEC("kprobe")
+int on_branch(__u64 *registers)
+{
+	return add_probe_step(registers);
+}
+
+/* Just after a call whose failure has no branch of its own. */
+SEC("kprobe")
+int on_errno(__u64 *registers)
+{
+	return is_errno(registers[RESULT]) ? add_probe_step(registers) : 0;
+}
+
+SEC("kprobe")
+int on_null(__u64 *registers)
+{
+	return registers[RESULT] ? 0 : add_probe_step(registers);
+}
+
+/* On a jump to another function, which then returns in this one's name. */
+SEC("kprobe")
+int on_tail_call(__u64 *registers)
+{
+	struct tail_call *calls = claim_slot()->tail_calls;
+
+	for (int i = MAX_TAIL_CALLS - 1; i > 0; i--)
+		calls[i] = calls[i - 1];
+	calls->ip = probe_address(registers);
+#ifdef __TARGET_ARCH_arm64
+	calls->returns_to = registers[LINK];
+#else
+	bpf_probe_read_kernel(&calls->returns_to, sizeof(__u64), (void *)registers[SP]);
+#endif
+	return 0;
+}
+
+/* mlx5_cmd_check(dev, err, in, out). The mlx5_cmd tracepoint would pin the module. */
+SEC("kprobe")
+int on_mlx5_command(__u64 *registers)
+{
+	struct { __u8 status, reserved[3]; __be32 syndrome; } reply = {};
+	struct thread *thread;
+	__be16 opcode = 0;
+
+	if ((int)registers[ARG2] != MLX5_COMMAND_FAILED || !in_system_call(registers[SP]))
+		return 0;
+	thread = claim_thread();
+	/* Commands that fail while the driver unwinds come after the one that matters. */
+	if (!thread || thread->call.notes.firmware_failed)
+		return 0;
+	bpf_probe_read_kernel(&opcode, sizeof(opcode), (void *)registers[ARG3]);
+	bpf_probe_read_kernel(&reply, sizeof(reply), (void *)registers[ARG4]);
+	thread->call.notes.firmware_failed = true;
+	thread->call.notes.opcode = bpf_ntohs(opcode);
+	thread->call.notes.status = reply.status;
+	thread->call.notes.syndrome = bpf_ntohl(reply.syndrome);
+	return 0;
+}
+
+/* ib_modify_qp_is_ok(from, to, type, mask) is the only place where the core sees a QP's state. */
+SEC("fexit/ib_modify_qp_is_ok")
+int on_qp_transition(__u64 *arguments)
+{
+	struct thread *thread;
+
+	if ((__u8)arguments[4] || !in_system_call((__u64)arguments))
+		return 0;
+	thread = claim_thread();
+	if (thread) {
+		thread->call.notes.transition_refused = true;
+		thread->call.notes.from_state = arguments[0];
+		thread->call.notes.to_state = arguments[1];
+		thread->call.notes.qp_type = arguments[2];
+	}
+	return 0;
+}
+
+static __always_inline int hook_return(void *context, __u64 sp, __u64 value, bool export)
+{
+	if (export) {
+		__u64 id = bpf_get_current_pid_tgid();
+		struct function_return record = { bpf_ktime_get_ns(), bpf_get_func_ip(context), value, id >> 32, id };
+
+		if (bpf_ringbuf_output(&records, &record, sizeof(record), 0))
+			count_loss(LOSS_RETURN);
+	}
+	if (is_errno(value)) {
+		struct step *step = add_step(context, sp, STEP_RETURN);
+
+		if (step) {
+			step->ip = bpf_get_func_ip(context);
+			step->registers[0] = value;
+		}
+	}
+	return 0;
+}
+
+static __always_inline __u64 returned(void *context)
+{
+	__u64 value = 0;
+
+	bpf_get_func_ret(context, &value);
+	return value;
+}
+
+/* Return hooks, for any signature. The _all ones export every return. */
+SEC("fexit/any") int fexit_errors(void *c) { return hook_return(c, (__u64)c, returned(c), false); }
+SEC("fexit/any") int fexit_all(void *c) { return hook_return(c, (__u64)c, returned(c), true); }
+SEC("fexit/any") int void_errors(void *c) { return 0; }
+SEC("fexit/any") int void_all(void *c) { return hook_return(c, 0, 0, true); }
+SEC("kretprobe") int kretprobe_errors(__u64 *r) { return hook_return(r, r[SP], r[RESULT], false); }
+SEC("kretprobe") int kretprobe_all(__u64 *r) { return hook_return(r, r[SP], r[RESULT], true); }

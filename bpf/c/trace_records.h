@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What the tracer's programs share with user space. The Rust layouts are generated from this. */
+#pragma once
+
+#include <linux/types.h>
+
+#define MAX_STEPS 16
+#define MAX_FRAMES 20
+#define MAX_TAIL_CALLS 4
+#define MAX_FILTERS 8
+#define MAX_DEVICES 256
+#define MAX_OPERATIONS 192
+#define OBJECT_TYPES 9
+#define COMM_BYTES 16
+#define DEVICE_NAME_BYTES 64
+/* A failure that comes this long after the last one starts a new series. */
+#define SERIES_GAP_NS 5000000000
+
+/* The leading words of struct pt_regs: every general register. */
+#ifdef __TARGET_ARCH_arm64
+#define REGISTERS 31
+#else
+#define REGISTERS 15
+#endif
+
+enum route {
+	ROUTE_METHOD,  /* an ioctl method */
+	ROUTE_COMMAND, /* a write() command, also when wrapped in an ioctl */
+	ROUTE_MMAP,
+	ROUTE_OPEN,
+	ROUTE_CLOSE,
+	ROUTE_CM,
+	ROUTE_CM_OPEN,
+};
+
+enum command_flag {
+	COMMAND_EMPTY = 1,       /* it has no request at all */
+	COMMAND_NO_FD = 2,       /* a dma-buf registration of descriptor -1 */
+	COMMAND_NONBLOCKING = 4,
+	COMMAND_WRAPPED = 8,     /* a write() command that came in an ioctl */
+};
+
+struct command {
+	__u16 route, flags, object, method;
+	__u32 driver_id;
+};
+
+/* The arguments that can decide a cause. Those that the verb lacks are zero. */
+struct request {
+	__u64 length;
+	__u32 access;
+	__u32 send_wr, recv_wr, send_sge, recv_sge, inline_data;
+	__u32 cqe, comp_vector;
+	__u32 attr_mask;
+	__u16 family, ip_port;
+	__u8 address[16]; /* a destination GID, or an IP address */
+	__u8 qp_state, port, has_path, path_port, is_global, sgid_index, rd_atomic, dest_rd_atomic;
+};
+
+enum mapping {
+	MAPPING_UNKNOWN,
+	MAPPING_SOUND,
+	MAPPING_HOLE,
+	MAPPING_UNREADABLE,
+	MAPPING_READ_ONLY,
+	MAPPING_DEVICE,
+};
+
+/* The state of the process and the device as the call failed. */
+struct circumstances {
+	__u64 memlock_limit, descriptor_limit;
+	__u64 vm_flags;
+	__u32 may_lock; /* it has CAP_IPC_LOCK */
+	__u32 mapping;
+	__s32 cgroup_handle_limit, cgroup_object_limit; /* those that are reached, else -1 */
+	__u32 users[OBJECT_TYPES]; /* of the object to destroy, by enum uverbs_default_objects */
+	__u32 users_counted;       /* the whole list was seen */
+};
+
+/* What helper hooks saw during the call. */
+struct notes {
+	__u32 syndrome;
+	__u16 opcode;
+	__u8 status, firmware_failed;
+	__u8 transition_refused, from_state, to_state, qp_type;
+	__u32 reserved;
+};
+
+struct tail_call {
+	__u64 ip, returns_to;
+};
+
+enum step_kind { STEP_PROBE, STEP_RETURN };
+
+/* One probe that a failure passed. A return hook's value is in registers[0]. */
+struct step {
+	__u64 ip, sp, time_ns;
+	__u64 registers[REGISTERS];
+	__u64 frames[MAX_FRAMES];
+	struct tail_call tail_calls[MAX_TAIL_CALLS]; /* newest first */
+	__u32 frame_count, kind;
+};
+
+enum call_flag {
+	CALL_ALONE = 1, /* no other call of this process overlapped, so pinned_before compares */
+	CALL_ACCOUNTED = 2,
+};
+
+/* A record in the ring: this, then the last MAX_STEPS steps, step n at n % MAX_STEPS. */
+struct call {
+	__u64 time_ns;
+	__s64 result; /* 0 for success */
+	__u64 series; /* if not 0, the count of this failure is in the series map */
+	__u64 incident; /* the time of the first failure that this one retries */
+	__u64 cgroup_id, file;
+	__u64 start, bad_address;
+	__u64 pinned_pages, pinned_before;
+	__u32 pid, tid, flags, step_count;
+	__u32 device_index, handle, reserved;
+	struct command command;
+	struct request request;
+	struct circumstances circumstances;
+	struct notes notes;
+	__u8 comm[COMM_BYTES], device[DEVICE_NAME_BYTES];
+};
+
+/* The other record in the ring, told apart by size: a return, when every one is exported. */
+struct function_return {
+	__u64 time_ns, ip;
+	__s64 value;
+	__u32 pid, tid;
+};
+
+struct series {
+	__u64 count, last_ns, ended;
+};
+
+struct device_facts {
+	__u64 words[MAX_OPERATIONS]; /* the start of struct ib_device, which holds its operations */
+	__u64 max_mr_size;
+	__u32 max_qp_wr, max_send_sge, max_recv_sge, max_cqe, max_srq_wr, max_srq_sge;
+	__u32 max_rd_atomic, max_dest_rd_atomic, comp_vectors, ports;
+};
+
+struct counter_key {
+	struct command command;
+	__s32 result;
+	__u8 device[DEVICE_NAME_BYTES];
+};
+
+enum loss { LOSS_FAILURE, LOSS_SUCCESS, LOSS_RETURN, LOSS_UNLABELLED, LOSS_KINDS };
+
+/* Each list ends at its first zero entry, and an empty one lets everything pass. */
+struct filters {
+	__u64 cgroups[MAX_FILTERS];
+	__u32 cgroup_levels[MAX_FILTERS];
+	__u32 pids[MAX_FILTERS];
+	__u8 comms[MAX_FILTERS][COMM_BYTES];
+	__u8 devices[MAX_FILTERS][DEVICE_NAME_BYTES];
+};

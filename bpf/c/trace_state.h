@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The tracer's maps and per-thread state, shared by all of its programs. */
+#pragma once
+
+#include "kernel.h"
+#include "trace_records.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* Made at a thread's first failure, and freed by the kernel with the thread. */
+struct thread {
+	__u64 last_signature, last_failure_ns, series;
+	__u64 started; /* the process's count of calls as this one began */
+	__u64 report_next;
+	struct call call;
+	struct step steps[MAX_STEPS];
+};
+
+/*
+ * Tells a successful call, without a map look-up, that its thread has something to clear.
+ * Two threads that share a slot at the same moment can lose detail, never a failure.
+ */
+#define SLOTS 4096
+struct slot {
+	__u32 tid, has_thread;
+	struct tail_call tail_calls[MAX_TAIL_CALLS];
+};
+struct slot slots[SLOTS];
+
+#define MAP(name, kind, key_type, value_type, entries) \
+	struct { \
+		__uint(type, BPF_MAP_TYPE_##kind); \
+		__uint(max_entries, entries); \
+		__type(key, key_type); \
+		__type(value, value_type); \
+	} name SEC(".maps")
+
+struct activity {
+	__u64 started, finished;
+};
+
+MAP(counters, PERCPU_HASH, struct counter_key, __u64, 1024);
+MAP(losses, PERCPU_ARRAY, __u32, __u64, LOSS_KINDS);
+MAP(open_series, HASH, __u64, struct series, 4096);
+MAP(devices, ARRAY, __u32, struct device_facts, MAX_DEVICES);
+MAP(wanted, ARRAY, __u32, struct filters, 1);
+MAP(activities, LRU_HASH, __u32, struct activity, 16384);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread);
+} threads SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4 << 20);
+} records SEC(".maps");
+
+static __always_inline void count_loss(__u32 kind)
+{
+	__u64 *count = bpf_map_lookup_elem(&losses, &kind);
+
+	if (count)
+		__sync_fetch_and_add(count, 1);
+}
+
+static __always_inline bool slot_is_mine(void)
+{
+	__u32 tid = bpf_get_current_pid_tgid();
+
+	return slots[tid % SLOTS].tid == tid;
+}
+
+static __always_inline struct slot *claim_slot(void)
+{
+	__u32 tid = bpf_get_current_pid_tgid();
+	struct slot *slot = &slots[tid % SLOTS];
+
+	if (slot->tid != tid) {
+		slot->tid = tid;
+		slot->has_thread = false;
+		slot->tail_calls[0].ip = 0;
+	}
+	return slot;
+}
+
+static __always_inline struct thread *current_thread(__u64 flags)
+{
+	return bpf_task_storage_get(&threads, bpf_get_current_task_btf(), 0, flags);
+}
+
+/* The thread's state, marked so that the end of its system call looks at it. */
+static __always_inline struct thread *claim_thread(void)
+{
+	claim_slot()->has_thread = true;
+	return current_thread(BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+#define READ_USER(to, from) bpf_probe_read_user(&(to), sizeof(to), (const void *)(from))
+
+/* Reads one member of the structure `type` at `body`. */
+#define USER_FIELD(body, type, member) ({ \
+	typeof(((struct type *)0)->member) value = 0; \
+	READ_USER(value, (body) + __builtin_offsetof(struct type, member)); \
+	value; \
+})

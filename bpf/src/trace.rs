@@ -1,0 +1,176 @@
+//! The tracer's programs and maps.
+
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, PerCpuHashMap, RingBuf};
+use bytemuck::Pod;
+
+use crate::{Error, Object, Result, btf::Types, embedded};
+
+#[allow(non_camel_case_types, reason = "generated from C")]
+pub mod records {
+    include!(concat!(env!("OUT_DIR"), "/trace_records.rs"));
+}
+use records::{call, counter_key, device_facts, filters, function_return, series, step};
+
+/// Lets a generated layout into aya's maps.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks, and the wrapper adds nothing.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+/// The maps that every program of one tracer shares.
+pub struct Maps(Vec<(String, MapData)>);
+
+impl Maps {
+    pub fn create(wanted: &filters) -> Result<Self> {
+        let maps = Self(Object::parse(embedded!("trace_uverbs"))?.create_maps()?);
+        let mut array: Array<_, Plain<filters>> = maps.open("wanted")?;
+        array
+            .set(0, Plain(*wanted), 0)
+            .map_err(Error::invalid("set the filters"))?;
+        Ok(maps)
+    }
+
+    fn find(&self, name: &str) -> Option<&MapData> {
+        self.0
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, map)| map)
+    }
+
+    fn open<T: TryFrom<Map, Error = aya::maps::MapError>>(&self, name: &str) -> Result<T> {
+        let what = format!("open map {name}");
+        let map = self
+            .find(name)
+            .ok_or_else(|| Error::io(&what)(std::io::ErrorKind::NotFound.into()))?;
+        let fd = map
+            .fd()
+            .as_fd()
+            .try_clone_to_owned()
+            .map_err(Error::io(&what))?;
+        MapData::from_fd(fd)
+            .and_then(Map::from_map_data)
+            .and_then(T::try_from)
+            .map_err(Error::invalid(what))
+    }
+
+    /// The programs for `ib_uverbs`, with all the probes, or those for `rdma_ucm`.
+    pub fn programs(&self, kernel: &Types, module: &Types) -> Result<Object> {
+        let is_cm = module.function("ucma_write").is_some();
+        let mut object = Object::parse(if is_cm {
+            embedded!("trace_cm")
+        } else {
+            embedded!("trace_uverbs")
+        })?;
+        object.relocate(&kernel.for_relocation(Some(module))?, |name| {
+            Some(self.find(name)?.fd().as_fd())
+        })?;
+        Ok(object)
+    }
+
+    pub fn ring(&self) -> Result<Ring> {
+        self.open("records").map(Ring)
+    }
+
+    pub fn counters(&self) -> Result<Counters> {
+        Ok(Counters {
+            failures: self.open("counters")?,
+            losses: self.open("losses")?,
+        })
+    }
+
+    pub fn series(&self) -> Result<OpenSeries> {
+        self.open("open_series").map(OpenSeries)
+    }
+
+    pub fn devices(&self) -> Result<Devices> {
+        self.open("devices").map(Devices)
+    }
+}
+
+pub enum Raw<'a> {
+    /// Its steps are in ring order: see [`call`].
+    Call(&'a call, &'a [step]),
+    Return(&'a function_return),
+}
+
+impl<'a> Raw<'a> {
+    /// Gives `None` for bytes that are not a record, or are not aligned as in the ring.
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        match bytes.split_at_checked(size_of::<call>()) {
+            Some((head, steps)) => Some(Self::Call(
+                bytemuck::try_from_bytes(head).ok()?,
+                bytemuck::try_cast_slice(steps).ok()?,
+            )),
+            None => bytemuck::try_from_bytes(bytes).ok().map(Self::Return),
+        }
+    }
+}
+
+pub struct Ring(RingBuf<MapData>);
+
+impl Ring {
+    /// Hands over up to `most` records. Returns whether the ring is now empty.
+    pub fn drain(&mut self, most: usize, mut each: impl FnMut(Raw<'_>)) -> bool {
+        for _ in 0..most {
+            let Some(item) = self.0.next() else {
+                return true;
+            };
+            Raw::decode(&item).map(&mut each);
+        }
+        false
+    }
+}
+
+impl AsRawFd for Ring {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// Counted in the kernel, so exact whatever becomes of the records.
+pub struct Counters {
+    failures: PerCpuHashMap<MapData, Plain<counter_key>, u64>,
+    losses: PerCpuArray<MapData, u64>,
+}
+
+impl Counters {
+    pub fn failures(&self) -> impl Iterator<Item = (counter_key, u64)> {
+        self.failures
+            .iter()
+            .flatten()
+            .map(|(key, counts)| (key.0, counts.iter().sum()))
+    }
+
+    pub fn lost(&self, kind: records::loss) -> u64 {
+        self.losses
+            .get(&kind, 0)
+            .map_or(0, |counts| counts.iter().sum())
+    }
+}
+
+pub struct OpenSeries(HashMap<MapData, u64, Plain<series>>);
+
+impl OpenSeries {
+    pub fn get(&self, id: u64) -> Option<series> {
+        self.0.get(&id, 0).ok().map(|found| found.0)
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        let _ = self.0.remove(&id);
+    }
+}
+
+pub struct Devices(Array<MapData, Plain<device_facts>>);
+
+impl Devices {
+    /// As of the device's latest record.
+    pub fn get(&self, index: u32) -> Option<device_facts> {
+        self.0
+            .get(&(index % records::MAX_DEVICES), 0)
+            .ok()
+            .map(|found| found.0)
+    }
+}

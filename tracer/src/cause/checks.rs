@@ -1,0 +1,359 @@
+//! The test of each cause. An errno and a function are never enough: a fault can give any errno
+//! anywhere, so each test needs a captured value, or proof that the kernel's own check ran.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use rdmalab_bpf::trace::records::{self, mapping};
+
+use super::Facts;
+use crate::{evidence, host::gid::Gid, incident::origin::Seen, record::Evidence};
+
+// From <rdma/ib_user_ioctl_verbs.h> and <infiniband/verbs.h>.
+const LOCAL_WRITE: u32 = 1;
+const REMOTE_WRITE_OR_ATOMIC: u32 = 2 | 8;
+const ON_DEMAND: u32 = 1 << 6;
+const MASK_PORT: u32 = 1 << 5;
+const MASK_RD_ATOMIC: u32 = 1 << 13;
+const MASK_DEST_RD_ATOMIC: u32 = 1 << 17;
+const QP_STATES: [&str; 7] = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
+const USERS: [(usize, &str); 5] = [(4, "qps"), (5, "srqs"), (6, "ahs"), (7, "mrs"), (8, "mws")];
+/// Devices do not report their inline limit. None that Linux drives takes more than this.
+const MOST_INLINE_BYTES: u32 = 1024;
+
+impl Facts<'_> {
+    fn through(&self, functions: &[&str]) -> bool {
+        self.origin
+            .chain
+            .iter()
+            .any(|name| functions.contains(&&**name))
+    }
+
+    /// One of `functions` is the origin and failed its own check, or called the origin.
+    fn decided_in(&self, functions: &[&str]) -> bool {
+        let skipped = usize::from(self.origin.seen == Seen::FromOutside);
+        self.origin
+            .chain
+            .iter()
+            .skip(skipped)
+            .any(|name| functions.contains(&&**name))
+    }
+
+    fn address(&self) -> IpAddr {
+        let request = &self.call.request;
+        match request.address {
+            [a, b, c, d, ..] if i32::from(request.family) == libc::AF_INET => [a, b, c, d].into(),
+            bytes => Ipv6Addr::from(bytes).to_canonical(),
+        }
+    }
+
+    fn has_route(&self) -> bool {
+        self.call.request.has_path != 0 && self.call.request.is_global != 0
+    }
+}
+
+fn state_name(state: u8) -> &'static str {
+    QP_STATES
+        .get(usize::from(state))
+        .copied()
+        .unwrap_or("unknown")
+}
+
+/// What the call asked for.
+pub fn request(facts: &Facts<'_>) -> Evidence {
+    let request = &facts.call.request;
+    let sizes = [
+        ("length_bytes", request.length),
+        ("access", request.access.into()),
+        ("max_send_wr", request.send_wr.into()),
+        ("max_recv_wr", request.recv_wr.into()),
+        ("max_send_sge", request.send_sge.into()),
+        ("max_recv_sge", request.recv_sge.into()),
+        ("max_inline_data", request.inline_data.into()),
+        ("cqe", request.cqe.into()),
+        ("attr_mask", request.attr_mask.into()),
+    ];
+    let mut values: Evidence = sizes
+        .into_iter()
+        .filter(|size| size.1 != 0)
+        .map(|(k, v)| (k.into(), v.into()))
+        .collect();
+    if request.attr_mask & 1 != 0 {
+        values.extend(evidence! { to_state: state_name(request.qp_state) });
+    }
+    if request.has_path != 0 {
+        values.extend(evidence! { port: request.path_port });
+    }
+    if facts.has_route() {
+        values
+            .extend(evidence! { gid_index: request.sgid_index, peer: facts.address().to_string() });
+    }
+    if let Gid::Valid { address, .. } = facts.gid {
+        values.extend(evidence! { gid: address.to_canonical().to_string() });
+    }
+    if request.family != 0 {
+        values.extend(evidence! { address: facts.address().to_string(), ip_port: request.ip_port });
+    }
+    values
+}
+
+fn with_request(facts: &Facts<'_>, mut more: Evidence) -> Evidence {
+    more.append(&mut request(facts));
+    more
+}
+
+pub fn firmware_refused(facts: &Facts<'_>) -> Option<Evidence> {
+    let notes = &facts.call.notes;
+    // A command can fail, be handled, and have nothing to do with the error that follows.
+    let is_origin = facts
+        .origin
+        .chain
+        .iter()
+        .any(|name| name.starts_with("mlx5_cmd_"));
+    (notes.firmware_failed != 0 && is_origin).then(|| {
+        let [opcode, status, syndrome] = [notes.opcode.into(), notes.status.into(), notes.syndrome]
+            .map(|n: u32| format!("{n:#x}"));
+        with_request(
+            facts,
+            evidence! { opcode: opcode, status: status, syndrome: syndrome },
+        )
+    })
+}
+
+const PINNERS: [&str; 2] = ["ib_umem_get", "siw_umem_get"];
+
+pub fn memlock_zero(facts: &Facts<'_>) -> Option<Evidence> {
+    let now = &facts.call.circumstances;
+    let pins = facts.call.request.length != 0 || facts.through(&PINNERS);
+    (pins && now.may_lock == 0 && now.memlock_limit == 0).then(|| evidence! { limit_bytes: 0 })
+}
+
+pub fn memlock_limit(facts: &Facts<'_>) -> Option<Evidence> {
+    let (call, now, page) = (facts.call, &facts.call.circumstances, facts.page_bytes);
+    if now.may_lock != 0 || now.memlock_limit == u64::MAX || call.request.access & ON_DEMAND != 0 {
+        return None;
+    }
+    let pages = (call.start % page)
+        .saturating_add(call.request.length)
+        .div_ceil(page);
+    let is_over = pages != 0 && call.pinned_pages.saturating_add(pages) > now.memlock_limit / page;
+    // Drivers pin a queue's buffers too, at a size that only they know.
+    let check_failed =
+        facts.origin.seen == Seen::Deciding && PINNERS.contains(&&*facts.origin.chain[0]);
+    (is_over || check_failed).then(|| {
+        with_request(
+            facts,
+            evidence! { limit_bytes: now.memlock_limit, pinned_bytes: call.pinned_pages * page },
+        )
+    })
+}
+
+fn bad_mapping(facts: &Facts<'_>, kind: mapping) -> Option<Evidence> {
+    let (call, now) = (facts.call, &facts.call.circumstances);
+    (now.mapping == kind && call.request.access & ON_DEMAND == 0).then(|| {
+        let mut found = evidence! { start: format!("{:#x}", call.start), bad_address: format!("{:#x}", call.bad_address) };
+        if kind != records::MAPPING_HOLE {
+            found.extend(evidence! { vm_flags: format!("{:#x}", now.vm_flags) });
+        }
+        with_request(facts, found)
+    })
+}
+
+pub fn read_only_buffer(facts: &Facts<'_>) -> Option<Evidence> {
+    bad_mapping(facts, records::MAPPING_READ_ONLY)
+}
+
+pub fn hole_in_buffer(facts: &Facts<'_>) -> Option<Evidence> {
+    bad_mapping(facts, records::MAPPING_HOLE)
+}
+
+pub fn inaccessible_buffer(facts: &Facts<'_>) -> Option<Evidence> {
+    bad_mapping(facts, records::MAPPING_UNREADABLE)
+}
+
+pub fn device_memory(facts: &Facts<'_>) -> Option<Evidence> {
+    bad_mapping(facts, records::MAPPING_DEVICE)
+}
+
+pub fn access_flags(facts: &Facts<'_>) -> Option<Evidence> {
+    let access = facts.call.request.access;
+    (access & REMOTE_WRITE_OR_ATOMIC != 0 && access & LOCAL_WRITE == 0).then(|| request(facts))
+}
+
+pub fn cgroup_limit(facts: &Facts<'_>) -> Option<Evidence> {
+    let now = &facts.call.circumstances;
+    let (resource, limit) = match facts.verb {
+        "open_device" if now.cgroup_handle_limit >= 0 => ("hca_handle", now.cgroup_handle_limit),
+        _ => ("hca_object", now.cgroup_object_limit),
+    };
+    (limit >= 0
+        && facts.through(&[
+            "ib_rdmacg_try_charge",
+            "ib_init_ucontext",
+            "alloc_begin_idr_uobject",
+        ]))
+    .then(|| evidence! { resource: resource, limit: limit })
+}
+
+pub fn descriptor_limit(facts: &Facts<'_>) -> Option<Evidence> {
+    let limit = facts.call.circumstances.descriptor_limit;
+    (facts.through(&["get_unused_fd_flags"]) && limit != 0).then(|| evidence! { limit: limit })
+}
+
+pub fn invalid_port(facts: &Facts<'_>) -> Option<Evidence> {
+    let (request, ports) = (&facts.call.request, facts.device?.ports);
+    let has_port = request.attr_mask & MASK_PORT != 0 || facts.verb == "query_port";
+    let named = [
+        (has_port, request.port),
+        (request.has_path != 0, request.path_port),
+    ];
+    let (_, port) = named
+        .into_iter()
+        .find(|&(used, port)| used && !(1..=ports).contains(&port.into()))?;
+    Some(evidence! { port: port, ports: ports })
+}
+
+pub fn missing_grh(facts: &Facts<'_>) -> Option<Evidence> {
+    let request = &facts.call.request;
+    let is_refused = facts.origin.seen != Seen::FromOutside
+        && facts.through(&["rdma_fill_sgid_attr", "rdma_check_ah_attr"]);
+    (request.has_path != 0 && request.is_global == 0 && (facts.is_roce || is_refused))
+        .then(|| with_request(facts, evidence! { is_global: 0 }))
+}
+
+pub fn empty_gid_slot(facts: &Facts<'_>) -> Option<Evidence> {
+    let expected = if facts.errno.0 == libc::ENODATA {
+        Gid::Empty
+    } else {
+        Gid::BeyondTable
+    };
+    (facts.has_route() && facts.gid == expected).then(|| request(facts))
+}
+
+pub fn peer_gid_empty(facts: &Facts<'_>) -> Option<Evidence> {
+    (facts.has_route() && facts.call.request.address == [0; 16] && !facts.origin.in_driver)
+        .then(|| request(facts))
+}
+
+pub fn gid_family_mismatch(facts: &Facts<'_>) -> Option<Evidence> {
+    let Gid::Valid { address, .. } = facts.gid else {
+        return None;
+    };
+    let differ = address.to_canonical().is_ipv4() != facts.address().is_ipv4();
+    (facts.has_route() && differ && facts.through(&["rdma_resolve_ip"])).then(|| request(facts))
+}
+
+pub fn foreign_gid(facts: &Facts<'_>) -> Option<Evidence> {
+    // An interface of another namespace is often how a pod is meant to reach its device.
+    let is_resolving = facts.decided_in(&["addr_resolve", "rdma_addr_find_l2_eth_by_grh"]);
+    (matches!(facts.gid, Gid::Valid { foreign: true, .. }) && is_resolving).then(|| request(facts))
+}
+
+pub fn silent_neighbour(facts: &Facts<'_>) -> Option<Evidence> {
+    (facts.asked_for_neighbour && facts.has_route() && !facts.origin.in_driver)
+        .then(|| request(facts))
+}
+
+pub fn no_route(facts: &Facts<'_>) -> Option<Evidence> {
+    let looked_up = facts.decided_in(&["addr4_resolve", "addr6_resolve"])
+        || facts.through(&["ip_route_output_flow"]);
+    let is_inlined =
+        facts.origin.seen == Seen::Running && &*facts.origin.chain[0] == "addr_resolve";
+    (looked_up || is_inlined).then(|| request(facts))
+}
+
+pub fn invalid_qp_transition(facts: &Facts<'_>) -> Option<Evidence> {
+    let notes = &facts.call.notes;
+    (notes.transition_refused != 0).then(|| {
+        evidence! {
+            from_state: state_name(notes.from_state),
+            to_state: state_name(notes.to_state),
+            attr_mask: facts.call.request.attr_mask,
+        }
+    })
+}
+
+pub fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
+    let (request, device) = (&facts.call.request, facts.device?);
+    let (most_wr, most_sge) = match facts.verb {
+        "create_srq" => (device.max_srq_wr, device.max_srq_sge),
+        _ => (device.max_qp_wr, device.max_recv_sge),
+    };
+    let masked = |bit: u32, value: u8| {
+        if request.attr_mask & bit == 0 {
+            0
+        } else {
+            value.into()
+        }
+    };
+    let limits = [
+        ("max_send_wr", request.send_wr, device.max_qp_wr),
+        ("max_recv_wr", request.recv_wr, most_wr),
+        ("max_send_sge", request.send_sge, device.max_send_sge),
+        ("max_recv_sge", request.recv_sge, most_sge),
+        ("cqe", request.cqe, device.max_cqe),
+        (
+            "comp_vector",
+            request.comp_vector,
+            device.comp_vectors.saturating_sub(1),
+        ),
+        (
+            "max_rd_atomic",
+            masked(MASK_RD_ATOMIC, request.rd_atomic),
+            device.max_rd_atomic,
+        ),
+        (
+            "max_dest_rd_atomic",
+            masked(MASK_DEST_RD_ATOMIC, request.dest_rd_atomic),
+            device.max_dest_rd_atomic,
+        ),
+    ];
+    let limits = limits.map(|(name, asked, most)| (name, u64::from(asked), u64::from(most)));
+    let length = ("length_bytes", request.length, device.max_mr_size);
+    match limits
+        .into_iter()
+        .chain([length])
+        .find(|(_, asked, most)| asked > most)
+    {
+        Some((name, asked, most)) => {
+            Some(evidence! { parameter: name, requested: asked, supported: most })
+        }
+        None => (request.inline_data > MOST_INLINE_BYTES)
+            .then(|| evidence! { parameter: "max_inline_data", requested: request.inline_data }),
+    }
+}
+
+pub fn object_in_use(facts: &Facts<'_>) -> Option<Evidence> {
+    let users = USERS.map(|(kind, name)| (name, facts.call.circumstances.users[kind]));
+    let users: Evidence = users
+        .into_iter()
+        .filter(|user| user.1 != 0)
+        .map(|(k, v)| (k.into(), v.into()))
+        .collect();
+    (!users.is_empty()).then_some(users)
+}
+
+pub fn address_in_use(facts: &Facts<'_>) -> Option<Evidence> {
+    // The port table answers "not available" when it has no port left for this address.
+    let holders = [
+        "cma_check_port",
+        "cma_use_port",
+        "cma_alloc_port",
+        "cma_alloc_any_port",
+        "cma_get_port",
+    ];
+    let is_socket =
+        facts.errno.0 == libc::EADDRINUSE && facts.origin.in_driver && !facts.through(&holders);
+    let by_socket = is_socket && facts.verb == "rdma_listen" && facts.origin.seen == Seen::Running;
+    (facts.decided_in(&holders) || by_socket).then(|| request(facts))
+}
+
+pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
+    let translators = [
+        "rdma_translate_ip",
+        "cma_acquire_dev_by_src_ip",
+        "rdma_find_ndev_for_src_ip_rcu",
+    ];
+    let decided =
+        facts.origin.seen != Seen::FromOutside && translators.contains(&&*facts.origin.chain[0]);
+    (facts.verb == "rdma_bind_addr" && decided).then(|| request(facts))
+}

@@ -1,0 +1,47 @@
+//! Why a call failed. A cause is given only when captured values support it.
+
+mod checks;
+mod table;
+
+use rdmalab_bpf::trace::records::{call, device_facts};
+pub use table::CAUSES;
+
+use crate::{errno::Errno, host::gid::Gid, incident::origin::Origin, record::Evidence};
+
+pub struct Cause {
+    pub name: &'static str,
+    /// The errnos that it can give. Empty means any.
+    pub errnos: &'static [i32],
+    pub remedy: &'static str,
+    /// The deciding values, if they show this cause.
+    check: fn(&Facts<'_>) -> Option<Evidence>,
+}
+
+/// All that is known of one failure.
+pub struct Facts<'a> {
+    pub verb: &'a str,
+    pub errno: Errno,
+    pub call: &'a call,
+    pub origin: &'a Origin,
+    pub device: Option<&'a device_facts>,
+    /// The source GID that the call named.
+    pub gid: Gid,
+    pub is_roce: bool,
+    /// The kernel asked the network for a neighbour's address during the call.
+    pub asked_for_neighbour: bool,
+    pub page_bytes: u64,
+}
+
+/// The first cause in the table that the facts support. Without one, the values that were captured.
+pub fn diagnose(facts: &Facts<'_>) -> (Option<&'static Cause>, Evidence) {
+    let mut possible = CAUSES
+        .iter()
+        .filter(|cause| cause.errnos.is_empty() || cause.errnos.contains(&facts.errno.0));
+    match possible.find_map(|cause| Some((cause, (cause.check)(facts)?))) {
+        Some((cause, evidence)) => (Some(cause), evidence),
+        None => (None, checks::request(facts)),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,182 @@
+use bytemuck::Zeroable;
+use libc::{EAGAIN, EBUSY, EFAULT, EINVAL, ENODATA, ENOMEM, EPERM, ETIMEDOUT};
+use rdmalab_bpf::trace::records::{MAPPING_HOLE, MAPPING_READ_ONLY, MAPPING_SOUND};
+
+use super::*;
+use crate::incident::origin::Seen;
+
+/// The cause of a failure on a healthy host, after `change`.
+fn cause(
+    errno: i32,
+    chain: &[&str],
+    seen: Seen,
+    change: impl FnOnce(&mut call, &mut Gid),
+) -> (&'static str, Evidence) {
+    let mut call = call::zeroed();
+    call.circumstances.memlock_limit = 1 << 30;
+    call.circumstances.mapping = MAPPING_SOUND;
+    (
+        call.circumstances.cgroup_handle_limit,
+        call.circumstances.cgroup_object_limit,
+    ) = (-1, -1);
+    call.request.length = 65536;
+    let mut gid = Gid::Valid {
+        address: "::ffff:192.0.2.1".parse().unwrap(),
+        foreign: false,
+    };
+    change(&mut call, &mut gid);
+    let device = device_facts {
+        ports: 1,
+        max_mr_size: u64::MAX,
+        max_qp_wr: 100,
+        ..Zeroable::zeroed()
+    };
+    let chain = chain.iter().map(|&name| name.into()).collect();
+    let origin = Origin {
+        chain,
+        seen,
+        in_driver: false,
+        parted_at: None,
+    };
+    let (cause, evidence) = diagnose(&Facts {
+        verb: "reg_mr",
+        errno: Errno(errno),
+        call: &call,
+        origin: &origin,
+        device: Some(&device),
+        gid,
+        is_roce: true,
+        asked_for_neighbour: false,
+        page_bytes: 4096,
+    });
+    (cause.map_or("unknown", |cause| cause.name), evidence)
+}
+
+fn to_peer(call: &mut call) {
+    (
+        call.request.has_path,
+        call.request.is_global,
+        call.request.path_port,
+    ) = (1, 1, 1);
+    call.request.address = "::ffff:192.0.2.2"
+        .parse::<std::net::Ipv6Addr>()
+        .unwrap()
+        .octets();
+}
+
+#[test]
+fn no_errno_in_any_function_has_a_cause_on_a_healthy_host() {
+    let functions = [
+        "ib_umem_get",
+        "rdma_get_gid_attr",
+        "addr6_resolve",
+        "cma_check_port",
+        "rdma_resolve_ip",
+        "rdma_fill_sgid_attr",
+        "ib_rdmacg_try_charge",
+        "uverbs_free_pd",
+        "rdma_translate_ip",
+        "mlx5_cmd_exec",
+    ];
+    for errno in Errno::named() {
+        for function in functions {
+            let (name, _) = cause(errno.0, &[function], Seen::FromOutside, |call, _| {
+                to_peer(call)
+            });
+            assert_eq!(name, "unknown", "{errno} in {function}");
+        }
+    }
+}
+
+#[test]
+fn the_memlock_limit_counts_whole_pages_and_what_is_pinned() {
+    let under = |start, pinned, may_lock| {
+        let change = |call: &mut call, _: &mut Gid| {
+            (call.start, call.pinned_pages) = (start, pinned);
+            (
+                call.circumstances.memlock_limit,
+                call.circumstances.may_lock,
+            ) = (65536, may_lock);
+        };
+        cause(ENOMEM, &["ib_umem_get"], Seen::FromOutside, change)
+    };
+    assert_eq!(under(0, 0, 0).0, "unknown");
+    assert_eq!(under(1, 0, 0).0, "memlock_limit");
+    assert_eq!(under(0, 1, 1).0, "unknown");
+    let (name, evidence) = under(0, 1, 0);
+    assert_eq!(
+        (name, &evidence["limit_bytes"], &evidence["pinned_bytes"]),
+        ("memlock_limit", &65536.into(), &4096.into())
+    );
+}
+
+#[test]
+fn deciding_values_pick_the_cause() {
+    type Change = fn(&mut call, &mut Gid);
+    let cases: [(i32, Change, &str); 9] = [
+        (
+            EPERM,
+            |call, _| call.circumstances.memlock_limit = 0,
+            "memlock_zero",
+        ),
+        (
+            EFAULT,
+            |call, _| call.circumstances.mapping = MAPPING_HOLE,
+            "hole_in_buffer",
+        ),
+        (
+            EFAULT,
+            |call, _| call.circumstances.mapping = MAPPING_READ_ONLY,
+            "read_only_buffer",
+        ),
+        (
+            EAGAIN,
+            |call, _| call.circumstances.cgroup_object_limit = 5,
+            "cgroup_limit",
+        ),
+        (ENODATA, |_, gid| *gid = Gid::Empty, "empty_gid_slot"),
+        (EINVAL, |call, _| call.request.is_global = 0, "missing_grh"),
+        (EINVAL, |call, _| call.request.send_wr = 101, "device_limit"),
+        (
+            EBUSY,
+            |call, _| call.circumstances.users[7] = 1,
+            "object_in_use",
+        ),
+        (
+            ETIMEDOUT,
+            |call, _| call.request.address = [0; 16],
+            "peer_gid_empty",
+        ),
+    ];
+    for (errno, change, expected) in cases {
+        let both = |call: &mut call, gid: &mut Gid| {
+            to_peer(call);
+            change(call, gid);
+        };
+        assert_eq!(
+            cause(errno, &["ib_rdmacg_try_charge"], Seen::FromOutside, both).0,
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_firmware_status_counts_only_under_a_failed_command() {
+    let failed = |call: &mut call, _: &mut Gid| {
+        (call.notes.firmware_failed, call.notes.syndrome) = (1, 0x1af0d2)
+    };
+    let (name, evidence) = cause(
+        ENOMEM,
+        &["mlx5_cmd_check", "mlx5_cmd_exec"],
+        Seen::Deciding,
+        failed,
+    );
+    assert_eq!(
+        (name, &evidence["syndrome"]),
+        ("firmware_refused", &"0x1af0d2".into())
+    );
+    assert_eq!(
+        cause(ENOMEM, &["ib_umem_get"], Seen::FromOutside, failed).0,
+        "unknown"
+    );
+}

@@ -1,0 +1,287 @@
+//! A function's instructions, reduced to what moves and tests error values.
+
+use std::{ops::Range, sync::Arc};
+
+use super::{
+    arm64,
+    module::{Address, Arch, Module, Reference},
+    x86,
+};
+
+/// Calls that never come back.
+const NO_RETURN: [&str; 5] = [
+    "__stack_chk_fail",
+    "fortify_panic",
+    "__fortify_panic",
+    "panic",
+    "usercopy_abort",
+];
+
+/// A register, numbered as in `struct pt_regs`, or from `FIRST_SLOT` on a stack slot.
+pub type Place = u8;
+pub const FIRST_SLOT: Place = 32;
+pub const PLACES: usize = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Place(Place),
+    Constant(i64),
+    /// Memory at this offset from some pointer.
+    Field(i64),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Below,
+    BelowOrEqual,
+    Above,
+    AboveOrEqual,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    Copy {
+        to: Place,
+        from: Operand,
+    },
+    Compare {
+        left: Operand,
+        right: Operand,
+        bytes: u8,
+    },
+    Select {
+        to: Place,
+        condition: Condition,
+        then: Operand,
+        otherwise: Operand,
+    },
+    /// `places` has a bit for each place.
+    Clobber {
+        places: u64,
+        flags: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A function of this module, by index.
+    Local(usize),
+    Import(Arc<str>),
+    Indirect(Operand),
+}
+
+/// `To` is an address while decoding, and an instruction's index afterwards.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flow<To = usize> {
+    Next,
+    Jump(To),
+    Branch(Condition, To),
+    /// A jump through a table.
+    Switch,
+    Call(Target),
+    TailCall(Target),
+    Return,
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instruction<To = usize> {
+    pub address: Address,
+    pub effects: [Effect; 2],
+    pub flow: Flow<To>,
+    pub is_padding: bool,
+    pub takes_probe: bool,
+}
+
+/// Numbers the stack slots that a function uses. Those beyond `PLACES` are not followed.
+#[derive(Default)]
+pub(super) struct Slots(Vec<(u8, i64)>);
+
+impl Slots {
+    pub(super) fn has(&self, base: u8, offset: i64) -> bool {
+        self.0.contains(&(base, offset))
+    }
+
+    pub(super) fn has_base(&self, base: u8) -> bool {
+        self.0.iter().any(|slot| slot.0 == base)
+    }
+
+    pub(super) fn place(&mut self, base: u8, offset: i64) -> Option<Place> {
+        let known = self.0.iter().position(|slot| *slot == (base, offset));
+        let index = known.unwrap_or(self.0.len());
+        let place = usize::from(FIRST_SLOT) + index;
+        if known.is_none() && place < PLACES {
+            self.0.push((base, offset));
+        }
+        (place < PLACES).then_some(place as Place)
+    }
+}
+
+pub struct Body {
+    /// The entry comes first.
+    pub instructions: Vec<Instruction>,
+    /// Instructions that nothing leads to directly, which is where a `Switch` may go.
+    pub orphans: Vec<usize>,
+    /// The register that holds a function's result.
+    pub result: Place,
+    /// The places that a call may change, one bit each.
+    pub call_clobbers: u64,
+}
+
+impl Body {
+    /// Decodes a function with the parts that the compiler moved out of it.
+    pub fn of(module: &Module, function: usize) -> Self {
+        let mut parts = vec![module.functions[function].range.clone()];
+        let mut decoded: Vec<Instruction<Reference>> = Vec::new();
+        let mut slots = Slots::default();
+        let mut done = 0;
+        while let Some(part) = parts.get(done).cloned() {
+            let from = decoded.len();
+            match module.arch {
+                Arch::X86_64 => x86::decode(module, &part, &mut slots, &mut decoded),
+                Arch::Arm64 => arm64::decode(module, &part, &mut slots, &mut decoded),
+            }
+            // Falling off the end is a call that never returns.
+            decoded.push(Instruction::synthetic(Flow::Stop));
+            for instruction in &decoded[from..] {
+                if let Flow::Jump(Reference::Local(to)) | Flow::Branch(_, Reference::Local(to)) =
+                    &instruction.flow
+                    && !parts.iter().any(|part| part.contains(to))
+                {
+                    parts.extend(outlying_part(module, *to));
+                }
+            }
+            done += 1;
+        }
+        let (result, call_clobbers) = match module.arch {
+            Arch::X86_64 => (x86::RESULT, x86::CALL_CLOBBERS),
+            Arch::Arm64 => (arm64::RESULT, arm64::CALL_CLOBBERS),
+        };
+        Self::link(link_jumps(module, decoded), result, call_clobbers)
+    }
+
+    pub(super) fn link(instructions: Vec<Instruction>, result: Place, call_clobbers: u64) -> Self {
+        let mut reached = vec![false; instructions.len() + 1];
+        reached[0] = true;
+        for (index, instruction) in instructions.iter().enumerate() {
+            if let Flow::Jump(to) | Flow::Branch(_, to) = instruction.flow {
+                reached[to] = true;
+            }
+            let falls = matches!(
+                instruction.flow,
+                Flow::Next | Flow::Branch(..) | Flow::Call(_)
+            );
+            reached[index + 1] |= falls && (reached[index] || !instruction.is_padding);
+        }
+        let is_orphan = |&index: &usize| !reached[index] && !instructions[index].is_padding;
+        let orphans = (0..instructions.len()).filter(is_orphan).collect();
+        Self {
+            instructions,
+            orphans,
+            result,
+            call_clobbers,
+        }
+    }
+}
+
+impl<To> Instruction<To> {
+    pub(super) fn synthetic(flow: Flow<To>) -> Self {
+        let effects = [Effect::None; 2];
+        Self {
+            address: Address(0),
+            effects,
+            flow,
+            is_padding: true,
+            takes_probe: false,
+        }
+    }
+}
+
+/// The code at `to`, if it belongs to the jumping function: a cold part, or a CPU-feature test.
+fn outlying_part(module: &Module, to: Address) -> Option<Range<Address>> {
+    const FEATURE_TEST_BYTES: i64 = 18;
+    match module.function_at(to) {
+        Some(part) => {
+            let part = &module.functions[part];
+            part.name.contains(".cold").then(|| part.range.clone())
+        }
+        None => Some(to..to.plus(FEATURE_TEST_BYTES)).filter(|test| !module.bytes(test).is_empty()),
+    }
+}
+
+/// What a call or jump to `reference` runs.
+pub(super) fn target(module: &Module, reference: Reference) -> Target {
+    match reference {
+        Reference::Import(name) => Target::Import(name),
+        Reference::Local(at) => module
+            .function_at(at)
+            .map_or(Target::Indirect(Operand::Unknown), Target::Local),
+    }
+}
+
+fn link_jumps(module: &Module, decoded: Vec<Instruction<Reference>>) -> Vec<Instruction> {
+    let mut indices: Vec<_> = decoded
+        .iter()
+        .enumerate()
+        .map(|(i, d)| (d.address, i))
+        .collect();
+    indices.sort_unstable();
+    let index_of = |to: &Reference| match to {
+        Reference::Local(at) => indices
+            .binary_search_by_key(at, |pair| pair.0)
+            .ok()
+            .map(|i| indices[i].1),
+        Reference::Import(_) => None,
+    };
+    let count = decoded.len();
+    let mut exits = Vec::new();
+    let link = |decoded: Instruction<Reference>| {
+        let flow = match decoded.flow {
+            Flow::Jump(to) => {
+                index_of(&to).map_or_else(|| Flow::TailCall(target(module, to)), Flow::Jump)
+            }
+            Flow::Branch(condition, to) => {
+                let to = index_of(&to).unwrap_or_else(|| {
+                    exits.push(Instruction::synthetic(Flow::TailCall(target(module, to))));
+                    count + exits.len() - 1
+                });
+                Flow::Branch(condition, to)
+            }
+            Flow::Call(Target::Import(name)) if NO_RETURN.contains(&&*name) => Flow::Stop,
+            Flow::Call(target) => Flow::Call(target),
+            Flow::TailCall(target) => Flow::TailCall(target),
+            Flow::Next => Flow::Next,
+            Flow::Switch => Flow::Switch,
+            Flow::Return => Flow::Return,
+            Flow::Stop => Flow::Stop,
+        };
+        let Instruction {
+            address,
+            effects,
+            is_padding,
+            takes_probe,
+            ..
+        } = decoded;
+        let takes_probe =
+            takes_probe && !module.is_patched(address) && module.function_at(address).is_some();
+        Instruction {
+            address,
+            effects,
+            flow,
+            is_padding,
+            takes_probe,
+        }
+    };
+    let mut linked: Vec<_> = decoded.into_iter().map(link).collect();
+    linked.append(&mut exits);
+    linked
+}

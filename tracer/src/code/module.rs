@@ -1,0 +1,280 @@
+//! One module's ELF file: sections, symbols and relocations.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+use object::{
+    Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind,
+    read::elf::ElfFile64,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Tables of instructions that the kernel rewrites, or traps on, and so lets no kprobe replace.
+const PATCH_TABLES: [&str; 4] = [
+    "__jump_table",
+    ".static_call_sites",
+    "__ex_table",
+    "__bug_table",
+];
+
+/// A place in a module: the section's index in the high half, the offset in the low half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address(pub u64);
+
+impl Address {
+    fn new(section: usize, offset: u64) -> Self {
+        Self(((section as u64) << 32).wrapping_add(offset))
+    }
+
+    pub fn section(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
+    pub fn offset(self) -> u64 {
+        self.0 & u64::from(u32::MAX)
+    }
+
+    pub fn plus(self, bytes: i64) -> Self {
+        Self(self.0.wrapping_add_signed(bytes))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    X86_64,
+    Arm64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    pub name: Arc<str>,
+    pub range: Range<Address>,
+    pub global: bool,
+}
+
+/// What a relocation points at, addend included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reference {
+    Local(Address),
+    Import(Arc<str>),
+}
+
+#[derive(Default)]
+pub struct Section {
+    pub name: String,
+    pub bytes: Vec<u8>,
+    pub is_code: bool,
+}
+
+pub struct Module {
+    pub name: Arc<str>,
+    pub arch: Arch,
+    pub sections: Vec<Section>,
+    /// In address order, as is `objects`.
+    pub functions: Vec<Symbol>,
+    pub objects: Vec<Symbol>,
+    pub imports: FxHashSet<Arc<str>>,
+    references: Vec<(Address, Reference)>,
+    patched: FxHashSet<Address>,
+    /// Names that several symbols have.
+    repeated: FxHashSet<Arc<str>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadModule {
+    #[error("not a kernel module: {0}")]
+    Elf(#[from] object::Error),
+    #[error("only x86-64 and arm64 code can be read, not {0:?}")]
+    Architecture(object::Architecture),
+}
+
+impl Module {
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, BadModule> {
+        let elf = ElfFile64::<object::Endianness>::parse(bytes)?;
+        let arch = match elf.architecture() {
+            object::Architecture::X86_64 => Arch::X86_64,
+            object::Architecture::Aarch64 => Arch::Arm64,
+            other => return Err(BadModule::Architecture(other)),
+        };
+        let (mut functions, mut objects) = (BTreeMap::new(), BTreeMap::new());
+        let mut targets = FxHashMap::default();
+        let mut imports = FxHashSet::default();
+        let (mut names, mut repeated) = (FxHashSet::default(), FxHashSet::default());
+        for symbol in elf.symbols() {
+            let Some(section) = symbol.section_index() else {
+                let name: Arc<str> = symbol.name()?.into();
+                targets.insert(symbol.index(), Reference::Import(name.clone()));
+                imports.insert(name);
+                continue;
+            };
+            let start = Address::new(section.0, symbol.address());
+            targets.insert(symbol.index(), Reference::Local(start));
+            let list = match symbol.kind() {
+                SymbolKind::Text => &mut functions,
+                SymbolKind::Data => &mut objects,
+                _ => continue,
+            };
+            let name = symbol.name()?;
+            if !names.insert(name) {
+                repeated.insert(name.into());
+            }
+            if symbol.size() > 0 && !name.starts_with("__pfx_") {
+                let range = start..start.plus(symbol.size() as i64);
+                list.insert(
+                    start,
+                    Symbol {
+                        name: name.into(),
+                        range,
+                        global: symbol.is_global(),
+                    },
+                );
+            }
+        }
+        let mut sections = Vec::new();
+        sections.resize_with(elf.elf_section_table().len(), Section::default);
+        let (mut references, mut patched) = (Vec::new(), FxHashSet::default());
+        for section in elf.sections() {
+            let (name, index) = (section.name()?, section.index().0);
+            let is_code = section.kind() == SectionKind::Text;
+            let is_data = name.starts_with(".data") || name.starts_with(".rodata");
+            let keep = is_code || is_data || [".BTF", ".modinfo", BUILD_ID].contains(&name);
+            let bytes = if keep {
+                section.data()?.to_vec()
+            } else {
+                Vec::new()
+            };
+            sections[index] = Section {
+                name: name.to_owned(),
+                bytes,
+                is_code,
+            };
+            let is_table = PATCH_TABLES.contains(&name);
+            if !(is_code || is_data || is_table) {
+                continue;
+            }
+            for (offset, relocation) in section.relocations() {
+                let RelocationTarget::Symbol(symbol) = relocation.target() else {
+                    continue;
+                };
+                let reference = match targets.get(&symbol) {
+                    Some(Reference::Local(at)) => Reference::Local(at.plus(relocation.addend())),
+                    Some(import) => import.clone(),
+                    None => continue,
+                };
+                // An entry names the rewritten instruction first; a label to jump to may follow.
+                let entry_bytes = match name {
+                    "__jump_table" => 16,
+                    "__ex_table" => 12,
+                    _ => 1,
+                };
+                match reference {
+                    Reference::Local(at) if is_table && offset % entry_bytes == 0 => {
+                        patched.insert(at);
+                    }
+                    _ if is_table => {}
+                    _ => references.push((Address::new(index, offset), reference)),
+                }
+            }
+        }
+        references.sort_by_key(|(at, _)| *at);
+        let (functions, objects) = (
+            functions.into_values().collect(),
+            objects.into_values().collect(),
+        );
+        Ok(Self {
+            name: name.into(),
+            arch,
+            sections,
+            functions,
+            objects,
+            imports,
+            references,
+            patched,
+            repeated,
+        })
+    }
+
+    pub fn section_bytes(&self, name: &str) -> Option<&[u8]> {
+        self.sections
+            .iter()
+            .find(|section| section.name == name)
+            .map(|section| &section.bytes[..])
+    }
+
+    pub fn bytes(&self, range: &Range<Address>) -> &[u8] {
+        let within = range.start.offset() as usize..range.end.offset() as usize;
+        self.sections
+            .get(range.start.section())
+            .and_then(|s| s.bytes.get(within))
+            .unwrap_or(&[])
+    }
+
+    /// The modules that this one needs, by name.
+    pub fn dependencies(&self) -> Vec<String> {
+        let info = String::from_utf8_lossy(self.section_bytes(".modinfo").unwrap_or(&[]));
+        let list = info
+            .split('\0')
+            .find_map(|entry| entry.strip_prefix("depends="))
+            .unwrap_or("");
+        list.split(',')
+            .filter(|name| !name.is_empty())
+            .map(|name| name.replace('-', "_"))
+            .collect()
+    }
+
+    pub fn references(&self, within: &Range<Address>) -> &[(Address, Reference)] {
+        let first_at = |address| self.references.partition_point(|(at, _)| *at < address);
+        &self.references[first_at(within.start)..first_at(within.end.max(within.start))]
+    }
+
+    /// The index of the function that holds `address`.
+    pub fn function_at(&self, address: Address) -> Option<usize> {
+        containing(&self.functions, address)
+    }
+
+    pub fn object_at(&self, address: Address) -> Option<usize> {
+        containing(&self.objects, address)
+    }
+
+    /// Such as `ib_umem_get+0x1f4`.
+    pub fn describe(&self, address: Address) -> String {
+        match self
+            .function_at(address)
+            .map(|index| &self.functions[index])
+        {
+            Some(function) => format!(
+                "{}+{:#x}",
+                function.name,
+                address.0 - function.range.start.0
+            ),
+            None => format!("{}+{:#x}", self.name, address.offset()),
+        }
+    }
+
+    /// `address` as tracefs reads it. Probes that share an event must be named by symbol, and by
+    /// one that the module has only once, so the offset may count from an earlier function.
+    pub fn probe_place(&self, address: Address) -> Option<String> {
+        let earlier = self.functions[..=self.function_at(address)?].iter().rev();
+        let mut earlier =
+            earlier.take_while(|function| function.range.start.section() == address.section());
+        let anchor = earlier.find(|function| !self.repeated.contains(&function.name))?;
+        Some(format!(
+            "{}:{}+{}",
+            self.name,
+            anchor.name,
+            address.0 - anchor.range.start.0
+        ))
+    }
+
+    pub fn is_patched(&self, address: Address) -> bool {
+        self.patched.contains(&address)
+    }
+}
+
+pub const BUILD_ID: &str = ".note.gnu.build-id";
+
+fn containing(symbols: &[Symbol], address: Address) -> Option<usize> {
+    let index = symbols
+        .partition_point(|symbol| symbol.range.start <= address)
+        .checked_sub(1)?;
+    symbols[index].range.contains(&address).then_some(index)
+}

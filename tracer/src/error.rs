@@ -1,0 +1,28 @@
+//! Errors, each one line that names the remedy, and their exit codes.
+
+use std::io;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadInput(String),
+    /// This machine lacks something.
+    #[error("{0}")]
+    CannotRun(String),
+    #[error(transparent)]
+    Bpf(#[from] rdmalab_bpf::Error),
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Output(_) => 1,
+            Self::BadInput(_) => 2,
+            Self::CannotRun(_) | Self::Bpf(_) => 3,
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The OpenMetrics endpoint. It reads the kernel's counters on its own thread, so it stays exact
+//! and answers even while standard output is blocked.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{SocketAddr, TcpListener},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicI64},
+    time::Duration,
+};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use rdmalab_bpf::trace::{Counters, records};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    sync::Semaphore,
+};
+
+use crate::{
+    errno::Errno,
+    incident::{self, atlas::Atlas, benign},
+    ledger::Ledger,
+};
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MOST_REQUEST_BYTES: u64 = 8192;
+const MOST_CLIENTS: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What user space adds to the kernel's counters.
+#[derive(Default)]
+pub struct Tally {
+    pub atlas: Arc<Atlas>,
+    pub causes: BTreeMap<String, u64>,
+    pub mismatches: BTreeMap<String, u64>,
+    pub ledger: Ledger,
+}
+
+pub struct Shared {
+    pub counters: Counters,
+    pub tally: Mutex<Tally>,
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+impl Shared {
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn render(&self) -> String {
+        let mut registry = Registry::with_prefix("rdmatrace");
+        let mut counter = |name, help| {
+            let family = Family::<Labels, Counter>::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let failures = counter(
+            "failures",
+            "Failed RDMA system calls, counted in the kernel",
+        );
+        let lost = counter("lost", "Records that were dropped");
+        let causes = counter("causes", "Reported failures that are not benign, by cause");
+        let mismatches = counter(
+            "mismatches",
+            "Disagreements between applications and the kernel",
+        );
+        let tally = self.tally();
+        for (key, count) in self.counters.failures() {
+            let errno = Errno::from_return(key.result.into());
+            let is_benign = errno
+                .and_then(|errno| benign::probe(&key.command, errno))
+                .is_some();
+            let labels = vec![
+                (
+                    "verb",
+                    incident::verb_name(&tally.atlas, &key.command, None).to_string(),
+                ),
+                (
+                    "errno",
+                    errno.map_or("out_of_range".into(), |errno| errno.to_string()),
+                ),
+                ("device", incident::text(&key.device).into_owned()),
+                ("benign", is_benign.to_string()),
+            ];
+            failures.get_or_create(&labels).inc_by(count);
+        }
+        for (kind, name) in [
+            (records::LOSS_FAILURE, "detail"),
+            (records::LOSS_SUCCESS, "success"),
+            (records::LOSS_UNLABELLED, "label"),
+        ] {
+            lost.get_or_create(&vec![("kind", name.into())])
+                .inc_by(self.counters.lost(kind));
+        }
+        for (family, label, counts) in [
+            (&causes, "cause", &tally.causes),
+            (&mismatches, "kind", &tally.mismatches),
+        ] {
+            for (name, &count) in counts {
+                family
+                    .get_or_create(&vec![(label, name.clone())])
+                    .inc_by(count);
+            }
+        }
+        let [objects, bytes] = [(); 2].map(|()| Family::<Labels, Gauge<i64, AtomicI64>>::default());
+        registry.register(
+            "objects",
+            "Objects that a process holds, by the ledger",
+            objects.clone(),
+        );
+        registry.register(
+            "registered_bytes",
+            "Memory that a process has registered, by the ledger",
+            bytes.clone(),
+        );
+        for account in tally.ledger.accounts() {
+            let caller = &account.caller;
+            let text = |name: &Option<Arc<str>>| name.as_deref().unwrap_or("").to_owned();
+            let owner = vec![
+                ("pid", caller.pid.to_string()),
+                ("comm", caller.comm.to_string()),
+                ("cgroup", text(&caller.cgroup)),
+                ("device", text(&caller.device)),
+            ];
+            bytes
+                .get_or_create(&owner)
+                .inc_by(account.registered_bytes() as i64);
+            for (&kind, &count) in &account.objects {
+                objects
+                    .get_or_create(&[&owner[..], &[("kind", kind.into())]].concat())
+                    .inc_by(count);
+            }
+        }
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}
+
+/// A bare port means loopback.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let port = text
+        .strip_prefix("localhost:")
+        .or(text.strip_prefix(':'))
+        .unwrap_or(text);
+    let loopback = port
+        .parse()
+        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    loopback
+        .or_else(|_| text.parse())
+        .map_err(|_| "expected PORT or ADDRESS:PORT".to_owned())
+}
+
+pub fn serve(listener: TcpListener, shared: Arc<Shared>) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let listener = {
+        let _inside = runtime.enter();
+        tokio::net::TcpListener::from_std(listener)?
+    };
+    let accept = async move {
+        let room = Arc::new(Semaphore::new(MOST_CLIENTS));
+        while let Ok(seat) = room.clone().acquire_owned().await {
+            let Ok((client, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            let shared = shared.clone();
+            tokio::spawn(async move {
+                let _ = tokio::time::timeout(PATIENCE, answer(client, &shared)).await;
+                drop(seat);
+            });
+        }
+    };
+    std::thread::Builder::new()
+        .name("metrics".into())
+        .spawn(move || runtime.block_on(accept))
+        .map(drop)
+}
+
+async fn answer(mut client: TcpStream, shared: &Shared) -> io::Result<()> {
+    let mut lines = BufReader::new((&mut client).take(MOST_REQUEST_BYTES)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    while lines
+        .next_line()
+        .await?
+        .is_some_and(|header| !header.is_empty())
+    {}
+    let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
+        ["GET", "/metrics"] => ("200 OK", CONTENT_TYPE, shared.render()),
+        _ => ("404 Not Found", "text/plain", "GET /metrics\n".to_owned()),
+    };
+    let length = body.len();
+    let reply = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+    );
+    client.write_all(reply.as_bytes()).await
+}

@@ -1,0 +1,83 @@
+//! Cgroups of the unified hierarchy, by id and by path.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
+
+const REMEMBERED: usize = 4096;
+
+fn root() -> PathBuf {
+    let hybrid = Path::new("/sys/fs/cgroup/unified");
+    if hybrid.exists() {
+        hybrid.to_owned()
+    } else {
+        "/sys/fs/cgroup".into()
+    }
+}
+
+/// The id of a cgroup and its depth. `path` may include the mount point.
+pub fn identify(path: &Path) -> std::io::Result<(u64, u32)> {
+    let root = root();
+    let within = path
+        .strip_prefix(&root)
+        .or_else(|_| path.strip_prefix("/"))
+        .unwrap_or(path);
+    let folder = root.join(within).canonicalize()?;
+    let depth = folder
+        .components()
+        .count()
+        .saturating_sub(root.components().count());
+    Ok((
+        fs::metadata(folder.join("cgroup.procs"))
+            .and(fs::metadata(&folder))?
+            .ino(),
+        depth as u32,
+    ))
+}
+
+#[derive(Default)]
+pub struct Paths(FxHashMap<u64, Option<Arc<str>>>);
+
+impl Paths {
+    /// `pid` was in the cgroup a moment ago, which usually saves a search.
+    pub fn get(&mut self, id: u64, pid: u32) -> Option<Arc<str>> {
+        if self.0.len() >= REMEMBERED {
+            self.0.clear();
+        }
+        let find = || {
+            let listed = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+            let listed = listed.lines().find_map(|line| line.strip_prefix("0::"));
+            let current =
+                listed.filter(|path| identify(Path::new(path)).is_ok_and(|(found, _)| found == id));
+            current.map(Arc::from).or_else(|| search(id))
+        };
+        self.0.entry(id).or_insert_with(find).clone()
+    }
+}
+
+fn search(id: u64) -> Option<Arc<str>> {
+    let root = root();
+    let mut folders = vec![root.clone()];
+    while let Some(folder) = folders.pop() {
+        if fs::metadata(&folder).is_ok_and(|found| found.ino() == id) {
+            return Some(
+                Path::new("/")
+                    .join(folder.strip_prefix(&root).ok()?)
+                    .to_string_lossy()
+                    .into(),
+            );
+        }
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries
+                .filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|e| e.path()),
+        );
+    }
+    None
+}

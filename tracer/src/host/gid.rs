@@ -1,0 +1,64 @@
+//! A device's GID table, from sysfs.
+
+use std::{
+    fs,
+    net::Ipv6Addr,
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gid {
+    /// The port, or the device, cannot be seen.
+    Unknown,
+    BeyondTable,
+    Empty,
+    /// `foreign`: its network interface is not in the process's namespace.
+    Valid {
+        address: Ipv6Addr,
+        foreign: bool,
+    },
+}
+
+fn port_folder(device: &str, port: u8) -> PathBuf {
+    Path::new("/sys/class/infiniband")
+        .join(device)
+        .join(format!("ports/{port}"))
+}
+
+/// iWARP runs on Ethernet too, but its nodes are of another type.
+pub fn is_roce(device: &str, port: u8) -> bool {
+    let says = |file, word| {
+        fs::read_to_string(port_folder(device, port).join(file))
+            .is_ok_and(|text| text.contains(word))
+    };
+    says("link_layer", "Ethernet") && says("../../node_type", "CA")
+}
+
+pub fn read(device: &str, port: u8, index: u8, pid: u32) -> Gid {
+    let port = port_folder(device, port);
+    let entry = port.join(format!("gids/{index}"));
+    if !entry.exists() {
+        return if port.exists() {
+            Gid::BeyondTable
+        } else {
+            Gid::Unknown
+        };
+    }
+    match fs::read_to_string(entry).map(|text| text.trim().parse::<Ipv6Addr>()) {
+        Ok(Ok(address)) if address.is_unspecified() => Gid::Empty,
+        Ok(Ok(address)) => {
+            let interface = fs::read_to_string(port.join(format!("gid_attrs/ndevs/{index}")));
+            let visible = fs::read_to_string(format!("/proc/{pid}/net/dev"));
+            let foreign = interface
+                .ok()
+                .zip(visible.ok())
+                .is_some_and(|(interface, visible)| {
+                    !visible
+                        .lines()
+                        .any(|line| line.split(':').next().map(str::trim) == Some(interface.trim()))
+                });
+            Gid::Valid { address, foreign }
+        }
+        _ => Gid::Unknown,
+    }
+}

@@ -1,0 +1,103 @@
+//! The RDMA modules that are loaded now.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use rdmalab_bpf::btf::Types;
+
+use crate::{
+    code::module::{BUILD_ID, Module},
+    error::{Error, Result},
+    plan::stack::{Layout, Stack},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Loaded {
+    pub name: String,
+    /// Changes when the module is loaded again, which its address may not.
+    pub instance: u64,
+}
+
+fn folder(module: &str) -> PathBuf {
+    Path::new("/sys/module").join(module)
+}
+
+pub fn find(name: &str) -> Option<Loaded> {
+    let is_live = fs::read_to_string(folder(name).join("initstate"))
+        .ok()?
+        .trim()
+        == "live";
+    let instance = fs::metadata(folder(name)).ok()?.ino();
+    is_live.then(|| Loaded {
+        name: name.to_owned(),
+        instance,
+    })
+}
+
+/// `ib_core` and every module that uses it.
+pub fn loaded() -> Vec<Loaded> {
+    let users = fs::read_dir(folder("ib_core").join("holders"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let names = users
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .chain(["ib_core".to_owned()]);
+    let mut loaded: Vec<_> = names.filter_map(|name| find(&name)).collect();
+    loaded.sort();
+    loaded
+}
+
+/// The types of a core module, which the tracer cannot do without.
+pub fn core_types(kernel: &Types, name: &str) -> Result<Types> {
+    kernel.module(name).map_err(|error| match error {
+        rdmalab_bpf::Error::NoBtf(_) => without_btf(name),
+        other => other.into(),
+    })
+}
+
+fn without_btf(name: &str) -> Error {
+    Error::CannotRun(format!(
+        "{name} has no BTF: use RDMA core modules built with CONFIG_DEBUG_INFO_BTF_MODULES"
+    ))
+}
+
+pub fn layout(ib_core: &Types) -> Result<Layout> {
+    Layout::read(ib_core).ok_or_else(|| without_btf("ib_core"))
+}
+
+/// The folders to look in: `first`, then where the running kernel's modules are installed.
+pub fn folders(first: &[PathBuf]) -> Vec<PathBuf> {
+    let release = nix::sys::utsname::uname()
+        .map(|names| names.release().to_owned())
+        .unwrap_or_default();
+    [first, &[Path::new("/lib/modules").join(release)]].concat()
+}
+
+pub fn read_stack(loaded: &[Loaded], first: &[PathBuf], layout: Layout) -> Stack {
+    let folders = folders(first);
+    let names: Vec<_> = loaded.iter().map(|module| module.name.clone()).collect();
+    Stack::read(&folders, &names, layout, |name| {
+        fs::read(folder(name).join("notes").join(BUILD_ID)).ok()
+    })
+}
+
+/// Where each section of code was loaded, by index.
+pub fn section_addresses(module: &Module) -> Vec<Option<u64>> {
+    let address = |name: &str| {
+        let text = fs::read_to_string(folder(&module.name).join("sections").join(name)).ok()?;
+        u64::from_str_radix(text.trim().trim_start_matches("0x"), 16)
+            .ok()
+            .filter(|&address| address != 0)
+    };
+    // Initialisation code has been freed, and its addresses may be another module's by now.
+    let is_resident = |name: &str| !name.starts_with(".init");
+    module
+        .sections
+        .iter()
+        .map(|s| (s.is_code && is_resident(&s.name)).then(|| address(&s.name))?)
+        .collect()
+}

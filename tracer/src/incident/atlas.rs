@@ -1,0 +1,211 @@
+//! The plan, at the addresses where the running kernel loaded its modules.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    code::{
+        body::Place,
+        failures::{Convention, Holds, Outcomes},
+        module::Address,
+        plain_name,
+    },
+    plan::{
+        Culprit, ENTRIES, Plan, methods,
+        stack::{Callee, FunctionId, Stack},
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub range: Range<u64>,
+    /// Without the compiler's suffix.
+    pub name: Arc<str>,
+    /// The same for a function and its cold part.
+    pub identity: usize,
+    pub module: usize,
+    pub in_driver: bool,
+    pub is_entry: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blamed {
+    /// The probed function's own check.
+    Itself,
+    /// A module's function, by address.
+    Function(u64),
+    /// The driver's function at this offset in `struct ib_device`.
+    Operation(u32),
+    Kernel(Arc<str>),
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reason {
+    pub blamed: Blamed,
+    /// Where the call that failed returns to.
+    pub returns_to: u64,
+    pub by_null: bool,
+    pub registers: Vec<(Place, Holds)>,
+    pub outcomes: Outcomes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// Such as `ib_umem_get+0x1f4`.
+    pub label: Arc<str>,
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Clone, Default)]
+pub struct Atlas {
+    pub modules: Vec<Arc<str>>,
+    /// In address order.
+    pub functions: Vec<Function>,
+    pub sites: FxHashMap<u64, Site>,
+    /// For a call whose device is not known: the operations that only one function implements.
+    pub sole_operations: BTreeMap<u32, u64>,
+    /// By module, object id and method id.
+    pub methods: FxHashMap<(usize, u16, u16), Arc<str>>,
+}
+
+/// Where each module's sections were loaded.
+pub struct Placement(pub Vec<Vec<Option<u64>>>);
+
+impl Placement {
+    pub fn address(&self, module: usize, at: Address) -> Option<u64> {
+        Some((*self.0[module].get(at.section())?)? + at.offset())
+    }
+
+    pub fn start(&self, stack: &Stack, id: FunctionId) -> Option<u64> {
+        self.address(
+            id.module,
+            stack.modules[id.module].functions[id.index].range.start,
+        )
+    }
+}
+
+impl Atlas {
+    pub fn of(stack: &Stack, plan: &Plan, placement: &Placement) -> Self {
+        let mut atlas = Self::default();
+        let mut identities = FxHashMap::default();
+        for (position, module) in stack.modules.iter().enumerate() {
+            atlas.modules.push(module.name.clone());
+            let in_driver = !stack.is_core(position);
+            for symbol in &module.functions {
+                let Some(start) = placement.address(position, symbol.range.start) else {
+                    continue;
+                };
+                let fresh = identities.len();
+                let whole = symbol.name.split(".cold").next().unwrap_or(&symbol.name);
+                atlas.functions.push(Function {
+                    range: start..start + (symbol.range.end.0 - symbol.range.start.0),
+                    name: plain_name(&symbol.name).into(),
+                    identity: *identities.entry((position, whole)).or_insert(fresh),
+                    module: position,
+                    in_driver,
+                    is_entry: ENTRIES.iter().any(|entry| entry.function == whole),
+                });
+            }
+            let defined = methods::defined_by(module).into_iter();
+            atlas.methods.extend(
+                defined.map(|((object, method), name)| ((position, object, method), name.into())),
+            );
+        }
+        atlas.functions.sort_by_key(|function| function.range.start);
+        for (&offset, functions) in &stack.implementations {
+            if let [only] = functions[..] {
+                atlas
+                    .sole_operations
+                    .extend(placement.start(stack, only).map(|start| (offset, start)));
+            }
+        }
+        for (id, probe) in plan.probes() {
+            let Some(address) = placement.address(id.module, probe.address) else {
+                continue;
+            };
+            let reasons = probe.explanations.iter().map(|explanation| {
+                let (blamed, returns_to, by_null) = match &explanation.culprit {
+                    Culprit::Itself => (Blamed::Itself, None, false),
+                    Culprit::Call {
+                        callee,
+                        returns_to,
+                        convention,
+                    } => {
+                        let blamed = match callee {
+                            Callee::Function(id) => placement
+                                .start(stack, *id)
+                                .map_or(Blamed::Unknown, Blamed::Function),
+                            Callee::Operation(offset) => Blamed::Operation(*offset),
+                            Callee::Kernel(name) => Blamed::Kernel(name.clone()),
+                            Callee::Unknown => Blamed::Unknown,
+                        };
+                        (
+                            blamed,
+                            placement.address(id.module, *returns_to),
+                            *convention == Convention::Null,
+                        )
+                    }
+                };
+                let (registers, outcomes) =
+                    (explanation.registers.clone(), explanation.outcomes.clone());
+                Reason {
+                    blamed,
+                    returns_to: returns_to.unwrap_or(0),
+                    by_null,
+                    registers,
+                    outcomes,
+                }
+            });
+            let label = stack.modules[id.module].describe(probe.address).into();
+            atlas.sites.insert(
+                address,
+                Site {
+                    label,
+                    reasons: reasons.collect(),
+                },
+            );
+        }
+        atlas
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<&Function> {
+        let index = self
+            .functions
+            .partition_point(|function| function.range.start <= address)
+            .checked_sub(1)?;
+        Some(&self.functions[index]).filter(|function| function.range.contains(&address))
+    }
+
+    /// Without a module that was unloaded, since other code may be at its addresses by now.
+    pub fn forget(&mut self, module: &str) {
+        self.functions
+            .retain(|function| *self.modules[function.module] != *module);
+    }
+
+    /// The plan names some calls by ruling out the others in their function. That no longer holds
+    /// when one of its probes could not be placed.
+    pub fn distrust(&mut self, missing_probe: u64) {
+        let Some(identity) = self
+            .function_at(missing_probe)
+            .map(|function| function.identity)
+        else {
+            return;
+        };
+        let parts = self
+            .functions
+            .iter()
+            .filter(|part| part.identity == identity);
+        let parts: Vec<_> = parts.map(|part| part.range.clone()).collect();
+        for (_, site) in self
+            .sites
+            .iter_mut()
+            .filter(|(at, _)| parts.iter().any(|part| part.contains(at)))
+        {
+            site.reasons
+                .iter_mut()
+                .for_each(|reason| reason.blamed = Blamed::Unknown);
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Turns what the kernel side reports into incidents and mismatches.
+
+pub mod atlas;
+pub mod benign;
+pub mod fold;
+mod lies;
+pub mod origin;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use atlas::Atlas;
+use origin::{Origin, Seen, Trail};
+use rdmalab_bpf::trace::records::{MAX_STEPS, call, command, device_facts, step};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    cause::{self, Facts},
+    errno::Errno,
+    evidence,
+    host::gid::Gid,
+    record::{Caller, Incident, Mismatch, MismatchKind},
+    verb,
+};
+
+const NAMES_REMEMBERED: usize = 4096;
+const NEIGHBOUR_LOOKUP: &str = "rdma_resolve_ip";
+
+/// What the assembler asks of the running system.
+pub trait Surroundings {
+    fn device(&mut self, index: u32) -> Option<Arc<device_facts>>;
+    fn gid(&mut self, device: &str, port: u8, index: u8, pid: u32) -> Gid;
+    fn is_roce(&mut self, device: &str, port: u8) -> bool;
+    fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>>;
+}
+
+pub struct Assembler<S> {
+    pub atlas: Arc<Atlas>,
+    pub surroundings: S,
+    page_bytes: u64,
+    names: FxHashMap<Box<[u8]>, Arc<str>>,
+}
+
+/// The text of a C string that a process may have chosen.
+pub fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes))
+}
+
+/// `device` tells which vendor's methods the command's numbers mean.
+pub fn verb_name(atlas: &Atlas, command: &command, device: Option<&device_facts>) -> Arc<str> {
+    verb::of(command).map(Arc::from).unwrap_or_else(|| {
+        let operations = device.into_iter().flat_map(|device| &device.words);
+        let drivers: Vec<_> = operations
+            .filter_map(|&word| Some(atlas.function_at(word)?.module))
+            .collect();
+        let mut named = atlas
+            .methods
+            .iter()
+            .filter(|((module, object, method), _)| {
+                (*object, *method) == (command.object, command.method)
+                    && (device.is_none() || drivers.contains(module))
+            });
+        match (named.next(), named.next()) {
+            (Some((_, name)), None) => name.clone(),
+            _ => verb::numbered(command).into(),
+        }
+    })
+}
+
+impl<S: Surroundings> Assembler<S> {
+    pub fn new(atlas: Arc<Atlas>, surroundings: S, page_bytes: u64) -> Self {
+        Self {
+            atlas,
+            surroundings,
+            page_bytes,
+            names: FxHashMap::default(),
+        }
+    }
+
+    fn name(&mut self, bytes: &[u8]) -> Arc<str> {
+        if let Some(known) = self.names.get(bytes) {
+            return known.clone();
+        }
+        if self.names.len() >= NAMES_REMEMBERED {
+            self.names.clear();
+        }
+        self.names
+            .entry(bytes.into())
+            .or_insert(text(bytes).into())
+            .clone()
+    }
+
+    pub fn caller(&mut self, call: &call) -> Caller {
+        Caller {
+            pid: call.pid,
+            tid: call.tid,
+            comm: self.name(&call.comm),
+            cgroup: self.surroundings.cgroup(call.cgroup_id, call.pid),
+            cgroup_id: call.cgroup_id,
+            device: (call.device[0] != 0).then(|| self.name(&call.device)),
+        }
+    }
+
+    /// `steps` are as the ring holds them.
+    pub fn assemble(
+        &mut self,
+        call: &call,
+        steps: &[step],
+    ) -> (Option<Incident>, Option<Mismatch>) {
+        if call.result == 0 && steps.is_empty() {
+            return (None, None);
+        }
+        let caller = self.caller(call);
+        let device = caller
+            .device
+            .as_ref()
+            .and_then(|_| self.surroundings.device(call.device_index));
+        let oldest = if call.step_count > MAX_STEPS {
+            (call.step_count % MAX_STEPS) as usize
+        } else {
+            0
+        };
+        let (newer, older) = steps.split_at(oldest.min(steps.len()));
+        let trail = Trail::follow(&self.atlas, device.as_deref(), older.iter().chain(newer));
+        let verb = verb_name(&self.atlas, &call.command, device.as_deref());
+        let mismatch = |(kind, origin, evidence): lies::Lie| Mismatch {
+            kind,
+            verb: Some(verb.clone()),
+            origin: origin.and_then(|origin| origin.chain.into_iter().next()),
+            evidence,
+            time_ns: call.time_ns,
+            caller: caller.clone(),
+        };
+        let errno = match Errno::from_return(call.result) {
+            Some(errno) => errno,
+            None if call.result == 0 => {
+                return (None, lies::in_success(call, &trail).map(mismatch));
+            }
+            None => {
+                return (
+                    None,
+                    Some(mismatch((
+                        MismatchKind::BadStatus,
+                        None,
+                        evidence! { status: call.result },
+                    ))),
+                );
+            }
+        };
+        let origin = trail.origin_of(errno).unwrap_or_else(|| Origin {
+            chain: vec![verb::entry(&call.command).into()],
+            seen: Seen::FromOutside,
+            in_driver: false,
+            parted_at: None,
+        });
+        let mismatch = lies::in_failure(call, errno, &origin).map(mismatch);
+        let probe = benign::probe(&call.command, errno);
+        let (cause, evidence) = if probe.is_some() {
+            Default::default()
+        } else {
+            let request = &call.request;
+            let path = caller.device.as_deref().filter(|_| request.has_path != 0);
+            let host = &mut self.surroundings;
+            cause::diagnose(&Facts {
+                verb: &verb,
+                errno,
+                call,
+                origin: &origin,
+                device: device.as_deref(),
+                gid: path.map_or(Gid::Unknown, |name| {
+                    host.gid(name, request.path_port, request.sgid_index, call.pid)
+                }),
+                is_roce: path.is_some_and(|name| host.is_roce(name, request.path_port)),
+                asked_for_neighbour: errno.0 == libc::ETIMEDOUT
+                    && trail.saw_below(NEIGHBOUR_LOOKUP, Errno(libc::ENODATA)),
+                page_bytes: self.page_bytes,
+            })
+        };
+        let incident = Incident {
+            verb,
+            errno,
+            origin: origin.chain.first().cloned(),
+            chain: origin.chain,
+            cause: probe
+                .or(cause.map(|cause| cause.name))
+                .unwrap_or("unknown")
+                .into(),
+            remedy: cause.map(|cause| cause.remedy.into()),
+            evidence,
+            parted_at: origin.parted_at,
+            benign: probe.is_some(),
+            id: call.incident,
+            count: 1,
+            first_ns: call.time_ns,
+            last_ns: call.time_ns,
+            caller,
+        };
+        (Some(incident), mismatch)
+    }
+}

@@ -1,0 +1,261 @@
+//! The call graph that errors travel up: from the system calls down to whatever can fail them.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    ENTRIES,
+    stack::{Callee, DISPATCHER, FunctionId, Stack},
+};
+use crate::code::{
+    body::Body,
+    failures::{self, Call, Convention, Failures},
+    module::Reference,
+};
+
+const DATA_PATH: [&str; 6] = [
+    "post_send",
+    "post_recv",
+    "post_srq_recv",
+    "poll_cq",
+    "peek_cq",
+    "req_notify_cq",
+];
+
+pub struct Reached {
+    pub body: Body,
+    pub failures: Failures,
+    pub null_fails: bool,
+    /// Errnos that some caller expects, and gets over.
+    pub expected: Vec<i16>,
+    /// Calls into a driver whose failure this function gets over, by instruction.
+    pub swallows: Vec<usize>,
+}
+
+pub struct Graph {
+    pub reached: BTreeMap<FunctionId, Reached>,
+    /// What posting and polling work can run.
+    pub data_path: FxHashSet<FunctionId>,
+}
+
+impl Graph {
+    pub fn of(stack: &Stack) -> Self {
+        let mut reached: BTreeMap<FunctionId, Reached> = BTreeMap::new();
+        let mut expected = Vec::new();
+        let errnos = std::cell::RefCell::new(FxHashMap::default());
+        let mut queue: Vec<_> = roots(stack).into_iter().map(|root| (root, false)).collect();
+        while let Some((id, null_fails)) = queue.pop() {
+            if reached
+                .get(&id)
+                .is_some_and(|known| known.null_fails || !null_fails)
+            {
+                continue;
+            }
+            let body = Body::of(&stack.modules[id.module], id.index);
+            let fails_in_a_driver = |call: &Call| {
+                matches!(
+                    call.convention,
+                    Convention::Errno | Convention::ErrorPointer
+                ) && match stack.callee(id, &call.target) {
+                    Callee::Operation(_) => true,
+                    Callee::Function(callee) => {
+                        !stack.is_core(callee.module)
+                            && returns_errno(stack, callee, &mut errnos.borrow_mut())
+                    }
+                    _ => false,
+                }
+            };
+            let failures = failures::find(&body, null_fails, fails_in_a_driver);
+            let (passed_on, others): (Vec<_>, Vec<_>) =
+                failures.calls.iter().partition(|call| call.propagates());
+            for call in passed_on {
+                let is_null = call.convention == Convention::Null
+                    || (call.convention == Convention::Untested && null_fails);
+                for &callee in stack.runs(&stack.callee(id, &call.target)) {
+                    queue.push((callee, is_null));
+                    expected.extend(call.expected.iter().map(|&errno| (callee, errno)));
+                }
+            }
+            let swallows = others
+                .into_iter()
+                .filter(|call| call.is_healthy && fails_in_a_driver(call));
+            let swallows = swallows.map(|call| call.at).collect();
+            reached.insert(
+                id,
+                Reached {
+                    body,
+                    failures,
+                    null_fails,
+                    expected: Vec::new(),
+                    swallows,
+                },
+            );
+        }
+        for (callee, errno) in expected {
+            reached
+                .entry(callee)
+                .and_modify(|callee| callee.expected.push(errno));
+        }
+        let data_path = data_path(stack, &reached);
+        Self { reached, data_path }
+    }
+}
+
+/// Tells a status from a count or a truth value, which callers test in the same way.
+fn returns_errno(stack: &Stack, id: FunctionId, known: &mut FxHashMap<FunctionId, bool>) -> bool {
+    if let Some(&answer) = known.get(&id) {
+        return answer;
+    }
+    known.insert(id, false);
+    let found = failures::find(
+        &Body::of(&stack.modules[id.module], id.index),
+        false,
+        |_| false,
+    );
+    let answer = !found.own.is_empty()
+        || found
+            .calls
+            .iter()
+            .filter(|call| call.propagates())
+            .any(|call| {
+                call.convention != Convention::Untested
+                    || stack
+                        .runs(&stack.callee(id, &call.target))
+                        .iter()
+                        .any(|&f| returns_errno(stack, f, known))
+            });
+    known.insert(id, answer);
+    answer
+}
+
+/// The system calls, and the handlers that they reach through tables.
+fn roots(stack: &Stack) -> Vec<FunctionId> {
+    let is_entry = |&id: &FunctionId| {
+        let named = |entry: &super::Entry| **stack.name(id) == *entry.function;
+        ENTRIES
+            .iter()
+            .any(|entry| *stack.modules[id.module].name == *entry.module && named(entry))
+    };
+    let mut roots: Vec<_> = stack.functions().filter(is_entry).collect();
+    for (position, module) in stack.modules.iter().enumerate() {
+        // uverbs defines its methods and objects, and lets drivers add theirs, with macros that name them so.
+        let defines_verbs = |name: &str| {
+            name.contains("_method_")
+                || name.contains("_object_")
+                || name == "ucma_cmd_table"
+                || (&*module.name == DISPATCHER && name.starts_with("uverbs_def_"))
+        };
+        let mut queue: Vec<_> = (0..module.objects.len())
+            .filter(|&i| defines_verbs(&module.objects[i].name))
+            .collect();
+        let mut seen: FxHashSet<_> = queue.iter().copied().collect();
+        while let Some(object) = queue.pop() {
+            for (_, reference) in module.references(&module.objects[object].range) {
+                let Reference::Local(to) = *reference else {
+                    continue;
+                };
+                roots.extend(module.function_at(to).map(|index| FunctionId {
+                    module: position,
+                    index,
+                }));
+                // An object's file operations are other system calls.
+                let table = module
+                    .object_at(to)
+                    .filter(|&i| !module.objects[i].name.ends_with("_fops"));
+                queue.extend(table.filter(|&index| seen.insert(index)));
+            }
+        }
+    }
+    roots
+}
+
+fn data_path(stack: &Stack, reached: &BTreeMap<FunctionId, Reached>) -> FxHashSet<FunctionId> {
+    let moves_data = |callee: Callee| matches!(callee, Callee::Operation(offset) if DATA_PATH.contains(&&*stack.layout.operations[&offset]));
+    let callees = |id: FunctionId| {
+        let calls = reached
+            .get(&id)
+            .into_iter()
+            .flat_map(|function| &function.failures.calls);
+        calls.map(move |call| stack.callee(id, &call.target))
+    };
+    let mut queue: Vec<_> = reached
+        .keys()
+        .copied()
+        .filter(|&id| callees(id).any(moves_data))
+        .collect();
+    let mut found: FxHashSet<_> = queue.iter().copied().collect();
+    while let Some(id) = queue.pop() {
+        for callee in callees(id) {
+            queue.extend(
+                stack
+                    .runs(&callee)
+                    .iter()
+                    .filter(|&&next| found.insert(next)),
+            );
+        }
+    }
+    found
+}
+
+/// What every function's callers show about it, whether or not a verb reaches it.
+pub struct Survey {
+    conventions: FxHashMap<String, Convention>,
+    tail_callers: FxHashMap<String, Vec<String>>,
+}
+
+impl Survey {
+    pub fn of(stack: &Stack) -> Self {
+        let name = |id| crate::code::plain_name(stack.name(id)).to_owned();
+        let mut survey = Self {
+            conventions: FxHashMap::default(),
+            tail_callers: FxHashMap::default(),
+        };
+        let mut passed_on = Vec::new();
+        for id in stack.functions() {
+            let body = Body::of(&stack.modules[id.module], id.index);
+            for call in failures::find(&body, false, |_| false).calls {
+                let callees = match stack.callee(id, &call.target) {
+                    Callee::Kernel(name) => vec![name.to_string()],
+                    other => stack.runs(&other).iter().copied().map(name).collect(),
+                };
+                for callee in callees {
+                    if call.is_tail {
+                        survey
+                            .tail_callers
+                            .entry(callee.clone())
+                            .or_default()
+                            .push(name(id));
+                    }
+                    match call.convention {
+                        Convention::Untested => passed_on.push((name(id), callee)),
+                        // One caller that tests for an error pointer outweighs those that test for null.
+                        tested => {
+                            let known = survey.conventions.entry(callee).or_insert(tested);
+                            *known = tested.min(*known);
+                        }
+                    }
+                }
+            }
+        }
+        while let Some(index) = passed_on
+            .iter()
+            .position(|(caller, _)| survey.conventions.contains_key(caller))
+        {
+            let (caller, callee) = passed_on.swap_remove(index);
+            let inherited = survey.conventions[&caller];
+            survey.conventions.entry(callee).or_insert(inherited);
+        }
+        survey
+    }
+
+    /// `None` if no caller tests the result. A `long` that is compared with zero reads as `Null`.
+    pub fn convention(&self, function: &str) -> Option<Convention> {
+        self.conventions.get(function).copied()
+    }
+
+    /// The functions that jump to `function`, and so are missing from its stack traces.
+    pub fn tail_callers(&self, function: &str) -> &[String] {
+        self.tail_callers.get(function).map_or(&[], Vec::as_slice)
+    }
+}

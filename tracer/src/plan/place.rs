@@ -1,0 +1,164 @@
+//! Chooses the probes of one function.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Culprit, Explanation, Probe, ProbeKind,
+    graph::{Graph, Reached},
+    stack::{Callee, DISPATCHER, FunctionId, Stack},
+};
+use crate::code::failures::{Call, Convention, Failure, Holds};
+
+pub(super) fn probes(
+    stack: &Stack,
+    graph: &Graph,
+    id: FunctionId,
+    function: &Reached,
+) -> Vec<Probe> {
+    let in_dispatcher = |id: FunctionId| &*stack.modules[id.module].name == DISPATCHER;
+    let instructions = &function.body.instructions;
+    // A probe that healthy calls run into is worth its price only around code that a release can break.
+    let may_cost = |call: &Call| {
+        let is_ours = match stack.callee(id, &call.target) {
+            Callee::Function(callee) => !(in_dispatcher(id) && in_dispatcher(callee)),
+            Callee::Operation(_) => true,
+            Callee::Kernel(_) | Callee::Unknown => false,
+        };
+        let at = call.at + usize::from(!call.is_tail);
+        is_ours
+            && call.propagates()
+            && !graph.data_path.contains(&id)
+            && instructions[at].takes_probe
+    };
+    let culprit = |call: &Call| Culprit::Call {
+        callee: stack.callee(id, &call.target),
+        returns_to: instructions[call.at + usize::from(!call.is_tail)].address,
+        convention: call.convention,
+    };
+
+    let is_of_interest = |call: &&Call| call.propagates() || function.swallows.contains(&call.at);
+    let mut calls: Vec<_> = function
+        .failures
+        .calls
+        .iter()
+        .filter(is_of_interest)
+        .collect();
+    // Optional attributes are absent in most healthy calls.
+    let is_routine = |own: &&Failure| {
+        in_dispatcher(id)
+            && own
+                .outcomes
+                .constants
+                .iter()
+                .all(|errno| function.expected.contains(errno))
+    };
+    let own: Vec<_> = function
+        .failures
+        .own
+        .iter()
+        .filter(|own| !is_routine(own))
+        .collect();
+
+    // Watching one call can leave the last that shares its branch unambiguous, so go one at a time.
+    let mut probes = Vec::new();
+    let mut index = 0;
+    while let Some(&call) = calls.get(index) {
+        let rivals = calls
+            .iter()
+            .filter(|other| other.is_healthy && other.target != call.target);
+        let mut rivals = rivals
+            .map(|other| &other.failure)
+            .chain(own.iter().copied());
+        let is_clear = call.is_healthy
+            && !call.failure.escapes
+            && !rivals.any(|r| resembles(&call.failure, r));
+        if is_clear || !may_cost(call) {
+            index += 1;
+            continue;
+        }
+        let is_null = call.convention == Convention::Null
+            || (call.convention == Convention::Untested && function.null_fails);
+        let result = function.body.result;
+        let (kind, at, registers) = match (call.is_tail, is_null) {
+            (true, _) => (ProbeKind::TailCall, call.at, Vec::new()),
+            (false, true) => (ProbeKind::Null, call.at + 1, Vec::new()),
+            (false, false) => (
+                ProbeKind::Errno,
+                call.at + 1,
+                vec![(result, Holds::TheError)],
+            ),
+        };
+        let explanation = Explanation {
+            culprit: culprit(call),
+            registers,
+            outcomes: call.failure.outcomes.clone(),
+        };
+        probes.push(Probe {
+            address: instructions[at].address,
+            kind,
+            explanations: vec![explanation],
+        });
+        calls.remove(index);
+    }
+
+    let calls = calls
+        .into_iter()
+        .filter(|call| call.is_healthy)
+        .map(|call| (culprit(call), &call.failure));
+    let mut branches: BTreeMap<usize, Vec<Explanation>> = BTreeMap::new();
+    for (culprit, failure) in calls.chain(own.into_iter().map(|failure| (Culprit::Itself, failure)))
+    {
+        for exit in &failure.exits {
+            let (registers, outcomes) = (exit.registers.clone(), failure.outcomes.clone());
+            let explanation = Explanation {
+                culprit: culprit.clone(),
+                registers,
+                outcomes,
+            };
+            let known = branches.entry(exit.at).or_default();
+            if !known.contains(&explanation) {
+                known.push(explanation);
+            }
+        }
+    }
+    for (at, mut explanations) in branches {
+        let address = instructions[at].address;
+        // One probe serves an address. It is on no healthy path, so it can report every pass.
+        if let Some(watch) = probes.iter().position(|probe| probe.address == address) {
+            if probes[watch].kind != ProbeKind::TailCall {
+                explanations.append(&mut probes[watch].explanations);
+            }
+            probes.remove(watch);
+        }
+        probes.push(Probe {
+            address,
+            kind: ProbeKind::Branch,
+            explanations,
+        });
+    }
+    probes
+}
+
+/// Whether `rival` can explain a probe that `failure` passes, with the registers that it leaves.
+fn resembles(failure: &Failure, rival: &Failure) -> bool {
+    let contradicts = |held, wanted| match (held, wanted) {
+        (Holds::Constant(a), Holds::Constant(b)) => a != b,
+        (Holds::Constant(constant), Holds::TheError)
+        | (Holds::TheError, Holds::Constant(constant)) => constant == 0,
+        (Holds::TheError, Holds::TheError) => false,
+    };
+    failure.exits.iter().any(|exit| {
+        rival
+            .exits
+            .iter()
+            .filter(|other| other.at == exit.at)
+            .any(|other| {
+                !exit.registers.iter().any(|&(place, held)| {
+                    other
+                        .registers
+                        .iter()
+                        .any(|&(at, wanted)| at == place && contradicts(held, wanted))
+                })
+            })
+    })
+}

@@ -1,0 +1,166 @@
+//! Traces until stopped.
+
+use std::{net::TcpListener, sync::Arc, time::Duration};
+
+use rdmalab_bpf::{
+    kprobes::Kprobes,
+    trace::{Maps, Ring},
+};
+use tokio::{
+    io::unix::AsyncFd,
+    signal::unix::{SignalKind, signal},
+    task::JoinHandle,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    attach::Hooks,
+    cli::Trace,
+    error::{Error, Result},
+    export::{
+        Output,
+        metrics::{self, Shared},
+    },
+    host::{self, modules, preflight},
+    incident::atlas::Atlas,
+    record::{Record, Stats},
+    report::Reporter,
+};
+
+/// How often held incidents are looked at, while there are any.
+const TICK: Duration = Duration::from_millis(10);
+/// How often modules, losses and the ledger are looked at.
+const ROUND: Duration = Duration::from_millis(500);
+/// Records taken before anything else gets its turn.
+const BATCH: usize = 256;
+
+type Refreshed = (Hooks, Result<Atlas>);
+
+pub fn trace(options: Trace) -> Result<()> {
+    let filters = options.filters.for_kernel()?;
+    let tracefs = preflight::tracing()?;
+    let listener = options.metrics.map(|address| {
+        TcpListener::bind(address).map_err(|error| {
+            Error::CannotRun(format!("cannot serve metrics on {address}: {error}"))
+        })
+    });
+    let listener = listener.transpose()?;
+    // Hooking every function takes a descriptor each.
+    if let Ok((_, most)) =
+        nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)
+    {
+        let _ =
+            nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most, most);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    runtime.block_on(async {
+        // Before any probe exists, so that an early signal still removes them.
+        let [interrupt, terminate, hang_up] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+        let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
+        let stopped = async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
+        };
+        let maps = Arc::new(Maps::create(&filters)?);
+        let shared = Arc::new(Shared { counters: maps.counters()?, tally: Default::default() });
+        let mut reporter = Reporter::new(&maps, shared.clone(), Output::new(std::io::stdout(), options.format()))?;
+        #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
+        let ring = AsyncFd::new(maps.ring()?)?;
+        let mut hooks = Hooks::new(options.hooking, options.modules, maps, Kprobes::new(tracefs)?);
+        reporter.use_atlas(hooks.refresh()?);
+        rdmalab_bpf::release_free_memory();
+        listener.map(|listener| metrics::serve(listener, shared)).transpose()?;
+        if let Some(warning) = preflight::missing_device() {
+            eprintln!("rdmatrace: {warning}");
+        }
+        reporter.write(&Record::Ready)?;
+        follow(hooks, ring, reporter, stopped).await
+    })
+}
+
+async fn follow(
+    hooks: Hooks,
+    mut ring: AsyncFd<Ring>,
+    mut reporter: Reporter,
+    stopped: impl Future<Output = ()>,
+) -> Result<()> {
+    tokio::pin!(stopped);
+    // Planning takes seconds, so the hooks go to another thread for it while records keep flowing.
+    let (mut hooks, mut refreshing) = (Some(hooks), None::<JoinHandle<Refreshed>>);
+    let (mut next_tick, mut next_round) = (Instant::now(), Instant::now() + ROUND);
+    loop {
+        let wake = if reporter.is_idle() {
+            next_round
+        } else {
+            next_tick.min(next_round)
+        };
+        tokio::select! {
+            biased;
+            () = &mut stopped => break,
+            refreshed = finished(&mut refreshing) => {
+                let (returned, atlas) = refreshed?;
+                hooks = Some(returned);
+                match atlas {
+                    Ok(atlas) => reporter.use_atlas(atlas),
+                    Err(error) => eprintln!("rdmatrace: cannot follow a change of modules: {error}"),
+                }
+                rdmalab_bpf::release_free_memory();
+            }
+            () = sleep_until(wake) => {}
+            ready = ring.readable_mut() => {
+                let mut ready = ready?;
+                if ready.get_inner_mut().drain(BATCH, |raw| reporter.take(raw)) {
+                    ready.clear_ready();
+                }
+                // Signals and timers are noticed only when the runtime gets a turn.
+                tokio::task::yield_now().await;
+            }
+        }
+        let now = Instant::now();
+        if now >= next_round {
+            next_round = now + ROUND;
+            reporter.report_losses();
+            if ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {
+                reporter.reconcile();
+            }
+            let loaded = modules::loaded();
+            if let Some(mut stale) = hooks.take_if(|hooks| hooks.loaded != loaded) {
+                let gone = stale
+                    .loaded
+                    .iter()
+                    .filter(|module| !loaded.contains(module));
+                gone.for_each(|module| reporter.forget_module(&module.name));
+                refreshing = Some(tokio::task::spawn_blocking(|| {
+                    let atlas = stale.refresh();
+                    (stale, atlas)
+                }));
+            }
+        }
+        if now >= next_tick || reporter.is_idle() {
+            next_tick = now + TICK;
+            reporter.flush(host::now_ns())?;
+        }
+    }
+    let mut hooks = match hooks {
+        Some(hooks) => hooks,
+        None => finished(&mut refreshing).await?.0,
+    };
+    hooks.silence();
+    while !ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {}
+    reporter.flush(u64::MAX)?;
+    reporter.report_losses();
+    reporter.write(&Record::Stats(Stats {
+        probes: hooks.usage(),
+        ..reporter.stats()
+    }))
+}
+
+async fn finished(task: &mut Option<JoinHandle<Refreshed>>) -> Result<Refreshed> {
+    let Some(running) = task else {
+        return std::future::pending().await;
+    };
+    let refreshed = running.await;
+    *task = None;
+    refreshed.map_err(|error| Error::CannotRun(format!("planning failed: {error}")))
+}
