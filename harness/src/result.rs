@@ -29,6 +29,10 @@ pub struct Report {
     pub exec: Option<Executed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<crate::accuracy::Accuracy>,
+    #[serde(default)]
+    pub overhead: Vec<crate::overhead::Row>,
+    #[serde(flatten)]
+    pub overhead_details: crate::overhead::Details,
 }
 
 /// What `rdmalab exec` ran, and what the tracer said.
@@ -68,6 +72,8 @@ impl Report {
             stopped: None,
             exec: None,
             accuracy: None,
+            overhead: Vec::new(),
+            overhead_details: Default::default(),
         }
     }
 }

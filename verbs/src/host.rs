@@ -1,4 +1,4 @@
-//! Settings of the calling thread that decide how verbs behave, and that nix does not wrap.
+//! Settings of threads and of the kernel that decide how verbs behave, and that nix does not wrap.
 
 use nix::errno::Errno;
 
@@ -27,10 +27,23 @@ pub fn obey_memlock_limit() -> Result<()> {
     })
 }
 
-/// Lets any other task that wakes take this thread's CPU at once. Children inherit it.
-pub fn give_way_to_all() -> Result<()> {
-    let priority = libc::sched_param { sched_priority: 0 };
+/// Lets a thread take the CPU from any ordinary one as soon as it wakes.
+pub fn make_real_time(tid: i32) -> Result<()> {
+    let priority = libc::sched_param { sched_priority: 1 };
     // SAFETY: the pointer is valid.
-    let returned = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &priority) };
-    check("set SCHED_IDLE", returned.into())
+    let returned = unsafe { libc::sched_setscheduler(tid, libc::SCHED_FIFO, &priority) };
+    check("set SCHED_FIFO", returned.into())
+}
+
+/// Has the kernel take `bytes` from vmalloc and free them untouched, if the caller may load modules.
+pub fn cycle_vmalloc(bytes: usize) {
+    // SAFETY: the kernel makes room for the module, fails to read it from NULL, and loads nothing.
+    unsafe {
+        libc::syscall(
+            libc::SYS_init_module,
+            std::ptr::null::<u8>(),
+            bytes,
+            c"".as_ptr(),
+        )
+    };
 }

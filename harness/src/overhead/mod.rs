@@ -1,20 +1,72 @@
 //! What a tracer costs: the benchmark and the gate.
+//!
+//! The host runs `rounds` of `turn`s. In each turn the agent attaches one `subject`, and has the
+//! `meter` process measure every `case`. The `summary` and the `gate` judge what was observed.
 
+mod attached;
+mod bench;
+mod case;
+mod gate;
+mod measured;
+pub(crate) mod meter;
+mod peers;
+mod perftest;
+mod quiet;
+mod rounds;
 mod rows;
+mod sample;
+mod selection;
+pub mod stats;
+mod subject;
+mod summary;
+mod turn;
+mod usage;
 
-pub use rows::{Details, Row, Unit};
+pub use bench::short_pass;
+pub use measured::Measured;
+pub use rows::*;
 
-use crate::error::Result;
+use crate::{
+    agent::Request,
+    error::{Error, Result, Verdict},
+    result::{Folder, Report},
+};
 
 #[derive(clap::Subcommand, Debug)]
-pub enum Command {}
+pub enum Command {
+    /// Measure what a tracer adds to latency and throughput
+    Bench(Box<bench::Args>),
+    /// Check a tracer's cost against budgets, or against a baseline tracer
+    Gate(Box<gate::Args>),
+}
 
 impl Command {
     pub fn run(self) -> Result<u8> {
-        match self {}
+        match self {
+            Self::Bench(args) => args.run(),
+            Self::Gate(args) => args.run(),
+        }
     }
 }
 
-pub fn serve(_request: &mut crate::agent::Request) -> Option<Result<()>> {
-    None
+pub fn serve(request: &mut Request) -> Option<Result<()>> {
+    (request.run::<turn::Turn>()).or_else(|| request.run::<perftest::Perftest>())
+}
+
+/// Saves the result, which is no pass if `ending` cut the run short.
+fn conclude(folder: &Folder, mut report: Report, ending: Result<()>) -> Result<u8> {
+    report.verdict = report.verdict.max(match ending {
+        Ok(()) => Verdict::Pass,
+        Err(Error::TargetLost { .. }) => Verdict::Fail,
+        Err(_) => Verdict::Inconclusive,
+    });
+    report.stopped = ending.as_ref().err().map(Error::to_string);
+    folder.finish(&report)?;
+    ending?;
+    println!(
+        "\n{}: results are in {}",
+        gate::word(report.verdict),
+        folder.path().display()
+    );
+    Ok(report.verdict.exit_code())
 }

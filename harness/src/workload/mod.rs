@@ -18,6 +18,7 @@ mod transfer;
 pub use catalog::{Kind, Workload, all, find, names};
 pub use event::{Call, Event, Problem};
 pub use group::{Group, Killer};
+pub(crate) use process::Task;
 pub use process::main;
 pub use size::Size;
 pub use spec::{Port, Spec};

@@ -18,6 +18,8 @@ pub(super) const DONE: &str = "done";
 pub(crate) enum Task {
     /// Waits for a line, makes and records the calls, and waits for the end of its input.
     Record(Spec, Port),
+    /// Answers requests for measurements.
+    Measure(Port, crate::target::Clock),
 }
 
 impl Task {
@@ -36,6 +38,7 @@ pub fn main(args: Vec<OsString>) -> Result<u8> {
     let task = args.first().and_then(|word| word.to_str()).unwrap_or("");
     match serde_json::from_str(task).or_bad_input("this command is for the agent: its task")? {
         Task::Record(spec, port) => record(&spec, &port)?,
+        Task::Measure(port, clock) => crate::overhead::meter::serve(port, clock)?,
     }
     Ok(0)
 }

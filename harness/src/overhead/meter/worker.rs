@@ -1,0 +1,174 @@
+//! One measuring thread. What it prepares for a case lasts through all rounds, so that a traced
+//! and an untraced round use the very same objects.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    rc::Rc,
+    sync::Barrier,
+    time::Duration,
+};
+
+use rdmalab_verbs::monotonic_ns;
+
+use super::{Step, control, data};
+use crate::{
+    overhead::case::{Case, Operation},
+    target::Clock,
+    workload::{
+        Port,
+        session::{Outcome, Session},
+    },
+};
+
+/// Outlasts an RCU grace period, so that what one step freed is there for the next. Without it,
+/// steps grow the kernel's slab caches at odd intervals. The instruction clock skips idle time.
+const REST: Duration = Duration::from_millis(40);
+
+fn steps(case: &Case, iterations: u32) -> usize {
+    if case.is_bandwidth() {
+        1
+    } else {
+        iterations as usize
+    }
+}
+
+/// These run just before each measurement.
+pub(super) fn warm_up_steps(case: &Case, iterations: u32) -> usize {
+    steps(case, iterations) / 8
+}
+
+pub(super) struct Worker {
+    pub session: Rc<Session>,
+    clock: Clock,
+    prepared: HashMap<(Case, u32), Step>,
+}
+
+pub(super) struct Timings {
+    pub costs: Vec<u64>,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Worker {
+    pub fn new(port: &Port, clock: Clock) -> Outcome<Self> {
+        Ok(Self {
+            session: Rc::new(Session::open(port, rdmalab_verbs::page_size())?),
+            clock,
+            prepared: HashMap::new(),
+        })
+    }
+
+    /// Waits at `start` whatever happens, so that no other thread is left there.
+    pub fn measure(&mut self, case: Case, iterations: u32, start: &Barrier) -> Outcome<Timings> {
+        let pace = Pace::of(&case, self.clock);
+        let warm = self.step(case, iterations).and_then(|step| {
+            (0..warm_up_steps(&case, iterations)).try_for_each(|_| step())?;
+            Ok(step)
+        });
+        // Filled now, so that the loop neither allocates nor takes a page fault.
+        let mut costs = vec![u64::MAX; steps(&case, iterations)];
+        start.wait();
+        let (start, end) = time(warm?, pace, &mut costs, monotonic_ns)?;
+        Ok(Timings { costs, start, end })
+    }
+
+    fn step(&mut self, case: Case, iterations: u32) -> Outcome<&mut Step> {
+        let session = &self.session;
+        Ok(match self.prepared.entry((case, iterations)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let mut step = match case.operation {
+                    Operation::Control(which) => control::prepare(session, which, case.size.0),
+                    Operation::Latency(verb) => data::latency(session, &case, verb),
+                    Operation::Bandwidth(verb) => data::bandwidth(session, &case, verb, iterations),
+                }?;
+                // The first step faults in pages and code.
+                step()?;
+                entry.insert(step)
+            }
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Pace {
+    BackToBack,
+    /// Steps a second. Each is timed from when it was due, so a stall counts against every step
+    /// that it held up.
+    Fixed(u32),
+    /// A [`REST`] before each step, which is not counted.
+    Rested,
+}
+
+impl Pace {
+    fn of(case: &Case, clock: Clock) -> Self {
+        match (case.rate, case.operation, clock) {
+            (Some(rate), ..) => Self::Fixed(rate),
+            (None, Operation::Control(_), Clock::Instructions) if case.threads == 1 => Self::Rested,
+            _ => Self::BackToBack,
+        }
+    }
+}
+
+/// Fills `costs`, and returns the start, and the end as it would be with no rests.
+fn time(
+    step: &mut dyn FnMut() -> Outcome,
+    pace: Pace,
+    costs: &mut [u64],
+    now: impl Fn() -> u64,
+) -> Outcome<(u64, u64)> {
+    let start = now();
+    let (mut last, mut rested) = (start, 0);
+    for (index, cost) in costs.iter_mut().enumerate() {
+        let began = match pace {
+            Pace::BackToBack => last,
+            Pace::Fixed(rate) => {
+                let due = start + index as u64 * 1_000_000_000 / u64::from(rate);
+                while now() < due {
+                    std::hint::spin_loop();
+                }
+                due
+            }
+            Pace::Rested => {
+                std::thread::sleep(REST);
+                let awake = now();
+                rested += awake - last;
+                awake
+            }
+        };
+        step()?;
+        last = now();
+        *cost = last - began;
+    }
+    Ok((start, last - rested))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// Six steps that cost 10, but for the second, which stalls for 350. Reading the clock costs 1.
+    fn costs_at(pace: Pace) -> [u64; 6] {
+        let clock = Cell::new(0);
+        let pass = |ns| clock.replace(clock.get() + ns);
+        let mut durations = [10, 350, 10, 10, 10, 10].into_iter();
+        let mut step = || {
+            pass(durations.next().unwrap());
+            Ok(())
+        };
+        let mut costs = [0; 6];
+        time(&mut step, pace, &mut costs, || pass(1)).unwrap();
+        costs
+    }
+
+    #[test]
+    fn at_a_fixed_rate_a_stall_counts_against_the_steps_that_it_delays() {
+        assert_eq!(costs_at(Pace::BackToBack), [11, 351, 11, 11, 11, 11]);
+        assert_eq!(
+            costs_at(Pace::Fixed(10_000_000)),
+            [12, 351, 263, 175, 87, 11]
+        );
+    }
+}

@@ -1,0 +1,117 @@
+//! The job that measures every case once, under one tracer or none.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    attached::{Attached, Proof},
+    case::Case,
+    meter::Meter,
+    rows::{BpfCost, Footprint},
+    sample::Sample,
+    subject::Subject,
+    usage::{self, BpfStats},
+};
+use crate::{agent::Agent, error::Result, job::Job, target::Clock};
+
+/// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
+const SETTLE: Duration = Duration::from_millis(300);
+
+#[derive(Serialize, Deserialize)]
+pub struct Turn {
+    pub clock: Clock,
+    pub subject: Option<Subject>,
+    /// Each with its number of iterations.
+    pub cases: Vec<(Case, u32)>,
+    /// Runs the cases once more, with the kernel's BPF statistics on.
+    pub profile: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    Ready,
+    Measured(Case, Sample),
+    Skipped(Case, String),
+    Profiled(Case, BpfCost),
+    Stopping(Footprint),
+    Stopped(Proof),
+}
+
+impl Job for Turn {
+    const NAME: &'static str = "overhead.turn";
+    type Event = Event;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Event) + Sync)) -> Result<()> {
+        let mut meter = agent
+            .take()
+            .map_or_else(|| Meter::start(agent, self.clock), Ok)?;
+        let outcome = match &self.subject {
+            Some(subject) => self.traced(subject, agent, &mut meter, emit),
+            None => self.measure(&mut meter, emit),
+        };
+        agent.keep(meter);
+        outcome
+    }
+}
+
+impl Turn {
+    fn traced(
+        &self,
+        subject: &Subject,
+        agent: &Agent,
+        meter: &mut Meter,
+        emit: &dyn Fn(Event),
+    ) -> Result<()> {
+        let attached = Attached::start(subject, agent, meter)?;
+        emit(Event::Ready);
+        let pid = attached.pid();
+        let startup_cpu = pid.and_then(usage::cpu);
+        self.measure(meter, emit)?;
+        let footprint = Footprint {
+            startup_cpu,
+            running_cpu: (pid.and_then(usage::cpu).zip(startup_cpu)).map(|(now, then)| now - then),
+            resident_bytes: pid.and_then(usage::resident_bytes),
+            bpf_map_bytes: pid.and_then(usage::bpf_map_bytes),
+        };
+        if let Some(pid) = pid.filter(|_| self.profile) {
+            self.profile(pid, meter, emit)?;
+        }
+        emit(Event::Stopping(footprint));
+        emit(Event::Stopped(attached.stop(meter)?));
+        Ok(())
+    }
+
+    fn measure(&self, meter: &mut Meter, emit: &dyn Fn(Event)) -> Result<()> {
+        for &(case, iterations) in &self.cases {
+            if self.clock == Clock::Instructions {
+                super::quiet::prepare()?;
+            }
+            std::thread::sleep(SETTLE);
+            emit(match meter.measure(case, iterations)? {
+                Ok(sample) => Event::Measured(case, sample),
+                Err(why) => Event::Skipped(case, why),
+            });
+        }
+        Ok(())
+    }
+
+    fn profile(&self, pid: u32, meter: &mut Meter, emit: &dyn Fn(Event)) -> Result<()> {
+        let Some(stats) = BpfStats::enable() else {
+            return Ok(());
+        };
+        for &(case, iterations) in &self.cases {
+            let Some(before) = stats.of(pid) else { break };
+            let sample = meter.measure(case, iterations)?;
+            if let (Ok(sample), Some(after)) = (sample, stats.of(pid)) {
+                let operations = (sample.operations() + sample.warm_up_operations) as f64;
+                let cost = BpfCost {
+                    runs: after.0.saturating_sub(before.0) as f64 / operations,
+                    cost: after.1.saturating_sub(before.1) as f64 / operations,
+                };
+                emit(Event::Profiled(case, cost));
+            }
+        }
+        Ok(())
+    }
+}
