@@ -46,6 +46,10 @@ pub struct Run {
     /// Read the scenarios, and run nothing; functions are checked only by a real run
     #[arg(long)]
     check: bool,
+    /// The guest's CPUs
+    #[arg(long, default_value_t = Machine::default().cpus)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
+    cpus: u32,
     #[command(flatten)]
     common: Common,
 }
@@ -97,7 +101,11 @@ impl Run {
                     .into(),
             ));
         }
-        let mut target = common.boot(Machine::default())?;
+        let machine = Machine {
+            cpus: self.cpus,
+            ..Machine::default()
+        };
+        let mut target = common.boot(machine)?;
         let choice = Choice {
             provider: common.provider,
             seed: common.seed,
@@ -106,7 +114,7 @@ impl Run {
         let plan = Plan::new(&mut target, &scenarios, &choice)?;
         let folder = common.folder("run")?;
         let environment = target.environment().clone();
-        let mut conductor = Conductor::new(common, tracer, &folder)?;
+        let mut conductor = Conductor::new(common, machine, tracer, &folder)?;
         let ran = conductor.run(target, plan, common.seed);
 
         let score = conductor.scorer.finish();

@@ -23,6 +23,7 @@ pub const OBSERVATIONS: &str = "observations.jsonl";
 
 pub struct Conductor<'a> {
     common: &'a Common,
+    machine: Machine,
     tracer: TracerCommand,
     observations: Log,
     incidents: Log,
@@ -31,9 +32,15 @@ pub struct Conductor<'a> {
 }
 
 impl<'a> Conductor<'a> {
-    pub fn new(common: &'a Common, tracer: TracerCommand, folder: &Folder) -> Result<Self> {
+    pub fn new(
+        common: &'a Common,
+        machine: Machine,
+        tracer: TracerCommand,
+        folder: &Folder,
+    ) -> Result<Self> {
         Ok(Self {
             common,
+            machine,
             tracer,
             observations: folder.observations(OBSERVATIONS)?,
             incidents: folder.log("incidents.jsonl")?,
@@ -66,7 +73,7 @@ impl<'a> Conductor<'a> {
         while !queue.is_empty() {
             let mut target = match target.take() {
                 Some(first) => first,
-                None => self.common.boot(Machine::default())?,
+                None => self.common.boot(self.machine)?,
             };
             let start = Start {
                 tracer: self.tracer.clone(),
@@ -107,10 +114,12 @@ impl<'a> Conductor<'a> {
             bar.set_message(trial.scenario.clone());
             bar.inc(1);
             clean = !trial.dirties();
+            let discovered = trial.discovered;
             let deadline = PATIENCE + Duration::from_secs(trial.timeout_s.into());
             target.run(Run { trial, seed }, deadline, |observation| {
                 if let Observation::End(ending) = &observation {
-                    clean &= !ending.timed_out && ending.warnings.is_empty();
+                    // A campaign meets too many warnings to boot after each.
+                    clean &= !ending.timed_out && (discovered || ending.warnings.is_empty());
                 }
                 self.observe(observation)
             })?;

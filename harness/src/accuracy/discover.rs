@@ -13,7 +13,7 @@ use super::{
     Site,
     fault::plain_name,
     inject::{
-        TRACEFS,
+        Code, TRACEFS,
         site::{Fails, Inspector},
     },
 };
@@ -37,6 +37,7 @@ const BUFFER_KIB: &str = "8192";
 #[derive(Serialize, Deserialize)]
 pub struct Discover {
     pub workloads: Vec<String>,
+    pub code: Code,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,16 +102,20 @@ impl Job for Discover {
                 site,
                 why: why.into(),
             };
-            emit(match inspector.find(&site).map(|found| found.fails) {
-                Ok(fails @ (Fails::Errno { .. } | Fails::ErrPtr | Fails::Null)) => {
-                    let null = fails == Fails::Null;
-                    Discovery::Site(Executed { site, null, uses })
-                }
-                Ok(Fails::Pointer) => unsuited(site, "no caller tests the pointer that it returns"),
-                Ok(Fails::Unknown) => unsuited(site, Fails::Unknown.describe()),
-                Ok(Fails::False | Fails::Number | Fails::Never) => continue,
-                Err(refusal) => unsuited(site, &refusal.why),
-            });
+            emit(
+                match inspector.find(&site, &self.code).map(|found| found.fails) {
+                    Ok(fails @ (Fails::Errno { .. } | Fails::ErrPtr | Fails::Null)) => {
+                        let null = fails == Fails::Null;
+                        Discovery::Site(Executed { site, null, uses })
+                    }
+                    Ok(Fails::Pointer) => {
+                        unsuited(site, "no caller tests the pointer that it returns")
+                    }
+                    Ok(Fails::Unknown) => unsuited(site, Fails::Unknown.describe()),
+                    Ok(Fails::False | Fails::Number | Fails::Never) => continue,
+                    Err(refusal) => unsuited(site, &refusal.why),
+                },
+            );
         }
         agent.keep(inspector);
         Ok(())

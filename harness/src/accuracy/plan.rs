@@ -71,11 +71,11 @@ pub fn campaign(
         let times = campaign.per_site.div_ceil(uses.len().max(1) as u32);
         for used in uses {
             // About one firing a pass, so that passes get far enough to reach the later callers.
-            let probability = 1.0 / f64::from(used.hits_per_pass.max(1) + 1);
+            let probability = 1.0 / (f64::from(used.hits_per_pass) + 0.5);
             let (iterations, probability) = match used.hits_per_pass {
                 // Opening the device is tried again on each pass until it succeeds.
                 0 => (times, 1.0),
-                1 => (times.saturating_mul(2), probability),
+
                 _ => (times.saturating_add(times / 2), probability),
             };
             let trigger = Trigger {

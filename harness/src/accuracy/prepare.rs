@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     OptIn, Site,
     discover::{Discover, Discovery, Executed},
+    inject::Code,
     observation::{Observation, Trial},
     plan,
     scenario::{Campaign, Scenario, Work, suite},
@@ -102,6 +103,13 @@ impl Plan {
         Ok(())
     }
 
+    fn code(&self) -> Code {
+        self.optin
+            .as_ref()
+            .map(|optin| optin.code.clone())
+            .unwrap_or_default()
+    }
+
     fn skip(&mut self, scenario: &Scenario, why: String) {
         let scenario = scenario.name.clone();
         self.notes.push(Observation::Skipped { scenario, why });
@@ -110,7 +118,13 @@ impl Plan {
     fn discover(&mut self, target: &mut Target, campaign: &Campaign) -> Result<Vec<Executed>> {
         let workloads = campaign.workloads.clone();
         let mut sites = Vec::new();
-        for discovery in target.collect(Discover { workloads }, PATIENCE * 4)? {
+        for discovery in target.collect(
+            Discover {
+                workloads,
+                code: self.code(),
+            },
+            PATIENCE * 4,
+        )? {
             match discovery {
                 Discovery::Site(executed) => sites.push(executed),
                 Discovery::Unsuited { site, why } => {
@@ -134,7 +148,13 @@ impl Plan {
             .iter()
             .flat_map(|trial| trial.faults.clone())
             .collect();
-        for (index, refusal) in target.collect(Check(faults.clone()), PATIENCE)? {
+        for (index, refusal) in target.collect(
+            Check {
+                faults: faults.clone(),
+                code: self.code(),
+            },
+            PATIENCE,
+        )? {
             let why = format!("{}: {}", faults[index].source, refusal.why);
             if !(refusal.absent && suite::is_built_in(&scenario.name)) {
                 return Err(Error::BadInput(why));

@@ -7,7 +7,7 @@ use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use super::{
     Layer,
     scenario::{Listed, Scenario, Work},
-    score::{Accuracy, Latency, ScenarioScore, Share, Tally},
+    score::{Accuracy, Latency, ScenarioScore, Share, SiteScore, Tally},
 };
 use crate::{error::Verdict, workload::Spec};
 
@@ -158,7 +158,9 @@ pub fn figures(score: &Accuracy) -> String {
 
 fn sites_of_note(score: &Accuracy) -> String {
     let mut text = String::new();
-    for (name, site) in score.sites.iter().filter(|(_, site)| !site.is_exact()) {
+    // A site whose faults were all missed is among the failures already.
+    let inexact = |site: &SiteScore| site.tally.origin_exact < site.tally.detected;
+    for (name, site) in score.sites.iter().filter(|(_, site)| inexact(site)) {
         let Tally {
             faults,
             origin_exact,

@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Fault, Injector, OptIn,
-    inject::site::{Inspector, Refusal},
+    inject::{
+        Code,
+        site::{Inspector, Refusal},
+    },
     observation::{Ending, Observation, Trial},
 };
 use crate::{
@@ -21,7 +24,7 @@ use crate::{
     },
     error::{Error, Result},
     job::Job,
-    workload::{Event, Group},
+    workload::{Event, Group, Problem},
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -37,7 +40,10 @@ type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
 
 /// Says which faults this kernel refuses, by index.
 #[derive(Serialize, Deserialize)]
-pub struct Check(pub Vec<Fault>);
+pub struct Check {
+    pub faults: Vec<Fault>,
+    pub code: Code,
+}
 
 impl Job for Check {
     const NAME: &'static str = "accuracy.check";
@@ -45,8 +51,8 @@ impl Job for Check {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
         let mut inspector = Inspector::take(agent)?;
-        for (index, fault) in self.0.iter().enumerate() {
-            if let Err(refusal) = inspector.check(fault) {
+        for (index, fault) in self.faults.iter().enumerate() {
+            if let Err(refusal) = inspector.check(fault, &self.code) {
                 emit((index, refusal));
             }
         }
@@ -170,7 +176,7 @@ impl Watch<'_> {
             }
         }
         let mut ending = Ending {
-            timed_out: !self.work(groups, Duration::from_secs(trial.timeout_s.into())),
+            timed_out: !self.work(groups, trial),
             ..Ending::default()
         };
         if let Some(injector) = &mut self.rig.injector {
@@ -187,7 +193,7 @@ impl Watch<'_> {
     }
 
     /// Says whether the processes ended in time.
-    fn work(&mut self, groups: Vec<(Group, bool)>, timeout: Duration) -> bool {
+    fn work(&mut self, groups: Vec<(Group, bool)>, trial: &Trial) -> bool {
         let killers: Vec<_> = groups.iter().map(|(group, _)| group.killer()).collect();
         let (sender, events) = mpsc::channel();
         for (group, bystander) in groups {
@@ -196,11 +202,17 @@ impl Watch<'_> {
             thread::spawn(move || relay(group, bystander, &sender));
         }
         drop(sender);
-        let mut deadline = Deadline::after(timeout);
+        let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
         let (mut in_time, mut polled_ns) = (true, 0);
         loop {
             match events.recv_timeout(POLL) {
-                Ok(observation) => self.pass_on(observation),
+                Ok(observation) => {
+                    // Each fault at such a site costs seconds of waiting, and fails no call.
+                    if trial.discovered && is_timeout(&observation) {
+                        self.rig.injector.iter_mut().for_each(Injector::disarm);
+                    }
+                    self.pass_on(observation);
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return in_time,
             }
@@ -265,6 +277,16 @@ impl Watch<'_> {
         }
         (self.emit)(observation);
     }
+}
+
+fn is_timeout(observation: &Observation) -> bool {
+    matches!(
+        observation,
+        Observation::Workload(Event::Problem {
+            kind: Problem::Timeout,
+            ..
+        })
+    )
 }
 
 fn relay(mut group: Group, bystander: bool, sender: &Sender<Observation>) {

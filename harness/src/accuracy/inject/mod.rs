@@ -1,5 +1,6 @@
 //! Arms faults in the target's kernel.
 
+mod code;
 mod optin;
 pub(super) mod site;
 mod symbols;
@@ -12,8 +13,8 @@ use std::{
 
 use rdmalab_bpf::inject::{self as bpf, MAX_RULES, RULES_PER_SITE};
 
-pub use self::optin::OptIn;
 use self::site::{Found, Inspector};
+pub use self::{code::Code, optin::OptIn};
 use super::{Fault, Layer, Mechanism, Site, observation::Firing};
 use crate::{
     agent::Agent,
@@ -26,6 +27,7 @@ pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
 pub struct Injector {
     bpf: bpf::Injector,
     inspector: Inspector,
+    code: Code,
     can_override: bool,
     driver: &'static str,
     armed: Vec<Armed>,
@@ -49,8 +51,8 @@ pub struct Counts {
     pub dropped: u64,
 }
 
-fn check(inspector: &mut Inspector, fault: &Fault) -> Result<Found> {
-    let found = inspector.check(fault);
+fn check(inspector: &mut Inspector, code: &Code, fault: &Fault) -> Result<Found> {
+    let found = inspector.check(fault, code);
     found.map_err(|refusal| Error::BadInput(format!("{}: {}", fault.source, refusal.why)))
 }
 
@@ -60,7 +62,7 @@ impl Injector {
         let mut inspector = Inspector::take(agent)?;
         let mut addresses = Vec::new();
         for fault in faults {
-            let found = check(&mut inspector, fault)?;
+            let found = check(&mut inspector, &optin.code, fault)?;
             addresses.extend(found.entries.iter().map(|entry| entry.address));
         }
         addresses.sort_unstable();
@@ -70,6 +72,7 @@ impl Injector {
             bpf: bpf.or_cannot_run("start the injector")?,
             _listed: optin.load(&addresses)?,
             inspector,
+            code: optin.code.clone(),
             can_override: optin.can_override,
             driver: agent.device().provider.module(),
             armed: Vec::new(),
@@ -103,7 +106,7 @@ impl Injector {
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
             let failed = format!("{source}: arm {site}");
-            let found = check(&mut self.inspector, fault)?;
+            let found = check(&mut self.inspector, &self.code, fault)?;
             let hooked = trampolines.contains(&site.function);
             let mechanism = choose(fault, &found, hooked, self.can_override)
                 .map_err(|why| Error::CannotRun(format!("{source}: {site} {why}")))?;
@@ -170,10 +173,11 @@ impl Injector {
                     Some(caller) if *caller.module == *self.driver => Layer::CalledByDriver,
                     _ => Layer::Core,
                 };
-                (
-                    layer,
-                    frames.into_iter().map(|frame| frame.function).collect(),
-                )
+                let seen = frames.iter().map(|frame| &*frame.function);
+                let hidden = self
+                    .code
+                    .hidden_callers(seen.clone().chain([&*armed.site.function]));
+                (layer, seen.chain(hidden).map(Arc::from).collect())
             });
             firings.push(Firing {
                 fault,

@@ -19,6 +19,7 @@ use object::{
 use rdmalab_kernel::{Cache, Kernel};
 use serde::{Deserialize, Serialize};
 
+use super::Code;
 use crate::error::{Context, Error, Result};
 
 pub(super) const NAME: &CStr = c"rdmalab_optin";
@@ -32,12 +33,13 @@ const SOURCES: [(&str, &str); 2] = [
     ),
 ];
 
-/// The module's image, built for one kernel.
+/// What injecting into one kernel takes from the host.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OptIn {
     image: Vec<u8>,
     /// Some kernels have `fmod_ret` alone.
     pub(super) can_override: bool,
+    pub(crate) code: Code,
 }
 
 impl OptIn {
@@ -76,6 +78,7 @@ impl OptIn {
         Ok(Self {
             image,
             can_override: has("CONFIG_BPF_KPROBE_OVERRIDE"),
+            code: Code::read(kernel)?,
         })
     }
 

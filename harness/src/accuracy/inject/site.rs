@@ -6,7 +6,7 @@ use rdmalab_bpf::btf::{Function, Returns, Types};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    optin,
+    Code, optin,
     symbols::{Symbol, Symbols, VMLINUX},
 };
 use crate::{
@@ -31,7 +31,7 @@ pub struct Found {
 }
 
 /// How a function can tell its caller that it failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fails {
     /// A signed status.
     Errno {
@@ -39,7 +39,7 @@ pub enum Fails {
     },
     ErrPtr,
     Null,
-    /// A pointer that callers test both ways, or in a way that is not known.
+    /// A pointer that no caller in the RDMA modules is seen to test.
     Pointer,
     False,
     /// An unsigned number or an enum, in which no value is known to mean failure.
@@ -113,7 +113,7 @@ impl Inspector {
         }
     }
 
-    pub fn find(&mut self, site: &Site) -> Result<Found, Refusal> {
+    pub fn find(&mut self, site: &Site, code: &Code) -> Result<Found, Refusal> {
         let name = &site.function;
         let named = |symbol: &&Symbol| site.module.as_ref().is_none_or(|m| **m == *symbol.module);
         let entries: Vec<_> = self.symbols.entries(name).filter(named).cloned().collect();
@@ -140,8 +140,11 @@ impl Inspector {
             Some(Returns::Bool) => Fails::False,
             Some(Returns::Unsigned { .. } | Returns::Enum) => Fails::Number,
             Some(Returns::Void | Returns::Other) => Fails::Never,
-            Some(Returns::Pointer) => Fails::Pointer,
-            None => Fails::Unknown,
+            Some(Returns::Pointer) => match code.tested_as(name) {
+                Some(tested @ (Fails::ErrPtr | Fails::Null)) => tested,
+                _ => Fails::Pointer,
+            },
+            None => code.tested_as(name).unwrap_or(Fails::Unknown),
         };
         Ok(Found {
             entries,
@@ -151,8 +154,8 @@ impl Inspector {
     }
 
     /// Finds a fault's site, if its values suit it.
-    pub fn check(&mut self, fault: &Fault) -> Result<Found, Refusal> {
-        let found = self.find(&fault.site)?;
+    pub fn check(&mut self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
+        let found = self.find(&fault.site, code)?;
         match fault
             .values
             .iter()
@@ -193,7 +196,7 @@ impl Inspector {
     }
 
     /// The callers of `site` in a stack, innermost first.
-    pub fn callers(&mut self, site: &Site, stack: &[u64]) -> Vec<Frame> {
+    pub fn callers(&self, site: &Site, stack: &[u64]) -> Vec<Frame> {
         // A return address can lie just past a function that ends in a call.
         let found = stack.iter().enumerate().filter_map(|(depth, &address)| {
             self.symbols.at(address.checked_sub(u64::from(depth > 0))?)

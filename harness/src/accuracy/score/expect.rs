@@ -34,7 +34,11 @@ pub fn check(judge: &mut Judge, mismatches: &[Mismatch]) {
                 "{} failed with {}, and no fault or expectation says why",
                 kind.verb, kind.errno
             );
-            judge.note(Inconclusive, text, outcome.tally.faults);
+            judge.note(
+                judge.unless_discovered(Inconclusive),
+                text,
+                outcome.tally.faults,
+            );
         }
     }
     // Skipping a function can make the kernel's records wrong only if its caller carried on, or if

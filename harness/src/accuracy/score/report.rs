@@ -166,12 +166,6 @@ pub struct SiteScore {
     pub blamed: BTreeSet<String>,
 }
 
-impl SiteScore {
-    pub fn is_exact(&self) -> bool {
-        self.tally.origin_exact == self.tally.faults
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ScenarioScore {
     pub name: String,

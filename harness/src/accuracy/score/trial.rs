@@ -64,7 +64,7 @@ impl Judge<'_> {
     }
 
     /// A site that a campaign chose owes nobody an effect, or a kernel that survives it.
-    fn unless_discovered(&self, verdict: Verdict) -> Verdict {
+    pub fn unless_discovered(&self, verdict: Verdict) -> Verdict {
         if self.log.trial.discovered {
             Pass
         } else {
