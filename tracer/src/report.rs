@@ -1,6 +1,6 @@
 //! From the kernel's ring and maps to the output.
 
-use std::{io::Stdout, sync::Arc};
+use std::{io::Stdout, net::IpAddr, sync::Arc};
 
 use rdmalab_bpf::trace::{
     Devices, Maps, OpenSeries, Raw,
@@ -42,6 +42,10 @@ impl Surroundings for Live {
 
     fn is_roce(&mut self, device: &str, port: u8) -> bool {
         gid::is_roce(device, port)
+    }
+
+    fn lacks_route(&mut self, device: &str, port: u8, index: u8, peer: IpAddr) -> bool {
+        gid::lacks_route(device, port, index, peer)
     }
 
     fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>> {

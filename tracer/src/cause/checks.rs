@@ -254,11 +254,9 @@ pub fn silent_neighbour(facts: &Facts<'_>) -> Option<Evidence> {
 }
 
 pub fn no_route(facts: &Facts<'_>) -> Option<Evidence> {
-    let looked_up = facts.decided_in(&["addr4_resolve", "addr6_resolve"])
+    let was_refused = facts.decided_in(&["addr4_resolve", "addr6_resolve"])
         || facts.through(&["ip_route_output_flow"]);
-    let is_inlined =
-        facts.origin.seen == Seen::Running && &*facts.origin.chain[0] == "addr_resolve";
-    (looked_up || is_inlined).then(|| request(facts))
+    (facts.lacks_route || was_refused).then(|| request(facts))
 }
 
 pub fn invalid_qp_transition(facts: &Facts<'_>) -> Option<Evidence> {
@@ -344,7 +342,9 @@ pub fn address_in_use(facts: &Facts<'_>) -> Option<Evidence> {
     let is_socket =
         facts.errno.0 == libc::EADDRINUSE && facts.origin.in_driver && !facts.through(&holders);
     let by_socket = is_socket && facts.verb == "rdma_listen" && facts.origin.seen == Seen::Running;
-    (facts.decided_in(&holders) || by_socket).then(|| request(facts))
+    let decided =
+        facts.origin.seen != Seen::FromOutside && holders.contains(&&*facts.origin.chain[0]);
+    (decided || by_socket).then(|| request(facts))
 }
 
 pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {

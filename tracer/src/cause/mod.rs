@@ -27,6 +27,8 @@ pub struct Facts<'a> {
     /// The source GID that the call named.
     pub gid: Gid,
     pub is_roce: bool,
+    /// The routing table has no way to the peer from the source GID.
+    pub lacks_route: bool,
     /// The kernel asked the network for a neighbour's address during the call.
     pub asked_for_neighbour: bool,
     pub page_bytes: u64,

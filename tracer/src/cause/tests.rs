@@ -46,6 +46,7 @@ fn cause(
         device: Some(&device),
         gid,
         is_roce: true,
+        lacks_route: false,
         asked_for_neighbour: false,
         page_bytes: 4096,
     });

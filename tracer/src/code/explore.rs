@@ -300,3 +300,17 @@ pub(super) fn liveness(body: &Body) -> Vec<u64> {
     }
     live
 }
+
+/// The nodes at `starts`, and all that they lead to.
+pub(super) fn reachable(nodes: &[Node], mut starts: Vec<usize>) -> impl Iterator<Item = &Node> {
+    let mut seen = vec![false; nodes.len()];
+    while let Some(index) = starts.pop() {
+        if !std::mem::replace(&mut seen[index], true) {
+            starts.extend(&nodes[index].next);
+        }
+    }
+    nodes
+        .iter()
+        .zip(seen)
+        .filter_map(|(node, seen)| seen.then_some(node))
+}

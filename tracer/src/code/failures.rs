@@ -1,8 +1,10 @@
 //! The ways in which one function can fail, and where each leaves the healthy path.
 
+use std::collections::BTreeMap;
+
 use super::{
     body::{Body, Condition, Effect, FIRST_SLOT, Flow, Operand, Place, Target},
-    explore::{Node, State, Value, Walk, after_call, liveness},
+    explore::{Node, State, Value, Walk, after_call, liveness, reachable},
 };
 
 const STATES_WHEN_HEALTHY: usize = 8;
@@ -51,6 +53,8 @@ pub enum Holds {
 pub struct Exit {
     pub at: usize,
     pub registers: Vec<(Place, Holds)>,
+    /// Of the paths through it.
+    pub outcomes: Outcomes,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -350,7 +354,7 @@ impl Analysis<'_> {
             outcomes: self.outcomes(&nodes),
             ..Failure::default()
         };
-        let mut exits: Vec<(usize, State)> = Vec::new();
+        let mut exits: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         let (mut seen, mut queue) = (vec![false; nodes.len()], vec![0]);
         while let Some(index) = queue.pop() {
             let (node, instruction) = (&nodes[index], &self.body.instructions[nodes[index].at]);
@@ -358,17 +362,18 @@ impl Analysis<'_> {
                 continue;
             }
             if !healthy[node.at] && instruction.takes_probe {
-                match exits.iter_mut().find(|(at, _)| *at == node.at) {
-                    Some((_, state)) => _ = state.meet(&node.state),
-                    None => exits.push((node.at, node.state.clone())),
-                }
+                exits.entry(node.at).or_default().push(index);
             } else if self.returned(node).is_some() {
                 failure.escapes = true;
             } else {
                 queue.extend(&node.next);
             }
         }
-        let exit = |(at, state): (usize, State)| {
+        let exit = |(at, starts): (usize, Vec<usize>)| {
+            let mut state = nodes[starts[0]].state.clone();
+            for &start in &starts {
+                state.meet(&nodes[start].state);
+            }
             let held = (0..FIRST_SLOT).filter_map(|place| match state.get(Operand::Place(place)) {
                 Value::Error => Some((place, Holds::TheError)),
                 Value::Known(number) => Some((place, Holds::Constant(number))),
@@ -377,6 +382,7 @@ impl Analysis<'_> {
             Exit {
                 at,
                 registers: held.collect(),
+                outcomes: self.outcomes(reachable(&nodes, starts)),
             }
         };
         failure.exits = exits.into_iter().map(exit).collect();

@@ -1,8 +1,8 @@
-//! A device's GID table, from sysfs.
+//! A device's GID table, and whether a peer can be reached from one of its GIDs.
 
 use std::{
-    fs,
-    net::Ipv6Addr,
+    fs, io,
+    net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket},
     path::{Path, PathBuf},
 };
 
@@ -61,4 +61,32 @@ pub fn read(device: &str, port: u8, index: u8, pid: u32) -> Gid {
         }
         _ => Gid::Unknown,
     }
+}
+
+/// Asks the routing table, by connecting a datagram socket. Nothing is sent. `false` also where the
+/// table cannot be asked, as when the GID's interface is in another network namespace.
+pub fn lacks_route(device: &str, port: u8, index: u8, peer: IpAddr) -> bool {
+    const ROCE_PORT: u16 = 4791;
+    let ask = || -> io::Result<io::Result<()>> {
+        let interface =
+            fs::read_to_string(port_folder(device, port).join(format!("gid_attrs/ndevs/{index}")))?;
+        let socket = UdpSocket::bind(if peer.is_ipv4() {
+            "0.0.0.0:0"
+        } else {
+            "[::]:0"
+        })?;
+        nix::sys::socket::setsockopt(
+            &socket,
+            nix::sys::socket::sockopt::BindToDevice,
+            &interface.trim().into(),
+        )?;
+        Ok(socket.connect(SocketAddr::new(peer, ROCE_PORT)))
+    };
+    let is_unreachable = |error: io::Error| {
+        matches!(
+            error.raw_os_error(),
+            Some(libc::ENETUNREACH | libc::EHOSTUNREACH)
+        )
+    };
+    ask().is_ok_and(|connected| connected.is_err_and(is_unreachable))
 }

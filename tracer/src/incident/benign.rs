@@ -5,6 +5,8 @@ use rdmalab_bpf::trace::records::{self, command, request};
 use crate::{errno::Errno, verb};
 
 const ERESTARTSYS: i32 = 512;
+/// The most work requests that a driver makes of a queue that asked for a few.
+const MOST_ROUNDED_UP: u32 = 32;
 const FIRST_VENDOR_ID: u16 = 1 << 12;
 
 /// The name of the probe that a failed command is, if it is one.
@@ -39,9 +41,13 @@ pub fn may_probe_inline(failed: &request, errno: Errno) -> bool {
 
 /// By how much `next` shrinks the inline size, if it is otherwise the same `create_qp`.
 pub fn inline_shrink(failed: &request, next: &request) -> Option<u32> {
-    let queues = |r: &request| [r.send_wr, r.recv_wr, r.send_sge, r.recv_sge];
+    // A successful call overwrites its request with what it was given, which drivers round up.
+    let is_like = |asked: u32, given: u32| {
+        (asked..=asked.saturating_mul(2).max(MOST_ROUNDED_UP)).contains(&given)
+    };
+    let is_same_qp = is_like(failed.send_wr, next.send_wr) && is_like(failed.recv_wr, next.recv_wr);
     failed
         .inline_data
         .checked_sub(next.inline_data)
-        .filter(|&by| by != 0 && queues(failed) == queues(next))
+        .filter(|&by| by != 0 && is_same_qp)
 }

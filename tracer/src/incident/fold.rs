@@ -11,8 +11,8 @@ use crate::{record::Incident, verb};
 
 const MILLISECOND: u64 = 1_000_000;
 const HOLD_NS: u64 = 20 * MILLISECOND;
-/// Long enough for the next `create_qp` of a search to arrive.
-const INLINE_HOLD_NS: u64 = 60 * MILLISECOND;
+/// The longest wait for the thread's next call, which tells whether it is searching.
+const INLINE_HOLD_NS: u64 = 500 * MILLISECOND;
 /// A series that goes on is reported this often.
 const INTERIM_NS: u64 = 30_000 * MILLISECOND;
 /// The kernel side adds nothing to a series after the gap, so it can then be removed with no race.
@@ -71,15 +71,18 @@ impl Folder {
     ) {
         if let Some(held) = self.held.get_mut(&call.tid)
             && let Some(failed) = held.inline.take()
-            && verb::of(&call.command) == Some("create_qp")
-            && let Some(step) = benign::inline_shrink(&failed, &call.request)
         {
-            mark_as_inline_probe(&mut held.incident);
-            let ends_search = step <= LAST_SEARCH_STEP && call.request.inline_data != 0;
-            incident
-                .iter_mut()
-                .filter(|last| ends_search && last.errno == held.incident.errno)
-                .for_each(mark_as_inline_probe);
+            held.due_ns = held.incident.first_ns + HOLD_NS;
+            let is_create = verb::of(&call.command) == Some("create_qp");
+            if let Some(step) = benign::inline_shrink(&failed, &call.request).filter(|_| is_create)
+            {
+                mark_as_inline_probe(&mut held.incident);
+                let ends_search = step <= LAST_SEARCH_STEP && call.request.inline_data != 0;
+                incident
+                    .iter_mut()
+                    .filter(|last| ends_search && last.errno == held.incident.errno)
+                    .for_each(mark_as_inline_probe);
+            }
         }
         let Some(incident) = incident else { return };
         if call.series != 0 {

@@ -8,7 +8,10 @@ pub mod origin;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::Arc,
+};
 
 use atlas::Atlas;
 use origin::{Origin, Seen, Trail};
@@ -32,6 +35,7 @@ pub trait Surroundings {
     fn device(&mut self, index: u32) -> Option<Arc<device_facts>>;
     fn gid(&mut self, device: &str, port: u8, index: u8, pid: u32) -> Gid;
     fn is_roce(&mut self, device: &str, port: u8) -> bool;
+    fn lacks_route(&mut self, device: &str, port: u8, index: u8, peer: IpAddr) -> bool;
     fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>>;
 }
 
@@ -172,6 +176,11 @@ impl<S: Surroundings> Assembler<S> {
                     host.gid(name, request.path_port, request.sgid_index, call.pid)
                 }),
                 is_roce: path.is_some_and(|name| host.is_roce(name, request.path_port)),
+                lacks_route: path.is_some_and(|name| {
+                    let peer = Ipv6Addr::from(request.address).to_canonical();
+                    matches!(errno.0, libc::ENETUNREACH | libc::EHOSTUNREACH)
+                        && host.lacks_route(name, request.path_port, request.sgid_index, peer)
+                }),
                 asked_for_neighbour: errno.0 == libc::ETIMEDOUT
                     && trail.saw_below(NEIGHBOUR_LOOKUP, Errno(libc::ENODATA)),
                 page_bytes: self.page_bytes,

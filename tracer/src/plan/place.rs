@@ -109,7 +109,7 @@ pub(super) fn probes(
     for (culprit, failure) in calls.chain(own.into_iter().map(|failure| (Culprit::Itself, failure)))
     {
         for exit in &failure.exits {
-            let (registers, outcomes) = (exit.registers.clone(), failure.outcomes.clone());
+            let (registers, outcomes) = (exit.registers.clone(), exit.outcomes.clone());
             let explanation = Explanation {
                 culprit: culprit.clone(),
                 registers,

@@ -18,8 +18,9 @@ pub const CORE: [&str; 6] = [
 ];
 /// Every driver calls this, and nothing else does.
 const REGISTERS_OPERATIONS: &str = "ib_set_device_ops";
-/// Other tables of function pointers in the core end before this offset.
-const SMALL_TABLE_BYTES: i64 = 0x68;
+/// The other tables of function pointers that the core calls through end before this offset. A call
+/// at a lower one is an operation only in a function that is named after it.
+const SMALL_TABLE_BYTES: i64 = 0xa0;
 
 /// Where `struct ib_device` keeps each operation.
 #[derive(Clone, Debug, Default)]
