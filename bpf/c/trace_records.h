@@ -51,10 +51,10 @@ struct request {
 	__u32 access;
 	__u32 send_wr, recv_wr, send_sge, recv_sge, inline_data;
 	__u32 cqe, comp_vector;
-	__u32 attr_mask;
+	__u32 attr_mask, sgid_index;
 	__u16 family, ip_port;
 	__u8 address[16]; /* a destination GID, or an IP address */
-	__u8 qp_state, port, has_path, path_port, is_global, sgid_index, rd_atomic, dest_rd_atomic;
+	__u8 qp_state, port, has_path, path_port, is_global, rd_atomic, dest_rd_atomic, reserved[5];
 };
 
 enum mapping {

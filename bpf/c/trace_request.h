@@ -130,6 +130,12 @@ static long read_attribute(__u32 index, struct attributes *found)
 	case ATTRIBUTE(DEVICE, QUERY_PORT, QUERY_PORT_PORT_NUM):
 		request->port = attr.data;
 		break;
+	case ATTRIBUTE(DEVICE, QUERY_GID_ENTRY, QUERY_GID_ENTRY_PORT):
+		request->path_port = attr.data;
+		break;
+	case ATTRIBUTE(DEVICE, QUERY_GID_ENTRY, QUERY_GID_ENTRY_GID_INDEX):
+		request->sgid_index = attr.data;
+		break;
 	case ATTRIBUTE(QP, QP_CREATE, CREATE_QP_CAP):
 		/* struct ib_uverbs_qp_cap has our five fields, in our order. */
 		bpf_probe_read_user(&request->send_wr, sizeof(struct ib_uverbs_qp_cap), (void *)value);

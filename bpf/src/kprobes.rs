@@ -1,92 +1,110 @@
 //! Kprobes by the hundred, through tracefs.
 //!
-//! Probes that share one trace event are armed together, many times faster than one by one. Their
-//! definitions outlive a killed process, disarmed, until [`Kprobes::new`] clears them.
+//! Probes that share one trace event are armed together, many times faster than one by one. An
+//! event is named after its probes, so tracers share it, and a start takes over what a killed tracer
+//! left defined. The kernel disarms an event, and lets it be removed, once no process has it open.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
+    hash::{DefaultHasher, Hash, Hasher},
     io::{self, Write},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixDatagram},
-    },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use crate::{Error, Link, Program, Result};
 
 const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const DEFINITIONS: &str = "kprobe_events";
-const GROUP_PREFIX: &str = "rdmatrace_";
+const GROUP: &str = "rdmatrace";
 const EXPEDITED: &str = "/sys/kernel/rcu_expedited";
 
-pub fn tracefs() -> Option<&'static Path> {
-    MOUNTS
-        .into_iter()
-        .map(Path::new)
-        .find(|mount| mount.join(DEFINITIONS).exists())
-}
+/// The tracefs mount.
+#[derive(Clone, Copy)]
+pub struct Kprobes(&'static Path);
 
-/// This process's group of trace events.
-pub struct Kprobes {
-    tracefs: PathBuf,
-    group: String,
-    events_made: usize,
-    /// Held while the group is in use. The kernel frees the name however the process ends.
-    _claim: UnixDatagram,
-}
-
-/// Probes that run one program. Dropping it disarms and removes them.
+/// Probes that run one program. Dropping it disarms them.
 pub struct Event {
-    tracefs: PathBuf,
-    name: String,
-    link: Option<Link>,
-    /// Indices of the places that the kernel would not probe.
-    pub refused: Vec<usize>,
+    pub name: String,
+    _link: Option<Link>,
+    /// The places that the kernel would not probe.
+    pub refused: Vec<String>,
 }
 
-fn claim(group: &str) -> io::Result<UnixDatagram> {
-    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(group)?)
+/// The right to define and remove events. Between tracers it is exclusive, so that none removes
+/// what another has defined and not yet armed.
+pub struct Editor {
+    tracefs: &'static Path,
+    file: File,
+    /// The places of each event of the group, as of the start of the edit.
+    defined: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// Opened to append: truncating this file removes every kprobe on the machine.
-fn definitions(tracefs: &Path) -> io::Result<File> {
-    File::options().append(true).open(tracefs.join(DEFINITIONS))
-}
-
-fn remove(tracefs: &Path, event: &str) -> io::Result<()> {
-    definitions(tracefs)?.write_all(format!("-:{event}\n").as_bytes())
+/// Each line's event and place, or `None` for another tool's probe.
+fn parse(listed: &str) -> impl Iterator<Item = Option<(&str, &str)>> {
+    listed.lines().map(|line| {
+        line.split_once(':')?
+            .1
+            .strip_prefix(GROUP)?
+            .strip_prefix('/')?
+            .split_once(' ')
+    })
 }
 
 impl Kprobes {
-    pub fn new(tracefs: &Path) -> Result<Self> {
-        let listed =
-            fs::read_to_string(tracefs.join(DEFINITIONS)).map_err(Error::io("list kprobes"))?;
-        let events = listed
-            .lines()
-            .filter_map(|line| line.split(' ').next()?.split_once(':')?.1.split_once('/'));
-        let is_abandoned = |group: &str| group.starts_with(GROUP_PREFIX) && claim(group).is_ok();
-        let events: BTreeSet<_> = events.collect();
-        let mut hurry = None;
-        for (group, event) in events.into_iter().filter(|(group, _)| is_abandoned(group)) {
-            hurry.get_or_insert_with(Hurry::begin);
-            // One that is armed belongs to a tracer in another network namespace, and stays.
-            let _ = remove(tracefs, &format!("{group}/{event}"));
+    pub fn find() -> Option<Self> {
+        MOUNTS
+            .into_iter()
+            .map(Path::new)
+            .find(|mount| mount.join(DEFINITIONS).exists())
+            .map(Self)
+    }
+
+    pub fn edit(self) -> Result<Editor> {
+        let path = self.0.join(DEFINITIONS);
+        // Opened to append: truncating this file removes every kprobe on the machine.
+        let file = File::options()
+            .append(true)
+            .open(&path)
+            .and_then(|file| file.lock().map(|()| file));
+        let file = file.map_err(Error::io(format_args!("open {}", path.display())))?;
+        let mut defined = BTreeMap::<_, BTreeSet<_>>::new();
+        for (event, place) in
+            parse(&fs::read_to_string(path).map_err(Error::io("list kprobes"))?).flatten()
+        {
+            defined
+                .entry(event.to_owned())
+                .or_default()
+                .insert(place.to_owned());
         }
-        let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC)
-            .map_or(0, |now| now.tv_nsec());
-        let group = format!("{GROUP_PREFIX}{}_{now}", std::process::id());
-        let claim = claim(&group).map_err(Error::io("claim a name for kprobes"))?;
-        Ok(Self {
-            tracefs: tracefs.to_owned(),
-            group,
-            events_made: 0,
-            _claim: claim,
+        Ok(Editor {
+            tracefs: self.0,
+            file,
+            defined,
         })
     }
 
-    /// Each place is `[MODULE:]SYMBOL[+OFFSET]`. `label` starts the event's name.
+    /// How often each probe has been hit since it was defined, by event and place.
+    pub fn hits(self) -> BTreeMap<(String, String), u64> {
+        let read = |file| fs::read_to_string(self.0.join(file)).unwrap_or_default();
+        // The profile gives no group or place, but lists the probes in the order of their definitions.
+        let (listed, profile) = (read(DEFINITIONS), read("kprobe_profile"));
+        let hit = |(probe, line): (Option<(&str, &str)>, &str)| {
+            let (event, place) = probe?;
+            Some((
+                (event.to_owned(), place.to_owned()),
+                line.split_whitespace().nth(1)?.parse().ok()?,
+            ))
+        };
+        parse(&listed)
+            .zip(profile.lines())
+            .filter_map(hit)
+            .collect()
+    }
+}
+
+impl Editor {
+    /// Each place is `[MODULE:]SYMBOL[+OFFSET]`, with a decimal offset that is not zero.
     pub fn attach(
         &mut self,
         label: &str,
@@ -94,69 +112,61 @@ impl Kprobes {
         places: &[String],
         program: &Program,
     ) -> Result<Event> {
-        self.events_made += 1;
-        let name = format!("{}/{label}_{}", self.group, self.events_made);
-        let mut file = definitions(&self.tracefs).map_err(Error::io("define kprobes"))?;
-        let mut event = Event {
-            tracefs: self.tracefs.clone(),
-            name,
-            link: None,
-            refused: Vec::new(),
-        };
-        let kind = if on_return { 'r' } else { 'p' };
-        for (index, place) in places.iter().enumerate() {
-            if file
-                .write_all(format!("{kind}:{} {place}\n", event.name).as_bytes())
-                .is_err()
+        let mut digest = DefaultHasher::new();
+        places.hash(&mut digest);
+        let name = format!("{label}_{:016x}", digest.finish());
+        let (kind, defined) = (
+            if on_return { 'r' } else { 'p' },
+            self.defined.entry(name.clone()).or_default(),
+        );
+        let mut refused = Vec::new();
+        for place in places {
+            if defined.contains(place)
+                || self
+                    .file
+                    .write_all(format!("{kind}:{GROUP}/{name} {place}\n").as_bytes())
+                    .is_ok()
             {
-                event.refused.push(index);
+                defined.insert(place.clone());
+            } else {
+                refused.push(place.clone());
             }
         }
-        if event.refused.len() < places.len() {
-            let id = fs::read_to_string(self.tracefs.join("events").join(&event.name).join("id"));
+        let mut link = None;
+        if !defined.is_empty() {
+            let id = fs::read_to_string(self.tracefs.join(format!("events/{GROUP}/{name}/id")));
             let id = id.and_then(|id| id.trim().parse().map_err(io::Error::other));
-            event.link =
-                Some(program.attach_trace_event(id.map_err(Error::io("find a kprobe event"))?)?);
+            link = Some(program.attach_trace_event(id.map_err(Error::io("find a kprobe event"))?)?);
         }
-        Ok(event)
+        Ok(Event {
+            name,
+            _link: link,
+            refused,
+        })
     }
 
-    /// The label of each probe of this group, with how often it was hit.
-    pub fn hits(&self) -> Vec<(String, u64)> {
-        let read = |file| fs::read_to_string(self.tracefs.join(file)).unwrap_or_default();
-        // The profile gives no group, but lists the probes in the order of their definitions.
-        let (listed, profile) = (read(DEFINITIONS), read("kprobe_profile"));
-        let ours = format!(":{}/", self.group);
-        let lines = listed
-            .lines()
-            .zip(profile.lines())
-            .filter(|(definition, _)| definition.contains(&ours));
-        let hit = |(_, line): (_, &str)| {
-            let mut words = line.split_whitespace();
-            Some((
-                words.next()?.rsplit_once('_')?.0.to_owned(),
-                words.next()?.parse().ok()?,
-            ))
-        };
-        lines.filter_map(hit).collect()
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        self.link = None;
-        let _ = remove(&self.tracefs, &self.name);
+    /// Removes every event of the group that no tracer has armed, but for those to `keep`.
+    pub fn sweep(&mut self, keep: impl Fn(&str) -> bool) {
+        let mut hurry = None;
+        self.defined.retain(|event, _| {
+            keep(event) || {
+                hurry.get_or_insert_with(Hurry::begin);
+                self.file
+                    .write_all(format!("-:{GROUP}/{event}\n").as_bytes())
+                    .is_err()
+            }
+        });
     }
 }
 
 /// Expedites RCU while it lives. Removing a kprobe waits for a grace period, some 15 ms, and
 /// nothing lets many share one.
-pub struct Hurry {
+struct Hurry {
     restore: bool,
 }
 
 impl Hurry {
-    pub fn begin() -> Self {
+    fn begin() -> Self {
         let is_off = fs::read_to_string(EXPEDITED).is_ok_and(|value| value.trim() == "0");
         Self {
             restore: is_off && fs::write(EXPEDITED, "1").is_ok(),

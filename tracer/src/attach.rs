@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use rdmalab_bpf::{
     Link, Object, Program, Trampoline,
     btf::{Returns, Types},
-    kprobes::{Event, Hurry, Kprobes},
+    kprobes::{Event, Kprobes},
     trace::Maps,
 };
 
@@ -18,6 +18,7 @@ use crate::{
         CLEANUP, ENTRIES, Plan, ProbeKind,
         stack::{DISPATCHER, Layout, Stack},
     },
+    record::ProbeUsage,
 };
 
 const QP_TRANSITION_CHECK: &str = "ib_modify_qp_is_ok";
@@ -40,12 +41,14 @@ pub struct Hooks {
     events: BTreeMap<EventKey, (Vec<String>, Event)>,
     /// Those that carry an fexit hook for its own sake.
     hooked: Vec<String>,
+    /// A probe that was taken over has been hit before.
+    hits_before: BTreeMap<(String, String), u64>,
     pub loaded: Vec<Loaded>,
 }
 
 impl Hooks {
     pub fn new(options: Hooking, folders: Vec<PathBuf>, maps: Arc<Maps>, kprobes: Kprobes) -> Self {
-        let (programs, links, events, hooked, loaded) = Default::default();
+        let (programs, links, events, hooked, hits_before, loaded) = Default::default();
         Self {
             options,
             folders,
@@ -57,6 +60,7 @@ impl Hooks {
             links,
             events,
             hooked,
+            hits_before,
             loaded,
         }
     }
@@ -81,6 +85,7 @@ impl Hooks {
             }
         }
         let Some((_, layout)) = &self.core else {
+            self.kprobes.edit()?.sweep(|_| self.options.keep_probes);
             return Ok(Atlas::default());
         };
         let stack = modules::read_stack(&self.loaded, &self.folders, layout.clone());
@@ -119,10 +124,7 @@ impl Hooks {
             self.hook_returns(kernel, &stack, &plan, &mut wanted)?;
         }
         self.place(wanted)?;
-        let refused = self
-            .events
-            .values()
-            .flat_map(|(places, event)| event.refused.iter().map(|&index| &places[index]));
+        let refused = self.events.values().flat_map(|(_, event)| &event.refused);
         let refused: Vec<_> = refused.collect();
         if let Some(name) = self.options.hook.iter().find(|name| {
             refused
@@ -196,7 +198,7 @@ impl Hooks {
         let chosen: Vec<_> = match self.options.probes {
             Probes::All => stack.functions().collect(),
             Probes::Fallible => plan.fallible().collect(),
-            Probes::Branches => Vec::new(),
+            Probes::Branches | Probes::None => Vec::new(),
         };
         let chosen = chosen
             .into_iter()
@@ -256,14 +258,9 @@ impl Hooks {
         let Some((object, _)) = &self.core else {
             return Ok(());
         };
-        let stale: Vec<_> = self
-            .events
-            .extract_if(.., |key, (places, _)| wanted.get(key) != Some(places))
-            .collect();
-        if !stale.is_empty() {
-            let _hurry = Hurry::begin();
-            drop(stale);
-        }
+        self.events
+            .retain(|key, (places, _)| wanted.get(key) == Some(places));
+        let mut editor = self.kprobes.edit()?;
         for ((module, name), places) in wanted {
             if self.events.contains_key(&(module.clone(), name)) {
                 continue;
@@ -271,7 +268,7 @@ impl Hooks {
             if !self.programs.contains_key(name) {
                 self.programs.insert(name, object.load_kprobe(name)?);
             }
-            let event = self.kprobes.attach(
+            let event = editor.attach(
                 name,
                 name.starts_with("kretprobe"),
                 &places,
@@ -279,13 +276,27 @@ impl Hooks {
             )?;
             self.events.insert((module, name), (places, event));
         }
+        if !self.options.keep_probes {
+            editor.sweep(|name| self.events.values().any(|(_, event)| event.name == name));
+        }
+        for (probe, hits) in self.kprobes.hits() {
+            self.hits_before.entry(probe).or_insert(hits);
+        }
         Ok(())
     }
 
-    /// How many probes ran each program, how many of them were hit, and how often.
-    pub fn usage(&self) -> BTreeMap<String, crate::record::ProbeUsage> {
-        let mut usage = BTreeMap::<_, crate::record::ProbeUsage>::new();
-        for (program, hits) in self.kprobes.hits() {
+    /// For each kind of probe: how many there are, how many were hit, and how often.
+    pub fn usage(&self) -> BTreeMap<String, ProbeUsage> {
+        let mut usage = BTreeMap::<_, ProbeUsage>::new();
+        for (probe, total) in self.kprobes.hits() {
+            let Some(((_, program), _)) = self
+                .events
+                .iter()
+                .find(|(_, (_, event))| event.name == probe.0)
+            else {
+                continue;
+            };
+            let hits = total.saturating_sub(self.hits_before.get(&probe).copied().unwrap_or(0));
             let entry = usage
                 .entry(program.trim_start_matches("on_").to_owned())
                 .or_default();
@@ -304,9 +315,12 @@ impl Hooks {
 
 impl Drop for Hooks {
     fn drop(&mut self) {
-        let _hurry = Hurry::begin();
-        self.links.clear();
         self.events.clear();
+        if !self.options.keep_probes
+            && let Ok(mut editor) = self.kprobes.edit()
+        {
+            editor.sweep(|_| false);
+        }
     }
 }
 

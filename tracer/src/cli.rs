@@ -71,6 +71,9 @@ pub struct Hooking {
     /// Add a return hook; as fexit, it keeps the function's module from unloading
     #[arg(long, value_name = "FUNCTION", value_parser = parse_function)]
     pub hook: Vec<String>,
+    /// Leave the probes defined, though disarmed, so that the next start takes a fraction of the time
+    #[arg(long, env = "RDMATRACE_KEEP_PROBES", value_parser = clap::builder::FalseyValueParser::new())]
+    pub keep_probes: bool,
     /// What to probe
     #[arg(long, value_enum, default_value_t = Probes::Branches, help_heading = "For comparison")]
     pub probes: Probes,
@@ -90,6 +93,8 @@ pub enum Probes {
     Fallible,
     /// The branches that only a failure takes
     Branches,
+    /// Nothing but the system calls, so every origin is the entry function
+    None,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -165,7 +170,7 @@ impl Trace {
 
 impl Hooking {
     pub fn hooks_returns(&self) -> bool {
-        !self.hook.is_empty() || self.probes != Probes::Branches
+        !self.hook.is_empty() || matches!(self.probes, Probes::All | Probes::Fallible)
     }
 }
 

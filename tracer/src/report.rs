@@ -36,7 +36,7 @@ impl Surroundings for Live {
             .clone()
     }
 
-    fn gid(&mut self, device: &str, port: u8, index: u8, pid: u32) -> gid::Gid {
+    fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> gid::Gid {
         gid::read(device, port, index, pid)
     }
 
@@ -44,7 +44,7 @@ impl Surroundings for Live {
         gid::is_roce(device, port)
     }
 
-    fn lacks_route(&mut self, device: &str, port: u8, index: u8, peer: IpAddr) -> bool {
+    fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
         gid::lacks_route(device, port, index, peer)
     }
 

@@ -2,10 +2,7 @@
 
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
-use rdmalab_bpf::{
-    kprobes::Kprobes,
-    trace::{Maps, Ring},
-};
+use rdmalab_bpf::trace::{Maps, Ring};
 use tokio::{
     io::unix::AsyncFd,
     signal::unix::{SignalKind, signal},
@@ -38,7 +35,7 @@ type Refreshed = (Hooks, Result<Atlas>);
 
 pub fn trace(options: Trace) -> Result<()> {
     let filters = options.filters.for_kernel()?;
-    let tracefs = preflight::tracing()?;
+    let kprobes = preflight::tracing()?;
     let listener = options.metrics.map(|address| {
         TcpListener::bind(address).map_err(|error| {
             Error::CannotRun(format!("cannot serve metrics on {address}: {error}"))
@@ -67,7 +64,7 @@ pub fn trace(options: Trace) -> Result<()> {
         let mut reporter = Reporter::new(&maps, shared.clone(), Output::new(std::io::stdout(), options.format()))?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
-        let mut hooks = Hooks::new(options.hooking, options.modules, maps, Kprobes::new(tracefs)?);
+        let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes);
         reporter.use_atlas(hooks.refresh()?);
         rdmalab_bpf::release_free_memory();
         listener.map(|listener| metrics::serve(listener, shared)).transpose()?;

@@ -221,12 +221,14 @@ pub fn missing_grh(facts: &Facts<'_>) -> Option<Evidence> {
 }
 
 pub fn empty_gid_slot(facts: &Facts<'_>) -> Option<Evidence> {
-    let expected = if facts.errno.0 == libc::ENODATA {
-        Gid::Empty
-    } else {
-        Gid::BeyondTable
-    };
-    (facts.has_route() && facts.gid == expected).then(|| request(facts))
+    (facts.has_route() && facts.gid == Gid::Empty).then(|| request(facts))
+}
+
+pub fn gid_index_beyond_table(facts: &Facts<'_>) -> Option<Evidence> {
+    let request = &facts.call.request;
+    let names_gid = facts.has_route() || facts.verb == "query_gid";
+    (names_gid && facts.gid == Gid::BeyondTable)
+        .then(|| evidence! { port: request.path_port, gid_index: request.sgid_index })
 }
 
 pub fn peer_gid_empty(facts: &Facts<'_>) -> Option<Evidence> {

@@ -82,9 +82,15 @@ pub static CAUSES: &[Cause] = &[
     },
     Cause {
         name: "empty_gid_slot",
-        errnos: &[ENODATA, EINVAL],
+        errnos: &[ENODATA],
         check: checks::empty_gid_slot,
         remedy: "pick a GID index that is in use (`ibv_devinfo -v`); indices move when addresses change",
+    },
+    Cause {
+        name: "gid_index_beyond_table",
+        errnos: &[EINVAL],
+        check: checks::gid_index_beyond_table,
+        remedy: "pick a GID index that `ibv_devinfo -v` lists",
     },
     Cause {
         name: "peer_gid_empty",

@@ -162,14 +162,27 @@ impl Body {
             }
             done += 1;
         }
-        let (result, call_clobbers) = match module.arch {
-            Arch::X86_64 => (x86::RESULT, x86::CALL_CLOBBERS),
-            Arch::Arm64 => (arm64::RESULT, arm64::CALL_CLOBBERS),
+        // The kernel refuses kprobe events in a function that was compiled without a tracing hook.
+        let is_hook = |(_, to): &(Address, Reference)| matches!(to, Reference::Import(name) if &**name == x86::TRACING_HOOK);
+        if module.imports.contains(x86::TRACING_HOOK)
+            && !module.references(&parts[0]).iter().any(is_hook)
+        {
+            decoded
+                .iter_mut()
+                .for_each(|instruction| instruction.takes_probe = false);
+        }
+        let call_clobbers = match module.arch {
+            Arch::X86_64 => x86::CALL_CLOBBERS,
+            Arch::Arm64 => arm64::CALL_CLOBBERS,
         };
-        Self::link(link_jumps(module, decoded), result, call_clobbers)
+        Self::link(
+            link_jumps(module, decoded),
+            result_register(module.arch),
+            call_clobbers,
+        )
     }
 
-    pub(super) fn link(instructions: Vec<Instruction>, result: Place, call_clobbers: u64) -> Self {
+    fn link(instructions: Vec<Instruction>, result: Place, call_clobbers: u64) -> Self {
         let mut reached = vec![false; instructions.len() + 1];
         reached[0] = true;
         for (index, instruction) in instructions.iter().enumerate() {
@@ -190,6 +203,13 @@ impl Body {
             result,
             call_clobbers,
         }
+    }
+}
+
+pub fn result_register(arch: Arch) -> Place {
+    match arch {
+        Arch::X86_64 => x86::RESULT,
+        Arch::Arm64 => arm64::RESULT,
     }
 }
 

@@ -125,7 +125,11 @@ pub fn find(body: &Body, null_fails: bool, worth_a_branch: impl Fn(&Call) -> boo
             results[call.at] = expected.chain([call.success]).collect();
         }
     }
-    let live = liveness(body);
+    // The result register tells failures apart at a probe, even where the code is done with it.
+    let live: Vec<_> = liveness(body)
+        .into_iter()
+        .map(|live| live | 1 << body.result)
+        .collect();
     let walk = Walk {
         body,
         states: STATES_WHEN_HEALTHY,

@@ -257,12 +257,10 @@ impl Module {
         let mut earlier =
             earlier.take_while(|function| function.range.start.section() == address.section());
         let anchor = earlier.find(|function| !self.repeated.contains(&function.name))?;
-        Some(format!(
-            "{}:{}+{}",
-            self.name,
-            anchor.name,
-            address.0 - anchor.range.start.0
-        ))
+        Some(match address.0 - anchor.range.start.0 {
+            0 => format!("{}:{}", self.name, anchor.name),
+            offset => format!("{}:{}+{offset}", self.name, anchor.name),
+        })
     }
 
     pub fn is_patched(&self, address: Address) -> bool {

@@ -33,6 +33,7 @@ const REGISTERS: [(Register, &str); 15] = {
         (RDI, "rdi"),
     ]
 };
+pub(super) const TRACING_HOOK: &str = "__fentry__";
 pub(super) const RESULT: Place = 10;
 pub(super) const CALL_CLOBBERS: u64 = 0b111_1111_1100_0000;
 
@@ -236,7 +237,7 @@ impl Lifter<'_> {
                 Some(Target::Indirect(Operand::Place(index as Place)))
             });
         match decoded.flow_control() {
-            FlowControl::Call if import == "__fentry__" => Flow::Next,
+            FlowControl::Call if import == TRACING_HOOK => Flow::Next,
             FlowControl::Call => {
                 Flow::Call(thunk.unwrap_or_else(|| body::target(self.module, direct())))
             }

@@ -34,7 +34,7 @@ pub fn is_roce(device: &str, port: u8) -> bool {
     says("link_layer", "Ethernet") && says("../../node_type", "CA")
 }
 
-pub fn read(device: &str, port: u8, index: u8, pid: u32) -> Gid {
+pub fn read(device: &str, port: u8, index: u32, pid: u32) -> Gid {
     let port = port_folder(device, port);
     let entry = port.join(format!("gids/{index}"));
     if !entry.exists() {
@@ -65,7 +65,7 @@ pub fn read(device: &str, port: u8, index: u8, pid: u32) -> Gid {
 
 /// Asks the routing table, by connecting a datagram socket. Nothing is sent. `false` also where the
 /// table cannot be asked, as when the GID's interface is in another network namespace.
-pub fn lacks_route(device: &str, port: u8, index: u8, peer: IpAddr) -> bool {
+pub fn lacks_route(device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
     const ROCE_PORT: u16 = 4791;
     let ask = || -> io::Result<io::Result<()>> {
         let interface =

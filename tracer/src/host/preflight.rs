@@ -2,6 +2,8 @@
 
 use std::{fs, path::Path};
 
+use rdmalab_bpf::kprobes::Kprobes;
+
 use crate::error::{Error, Result};
 
 const CAP_SYS_ADMIN: u32 = 21;
@@ -20,8 +22,7 @@ pub fn btf() -> Result<()> {
     ))
 }
 
-/// Gives the tracefs folder.
-pub fn tracing() -> Result<&'static Path> {
+pub fn tracing() -> Result<Kprobes> {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let held = status
         .lines()
@@ -48,7 +49,7 @@ pub fn tracing() -> Result<&'static Path> {
             "module addresses are hidden: run `sysctl kernel.kptr_restrict=1`",
         ));
     }
-    rdmalab_bpf::kprobes::tracefs().ok_or_else(|| {
+    Kprobes::find().ok_or_else(|| {
         lacks("no kprobe events: run `mount -t tracefs tracefs /sys/kernel/tracing` as root, on a kernel with CONFIG_KPROBE_EVENTS")
     })
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     code::{
-        body::Place,
+        body::{self, Place},
         failures::{Convention, Holds, Outcomes},
         module::Address,
         plain_name,
@@ -47,6 +47,8 @@ pub struct Reason {
     /// Where the call that failed returns to.
     pub returns_to: u64,
     pub by_null: bool,
+    /// It accounts for what the result register holds.
+    pub accounts_for_result: bool,
     pub registers: Vec<(Place, Holds)>,
     pub outcomes: Outcomes,
 }
@@ -125,6 +127,7 @@ impl Atlas {
             let Some(address) = placement.address(id.module, probe.address) else {
                 continue;
             };
+            let result = body::result_register(stack.modules[id.module].arch);
             let reasons = probe.explanations.iter().map(|explanation| {
                 let (blamed, returns_to, by_null) = match &explanation.culprit {
                     Culprit::Itself => (Blamed::Itself, None, false),
@@ -154,6 +157,7 @@ impl Atlas {
                     blamed,
                     returns_to: returns_to.unwrap_or(0),
                     by_null,
+                    accounts_for_result: registers.iter().any(|(place, _)| *place == result),
                     registers,
                     outcomes,
                 }

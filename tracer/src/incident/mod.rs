@@ -33,9 +33,9 @@ const NEIGHBOUR_LOOKUP: &str = "rdma_resolve_ip";
 /// What the assembler asks of the running system.
 pub trait Surroundings {
     fn device(&mut self, index: u32) -> Option<Arc<device_facts>>;
-    fn gid(&mut self, device: &str, port: u8, index: u8, pid: u32) -> Gid;
+    fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> Gid;
     fn is_roce(&mut self, device: &str, port: u8) -> bool;
-    fn lacks_route(&mut self, device: &str, port: u8, index: u8, peer: IpAddr) -> bool;
+    fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool;
     fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>>;
 }
 
@@ -164,7 +164,7 @@ impl<S: Surroundings> Assembler<S> {
             Default::default()
         } else {
             let request = &call.request;
-            let path = caller.device.as_deref().filter(|_| request.has_path != 0);
+            let path = caller.device.as_deref().filter(|_| request.path_port != 0);
             let host = &mut self.surroundings;
             cause::diagnose(&Facts {
                 verb: &verb,

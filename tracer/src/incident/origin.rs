@@ -148,7 +148,18 @@ impl<'a> Trail<'a> {
             .get(&step.ip)
             .filter(|_| !is_return)
             .map_or(&[][..], |site| &site.reasons);
-        let reasons = Reasons::such_that(all, fits);
+        let mut reasons = Reasons::such_that(all, fits);
+        // An errno in the result register rules out the reasons that would not have put one there.
+        let holds_error = |reason: &Reason| {
+            reason.accounts_for_result
+                && reason
+                    .registers
+                    .iter()
+                    .any(|(_, holds)| *holds == Holds::TheError)
+        };
+        if reasons.iter().any(holds_error) {
+            reasons = Reasons::such_that(all, |reason| reason.accounts_for_result && fits(reason));
+        }
         let error_of = |reason: &Reason| {
             let held = reason
                 .registers

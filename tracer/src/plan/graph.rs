@@ -37,6 +37,8 @@ pub struct Graph {
     pub reached: BTreeMap<FunctionId, Reached>,
     /// What posting and polling work can run.
     pub data_path: FxHashSet<FunctionId>,
+    /// Functions that a probe in a caller can name, as it cannot one that is called through a table.
+    pub nameable: FxHashSet<FunctionId>,
 }
 
 impl Graph {
@@ -97,8 +99,12 @@ impl Graph {
                 .entry(callee)
                 .and_modify(|callee| callee.expected.push(errno));
         }
-        let data_path = data_path(stack, &reached);
-        Self { reached, data_path }
+        let (data_path, nameable) = (data_path(stack, &reached), nameable(stack, &reached));
+        Self {
+            reached,
+            data_path,
+            nameable,
+        }
     }
 }
 
@@ -170,23 +176,32 @@ fn roots(stack: &Stack) -> Vec<FunctionId> {
     roots
 }
 
-fn data_path(stack: &Stack, reached: &BTreeMap<FunctionId, Reached>) -> FxHashSet<FunctionId> {
-    let moves_data = |callee: Callee| matches!(callee, Callee::Operation(offset) if DATA_PATH.contains(&&*stack.layout.operations[&offset]));
-    let callees = |id: FunctionId| {
-        let calls = reached
-            .get(&id)
-            .into_iter()
-            .flat_map(|function| &function.failures.calls);
-        calls.map(move |call| stack.callee(id, &call.target))
-    };
-    let mut queue: Vec<_> = reached
-        .keys()
-        .copied()
-        .filter(|&id| callees(id).any(moves_data))
-        .collect();
+/// What the calls of `id` that pass `test` can run.
+fn callees<'a>(
+    stack: &'a Stack,
+    reached: &'a BTreeMap<FunctionId, Reached>,
+    id: FunctionId,
+    test: fn(&Call) -> bool,
+) -> impl Iterator<Item = Callee> + 'a {
+    let calls = reached
+        .get(&id)
+        .into_iter()
+        .flat_map(|function| &function.failures.calls);
+    calls
+        .filter(move |call| test(call))
+        .map(move |call| stack.callee(id, &call.target))
+}
+
+/// `queue`, and all that it leads to through calls that pass `test`.
+fn closure(
+    stack: &Stack,
+    reached: &BTreeMap<FunctionId, Reached>,
+    mut queue: Vec<FunctionId>,
+    test: fn(&Call) -> bool,
+) -> FxHashSet<FunctionId> {
     let mut found: FxHashSet<_> = queue.iter().copied().collect();
     while let Some(id) = queue.pop() {
-        for callee in callees(id) {
+        for callee in callees(stack, reached, id, test) {
             queue.extend(
                 stack
                     .runs(&callee)
@@ -196,6 +211,23 @@ fn data_path(stack: &Stack, reached: &BTreeMap<FunctionId, Reached>) -> FxHashSe
         }
     }
     found
+}
+
+fn data_path(stack: &Stack, reached: &BTreeMap<FunctionId, Reached>) -> FxHashSet<FunctionId> {
+    let moves_data = |callee: Callee| matches!(callee, Callee::Operation(offset) if DATA_PATH.contains(&&*stack.layout.operations[&offset]));
+    let posters = reached
+        .keys()
+        .copied()
+        .filter(|&id| callees(stack, reached, id, |_| true).any(moves_data));
+    closure(stack, reached, posters.collect(), |_| true)
+}
+
+fn nameable(stack: &Stack, reached: &BTreeMap<FunctionId, Reached>) -> FxHashSet<FunctionId> {
+    let called = reached
+        .keys()
+        .flat_map(|&id| callees(stack, reached, id, |call| !call.is_tail));
+    let called = called.flat_map(|callee| stack.runs(&callee).to_vec());
+    closure(stack, reached, called.collect(), |call| call.is_tail)
 }
 
 /// What every function's callers show about it, whether or not a verb reaches it.

@@ -7,7 +7,10 @@ use super::{
     graph::{Graph, Reached},
     stack::{Callee, DISPATCHER, FunctionId, Stack},
 };
-use crate::code::failures::{Call, Convention, Failure, Holds};
+use crate::code::{
+    body::Place,
+    failures::{Call, Convention, Failure, Holds},
+};
 
 pub(super) fn probes(
     stack: &Stack,
@@ -25,10 +28,9 @@ pub(super) fn probes(
             Callee::Kernel(_) | Callee::Unknown => false,
         };
         let at = call.at + usize::from(!call.is_tail);
-        is_ours
-            && call.propagates()
-            && !graph.data_path.contains(&id)
-            && instructions[at].takes_probe
+        // A jump tells whose result this function returns, which helps only where it can be named.
+        let helps = call.propagates() && (!call.is_tail || graph.nameable.contains(&id));
+        is_ours && helps && !graph.data_path.contains(&id) && instructions[at].takes_probe
     };
     let culprit = |call: &Call| Culprit::Call {
         callee: stack.callee(id, &call.target),
@@ -71,7 +73,7 @@ pub(super) fn probes(
             .chain(own.iter().copied());
         let is_clear = call.is_healthy
             && !call.failure.escapes
-            && !rivals.any(|r| resembles(&call.failure, r));
+            && !rivals.any(|r| resembles(&call.failure, r, function.body.result));
         if is_clear || !may_cost(call) {
             index += 1;
             continue;
@@ -140,7 +142,7 @@ pub(super) fn probes(
 }
 
 /// Whether `rival` can explain a probe that `failure` passes, with the registers that it leaves.
-fn resembles(failure: &Failure, rival: &Failure) -> bool {
+fn resembles(failure: &Failure, rival: &Failure, result: Place) -> bool {
     let contradicts = |held, wanted| match (held, wanted) {
         (Holds::Constant(a), Holds::Constant(b)) => a != b,
         (Holds::Constant(constant), Holds::TheError)
@@ -153,6 +155,12 @@ fn resembles(failure: &Failure, rival: &Failure) -> bool {
             .iter()
             .filter(|other| other.at == exit.at)
             .any(|other| {
+                if exit.registers.contains(&(result, Holds::TheError))
+                    && !other.registers.iter().any(|(place, _)| *place == result)
+                {
+                    // An errno does not get into the result register by chance.
+                    return false;
+                }
                 !exit.registers.iter().any(|&(place, held)| {
                     other
                         .registers
