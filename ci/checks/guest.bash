@@ -4,7 +4,7 @@
 PATH=$SCRATCH:$PATH
 records=/tmp/records.jsonl
 complaints=/tmp/complaints
-metrics_address=127.0.0.1:9466
+metrics_address=127.0.0.1:9779
 
 now_ms() {
     echo $((${EPOCHREALTIME/[.,]/} / 1000))
@@ -77,7 +77,7 @@ counted() {
 
 # What runs in the kernel on a tracer's behalf: BPF programs, kprobes and hooked functions.
 armed() {
-    grep -F 'bpf_prog_' /proc/kallsyms || true
+    grep -F '[bpf]' /proc/kallsyms || true
     grep -vF '[DISABLED]' /sys/kernel/debug/kprobes/list || true
     cat /sys/kernel/tracing/enabled_functions
 }
