@@ -1,6 +1,6 @@
 //! `rdmalab run`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, thread};
 
 use super::{
     Site,
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     cli::common::Common,
     error::{Error, Result, Verdict},
+    overhead,
     result::{self, Report},
     target::Machine,
 };
@@ -93,6 +94,10 @@ impl Run {
                 .for_each(|scenario| println!("{}", summary::outline(scenario)));
             return Ok(0);
         }
+        self.measure(&scenarios)
+    }
+
+    fn measure(&self, scenarios: &[Scenario]) -> Result<u8> {
         let common = &self.common;
         let tracer = common.tracer()?;
         if !tracer.prints_records() {
@@ -111,26 +116,48 @@ impl Run {
             seed: common.seed,
             only: &self.site,
         };
-        let plan = Plan::new(&mut target, &scenarios, &choice)?;
+        let plan = Plan::new(&mut target, scenarios, &choice)?;
         let folder = common.folder("run")?;
         let environment = target.environment().clone();
         let mut conductor = Conductor::new(common, machine, tracer, &folder)?;
-        let ran = conductor.run(target, plan, common.seed);
+        // The instruction clock does not notice other load, so the two guests can run side by side.
+        let (ran, overhead) = thread::scope(|scope| {
+            let whole = self.scenarios.is_empty() && self.site.is_empty();
+            let overhead = whole.then(|| scope.spawn(|| overhead::short_pass(common, &folder)));
+            let ran = conductor.run(target, plan, common.seed);
+            let joined = overhead.map(|thread| thread.join().expect("measuring does not panic"));
+            (ran, joined.transpose())
+        });
 
         let score = conductor.scorer.finish();
         let mut report = Report::new(score.verdict(), environment, common.seed);
-        if let Err(error) = &ran {
-            report.verdict = report.verdict.max(Verdict::Inconclusive);
+        if !matches!(ran, Err(Error::BadInput(_) | Error::CannotRun(_))) {
+            println!("{}", summary::figures(&score));
+        }
+        let measured = overhead.map(|measured| {
+            if let Some(measured) = measured {
+                measured.print();
+                println!();
+                measured.add_to(&mut report);
+            }
+        });
+        let ended = ran.and(measured);
+        if let Err(error) = &ended {
+            let lost = matches!(error, Error::TargetLost { .. });
+            let at_best = if lost {
+                Verdict::Fail
+            } else {
+                Verdict::Inconclusive
+            };
+            report.verdict = report.verdict.max(at_best);
             report.stopped = Some(error.to_string());
         }
         report.accuracy = Some(score.clone());
         folder.finish(&report)?;
-        if let Err(error @ (Error::BadInput(_) | Error::CannotRun(_))) = ran {
-            return Err(error);
+        if !matches!(ended, Err(Error::BadInput(_) | Error::CannotRun(_))) {
+            self.conclude(&score, report.verdict, &folder);
         }
-        println!("{}", summary::figures(&score));
-        self.conclude(&score, report.verdict, &folder);
-        ran.map(|()| report.verdict.exit_code())
+        ended.map(|()| report.verdict.exit_code())
     }
 
     fn load(&self) -> Result<Vec<Scenario>> {

@@ -26,6 +26,8 @@ pub struct Plan {
     pub optin: Option<OptIn>,
     /// What was planned, and what was left out.
     pub notes: Vec<Observation>,
+    /// Gathered, because finding each costs a boot.
+    mistakes: Vec<String>,
 }
 
 pub struct Choice<'a> {
@@ -46,6 +48,9 @@ impl Plan {
         let mut plan = Self::default();
         for scenario in scenarios {
             plan.add(target, scenario, choice)?;
+        }
+        if !plan.mistakes.is_empty() {
+            return Err(Error::BadInput(plan.mistakes.join("\n")));
         }
         let faults = || plan.trials.iter().flat_map(|trial| &trial.faults);
         if let Some(site) = choice
@@ -156,11 +161,12 @@ impl Plan {
             PATIENCE,
         )? {
             let why = format!("{}: {}", faults[index].source, refusal.why);
-            if !(refusal.absent && suite::is_built_in(&scenario.name)) {
-                return Err(Error::BadInput(why));
+            if refusal.absent && suite::is_built_in(&scenario.name) {
+                trials.retain(|trial| !trial.faults.contains(&faults[index]));
+                self.skip(scenario, why);
+            } else {
+                self.mistakes.push(why);
             }
-            trials.retain(|trial| !trial.faults.contains(&faults[index]));
-            self.skip(scenario, why);
         }
         Ok(())
     }
