@@ -18,14 +18,26 @@ pub struct Symbol {
     pub module: Arc<str>,
 }
 
-/// In order of address.
-pub struct Symbols(Vec<Symbol>);
+pub struct Symbols {
+    /// In order of address.
+    all: Vec<Symbol>,
+    /// A hash of each plain name with its index, sorted. Numbers sort far faster than names.
+    by_name: Vec<(u64, usize)>,
+}
+
+fn hash(symbol: &str) -> u64 {
+    let stir = |hash: u64, byte| hash.wrapping_mul(131).wrapping_add(u64::from(byte));
+    symbol
+        .bytes()
+        .take_while(|&byte| byte != b'.')
+        .fold(0, stir)
+}
 
 impl Symbols {
     pub fn read() -> Result<Self> {
         let text = fs::read_to_string("/proc/kallsyms").or_cannot_run("read /proc/kallsyms")?;
         let symbols = Self::parse(&text);
-        if symbols.0.last().is_none_or(|last| last.address == 0) {
+        if symbols.all.last().is_none_or(|last| last.address == 0) {
             return Err(Error::CannotRun(
                 "/proc/kallsyms hides its addresses: run as root, with kernel.kptr_restrict below 2"
                     .into(),
@@ -58,16 +70,35 @@ impl Symbols {
         };
         let mut symbols: Vec<_> = text.lines().filter_map(parse).collect();
         symbols.sort_by_key(|symbol| symbol.address);
-        Self(symbols)
+        let mut by_name: Vec<_> = symbols
+            .iter()
+            .map(|symbol| hash(&symbol.name))
+            .zip(0..)
+            .collect();
+        by_name.sort_unstable();
+        Self {
+            all: symbols,
+            by_name,
+        }
+    }
+
+    /// Every symbol of this name, with any suffix, and perhaps some others.
+    fn like(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
+        let wanted = hash(name);
+        let start = self.by_name.partition_point(|&(hash, _)| hash < wanted);
+        let alike = self.by_name[start..]
+            .iter()
+            .take_while(move |&&(hash, _)| hash == wanted);
+        alike.map(|&(_, index)| &self.all[index])
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|symbol| plain_name(&symbol.name))
+        self.all.iter().map(|symbol| plain_name(&symbol.name))
     }
 
     /// Every entry into the function: a compiler can make several copies of one.
     pub fn entries<'a>(&'a self, function: &'a str) -> impl Iterator<Item = &'a Symbol> {
-        self.0.iter().filter(move |symbol| {
+        self.like(function).filter(move |symbol| {
             let suffix = symbol.name.strip_prefix(function);
             // Cold blocks are jumped to, and a `.part` is a body without its first checks.
             let is_copy =
@@ -81,10 +112,10 @@ impl Symbols {
     pub fn at(&self, address: u64) -> Option<&Symbol> {
         /// Nothing says where a module's last function ends.
         const LAST_FUNCTION_BYTES: u64 = 0x1000;
-        let after = self.0.partition_point(|symbol| symbol.address <= address);
-        let symbol = &self.0[after.checked_sub(1)?];
+        let after = self.all.partition_point(|symbol| symbol.address <= address);
+        let symbol = &self.all[after.checked_sub(1)?];
         let bounded = self
-            .0
+            .all
             .get(after)
             .is_some_and(|next| next.module == symbol.module);
         let generated = &*symbol.module == "bpf" || symbol.module.starts_with("__builtin__");
@@ -95,14 +126,15 @@ impl Symbols {
     /// A name and an offset that lead to `symbol`. Kprobes refuse a name that two functions share.
     pub fn landmark(&self, symbol: &Symbol) -> (&str, u64) {
         let upto = self
-            .0
+            .all
             .partition_point(|other| other.address <= symbol.address);
-        let is_unique = |one: &&Symbol| self.0.iter().filter(|s| s.name == one.name).count() == 1;
-        let found = self.0[..upto]
+        let is_unique =
+            |one: &&Symbol| self.like(&one.name).filter(|s| s.name == one.name).count() == 1;
+        let found = self.all[..upto]
             .iter()
             .rev()
             .find(is_unique)
-            .unwrap_or(&self.0[0]);
+            .unwrap_or(&self.all[0]);
         (&found.name, symbol.address - found.address)
     }
 }
