@@ -1,6 +1,8 @@
 //! Settings of threads and of the kernel that decide how verbs behave, and that nix does not wrap.
 
-use nix::errno::Errno;
+use std::os::fd::AsRawFd;
+
+use nix::{errno::Errno, fcntl::OFlag, sys::stat::Mode};
 
 use crate::call::{Error, Result};
 
@@ -46,4 +48,15 @@ pub fn cycle_vmalloc(bytes: usize) {
             c"".as_ptr(),
         )
     };
+}
+
+/// Tells the kernel that its random pool is full. Only for guests that keep no secret.
+pub fn declare_random_pool_full() -> Result<()> {
+    const RNDADDTOENTCNT: libc::Ioctl = libc::_IOW::<i32>(b'R' as u32, 1);
+    let what = "credit the random pool";
+    let pool = nix::fcntl::open("/dev/random", OFlag::O_CLOEXEC, Mode::empty());
+    let (pool, bits) = (pool.map_err(|errno| Error::Host { what, errno })?, 256);
+    // SAFETY: the request reads one int.
+    let returned = unsafe { libc::ioctl(pool.as_raw_fd(), RNDADDTOENTCNT, &raw const bits) };
+    check(what, returned.into())
 }

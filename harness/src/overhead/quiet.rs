@@ -11,6 +11,9 @@ pub fn prepare() -> Result<()> {
     // Software drivers take their queues from vmalloc, so a create costs more as that tree grows.
     // Freeing more than it may hold empties it.
     rdmalab_verbs::host::cycle_vmalloc(LAZY_VMALLOC_BYTES);
+    // Until the pool fills, at some moment in mid-run, each key that rxe draws for a region costs
+    // 9,000 instructions more.
+    rdmalab_verbs::host::declare_random_pool_full().or_cannot_run("prepare the guest")?;
     hurry_kernel_workers()
 }
 

@@ -24,6 +24,10 @@ use crate::{
 /// steps grow the kernel's slab caches at odd intervals. The instruction clock skips idle time.
 const REST: Duration = Duration::from_millis(40);
 
+/// The first steps fault in pages and code. They also use up the kernel's first 64 object ids,
+/// which are cheaper than the next 4,000 because their tree is one level lower.
+const PRIMING_STEPS: usize = 100;
+
 fn steps(case: &Case, iterations: u32) -> usize {
     if case.is_bandwidth() {
         1
@@ -82,8 +86,8 @@ impl Worker {
                     Operation::Latency(verb) => data::latency(session, &case, verb),
                     Operation::Bandwidth(verb) => data::bandwidth(session, &case, verb, iterations),
                 }?;
-                // The first step faults in pages and code.
-                step()?;
+                let priming = (steps(&case, iterations) * 3).min(PRIMING_STEPS);
+                (0..if case.is_bandwidth() { 1 } else { priming }).try_for_each(|_| step())?;
                 entry.insert(step)
             }
         })
