@@ -65,7 +65,12 @@ fn set(file: &str, text: &str) -> Result<()> {
 #[derive(Deserialize)]
 struct Plan {
     entries: Vec<String>,
-    functions: Vec<String>,
+    functions: Vec<Function>,
+}
+
+#[derive(Deserialize)]
+struct Function {
+    symbol: String,
 }
 
 /// A script that prints each error that a function of rdmatrace's plan returns.
@@ -77,12 +82,8 @@ pub(super) fn bpftrace() -> Result<TracerCommand> {
         .lines()
         .filter_map(|line| line.split(' ').next())
         .collect();
-    let wanted: BTreeSet<&str> = plan
-        .entries
-        .iter()
-        .chain(&plan.functions)
-        .map(|n| &**n)
-        .collect();
+    let symbols = plan.functions.iter().map(|function| &function.symbol);
+    let wanted: BTreeSet<&str> = symbols.chain(&plan.entries).map(String::as_str).collect();
     let mut hooks: Vec<&str> = names
         .into_iter()
         .filter(|name| wanted.contains(name))

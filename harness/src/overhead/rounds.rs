@@ -16,7 +16,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     result::{Folder, Log},
-    target::Target,
+    target::{Clock, Target},
 };
 
 /// A tracer's start and stop, and each case, may take this long before the target counts as hung.
@@ -60,6 +60,7 @@ pub struct Attachment {
 pub struct Rounds<'a> {
     target: &'a mut Target,
     cases: Vec<(Case, u32)>,
+    keep_probes: bool,
     log: Log,
     progress: ProgressBar,
     pub observations: Vec<Observation>,
@@ -77,6 +78,7 @@ impl<'a> Rounds<'a> {
         let style = ProgressStyle::with_template("{elapsed:>4} {msg}").expect("a valid template");
         Ok(Self {
             cases: cases.iter().map(|case| (*case, count(case))).collect(),
+            keep_probes: clock == Clock::Instructions,
             log: folder.observations("overhead.jsonl")?,
             progress: ProgressBar::new_spinner().with_style(style),
             observations: Vec::new(),
@@ -116,6 +118,8 @@ impl<'a> Rounds<'a> {
         if round % 2 == 1 {
             order.reverse();
         }
+        // Probes left defined would lengthen the kernel's search for a peer's own.
+        self.keep_probes &= !order.iter().flatten().any(|subject| subject.is_peer);
         for subject in order {
             if !subject.is_some_and(|subject| self.is_discredited(subject)) {
                 self.turn(round, subject, profile)?;
@@ -139,6 +143,7 @@ impl<'a> Rounds<'a> {
             clock: self.target.environment().clock,
             subject: subject.cloned(),
             cases: self.cases.clone(),
+            keep_probes: self.keep_probes,
             profile,
         }
     }

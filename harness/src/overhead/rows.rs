@@ -95,7 +95,7 @@ pub struct Footprint {
     pub bpf_map_bytes: Option<u64>,
 }
 
-/// One tracer, in its last round.
+/// One tracer, in its first round, or in the round in which it was not attached.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TracerRow {
     pub tracer: String,

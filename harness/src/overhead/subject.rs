@@ -13,12 +13,13 @@ pub const PID: &str = "{pid}";
 pub const PEERS: [&str; 4] = ["function_graph", "bpftrace", "strace", "trace_everything"];
 
 /// From tracing everything towards the default, adding one optimisation at a time: the name, then
-/// `--probes`, `--returns` and `--export`.
-const LADDER: [[&str; 4]; 4] = [
+/// `--probes`, `--returns` and `--export`. The last is the floor: it finds no origins.
+const LADDER: [[&str; 4]; 5] = [
     ["trace_everything", "all", "kretprobe", "all"],
     ["pruned", "fallible", "kretprobe", "all"],
     ["pruned_fexit", "fallible", "fexit", "all"],
     ["pruned_fexit_errors", "fallible", "fexit", "errors"],
+    ["entries_only", "none", "fexit", "errors"],
 ];
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -157,7 +157,11 @@ impl<'a> Observed<'a> {
     }
 
     pub fn tracers(self) -> Vec<TracerRow> {
-        let last = |name| self.attachments().filter(|turn| turn.tracer == name).last();
+        // Only the first start is sure to be a cold one.
+        let telling = |name| {
+            let turns = self.attachments().filter(|turn| turn.tracer == name);
+            turns.min_by_key(|turn| turn.proof.is_ok())
+        };
         let row = |turn: &Attachment| TracerRow {
             tracer: turn.tracer.clone(),
             attached: turn.proof.is_ok(),
@@ -168,7 +172,7 @@ impl<'a> Observed<'a> {
         };
         self.tracer_names()
             .into_iter()
-            .filter_map(last)
+            .filter_map(telling)
             .map(row)
             .collect()
     }

@@ -24,6 +24,7 @@ pub struct Turn {
     pub subject: Option<Subject>,
     /// Each with its number of iterations.
     pub cases: Vec<(Case, u32)>,
+    pub keep_probes: bool,
     /// Runs the cases once more, with the kernel's BPF statistics on.
     pub profile: bool,
 }
@@ -63,6 +64,9 @@ impl Turn {
         meter: &mut Meter,
         emit: &dyn Fn(Event),
     ) -> Result<()> {
+        if self.keep_probes {
+            super::quiet::keep_probes_between_turns();
+        }
         let attached = Attached::start(subject, agent, meter)?;
         emit(Event::Ready);
         let pid = attached.pid();

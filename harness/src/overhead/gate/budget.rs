@@ -116,6 +116,15 @@ impl Budget {
         }
     }
 
+    /// Keeps the budgets of the workloads that were not measured again, if they still apply.
+    pub fn inherit(mut self, old: Option<Self>) -> Self {
+        let old = old.filter(|old| old.environment == self.environment);
+        for (case, added) in old.into_iter().flat_map(|old| old.added) {
+            self.added.entry(case).or_insert(added);
+        }
+        self
+    }
+
     /// Replaces the file in one step.
     pub fn save(&self, path: &Path) -> Result<()> {
         let text = toml::to_string(self).expect("a budget is plain data");
@@ -144,6 +153,21 @@ mod tests {
         ] {
             assert_eq!(series(release), expected);
         }
+    }
+
+    #[test]
+    fn an_update_keeps_other_workloads_only_from_the_same_environment() {
+        let budget = |clock, added| {
+            let text = format!("schema = 1\n[environment]\nclock = '{clock}'\n[added]\n{added}");
+            Budget::parse(&text).unwrap()
+        };
+        let old = |clock| Some(budget(clock, "reg_mr = 1\nalloc_pd = 2"));
+        let new = || budget("wall", "reg_mr = 3");
+        assert_eq!(
+            new().inherit(old("wall")),
+            budget("wall", "reg_mr = 3\nalloc_pd = 2")
+        );
+        assert_eq!(new().inherit(old("instructions")), new());
     }
 
     #[test]

@@ -126,7 +126,10 @@ impl Args {
         folder.write("summary.md", render::markdown(&outcome).as_bytes())?;
         if self.update_budget && outcome.verdict == Verdict::Pass && ending.is_ok() {
             let added = judge::measured_allowances(Observed(&observations), &gate.cases);
-            ending = Budget::new(&environment, added).save(&self.budget);
+            let old = Budget::load(&self.budget).ok();
+            ending = Budget::new(&environment, added)
+                .inherit(old)
+                .save(&self.budget);
             ending = ending.inspect(|()| println!("wrote {}", self.budget.display()));
         }
         measured.verdict = outcome.verdict;
