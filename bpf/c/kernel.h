@@ -62,7 +62,12 @@ struct ib_device {
 struct ib_uverbs_device { struct ib_device *ib_dev; struct cdev cdev; };
 struct ib_uverbs_file { struct ib_uverbs_device *device; struct list_head uobjects; struct xarray idr; };
 struct uverbs_api_object { __u32 id; };
-struct ib_uobject { void *object; struct list_head list; const struct uverbs_api_object *uapi_object; };
+struct ib_uobject {
+	struct ib_uverbs_file *ufile;
+	void *object;
+	struct list_head list;
+	const struct uverbs_api_object *uapi_object;
+};
 struct ib_pd;
 struct ib_cq;
 struct ib_mr { struct ib_pd *pd; };

@@ -31,6 +31,8 @@ enum route {
 	ROUTE_CLOSE,
 	ROUTE_CM,
 	ROUTE_CM_OPEN,
+	ROUTE_CQ_EVENT,
+	ROUTE_ASYNC_EVENT,
 };
 
 enum command_flag {

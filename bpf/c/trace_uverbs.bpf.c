@@ -55,6 +55,39 @@ static __always_inline int report_file(__u64 *arguments, enum route route)
 	return finish_report(thread);
 }
 
+/* An event file's state starts with its uobject. */
+static __noinline int report_event_read(__u64 *arguments, enum route route)
+{
+	struct file *opened = (struct file *)arguments[0];
+	struct ib_uobject *events = BPF_CORE_READ(opened, private_data);
+	long result = arguments[4];
+	struct thread *thread;
+
+	/* Polling an empty queue is no failure, and too frequent to report as a benign one. */
+	if (result > 0 || (result == -EAGAIN && BPF_CORE_READ(opened, f_flags) & O_NONBLOCK))
+		result = 0;
+	LEAVE_IF_HEALTHY(!result);
+	thread = begin_report(result);
+	if (!thread)
+		return 0;
+	thread->call.command.route = route;
+	describe_device(&thread->call, BPF_CORE_READ(events, ufile, device, ib_dev));
+	return finish_report(thread);
+}
+
+SEC("fexit/ib_uverbs_comp_event_read")
+int cq_event_exit(__u64 *arguments)
+{
+	LEAVE_IF_HEALTHY((long)arguments[4] > 0);
+	return report_event_read(arguments, ROUTE_CQ_EVENT);
+}
+
+SEC("fexit/ib_uverbs_async_event_read")
+int async_exit(__u64 *arguments)
+{
+	return report_event_read(arguments, ROUTE_ASYNC_EVENT);
+}
+
 SEC("fexit/ib_uverbs_ioctl")
 int ioctl_exit(__u64 *arguments)
 {

@@ -84,7 +84,10 @@ fn memory(operand: Arm, slots: &mut Slots) -> Operand {
         Arm::RegPreIndex(base @ (SP_OR_ZERO | FRAME_POINTER), offset, false) => slots
             .place(base as u8, offset.into())
             .map_or(Operand::Unknown, Operand::Place),
-        Arm::RegPreIndex(_, offset, false) => Operand::Field(offset.into()),
+        Arm::RegPreIndex(base, offset, false) => Operand::Field {
+            base: base as Place,
+            offset: offset.into(),
+        },
         _ => Operand::Unknown,
     }
 }

@@ -26,8 +26,11 @@ pub const PLACES: usize = 48;
 pub enum Operand {
     Place(Place),
     Constant(i64),
-    /// Memory at this offset from some pointer.
-    Field(i64),
+    /// Memory at an offset from the pointer in a register.
+    Field {
+        base: Place,
+        offset: i64,
+    },
     Unknown,
 }
 
@@ -77,6 +80,11 @@ pub enum Target {
     Local(usize),
     Import(Arc<str>),
     Indirect(Operand),
+    /// A pointer in a structure. `through_first`: another one's first member led to that structure.
+    Member {
+        offset: u16,
+        through_first: bool,
+    },
 }
 
 /// `To` is an address while decoding, and an instruction's index afterwards.
@@ -180,6 +188,31 @@ impl Body {
             result_register(module.arch),
             call_clobbers,
         )
+    }
+
+    /// The first instruction that takes a probe while the result of the call at `call` is still
+    /// in its register, and that nothing else leads to.
+    pub fn after_call(&self, call: usize) -> Option<usize> {
+        let is_target = |at| {
+            self.instructions
+                .iter()
+                .any(|i| matches!(i.flow, Flow::Jump(to) | Flow::Branch(_, to) if to == at))
+        };
+        let keeps_result = |effect: &Effect| match *effect {
+            Effect::Copy { to, .. } | Effect::Select { to, .. } => to != self.result,
+            Effect::Clobber { places, .. } => places & 1 << self.result == 0,
+            Effect::None | Effect::Compare { .. } => true,
+        };
+        let mut following = self
+            .instructions
+            .iter()
+            .enumerate()
+            .skip(call + 1)
+            .take_while(|(at, _)| !is_target(*at));
+        let (at, stop) = following.find(|(_, next)| {
+            next.takes_probe || next.flow != Flow::Next || !next.effects.iter().all(keeps_result)
+        })?;
+        stop.takes_probe.then_some(at)
     }
 
     fn link(instructions: Vec<Instruction>, result: Place, call_clobbers: u64) -> Self {

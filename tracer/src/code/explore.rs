@@ -17,8 +17,11 @@ pub(super) enum Value {
     NotNegative,
     Pointer,
     PointerOrNull,
-    /// Read from this offset in some structure.
-    Field(u16),
+    /// Read from this offset in some structure: see [`super::body::Target::Member`].
+    Field {
+        offset: u16,
+        through_first: bool,
+    },
 }
 
 impl Value {
@@ -30,7 +33,7 @@ impl Value {
             Self::NotNegative => Some([0, 1, i64::MAX]),
             Self::Pointer => Some([SOME_POINTER; 3]),
             Self::PointerOrNull => Some([SOME_POINTER, 0, 0]),
-            Self::Unknown | Self::Field(_) => None,
+            Self::Unknown | Self::Field { .. } => None,
         }
     }
 }
@@ -57,7 +60,18 @@ impl State {
         match operand {
             Operand::Place(place) => self.values[usize::from(place)],
             Operand::Constant(number) => number.try_into().map_or(Value::Unknown, Value::Known),
-            Operand::Field(offset) => offset.try_into().map_or(Value::Unknown, Value::Field),
+            Operand::Field { base, offset } => {
+                let through_first = matches!(
+                    self.values[usize::from(base)],
+                    Value::Field { offset: 0, .. }
+                );
+                offset
+                    .try_into()
+                    .map_or(Value::Unknown, |offset| Value::Field {
+                        offset,
+                        through_first,
+                    })
+            }
             Operand::Unknown => Value::Unknown,
         }
     }
@@ -67,7 +81,7 @@ impl State {
             // A zeroed slot is often an out parameter, which a call changes behind our back.
             Value::Known(0) if to >= FIRST_SLOT => Value::Unknown,
             Value::Known(1.. | ..-4095) => Value::Unknown,
-            Value::Field(_) if !keep_fields => Value::Unknown,
+            Value::Field { .. } if !keep_fields => Value::Unknown,
             kept => kept,
         };
     }

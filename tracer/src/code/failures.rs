@@ -192,17 +192,23 @@ impl Analysis<'_> {
             _ => return None,
         };
         let target = match target {
-            Target::Indirect(pointer) => Target::Indirect(match node.state.get(*pointer) {
-                Value::Field(offset) => Operand::Field(offset.into()),
-                _ => Operand::Unknown,
-            }),
+            Target::Indirect(pointer) => match node.state.get(*pointer) {
+                Value::Field {
+                    offset,
+                    through_first,
+                } => Target::Member {
+                    offset,
+                    through_first,
+                },
+                _ => Target::Indirect(Operand::Unknown),
+            },
             direct => direct.clone(),
         };
         let mut before = after_call(self.body, node.state.clone());
         for value in before
             .values
             .iter_mut()
-            .filter(|value| matches!(value, Value::Field(_)))
+            .filter(|value| matches!(value, Value::Field { .. }))
         {
             *value = Value::Unknown;
         }

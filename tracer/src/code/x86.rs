@@ -107,7 +107,7 @@ impl Lifter<'_> {
                         .place(base as u8, offset)
                         .map_or(Operand::Unknown, Operand::Place)
                 } else {
-                    Operand::Field(offset)
+                    place(base).map_or(Operand::Unknown, |base| Operand::Field { base, offset })
                 }
             }
             OpKind::Immediate32 => Operand::Constant(i64::from(decoded.immediate32() as i32)),

@@ -27,7 +27,11 @@ pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
         (Some("rdma_get_cm_event"), libc::EAGAIN) if has(records::COMMAND_NONBLOCKING) => {
             Some("event_poll")
         }
-        (Some("rdma_get_cm_event"), ERESTARTSYS) => Some("interrupted_wait"),
+        (Some("rdma_get_cm_event" | "get_cq_event" | "get_async_event"), ERESTARTSYS) => {
+            Some("interrupted_wait")
+        }
+        // This is how a library's event thread learns that the device was closed.
+        (Some("get_async_event"), libc::EIO) => Some("events_closed"),
         _ => None,
     }
 }

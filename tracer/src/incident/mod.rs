@@ -5,8 +5,6 @@ pub mod benign;
 pub mod fold;
 mod lies;
 pub mod origin;
-#[cfg(test)]
-mod tests;
 
 use std::{
     net::{IpAddr, Ipv6Addr},

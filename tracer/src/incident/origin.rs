@@ -77,7 +77,11 @@ impl Lead<'_> {
     }
 
     fn may_fail(&self) -> bool {
-        self.reasons.chosen == 0 || self.reasons.iter().any(|reason| reason.outcomes.may_fail())
+        self.reasons.chosen == 0
+            || self
+                .reasons
+                .iter()
+                .any(|reason| reason.outcomes.same || reason.outcomes.must_fail())
     }
 
     /// Whether its function can go on to return `errno`.
@@ -86,7 +90,10 @@ impl Lead<'_> {
         let returns = |reason: &Reason| {
             // A null pointer becomes whichever errno its caller picks.
             let is_constant = |&constant: &i16| constant == 0 || i32::from(constant) == -errno.0;
-            (reason.outcomes.same && is_same) || reason.outcomes.constants.iter().any(is_constant)
+            // Where the function can get over this failure, its other errnos are later failures'.
+            (reason.outcomes.same && is_same)
+                || (reason.outcomes.must_fail()
+                    && reason.outcomes.constants.iter().any(is_constant))
         };
         if self.reasons.chosen == 0 {
             self.error == Some(errno)

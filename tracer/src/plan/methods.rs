@@ -39,6 +39,10 @@ pub fn defined_by(module: &Module) -> Vec<((u16, u16), String)> {
         let Some((vendor, action)) = constant.split_once("_METHOD_") else {
             continue;
         };
+        // The same macros name a method's list of attributes, and what a driver adds to a core method.
+        if vendor.starts_with("attrs_") || vendor == "UVERBS" {
+            continue;
+        }
         let name = format!("{}_{action}", vendor.trim_end_matches("_IB")).to_lowercase();
         let objects = holders_of(index).flat_map(holders_of);
         methods

@@ -25,7 +25,7 @@ pub struct Entry {
     pub program: &'static str,
 }
 
-pub const ENTRIES: [Entry; 7] = [
+pub const ENTRIES: [Entry; 9] = [
     Entry {
         module: "ib_uverbs",
         function: "ib_uverbs_ioctl",
@@ -50,6 +50,16 @@ pub const ENTRIES: [Entry; 7] = [
         module: "ib_uverbs",
         function: "ib_uverbs_close",
         program: "close_exit",
+    },
+    Entry {
+        module: "ib_uverbs",
+        function: "ib_uverbs_comp_event_read",
+        program: "cq_event_exit",
+    },
+    Entry {
+        module: "ib_uverbs",
+        function: "ib_uverbs_async_event_read",
+        program: "async_exit",
     },
     Entry {
         module: "rdma_ucm",

@@ -21,16 +21,20 @@ pub(super) fn probes(
     let in_dispatcher = |id: FunctionId| &*stack.modules[id.module].name == DISPATCHER;
     let instructions = &function.body.instructions;
     // A probe that healthy calls run into is worth its price only around code that a release can break.
-    let may_cost = |call: &Call| {
+    let place_to_watch = |call: &Call| {
         let is_ours = match stack.callee(id, &call.target) {
             Callee::Function(callee) => !(in_dispatcher(id) && in_dispatcher(callee)),
             Callee::Operation(_) => true,
             Callee::Kernel(_) | Callee::Unknown => false,
         };
-        let at = call.at + usize::from(!call.is_tail);
+        let at = if call.is_tail {
+            Some(call.at).filter(|&at| instructions[at].takes_probe)
+        } else {
+            function.body.after_call(call.at)
+        };
         // A jump tells whose result this function returns, which helps only where it can be named.
         let helps = call.propagates() && (!call.is_tail || graph.nameable.contains(&id));
-        is_ours && helps && !graph.data_path.contains(&id) && instructions[at].takes_probe
+        at.filter(|_| is_ours && helps && !graph.data_path.contains(&id))
     };
     let culprit = |call: &Call| Culprit::Call {
         callee: stack.callee(id, &call.target),
@@ -74,21 +78,17 @@ pub(super) fn probes(
         let is_clear = call.is_healthy
             && !call.failure.escapes
             && !rivals.any(|r| resembles(&call.failure, r, function.body.result));
-        if is_clear || !may_cost(call) {
+        let Some(at) = (!is_clear).then(|| place_to_watch(call)).flatten() else {
             index += 1;
             continue;
-        }
+        };
         let is_null = call.convention == Convention::Null
             || (call.convention == Convention::Untested && function.null_fails);
         let result = function.body.result;
-        let (kind, at, registers) = match (call.is_tail, is_null) {
-            (true, _) => (ProbeKind::TailCall, call.at, Vec::new()),
-            (false, true) => (ProbeKind::Null, call.at + 1, Vec::new()),
-            (false, false) => (
-                ProbeKind::Errno,
-                call.at + 1,
-                vec![(result, Holds::TheError)],
-            ),
+        let (kind, registers) = match (call.is_tail, is_null) {
+            (true, _) => (ProbeKind::TailCall, Vec::new()),
+            (false, true) => (ProbeKind::Null, Vec::new()),
+            (false, false) => (ProbeKind::Errno, vec![(result, Holds::TheError)]),
         };
         let explanation = Explanation {
             culprit: culprit(call),

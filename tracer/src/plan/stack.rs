@@ -6,7 +6,7 @@ use rdmalab_bpf::btf::Types;
 use rustc_hash::FxHashMap;
 
 use crate::code::{
-    body::{Operand, Target},
+    body::Target,
     file::{self, Catalogue},
     module::{BUILD_ID, Module, Reference},
 };
@@ -19,8 +19,9 @@ pub const CORE: [&str; 6] = [
 /// Every driver calls this, and nothing else does.
 const REGISTERS_OPERATIONS: &str = "ib_set_device_ops";
 /// The other tables of function pointers that the core calls through end before this offset. A call
-/// at a lower one is an operation only in a function that is named after it.
-const SMALL_TABLE_BYTES: i64 = 0xa0;
+/// at a lower one is an operation only in a function that is named after it, or if an object's first
+/// member, which is its device, led to it.
+const SMALL_TABLE_BYTES: u16 = 0xa0;
 
 /// Where `struct ib_device` keeps each operation.
 #[derive(Clone, Debug, Default)]
@@ -36,14 +37,19 @@ impl Layout {
             .members("ib_device")
             .into_iter()
             .find(|(name, _)| name == "ops")?;
-        let members = ib_core.members("ib_device_ops").into_iter();
+        Some(Self::new(table_offset, ib_core.members("ib_device_ops")))
+    }
+
+    /// `members` are those of `struct ib_device_ops`, which is at `table_offset`.
+    pub fn new(table_offset: u32, members: Vec<(String, u32)>) -> Self {
         let operations = members
+            .into_iter()
             .map(|(name, offset)| (table_offset + offset, name.into()))
             .collect();
-        Some(Self {
+        Self {
             table_offset,
             operations,
-        })
+        }
     }
 
     fn table_bytes(&self) -> u64 {
@@ -121,7 +127,7 @@ impl Stack {
         }
     }
 
-    fn link(modules: Vec<Module>, layout: Layout) -> Self {
+    pub fn link(modules: Vec<Module>, layout: Layout) -> Self {
         let mut exports = FxHashMap::default();
         let mut implementations: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (position, module) in modules.iter().enumerate() {
@@ -196,20 +202,23 @@ impl Stack {
                 .exports
                 .get(name)
                 .map_or_else(|| Callee::Kernel(name.clone()), |&id| Callee::Function(id)),
-            Target::Indirect(Operand::Field(offset)) if self.is_core(caller.module) => {
-                let operation = u32::try_from(*offset)
-                    .ok()
-                    .and_then(|at| self.layout.operations.get(&at));
-                match operation {
+            &Target::Member {
+                offset,
+                through_first,
+            } if self.is_core(caller.module) => {
+                let is_large = offset >= SMALL_TABLE_BYTES;
+                let through_first =
+                    through_first && self.implementations.contains_key(&offset.into());
+                match self.layout.operations.get(&offset.into()) {
                     Some(name)
-                        if *offset >= SMALL_TABLE_BYTES || self.name(caller).contains(&**name) =>
+                        if is_large || through_first || self.name(caller).contains(&**name) =>
                     {
-                        Callee::Operation(*offset as u32)
+                        Callee::Operation(offset.into())
                     }
                     _ => Callee::Unknown,
                 }
             }
-            Target::Indirect(_) => Callee::Unknown,
+            Target::Indirect(_) | Target::Member { .. } => Callee::Unknown,
         }
     }
 

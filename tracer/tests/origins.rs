@@ -1,0 +1,128 @@
+//! From the probes that a call passed to its origin.
+
+mod support;
+
+use libc::{EFAULT, EINVAL, EIO, ENOMEM};
+use rdmalab_bpf::trace::records::{ROUTE_METHOD, step};
+use rdmatrace::record::MismatchKind;
+use support::{Kernel, failed_call};
+
+const ENTRY: &str = "ib_uverbs_ioctl";
+
+fn chain(kernel: &Kernel, steps: &[step], errno: i32) -> Vec<String> {
+    let (incident, _) = kernel
+        .assembler()
+        .assemble(&failed_call((-errno).into()), steps);
+    incident
+        .unwrap()
+        .chain
+        .iter()
+        .map(ToString::to_string)
+        .collect()
+}
+
+#[test]
+fn the_chain_is_the_path_that_the_error_took() {
+    let kernel = Kernel::x86();
+    for path in [
+        &["first_step", "two_steps", "alloc_pd", ENTRY][..],
+        &["second_step", "two_steps", "alloc_pd", ENTRY],
+        &["kernel_alloc", "alloc_pd", ENTRY],
+        &["alloc_pd", ENTRY],
+    ] {
+        assert_eq!(chain(&kernel, &kernel.steps(path, ENOMEM), ENOMEM), path);
+    }
+}
+
+#[test]
+fn a_rewritten_errno_keeps_its_origin() {
+    let kernel = Kernel::x86();
+    let path = ["kernel_pin", "pin", "alloc_pd", ENTRY];
+    let steps = [
+        kernel.step(&path, EFAULT),
+        kernel.step(&path[1..], EFAULT),
+        kernel.step(&path[2..], EIO),
+    ];
+    assert_eq!(chain(&kernel, &steps, EIO), path);
+}
+
+#[test]
+fn a_handled_error_is_not_the_origin_even_with_the_same_errno() {
+    let kernel = Kernel::x86();
+    let real = ["two_steps", "alloc_pd", ENTRY];
+    let handled = kernel.step(&["fast_way", "alloc_pd", ENTRY], EINVAL);
+    let steps = [vec![handled], kernel.steps(&real, EINVAL)].concat();
+    assert_eq!(chain(&kernel, &steps, EINVAL), real);
+}
+
+#[test]
+fn a_jump_is_followed_only_if_it_was_seen() {
+    let kernel = Kernel::x86();
+    let mut steps = kernel.steps(&["wrapper", "alloc_pd", ENTRY], EIO);
+    assert_eq!(chain(&kernel, &steps, EIO)[0], "wrapper");
+    steps[0].tail_calls[0].ip = kernel.probe("wrapper", "wrapped").0;
+    steps[0].tail_calls[0].returns_to = kernel.probe("alloc_pd", "wrapper").1.returns_to;
+    assert_eq!(
+        chain(&kernel, &steps, EIO),
+        ["wrapped", "wrapper", "alloc_pd", ENTRY]
+    );
+}
+
+#[test]
+fn without_a_matching_trail_the_origin_is_the_entry() {
+    let kernel = Kernel::x86();
+    let other_errno = kernel.steps(&["two_steps", "alloc_pd", ENTRY], EINVAL);
+    let outside_a_system_call = kernel.steps(&["first_step", "two_steps"], EIO);
+    for steps in [Vec::new(), other_errno, outside_a_system_call] {
+        assert_eq!(chain(&kernel, &steps, EIO), ["ib_uverbs_write"]);
+    }
+}
+
+#[test]
+fn a_probe_that_could_not_be_placed_stops_naming_by_elimination() {
+    let mut kernel = Kernel::x86();
+    let steps = kernel.steps(&["second_step", "two_steps", "alloc_pd", ENTRY], EIO);
+    let missing = kernel.probe("two_steps", "first_step").0;
+    std::sync::Arc::make_mut(&mut kernel.atlas).distrust(missing);
+    assert_eq!(chain(&kernel, &steps, EIO)[0], "two_steps");
+}
+
+#[test]
+fn lies_are_mismatches() {
+    let kernel = Kernel::x86();
+    let swallowed = |errno| {
+        let steps = [kernel.step(&["release", "dealloc_pd", "ib_uverbs_write"], errno)];
+        kernel.assembler().assemble(&failed_call(0), &steps).1
+    };
+    let found = swallowed(EIO).unwrap();
+    assert_eq!(
+        (found.kind, found.origin.as_deref()),
+        (MismatchKind::Swallowed, Some("release"))
+    );
+    assert_eq!(swallowed(libc::EOPNOTSUPP), None);
+    for status in [1, -4096, 0xffff_fff4] {
+        let (incident, mismatch) = kernel.assembler().assemble(&failed_call(status), &[]);
+        assert_eq!(
+            (incident, mismatch.unwrap().kind),
+            (None, MismatchKind::BadStatus)
+        );
+    }
+}
+
+#[test]
+fn a_vendor_method_has_its_name() {
+    let verb = |object, method| {
+        let mut call = failed_call(-5);
+        (call.command.route, call.command.object, call.command.method) =
+            (ROUTE_METHOD as u16, object, method);
+        Kernel::x86()
+            .assembler()
+            .assemble(&call, &[])
+            .0
+            .unwrap()
+            .verb
+            .to_string()
+    };
+    assert_eq!(verb(0x1003, 0x1001), "acme_queue_create");
+    assert_eq!(verb(0x1003, 0x1002), "method_0x1003_0x1002");
+}

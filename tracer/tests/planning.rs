@@ -1,0 +1,135 @@
+//! The planner, on real compiler output for both architectures.
+
+mod support;
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use rdmatrace::{
+    code::module::Module,
+    plan::{
+        Plan,
+        show::Shown,
+        stack::{Layout, Stack},
+    },
+};
+use serde_json::{Value, json};
+
+fn plans() -> impl Iterator<Item = (&'static str, Value)> {
+    support::TARGETS.into_iter().map(|target| {
+        let stack = support::stack(target);
+        (
+            target,
+            serde_json::to_value(Shown::of(&stack, &Plan::of(&stack))).unwrap(),
+        )
+    })
+}
+
+fn function<'a>(plan: &'a Value, list: &str, name: &str) -> &'a Value {
+    let found = plan[list]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|function| function["name"] == name);
+    found.unwrap_or_else(|| panic!("{name} is not among the {list}: {plan:#}"))
+}
+
+/// The kinds of the probes in `name` that see `callee` and nothing else.
+fn kinds(plan: &Value, name: &str, callee: &str) -> Vec<String> {
+    let probes = function(plan, "functions", name)["probes"]
+        .as_array()
+        .unwrap()
+        .iter();
+    probes
+        .filter(|probe| probe["sees"] == json!([callee]))
+        .map(|probe| probe["kind"].as_str().unwrap().into())
+        .collect()
+}
+
+#[test]
+fn a_failure_with_its_own_branch_costs_success_nothing() {
+    for (target, plan) in plans() {
+        for (name, callee) in [
+            ("ib_uverbs_ioctl", "ops.alloc_pd"),
+            ("alloc_pd", "kernel_alloc"),
+            ("alloc_pd", "pin"),
+            ("pin", "kernel_pin"),
+            ("first_step", "kernel_check"),
+        ] {
+            assert_eq!(
+                kinds(&plan, name, callee),
+                ["branch"],
+                "{callee} in {name} on {target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn calls_that_share_an_error_block_are_told_apart_with_one_check() {
+    for (target, plan) in plans() {
+        assert_eq!(
+            kinds(&plan, "two_steps", "first_step"),
+            ["errno"],
+            "{target}"
+        );
+        assert_eq!(
+            kinds(&plan, "two_steps", "second_step"),
+            ["branch"],
+            "{target}"
+        );
+        assert_eq!(
+            kinds(&plan, "wrapper", "wrapped"),
+            ["tail_call"],
+            "{target}"
+        );
+    }
+}
+
+#[test]
+fn what_cannot_fail_a_verb_is_dropped() {
+    for (target, plan) in plans() {
+        for name in ["unused_result", "modify_port", "start", "release"] {
+            let why = &function(&plan, "dropped", name)["why"];
+            assert_eq!(
+                why, "no system call's result depends on it",
+                "{name} on {target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn vendor_methods_are_named_and_planned() {
+    for (target, plan) in plans() {
+        assert_eq!(
+            plan["modules"][1]["vendor_methods"],
+            json!(["acme_queue_create"]),
+            "{target}"
+        );
+        assert_eq!(
+            kinds(&plan, "vendor_handler", "kernel_check"),
+            ["branch"],
+            "{target}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_module_is_refused_or_planned_but_never_panics() {
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(1000)
+    };
+    for target in support::TARGETS {
+        let whole = support::compile(target, "-DDRIVER");
+        proptest!(config.clone(), |(damage in prop::collection::vec((0..whole.len(), any::<u8>()), 1..24))| {
+            let mut bytes = whole.clone();
+            damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            if let Ok(module) = Module::parse("acme", &bytes) {
+                let stack = Stack::link(vec![module], Layout::default());
+                rdmatrace::plan::graph::Survey::of(&stack);
+                prop_assert_eq!(Plan::of(&stack).decisions.len(), stack.functions().count());
+            }
+        });
+    }
+}
