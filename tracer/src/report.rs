@@ -85,7 +85,7 @@ impl Sink {
                 .shared
                 .tally()
                 .causes
-                .entry(incident.cause.to_string())
+                .entry(incident.cause.clone())
                 .or_default() += incident.count;
         }
         self.output.write(&Record::Incident(Box::new(incident)));
@@ -97,7 +97,7 @@ impl Sink {
             .shared
             .tally()
             .mismatches
-            .entry(kind.as_str().unwrap_or("").to_owned())
+            .entry(kind.as_str().unwrap_or("").to_owned().into())
             .or_default() += 1;
         self.output.write(&Record::Mismatch(Box::new(mismatch)));
     }

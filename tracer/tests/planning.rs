@@ -127,7 +127,7 @@ fn a_damaged_module_is_refused_or_planned_but_never_panics() {
             damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
             if let Ok(module) = Module::parse("acme", &bytes) {
                 let stack = Stack::link(vec![module], Layout::default());
-                rdmatrace::plan::graph::Survey::of(&stack);
+                rdmatrace::plan::survey::Survey::of(&stack);
                 prop_assert_eq!(Plan::of(&stack).decisions.len(), stack.functions().count());
             }
         });

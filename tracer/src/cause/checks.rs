@@ -28,14 +28,9 @@ impl Facts<'_> {
             .any(|name| functions.contains(&&**name))
     }
 
-    /// One of `functions` is the origin and failed its own check, or called the origin.
-    fn decided_in(&self, functions: &[&str]) -> bool {
-        let skipped = usize::from(self.origin.seen == Seen::FromOutside);
-        self.origin
-            .chain
-            .iter()
-            .skip(skipped)
-            .any(|name| functions.contains(&&**name))
+    /// One of `functions` is the origin, and really ran.
+    fn began_inside(&self, functions: &[&str]) -> bool {
+        self.origin.seen != Seen::FromOutside && functions.contains(&&*self.origin.chain[0])
     }
 
     fn address(&self) -> IpAddr {
@@ -58,6 +53,14 @@ fn state_name(state: u8) -> &'static str {
         .unwrap_or("unknown")
 }
 
+fn not_zero(values: &[(&'static str, u64)]) -> Evidence {
+    let mut evidence = Evidence::new();
+    for &(name, value) in values.iter().filter(|(_, value)| *value != 0) {
+        evidence.insert(name.into(), value.into());
+    }
+    evidence
+}
+
 /// What the call asked for.
 pub fn request(facts: &Facts<'_>) -> Evidence {
     let request = &facts.call.request;
@@ -72,11 +75,7 @@ pub fn request(facts: &Facts<'_>) -> Evidence {
         ("cqe", request.cqe.into()),
         ("attr_mask", request.attr_mask.into()),
     ];
-    let mut values: Evidence = sizes
-        .into_iter()
-        .filter(|size| size.1 != 0)
-        .map(|(k, v)| (k.into(), v.into()))
-        .collect();
+    let mut values = not_zero(&sizes);
     if request.attr_mask & 1 != 0 {
         values.extend(evidence! { to_state: state_name(request.qp_state) });
     }
@@ -137,8 +136,7 @@ pub fn memlock_limit(facts: &Facts<'_>) -> Option<Evidence> {
         .div_ceil(page);
     let is_over = pages != 0 && call.pinned_pages.saturating_add(pages) > now.memlock_limit / page;
     // Drivers pin a queue's buffers too, at a size that only they know.
-    let check_failed =
-        facts.origin.seen == Seen::Deciding && PINNERS.contains(&&*facts.origin.chain[0]);
+    let check_failed = facts.origin.seen == Seen::Deciding && facts.began_inside(&PINNERS);
     (is_over || check_failed).then(|| {
         with_request(
             facts,
@@ -214,8 +212,7 @@ pub fn invalid_port(facts: &Facts<'_>) -> Option<Evidence> {
 
 pub fn missing_grh(facts: &Facts<'_>) -> Option<Evidence> {
     let request = &facts.call.request;
-    let is_refused = facts.origin.seen != Seen::FromOutside
-        && facts.through(&["rdma_fill_sgid_attr", "rdma_check_ah_attr"]);
+    let is_refused = facts.began_inside(&["rdma_fill_sgid_attr", "rdma_check_ah_attr"]);
     (request.has_path != 0 && request.is_global == 0 && (facts.is_roce || is_refused))
         .then(|| with_request(facts, evidence! { is_global: 0 }))
 }
@@ -246,7 +243,12 @@ pub fn gid_family_mismatch(facts: &Facts<'_>) -> Option<Evidence> {
 
 pub fn foreign_gid(facts: &Facts<'_>) -> Option<Evidence> {
     // An interface of another namespace is often how a pod is meant to reach its device.
-    let is_resolving = facts.decided_in(&["addr_resolve", "rdma_addr_find_l2_eth_by_grh"]);
+    let is_resolving = facts.began_inside(&[
+        "addr_resolve",
+        "rdma_find_ndev_for_src_ip_rcu",
+        "rdma_translate_ip",
+        "rdma_read_gid_attr_ndev_rcu",
+    ]);
     (matches!(facts.gid, Gid::Valid { foreign: true, .. }) && is_resolving).then(|| request(facts))
 }
 
@@ -256,8 +258,9 @@ pub fn silent_neighbour(facts: &Facts<'_>) -> Option<Evidence> {
 }
 
 pub fn no_route(facts: &Facts<'_>) -> Option<Evidence> {
-    let was_refused = facts.decided_in(&["addr4_resolve", "addr6_resolve"])
-        || facts.through(&["ip_route_output_flow"]);
+    // rdma_cm names no GID to ask the routing table about, so its own answer has to do.
+    let was_refused = facts.began_inside(&["addr4_resolve", "addr6_resolve"])
+        || (!facts.has_route() && facts.through(&["ip_route_output_flow"]));
     (facts.lacks_route || was_refused).then(|| request(facts))
 }
 
@@ -323,12 +326,8 @@ pub fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
 }
 
 pub fn object_in_use(facts: &Facts<'_>) -> Option<Evidence> {
-    let users = USERS.map(|(kind, name)| (name, facts.call.circumstances.users[kind]));
-    let users: Evidence = users
-        .into_iter()
-        .filter(|user| user.1 != 0)
-        .map(|(k, v)| (k.into(), v.into()))
-        .collect();
+    let users =
+        not_zero(&USERS.map(|(kind, name)| (name, facts.call.circumstances.users[kind].into())));
     (!users.is_empty()).then_some(users)
 }
 
@@ -341,12 +340,7 @@ pub fn address_in_use(facts: &Facts<'_>) -> Option<Evidence> {
         "cma_alloc_any_port",
         "cma_get_port",
     ];
-    let is_socket =
-        facts.errno.0 == libc::EADDRINUSE && facts.origin.in_driver && !facts.through(&holders);
-    let by_socket = is_socket && facts.verb == "rdma_listen" && facts.origin.seen == Seen::Running;
-    let decided =
-        facts.origin.seen != Seen::FromOutside && holders.contains(&&*facts.origin.chain[0]);
-    (decided || by_socket).then(|| request(facts))
+    facts.began_inside(&holders).then(|| request(facts))
 }
 
 pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
@@ -355,7 +349,5 @@ pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
         "cma_acquire_dev_by_src_ip",
         "rdma_find_ndev_for_src_ip_rcu",
     ];
-    let decided =
-        facts.origin.seen != Seen::FromOutside && translators.contains(&&*facts.origin.chain[0]);
-    (facts.verb == "rdma_bind_addr" && decided).then(|| request(facts))
+    (facts.verb == "rdma_bind_addr" && facts.began_inside(&translators)).then(|| request(facts))
 }

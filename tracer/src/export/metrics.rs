@@ -2,6 +2,7 @@
 //! and answers even while standard output is blocked.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     io,
     net::{SocketAddr, TcpListener},
@@ -36,8 +37,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Tally {
     pub atlas: Arc<Atlas>,
-    pub causes: BTreeMap<String, u64>,
-    pub mismatches: BTreeMap<String, u64>,
+    pub causes: BTreeMap<Cow<'static, str>, u64>,
+    pub mismatches: BTreeMap<Cow<'static, str>, u64>,
     pub ledger: Ledger,
 }
 
@@ -104,7 +105,7 @@ impl Shared {
         ] {
             for (name, &count) in counts {
                 family
-                    .get_or_create(&vec![(label, name.clone())])
+                    .get_or_create(&vec![(label, name.to_string())])
                     .inc_by(count);
             }
         }

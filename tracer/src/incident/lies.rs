@@ -2,7 +2,10 @@
 
 use rdmalab_bpf::trace::records::{self, call};
 
-use super::origin::{Origin, Seen, Trail};
+use super::{
+    origin::{Origin, Seen},
+    trail::Trail,
+};
 use crate::{
     errno::Errno,
     evidence,

@@ -5,6 +5,7 @@ pub mod benign;
 pub mod fold;
 mod lies;
 pub mod origin;
+mod trail;
 
 use std::{
     net::{IpAddr, Ipv6Addr},
@@ -12,9 +13,10 @@ use std::{
 };
 
 use atlas::Atlas;
-use origin::{Origin, Seen, Trail};
+use origin::{Origin, Seen};
 use rdmalab_bpf::trace::records::{MAX_STEPS, call, command, device_facts, step};
 use rustc_hash::FxHashMap;
+use trail::Trail;
 
 use crate::{
     cause::{self, Facts},
@@ -80,6 +82,7 @@ impl<S: Surroundings> Assembler<S> {
         }
     }
 
+    /// Names repeat, so each is allocated once.
     fn name(&mut self, bytes: &[u8]) -> Arc<str> {
         if let Some(known) = self.names.get(bytes) {
             return known.clone();
@@ -124,8 +127,11 @@ impl<S: Surroundings> Assembler<S> {
             0
         };
         let (newer, older) = steps.split_at(oldest.min(steps.len()));
+        let verb = match verb::of(&call.command) {
+            Some(name) => self.name(name.as_bytes()),
+            None => verb_name(&self.atlas, &call.command, device.as_deref()),
+        };
         let trail = Trail::follow(&self.atlas, device.as_deref(), older.iter().chain(newer));
-        let verb = verb_name(&self.atlas, &call.command, device.as_deref());
         let mismatch = |(kind, origin, evidence): lies::Lie| Mismatch {
             kind,
             verb: Some(verb.clone()),

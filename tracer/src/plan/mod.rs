@@ -1,11 +1,12 @@
 //! Where to probe, from static analysis of the modules.
 
-pub mod graph;
+mod graph;
 pub mod methods;
 pub mod offline;
 mod place;
 pub mod show;
 pub mod stack;
+pub mod survey;
 
 use std::collections::BTreeMap;
 

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use rdmalab_kernel::Kernel;
 use rdmatrace::{
     code::failures::Convention,
-    plan::{graph::Survey, offline},
+    plan::{offline, survey::Survey},
 };
 use serde::{Deserialize, Serialize};
 
