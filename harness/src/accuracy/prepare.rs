@@ -108,6 +108,11 @@ impl Plan {
         Ok(())
     }
 
+    fn leave_out(&mut self, site: &Site, why: &str) {
+        let (site, why) = (site.to_string(), why.to_owned());
+        self.notes.push(Observation::Unsuited { site, why });
+    }
+
     fn code(&self) -> Code {
         self.optin
             .as_ref()
@@ -131,11 +136,11 @@ impl Plan {
             PATIENCE * 4,
         )? {
             match discovery {
-                Discovery::Site(executed) => sites.push(executed),
-                Discovery::Unsuited { site, why } => {
-                    let site = site.to_string();
-                    self.notes.push(Observation::Unsuited { site, why });
-                }
+                Discovery::Site(executed) => match campaign.except.get(&executed.site) {
+                    Some(why) => self.leave_out(&executed.site, why),
+                    None => sites.push(executed),
+                },
+                Discovery::Unsuited { site, why } => self.leave_out(&site, &why),
             }
         }
         Ok(sites)

@@ -192,7 +192,7 @@ fn sites_of_note(score: &Accuracy) -> String {
             sites().filter(|site| site.crashes > 0).count(),
             "crashed the target",
         ),
-        (score.unsuited.len(), "take no known error value"),
+        (score.unsuited.len(), "left out"),
     ];
     let parts = parts.iter().filter(|(count, _)| *count > 0);
     let parts: Vec<_> = parts

@@ -104,6 +104,20 @@ fn a_composite_call_matches_its_parts() {
 }
 
 #[test]
+fn only_an_open_may_hide_the_injected_errno() {
+    let detected = |verb| {
+        let record = incident(1, 1, 1, json!({"verb": verb}));
+        trial(
+            ONE_FAULT,
+            [fired(1, 1, 0), call(1, 1, verb, Some("ENOENT")), record],
+        )
+        .total
+        .detected
+    };
+    assert_eq!([detected("open_device"), detected("reg_mr")], [1, 0]);
+}
+
+#[test]
 fn a_fault_that_had_no_effect_is_not_a_pass() {
     let fine = || call(1, 1, "reg_mr", None);
     assert_says(&trial(ONE_FAULT, [fine()]), Inconclusive, "never fired");

@@ -4,11 +4,13 @@ mod diagnose;
 mod parse;
 pub mod suite;
 
+use std::collections::BTreeMap;
+
 use rdmatrace::{errno::Errno, record::MismatchKind};
 use serde::{Deserialize, Serialize};
 
 pub use self::parse::parse;
-use super::{Fault, Value};
+use super::{Fault, Site, Value};
 use crate::{target::Provider, workload::Spec};
 
 /// The newest version of the file format.
@@ -63,6 +65,8 @@ pub struct Campaign {
     /// Only so many of the sites, drawn by the seed.
     pub sample: Option<u32>,
     pub goal: Goal,
+    /// Functions whose type says that they can fail and that cannot, each with the reason.
+    pub except: BTreeMap<Site, String>,
 }
 
 /// What a campaign must reach to pass.

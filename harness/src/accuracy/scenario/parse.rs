@@ -1,5 +1,7 @@
 //! The scenario file format.
 
+use std::collections::BTreeMap;
+
 use rdmatrace::record::MismatchKind;
 use serde::Deserialize;
 use toml::Spanned;
@@ -89,6 +91,8 @@ struct CampaignTable {
     #[serde(default)]
     min_faults: u64,
     min_exact: Maybe<f64>,
+    #[serde(default)]
+    except: BTreeMap<Site, String>,
 }
 
 #[derive(Deserialize)]
@@ -281,6 +285,7 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
         })?,
         per_site: source.check(&table.per_site, at_least_one)?,
         sample: positive(source, &table.sample)?,
+        except: table.except.clone(),
         goal: Goal {
             faults: table.min_faults,
             exact: exact.transpose()?.unwrap_or_default(),

@@ -104,7 +104,8 @@ pub fn pair(truth: &Truth, reports: &mut [Report], verbs: &Verbs) -> Matching {
     for (report, Report { incident, .. }) in reports.iter().enumerate() {
         let candidates: Vec<_> = (truth.classes.iter().enumerate())
             .filter(|(_, (class, _))| {
-                class.errno == incident.errno && is_part_of(&incident.verb, verbs.name(class.verb))
+                class.kernel_errno == incident.errno
+                    && is_part_of(&incident.verb, verbs.name(class.verb))
             })
             .map(|(index, (class, _))| (Fit::of(incident, class), index))
             .collect();

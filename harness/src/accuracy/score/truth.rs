@@ -7,12 +7,18 @@ use rdmatrace::errno::Errno;
 use super::session::{Call, Thread, TrialLog, Verbs};
 use crate::accuracy::{Mechanism, observation::Firing};
 
+/// When one of these cannot open its device node, rdma-core looks for another in /dev/char, and
+/// reports that there is none in place of the first error.
+const OPENS: [&str; 2] = ["open_device", "rdma_create_event_channel"];
+
 /// What a tracer should say of some failed calls. A thread has few of these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Class {
     pub trial: usize,
     pub verb: u32,
     pub errno: Errno,
+    /// What the system call returned, which is all that a tracer can know. Nearly always `errno`.
+    pub kernel_errno: Errno,
     /// The trial's faults that fired in the call, in order. None did in a natural failure.
     pub faults: Vec<(usize, Mechanism)>,
     /// The exact origins; empty if nobody knows.
@@ -129,6 +135,7 @@ fn classify(
         trial: call.trial as usize,
         verb: call.verb,
         errno,
+        kernel_errno: errno,
         faults: Vec::new(),
         origins: Vec::new(),
         callers: Vec::new(),
@@ -141,6 +148,9 @@ fn classify(
             class.origins.push(site.function.as_str().into());
         }
         class.callers.extend(firing.callers.iter().cloned());
+        if errno == Errno(libc::ENOENT) && OPENS.contains(&verbs.name(call.verb)) {
+            class.kernel_errno = Errno::from_return(firing.value).unwrap_or(errno);
+        }
     }
     if trial.faults.is_empty() {
         let verb = verbs.name(call.verb);
