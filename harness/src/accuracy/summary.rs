@@ -166,6 +166,7 @@ fn sites_of_note(score: &Accuracy) -> String {
             origin_exact,
             ..
         } = site.tally;
+        let layer = layer_name(site.layer.unwrap_or(Layer::Core));
         let blamed: Vec<_> = site.blamed.iter().map(|name| printable(name)).collect();
         let blamed = if blamed.is_empty() {
             "nothing".into()
@@ -174,7 +175,7 @@ fn sites_of_note(score: &Accuracy) -> String {
         };
         let _ = writeln!(
             text,
-            "inexact: {name}, {origin_exact} of {faults}; the tracer named {blamed}"
+            "inexact {layer}: {name}, {origin_exact} of {faults}; the tracer named {blamed}"
         );
     }
     let sites = || score.sites.values();

@@ -2,6 +2,7 @@ use rdmalab::{
     accuracy::{
         Accuracy,
         observation::{Ending, Observation},
+        scenario::Goal,
         score::{Share, score},
     },
     error::Verdict::{self, Fail, Inconclusive, Pass},
@@ -252,6 +253,42 @@ fn a_harmed_bystander_a_crash_and_a_broken_record_fail() {
     assert_says(&crashed, Fail, "RIP: f");
     assert_eq!(crashed.false_alarms, 0);
     assert!(one_fault("", json!({"errno": []})).troubles[0].contains("cannot be read"));
+}
+
+#[test]
+fn a_campaign_is_held_to_its_goal() {
+    let with = |faults, origin: &str| {
+        let goal = Some(Goal {
+            faults,
+            exact: 0.95,
+        });
+        let planned = Observation::Planned {
+            scenario: "s".into(),
+            trials: 1,
+            goal,
+        };
+        let record = incident(1, 1, 1, json!({"origin": origin}));
+        trial(
+            ONE_FAULT,
+            [
+                planned,
+                fired(1, 1, 0),
+                call(1, 1, "reg_mr", Some("EIO")),
+                record,
+            ],
+        )
+    };
+    assert_eq!(with(1, SITES[0]).verdict(), Pass);
+    assert_says(
+        &with(2, SITES[0]),
+        Inconclusive,
+        "1 faults were injected, of 2",
+    );
+    assert_says(
+        &with(1, CALLER),
+        Fail,
+        "0 of the driver's 1 sites are exact",
+    );
 }
 
 #[test]

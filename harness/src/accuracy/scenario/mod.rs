@@ -73,7 +73,7 @@ pub struct Campaign {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Goal {
     pub faults: u64,
-    /// The share of exact origins, over faults and over sites.
+    /// The share of exact origins in the driver and what it calls, over faults and over sites.
     pub exact: f64,
 }
 

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use hdrhistogram::Histogram;
 
-use super::report::{Accuracy, ByMechanism, Latency, Note, ScenarioScore, Share, Tally};
-use crate::{accuracy::scenario::Goal, error::Verdict};
+use super::report::{Accuracy, ByMechanism, Latency, Note, ScenarioScore, Share, SiteScore, Tally};
+use crate::{
+    accuracy::{Layer, scenario::Goal},
+    error::Verdict,
+};
 
 #[derive(Default)]
 pub struct Sheet {
@@ -53,9 +56,8 @@ impl Page {
         note.count = note.count.saturating_add(count);
     }
 
-    fn check_goal(&mut self, goal: Goal) {
-        let mut injected = Tally::default();
-        self.sites.values().for_each(|&tally| injected += tally);
+    fn check_goal(&mut self, goal: Goal, known: &BTreeMap<String, SiteScore>) {
+        let injected = sum(self.sites.values());
         let wanted = goal.faults.max(1);
         if injected.faults < wanted {
             let text = format!(
@@ -64,23 +66,35 @@ impl Page {
             );
             self.note(Verdict::Inconclusive, None, text);
         }
-        let sites = exact_sites(self.sites.values());
-        for (over, share) in [("faults", injected.exact()), ("sites", sites)] {
+        let of_driver = |name| {
+            known
+                .get(name)
+                .is_some_and(|site| site.layer != Some(Layer::Core))
+        };
+        let held = self
+            .sites
+            .iter()
+            .filter(|(name, _)| of_driver(*name))
+            .map(|(_, tally)| tally);
+        let (faults, sites) = (sum(held.clone()).exact(), exact_sites(held));
+        for (over, share) in [("faults", faults), ("sites", sites)] {
             if share.value.is_some_and(|value| value < goal.exact) {
                 let (Share { count, of, .. }, wanted) = (share, goal.exact);
-                let text = format!("{count} of {of} {over} are exact, and the goal is {wanted}");
+                let text = format!(
+                    "{count} of the driver's {of} {over} are exact, and the goal is {wanted}"
+                );
                 self.note(Verdict::Fail, None, text);
             }
         }
     }
 
-    fn finish(mut self) -> ScenarioScore {
+    fn finish(mut self, known: &BTreeMap<String, SiteScore>) -> ScenarioScore {
         if self.trials < self.planned {
             let text = format!("only {} of {} trials ran", self.trials, self.planned);
             self.note(Verdict::Inconclusive, None, text);
         }
         if let Some(goal) = self.goal {
-            self.check_goal(goal);
+            self.check_goal(goal, known);
         }
         self.notes
             .sort_by(|a, b| (b.verdict, &a.site, &a.text).cmp(&(a.verdict, &b.site, &b.text)));
@@ -95,6 +109,12 @@ impl Page {
             notes: self.notes,
         }
     }
+}
+
+fn sum<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Tally {
+    let mut sum = Tally::default();
+    tallies.for_each(|&tally| sum += tally);
+    sum
 }
 
 fn exact_sites<'a>(sites: impl Iterator<Item = &'a Tally>) -> Share {
@@ -126,7 +146,11 @@ impl Sheet {
 
     pub fn finish(self) -> Accuracy {
         let mut report = self.report;
-        report.scenarios = self.pages.into_iter().map(Page::finish).collect();
+        report.scenarios = self
+            .pages
+            .into_iter()
+            .map(|page| page.finish(&report.sites))
+            .collect();
         for scenario in &report.scenarios {
             report.total += scenario.tally;
             report.false_alarms = report.false_alarms.saturating_add(scenario.false_alarms);

@@ -7,9 +7,14 @@ use rdmatrace::errno::Errno;
 use super::session::{Call, Thread, TrialLog, Verbs};
 use crate::accuracy::{Mechanism, observation::Firing};
 
-/// When one of these cannot open its device node, rdma-core looks for another in /dev/char, and
-/// reports that there is none in place of the first error.
-const OPENS: [&str; 2] = ["open_device", "rdma_create_event_channel"];
+/// Calls in which rdma-core reports a later error in place of the kernel's. When it cannot open a
+/// device node it looks for another in /dev/char, and when it cannot read a connection request it
+/// drops it and asks for the next event.
+const REPLACED: [(&str, Errno); 3] = [
+    ("open_device", Errno(libc::ENOENT)),
+    ("rdma_create_event_channel", Errno(libc::ENOENT)),
+    ("rdma_get_cm_event", Errno(libc::EAGAIN)),
+];
 
 /// What a tracer should say of some failed calls. A thread has few of these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -148,7 +153,7 @@ fn classify(
             class.origins.push(site.function.as_str().into());
         }
         class.callers.extend(firing.callers.iter().cloned());
-        if errno == Errno(libc::ENOENT) && OPENS.contains(&verbs.name(call.verb)) {
+        if REPLACED.contains(&(verbs.name(call.verb), errno)) {
             class.kernel_errno = Errno::from_return(firing.value).unwrap_or(errno);
         }
     }
