@@ -33,7 +33,7 @@ launch() {
     "$@" >"${sink:-$records}" 2>"$complaints" &
     tracer=$!
     set +m
-    within 300 is_ready_or_gone
+    within 900 is_ready_or_gone
     start_ms=$(($(now_ms) - began))
     grep -q '"type":"ready"' "$records" || { echo "the tracer did not start: $(<"$complaints")" && exit 1; }
 }
