@@ -3,7 +3,7 @@
 /// A clause that offers the nearest of `known`, or nothing if none is near.
 pub fn did_you_mean<T: AsRef<str>>(word: &str, known: impl IntoIterator<Item = T>) -> String {
     let word = word.to_lowercase();
-    let reach = (word.len() / 3).max(2);
+    let reach = (word.len() / 3).max(2).min(word.len().saturating_sub(1));
     known
         .into_iter()
         .filter(|name| name.as_ref().len().abs_diff(word.len()) <= reach)

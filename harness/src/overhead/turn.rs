@@ -44,11 +44,12 @@ impl Job for Turn {
     type Event = Event;
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Event) + Sync)) -> Result<()> {
-        let mut meter = agent
-            .take()
-            .map_or_else(|| Meter::start(agent, self.clock), Ok)?;
+        let running = agent.take();
+        let is_first = running.is_none();
+        let mut meter = running.map_or_else(|| Meter::start(agent, self.clock), Ok)?;
         let outcome = match &self.subject {
             Some(subject) => self.traced(subject, agent, &mut meter, emit),
+            None if is_first => self.measure(&mut meter, emit).and_then(|()| meter.settle()),
             None => self.measure(&mut meter, emit),
         };
         agent.keep(meter);

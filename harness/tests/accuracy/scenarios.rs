@@ -62,6 +62,12 @@ fn mistakes_get_file_line_and_a_suggestion() {
             "9: unknown value `fmodret`; did you mean `fmod_ret`?",
         ),
         ("nth=3", "evry=3", "8: unknown trigger `evry`"),
+        ("= 10", "=\u{a0}10", "3: there is a no-break space"),
+        (
+            "= 10",
+            "= '10'",
+            "3: invalid type: string \"10\", expected a whole number",
+        ),
         ("= 10", "= 0", "3: iterations must be from 1"),
         ("ENOMEM", "success", "9: fmod_ret cannot return `success`"),
         (

@@ -42,6 +42,8 @@ impl Source<'_> {
             let message = if line.is_some_and(|line| line.starts_with(['“', '”', '‘', '’']))
             {
                 "TOML needs straight quotes (\"), and these are curly".into()
+            } else if line.is_some_and(|line| line.starts_with('\u{a0}')) {
+                "there is a no-break space here; type a plain one".into()
             } else {
                 with_suggestion(error.message())
             };
@@ -57,7 +59,9 @@ fn with_suggestion(message: &str) -> String {
         .into_iter()
         .find(|(start, _)| message.starts_with(start));
     let (Some((_, kind)), Some(word)) = (kind, quoted.next()) else {
-        return message.trim_end().to_owned();
+        return message
+            .trim_end()
+            .replace("expected u32", "expected a whole number");
     };
     let known: Vec<_> = quoted.collect();
     match did_you_mean(word, &known) {

@@ -46,6 +46,13 @@ impl Meter {
         }
     }
 
+    pub fn settle(&mut self) -> Result<()> {
+        match self.ask(&Request::Settle)? {
+            Reply::Settled => Ok(()),
+            other => Err(broken("warming up", other)),
+        }
+    }
+
     /// The call is made by the main thread, whose id is [`Meter::pid`].
     pub(in crate::overhead) fn fail(&mut self, canary: Canary) -> Result<Errno> {
         match self.ask(&Request::Fail(canary))? {

@@ -3,6 +3,7 @@
 mod control;
 mod data;
 mod handle;
+mod settle;
 mod worker;
 
 use std::{
@@ -55,12 +56,14 @@ impl Canary {
 #[derive(Serialize, Deserialize)]
 enum Request {
     Measure { case: Case, iterations: u32 },
+    Settle,
     Fail(Canary),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Measured(Sample),
+    Settled,
     Failed(Errno),
     Unsupported(String),
     Broken(String),
@@ -104,6 +107,7 @@ impl Crew {
             Request::Measure { case, iterations } => {
                 return self.measure(case, iterations).map(Reply::Measured);
             }
+            Request::Settle => return self.first.settle().map(|()| Reply::Settled),
             Request::Fail(Canary::PdInUse) => control::refused_dealloc,
             Request::Fail(Canary::CqBeyondLimit) => control::refused_cq,
         };

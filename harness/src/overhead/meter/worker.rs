@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_verbs::monotonic_ns;
+use rdmalab_verbs::{Buffer, monotonic_ns};
 
-use super::{Step, control, data};
+use super::{Step, control, data, settle};
 use crate::{
     overhead::case::{Case, Operation},
     target::Clock,
@@ -23,10 +23,6 @@ use crate::{
 /// Outlasts an RCU grace period, so that what one step freed is there for the next. Without it,
 /// steps grow the kernel's slab caches at odd intervals. The instruction clock skips idle time.
 const REST: Duration = Duration::from_millis(40);
-
-/// The first steps fault in pages and code. They also use up the kernel's first 64 object ids,
-/// which are cheaper than the next 4,000 because their tree is one level lower.
-const PRIMING_STEPS: usize = 100;
 
 fn steps(case: &Case, iterations: u32) -> usize {
     if case.is_bandwidth() {
@@ -44,6 +40,7 @@ pub(super) fn warm_up_steps(case: &Case, iterations: u32) -> usize {
 pub(super) struct Worker {
     pub session: Rc<Session>,
     clock: Clock,
+    spacers: Vec<Buffer>,
     prepared: HashMap<(Case, u32), Step>,
 }
 
@@ -58,6 +55,7 @@ impl Worker {
         Ok(Self {
             session: Rc::new(Session::open(port, rdmalab_verbs::page_size())?),
             clock,
+            spacers: Vec::new(),
             prepared: HashMap::new(),
         })
     }
@@ -76,6 +74,17 @@ impl Worker {
         Ok(Timings { costs, start, end })
     }
 
+    /// Due once, when every case has made the objects that it keeps.
+    pub fn settle(&mut self) -> Outcome {
+        self.spacers = settle::address_space(&self.session)?;
+        for ((case, _), step) in &mut self.prepared {
+            if matches!(case.operation, Operation::Control(_)) && case.size.0 <= 1 << 20 {
+                settle::object_ids(step)?;
+            }
+        }
+        Ok(())
+    }
+
     fn step(&mut self, case: Case, iterations: u32) -> Outcome<&mut Step> {
         let session = &self.session;
         Ok(match self.prepared.entry((case, iterations)) {
@@ -86,8 +95,8 @@ impl Worker {
                     Operation::Latency(verb) => data::latency(session, &case, verb),
                     Operation::Bandwidth(verb) => data::bandwidth(session, &case, verb, iterations),
                 }?;
-                let priming = (steps(&case, iterations) * 3).min(PRIMING_STEPS);
-                (0..if case.is_bandwidth() { 1 } else { priming }).try_for_each(|_| step())?;
+                // The first step faults in pages and code.
+                step()?;
                 entry.insert(step)
             }
         })
