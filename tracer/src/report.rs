@@ -1,6 +1,6 @@
 //! From the kernel's ring and maps to the output.
 
-use std::{io::Stdout, net::IpAddr, sync::Arc};
+use std::{hash::Hash, io::Stdout, net::IpAddr, sync::Arc};
 
 use rdmalab_bpf::trace::{
     Devices, Maps, OpenSeries, Raw,
@@ -26,6 +26,24 @@ struct Live {
     devices: Devices,
     known: FxHashMap<u32, Option<Arc<device_facts>>>,
     cgroups: cgroup::Paths,
+    /// When the call that is being explained failed.
+    failed_ns: u64,
+    gids: Readings<(String, u8, u32, u32), gid::Gid>,
+    roce: Readings<(String, u8), bool>,
+}
+
+/// A reading serves every failure that came before it, so a backlog costs one reading and not many.
+struct Readings<K, V>(FxHashMap<K, (u64, V)>);
+
+impl<K: Hash + Eq, V: Clone> Readings<K, V> {
+    fn since(&mut self, failed_ns: u64, key: K, read: impl FnOnce() -> V) -> V {
+        self.0.retain(|_, (read_ns, _)| *read_ns >= failed_ns);
+        let reading = self
+            .0
+            .entry(key)
+            .or_insert_with(|| (host::now_ns(), read()));
+        reading.1.clone()
+    }
 }
 
 impl Surroundings for Live {
@@ -37,15 +55,23 @@ impl Surroundings for Live {
     }
 
     fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> gid::Gid {
-        gid::read(device, port, index, pid)
+        let key = (device.into(), port, index, pid);
+        self.gids
+            .since(self.failed_ns, key, || gid::read(device, port, index, pid))
     }
 
     fn is_roce(&mut self, device: &str, port: u8) -> bool {
-        gid::is_roce(device, port)
+        self.roce.since(self.failed_ns, (device.into(), port), || {
+            gid::is_roce(device, port)
+        })
     }
 
     fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
         gid::lacks_route(device, port, index, peer)
+    }
+
+    fn is_rdma_address(&mut self, address: IpAddr) -> bool {
+        gid::is_rdma_address(address)
     }
 
     fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>> {
@@ -113,6 +139,9 @@ impl Reporter {
             devices: maps.devices()?,
             known: FxHashMap::default(),
             cgroups: cgroup::Paths::default(),
+            failed_ns: 0,
+            gids: Readings(FxHashMap::default()),
+            roce: Readings(FxHashMap::default()),
         };
         Ok(Self {
             assembler: Assembler::new(Arc::default(), live, page_bytes),
@@ -142,6 +171,7 @@ impl Reporter {
     pub fn take(&mut self, raw: Raw<'_>) {
         match raw {
             Raw::Call(call, steps) => {
+                self.assembler.surroundings.failed_ns = call.time_ns;
                 let (incident, mismatch) = self.assembler.assemble(call, steps);
                 let entry = self
                     .sink

@@ -1,7 +1,7 @@
 //! The test of each cause. An errno and a function are never enough: a fault can give any errno
 //! anywhere, so each test needs a captured value, or proof that the kernel's own check ran.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use rdmalab_bpf::trace::records::{self, mapping};
 
@@ -34,11 +34,7 @@ impl Facts<'_> {
     }
 
     fn address(&self) -> IpAddr {
-        let request = &self.call.request;
-        match request.address {
-            [a, b, c, d, ..] if i32::from(request.family) == libc::AF_INET => [a, b, c, d].into(),
-            bytes => Ipv6Addr::from(bytes).to_canonical(),
-        }
+        super::address(&self.call.request)
     }
 
     fn has_route(&self) -> bool {
@@ -349,5 +345,6 @@ pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
         "cma_acquire_dev_by_src_ip",
         "rdma_find_ndev_for_src_ip_rcu",
     ];
-    (facts.verb == "rdma_bind_addr" && facts.began_inside(&translators)).then(|| request(facts))
+    (facts.verb == "rdma_bind_addr" && !facts.is_rdma_address && facts.began_inside(&translators))
+        .then(|| request(facts))
 }

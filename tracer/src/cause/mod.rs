@@ -3,7 +3,9 @@
 mod checks;
 mod table;
 
-use rdmalab_bpf::trace::records::{call, device_facts};
+use std::net::{IpAddr, Ipv6Addr};
+
+use rdmalab_bpf::trace::records::{call, device_facts, request};
 pub use table::CAUSES;
 
 use crate::{errno::Errno, host::gid::Gid, incident::origin::Origin, record::Evidence};
@@ -29,6 +31,8 @@ pub struct Facts<'a> {
     pub is_roce: bool,
     /// The routing table has no way to the peer from the source GID.
     pub lacks_route: bool,
+    /// The address to be bound is on an interface that has an RDMA device.
+    pub is_rdma_address: bool,
     /// The kernel asked the network for a neighbour's address during the call.
     pub asked_for_neighbour: bool,
     pub page_bytes: u64,
@@ -42,6 +46,14 @@ pub fn diagnose(facts: &Facts<'_>) -> (Option<&'static Cause>, Evidence) {
     match possible.find_map(|cause| Some((cause, (cause.check)(facts)?))) {
         Some((cause, evidence)) => (Some(cause), evidence),
         None => (None, checks::request(facts)),
+    }
+}
+
+/// The address that a call names.
+pub fn address(request: &request) -> IpAddr {
+    match request.address {
+        [a, b, c, d, ..] if i32::from(request.family) == libc::AF_INET => [a, b, c, d].into(),
+        bytes => Ipv6Addr::from(bytes).to_canonical(),
     }
 }
 

@@ -47,6 +47,7 @@ fn cause(
         gid,
         is_roce: true,
         lacks_route: false,
+        is_rdma_address: false,
         asked_for_neighbour: false,
         page_bytes: 4096,
     });

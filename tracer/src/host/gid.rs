@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gid {
     /// The port, or the device, cannot be seen.
@@ -89,4 +91,31 @@ pub fn lacks_route(device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
         )
     };
     ask().is_ok_and(|connected| connected.is_err_and(is_unreachable))
+}
+
+/// Whether the interface that has `address` is IPoIB, or is named in some device's GID table.
+pub fn is_rdma_address(address: IpAddr) -> bool {
+    /// A table has hundreds of slots, and fills from the start.
+    const SLOTS_SEARCHED: u32 = 32;
+    let has_it = |found: &InterfaceAddress| {
+        let own = found.address.as_ref();
+        let v4 = own.and_then(|own| Some(own.as_sockaddr_in()?.ip().into()));
+        v4.or_else(|| Some(own?.as_sockaddr_in6()?.ip().into())) == Some(address)
+    };
+    let Some(found) = getifaddrs().into_iter().flatten().find(has_it) else {
+        return false;
+    };
+    let says =
+        |path: PathBuf, text: &str| fs::read_to_string(path).is_ok_and(|own| own.trim() == text);
+    let children = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut ports = children("/sys/class/infiniband".into())
+        .flat_map(|device| children(device.path().join("ports")));
+    let name = &found.interface_name;
+    says(
+        format!("/sys/class/net/{name}/type").into(),
+        &libc::ARPHRD_INFINIBAND.to_string(),
+    ) || ports.any(|port| {
+        (0..SLOTS_SEARCHED)
+            .any(|slot| says(port.path().join(format!("gid_attrs/ndevs/{slot}")), name))
+    })
 }

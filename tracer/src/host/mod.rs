@@ -3,6 +3,7 @@
 pub mod cgroup;
 pub mod gid;
 pub mod modules;
+pub mod nldev;
 pub mod preflight;
 pub mod restrack;
 

@@ -36,6 +36,9 @@ pub trait Surroundings {
     fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> Gid;
     fn is_roce(&mut self, device: &str, port: u8) -> bool;
     fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool;
+    fn is_rdma_address(&mut self, _address: IpAddr) -> bool {
+        false
+    }
     fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>>;
 }
 
@@ -185,6 +188,9 @@ impl<S: Surroundings> Assembler<S> {
                     matches!(errno.0, libc::ENETUNREACH | libc::EHOSTUNREACH)
                         && host.lacks_route(name, request.path_port, request.sgid_index, peer)
                 }),
+                is_rdma_address: &*verb == "rdma_bind_addr"
+                    && matches!(errno.0, libc::ENODEV | libc::EADDRNOTAVAIL)
+                    && host.is_rdma_address(cause::address(request)),
                 asked_for_neighbour: errno.0 == libc::ETIMEDOUT
                     && trail.saw_below(NEIGHBOUR_LOOKUP, Errno(libc::ENODATA)),
                 page_bytes: self.page_bytes,
