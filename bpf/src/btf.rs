@@ -120,6 +120,17 @@ impl Types {
         })
     }
 
+    pub fn tracepoint(&self, name: &str) -> Option<Function> {
+        let (id, _) = self.own(&format!("btf_trace_{name}")).next()?;
+        Some(Function {
+            name: name.to_owned(),
+            module: self.module.clone(),
+            id,
+            returns: Returns::Void,
+            parameters: 0,
+        })
+    }
+
     /// Each member of a structure, with its offset in bytes. Empty if there is no such structure.
     pub fn members(&self, structure: &str) -> Vec<(String, u32)> {
         let found = self

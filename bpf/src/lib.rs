@@ -3,9 +3,11 @@
 //! aya has neither module BTF nor `fmod_ret`, and all RDMA code is in modules, so [`Object`]
 //! relocates programs with aya's parser and loads them itself.
 
+pub mod allocation;
 pub mod btf;
 pub mod inject;
 pub mod kprobes;
+mod maps;
 mod object;
 mod sys;
 pub mod trace;

@@ -19,6 +19,8 @@ pub enum Trampoline {
     Fentry,
     Fexit,
     FmodRet,
+    /// Not a trampoline, but loaded and attached in the same way.
+    Tracepoint,
 }
 
 /// Keeps a program attached. The kernel detaches it when this closes, also on `kill -9`.
@@ -112,6 +114,7 @@ impl Object {
                 Trampoline::Fentry => bpf_attach_type::BPF_TRACE_FENTRY,
                 Trampoline::Fexit => bpf_attach_type::BPF_TRACE_FEXIT,
                 Trampoline::FmodRet => bpf_attach_type::BPF_MODIFY_RETURN,
+                Trampoline::Tracepoint => bpf_attach_type::BPF_TRACE_RAW_TP,
             } as u32,
             function_id: function.id,
             module_btf: module.as_ref().map(AsFd::as_fd),

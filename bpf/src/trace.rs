@@ -1,11 +1,15 @@
 //! The tracer's programs and maps.
 
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, PerCpuHashMap, RingBuf};
-use bytemuck::Pod;
+use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, RingBuf};
 
-use crate::{Error, Object, Result, btf::Types, embedded};
+use crate::{
+    Error, Object, Result,
+    btf::Types,
+    embedded,
+    maps::{MapSet, Plain},
+};
 
 #[allow(non_camel_case_types, reason = "generated from C")]
 pub mod records {
@@ -13,47 +17,19 @@ pub mod records {
 }
 use records::{call, counter_key, device_facts, filters, function_return, series, step};
 
-/// Lets a generated layout into aya's maps.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Plain<T>(T);
-// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks, and the wrapper adds nothing.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
-
 /// The maps that every program of one tracer shares.
-pub struct Maps(Vec<(String, MapData)>);
+pub struct Maps(MapSet);
 
 impl Maps {
     pub fn create(wanted: &filters) -> Result<Self> {
-        let maps = Self(Object::parse(embedded!("trace_uverbs"))?.create_maps()?);
-        let mut array: Array<_, Plain<filters>> = maps.open("wanted")?;
+        let maps = Self(MapSet(
+            Object::parse(embedded!("trace_uverbs"))?.create_maps()?,
+        ));
+        let mut array: Array<_, Plain<filters>> = maps.0.open("wanted")?;
         array
             .set(0, Plain(*wanted), 0)
             .map_err(Error::invalid("set the filters"))?;
         Ok(maps)
-    }
-
-    fn find(&self, name: &str) -> Option<&MapData> {
-        self.0
-            .iter()
-            .find(|(known, _)| known == name)
-            .map(|(_, map)| map)
-    }
-
-    fn open<T: TryFrom<Map, Error = aya::maps::MapError>>(&self, name: &str) -> Result<T> {
-        let what = format!("open map {name}");
-        let map = self
-            .find(name)
-            .ok_or_else(|| Error::io(&what)(std::io::ErrorKind::NotFound.into()))?;
-        let fd = map
-            .fd()
-            .as_fd()
-            .try_clone_to_owned()
-            .map_err(Error::io(&what))?;
-        MapData::from_fd(fd)
-            .and_then(Map::from_map_data)
-            .and_then(T::try_from)
-            .map_err(Error::invalid(what))
     }
 
     /// The programs for `ib_uverbs`, with all the probes, or those for `rdma_ucm`.
@@ -65,28 +41,28 @@ impl Maps {
             embedded!("trace_uverbs")
         })?;
         object.relocate(&kernel.for_relocation(Some(module))?, |name| {
-            Some(self.find(name)?.fd().as_fd())
+            self.0.descriptor(name)
         })?;
         Ok(object)
     }
 
     pub fn ring(&self) -> Result<Ring> {
-        self.open("records").map(Ring)
+        self.0.open("records").map(Ring)
     }
 
     pub fn counters(&self) -> Result<Counters> {
         Ok(Counters {
-            failures: self.open("counters")?,
-            losses: self.open("losses")?,
+            failures: self.0.open("counters")?,
+            losses: self.0.open("losses")?,
         })
     }
 
     pub fn series(&self) -> Result<OpenSeries> {
-        self.open("open_series").map(OpenSeries)
+        self.0.open("open_series").map(OpenSeries)
     }
 
     pub fn devices(&self) -> Result<Devices> {
-        self.open("devices").map(Devices)
+        self.0.open("devices").map(Devices)
     }
 }
 

@@ -7,5 +7,6 @@ pub mod error;
 pub mod job;
 pub mod overhead;
 pub mod result;
+pub mod sweep;
 pub mod target;
 pub mod workload;

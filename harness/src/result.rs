@@ -3,12 +3,18 @@
 mod folder;
 mod log;
 
+use std::{fs, path::Path};
+
 pub use folder::Folder;
 pub use log::{Log, read_observations};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{error::Verdict, target::Environment};
+use crate::{
+    error::{Context, Result, Verdict},
+    sweep,
+    target::Environment,
+};
 
 /// The version of `result.json` and of the observations.
 pub const SCHEMA: u32 = 1;
@@ -33,6 +39,12 @@ pub struct Report {
     pub overhead: Vec<crate::overhead::Row>,
     #[serde(flatten)]
     pub overhead_details: crate::overhead::Details,
+    #[serde(default)]
+    pub findings: Vec<sweep::report::Finding>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<sweep::report::Sweep>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<sweep::compare::Comparison>,
 }
 
 /// What `rdmalab exec` ran, and what the tracer said.
@@ -74,6 +86,24 @@ impl Report {
             accuracy: None,
             overhead: Vec::new(),
             overhead_details: Default::default(),
+            findings: Vec::new(),
+            sweep: None,
+            comparison: None,
         }
+    }
+
+    /// From a result folder, or from its `result.json`.
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = if path.is_dir() {
+            &path.join("result.json")
+        } else {
+            path
+        };
+        let name = file.display();
+        let text = fs::read(file).or_bad_input(&name)?;
+        let damaged = format!("{name} is not a whole result");
+        let header: log::Header = serde_json::from_slice(&text).or_bad_input(&damaged)?;
+        header.check(file)?;
+        serde_json::from_slice(&text).or_bad_input(&damaged)
     }
 }

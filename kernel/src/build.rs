@@ -12,22 +12,11 @@ use crate::{
     cache::make_empty,
     digest::children,
     error::{At, Error, Result},
+    flavour::Flavour,
     install,
     source::is_source_tree,
     step::{Steps, find_program, search_path},
 };
-
-const CONFIG: &str = include_str!("../lab/lab.config");
-
-/// Kconfig drops an option without a word when the source or toolchain cannot honour it.
-const ESSENTIAL: [&str; 6] = [
-    "CONFIG_RDMA_RXE=m",
-    "CONFIG_DEBUG_INFO_BTF_MODULES=y",
-    "CONFIG_BPF_KPROBE_OVERRIDE=y",
-    "CONFIG_9P_FS=y",
-    "CONFIG_OVERLAY_FS=y",
-    "CONFIG_VIRTIO_CONSOLE=y",
-];
 
 /// Programs, with their Debian packages.
 const TOOLS: [(&str, &str); 7] = [
@@ -42,13 +31,6 @@ const TOOLS: [(&str, &str); 7] = [
 
 /// About how many lines a whole build of 6.12 prints.
 const BUILD_LINES: u64 = 1860;
-
-/// The config without its comments.
-pub fn options<'a>() -> impl Iterator<Item = &'a str> {
-    CONFIG
-        .lines()
-        .filter(|line| line.starts_with("CONFIG_") || line.starts_with("# CONFIG_"))
-}
 
 /// Runs `make` with its objects apart from the source, which stays as it was.
 pub struct Kbuild {
@@ -70,7 +52,7 @@ impl Kbuild {
     }
 }
 
-pub fn tarball(steps: &Steps, tarball: &Path, out: &Path) -> Result<String> {
+pub fn tarball(steps: &Steps, tarball: &Path, flavour: Flavour, out: &Path) -> Result<String> {
     let unpacked = steps.work.join("source");
     if !unpacked.exists() {
         let unpacking = steps.work.join("unpacking");
@@ -85,7 +67,7 @@ pub fn tarball(steps: &Steps, tarball: &Path, out: &Path) -> Result<String> {
     let mut folders = children(&unpacked)?;
     folders.push(unpacked);
     match folders.iter().find(|folder| is_source_tree(folder)) {
-        Some(source) => tree(steps, source, out),
+        Some(source) => tree(steps, source, flavour, out),
         None => Err(Error::BadInput(format!(
             "{} holds no Linux source tree",
             tarball.display()
@@ -93,13 +75,13 @@ pub fn tarball(steps: &Steps, tarball: &Path, out: &Path) -> Result<String> {
     }
 }
 
-pub fn tree(steps: &Steps, source: &Path, out: &Path) -> Result<String> {
+pub fn tree(steps: &Steps, source: &Path, flavour: Flavour, out: &Path) -> Result<String> {
     let kbuild = Kbuild {
         source: source.into(),
         objects: steps.work.join("objects"),
     };
     check_machine(&kbuild)?;
-    configure(steps, &kbuild)?;
+    configure(steps, &kbuild, flavour)?;
     let jobs = thread::available_parallelism().map_or(1, NonZero::get);
     let mut make = kbuild.make();
     make.arg(format!("-j{jobs}")).args(["bzImage", "modules"]);
@@ -127,7 +109,7 @@ fn check_machine(kbuild: &Kbuild) -> Result<()> {
     Ok(())
 }
 
-fn configure(steps: &Steps, kbuild: &Kbuild) -> Result<()> {
+fn configure(steps: &Steps, kbuild: &Kbuild, flavour: Flavour) -> Result<()> {
     let done = steps.work.join("configured");
     if done.exists() {
         return Ok(());
@@ -136,7 +118,8 @@ fn configure(steps: &Steps, kbuild: &Kbuild) -> Result<()> {
     steps.run("Configuring", kbuild.make().arg("tinyconfig"))?;
     let path = kbuild.objects.join(".config");
     // Kconfig takes the last value that it reads for an option.
-    let merged = fs::read_to_string(&path).at(&path)? + CONFIG;
+    let mut merged = fs::read_to_string(&path).at(&path)?;
+    merged.extend(flavour.options().flat_map(|option| [option, "\n"]));
     fs::write(&path, merged).at(&path)?;
     steps.run(
         "Adding the lab's options",
@@ -145,7 +128,7 @@ fn configure(steps: &Steps, kbuild: &Kbuild) -> Result<()> {
 
     let config = fs::read_to_string(&path).at(&path)?;
     let is_set = |option: &&str| config.lines().any(|line| line == *option);
-    if let Some(option) = ESSENTIAL.iter().find(|option| !is_set(option)) {
+    if let Some(option) = flavour.essential().find(|option| !is_set(option)) {
         return Err(Error::CannotRun(format!(
             "this source and toolchain cannot set {option}, which the lab needs"
         )));

@@ -8,8 +8,10 @@ use std::{
 
 use crate::{
     build, deb, digest,
+    driver::Driver,
     error::{At, Error, Result},
     fetch,
+    flavour::Flavour,
     kernel::Kernel,
     source::Source,
     step::Steps,
@@ -37,42 +39,59 @@ impl Cache {
     }
 
     /// Depends on the source's contents and the config's options, and on nothing else.
-    pub fn key(&self, source: &Source) -> Result<String> {
-        let contents = |path| digest::of_contents(path, &self.folder.join("digests"));
+    pub fn key(&self, source: &Source, flavour: Flavour) -> Result<String> {
         let built_from = |source: &str| {
-            let parts = build::options().chain([source]);
-            format!("lab-{}", digest::short(parts))
+            let parts = flavour.options().chain([source]);
+            format!("{}-{}", flavour.name(), digest::short(parts))
         };
         Ok(match source {
+            Source::Built(_) | Source::Deb(_) if flavour != Flavour::Lab => {
+                return Err(Error::BadInput(
+                    "--flavour needs a kernel's source, and this kernel is built already".into(),
+                ));
+            }
             Source::Built(kernel) => kernel.key.clone(),
-            Source::Tree(path) | Source::Tarball(path) => built_from(&contents(path)?),
+            Source::Tree(path) | Source::Tarball(path) => built_from(&self.digest(path)?),
             Source::Release => built_from(fetch::SHA256),
-            Source::Deb(path) => format!("deb-{}", digest::short([contents(path)?])),
+            Source::Deb(path) => format!("deb-{}", digest::short([self.digest(path)?])),
         })
     }
 
     /// The kernel of `source`, made now unless it is cached.
-    pub fn kernel(&self, source: &Source) -> Result<Kernel> {
+    pub fn kernel(&self, source: &Source, flavour: Flavour) -> Result<Kernel> {
+        let key = self.key(source, flavour)?;
         match source {
             Source::Built(kernel) => Ok(kernel.clone()),
-            Source::Deb(path) => self.entry(source, |steps, out| deb::unpack(steps, path, out)),
-            Source::Tree(path) => self.entry(source, |steps, out| build::tree(steps, path, out)),
-            Source::Tarball(path) => {
-                self.entry(source, |steps, out| build::tarball(steps, path, out))
+            Source::Deb(path) => self.entry(key, |steps, out| deb::unpack(steps, path, out)),
+            Source::Tree(path) => {
+                self.entry(key, |steps, out| build::tree(steps, path, flavour, out))
             }
-            Source::Release => self.entry(source, |steps, out| {
-                build::tarball(steps, &fetch::release(steps)?, out)
+            Source::Tarball(path) => {
+                self.entry(key, |steps, out| build::tarball(steps, path, flavour, out))
+            }
+            Source::Release => self.entry(key, |steps, out| {
+                build::tarball(steps, &fetch::release(steps)?, flavour, out)
             }),
         }
+    }
+
+    /// `base`, with `driver` in place of its own module.
+    pub fn with_driver(&self, base: &Kernel, driver: &Driver) -> Result<Kernel> {
+        let parts = [&base.key, &driver.module, &self.digest(&driver.path)?];
+        let key = format!("driver-{}", digest::short(parts));
+        self.entry(key, |steps, out| driver.install(steps, base, out))
+    }
+
+    fn digest(&self, path: &Path) -> Result<String> {
+        digest::of_contents(path, &self.folder.join("digests"))
     }
 
     /// `make` fills a folder and returns the kernel's release.
     fn entry(
         &self,
-        source: &Source,
+        key: String,
         make: impl FnOnce(&Steps, &Path) -> Result<String>,
     ) -> Result<Kernel> {
-        let key = self.key(source)?;
         let kernels = self.folder.join("kernels");
         let entry = kernels.join(&key);
         if entry.exists() {

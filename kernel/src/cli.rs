@@ -2,15 +2,39 @@
 
 use std::path::PathBuf;
 
-use crate::{Cache, Result, Source};
+use crate::{Cache, Flavour, Kernel, Result, Source};
+
+/// The options that choose a kernel.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "kernel_choice")]
+pub struct Choice {
+    /// A lab build, a source tree or tarball, or a distribution's kernel .deb [default: the
+    /// installed linux-source package, or else a release from kernel.org]
+    #[arg(long, env = "RDMALAB_KERNEL", value_name = "PATH")]
+    pub kernel: Option<PathBuf>,
+    /// The config that a kernel's source is built with
+    #[arg(long, alias = "flavor", value_enum, default_value_t)]
+    pub flavour: Flavour,
+}
+
+impl Choice {
+    pub fn key(&self) -> Result<String> {
+        let source = Source::choose(self.kernel.as_deref())?;
+        Cache::from_environment()?.key(&source, self.flavour)
+    }
+
+    /// Builds or unpacks the kernel, unless it is cached.
+    pub fn get(&self) -> Result<Kernel> {
+        let source = Source::choose(self.kernel.as_deref())?;
+        Cache::from_environment()?.kernel(&source, self.flavour)
+    }
+}
 
 /// Build the lab kernel unless it is cached, and print its folder
 #[derive(Debug, clap::Parser)]
 pub struct Command {
-    /// A lab build, a source tree or tarball, or a distribution's kernel .deb [default: the
-    /// installed linux-source package, or else a release from kernel.org]
-    #[arg(long, env = "RDMALAB_KERNEL", value_name = "PATH")]
-    kernel: Option<PathBuf>,
+    #[command(flatten)]
+    choice: Choice,
     /// Print the key of this source and config, for a CI cache, and build nothing
     #[arg(long)]
     cache_key: bool,
@@ -18,12 +42,10 @@ pub struct Command {
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        let source = Source::choose(self.kernel.as_deref())?;
-        let cache = Cache::from_environment()?;
         if self.cache_key {
-            println!("{}", cache.key(&source)?);
+            println!("{}", self.choice.key()?);
         } else {
-            println!("{}", cache.kernel(&source)?.folder.display());
+            println!("{}", self.choice.get()?.folder.display());
         }
         Ok(())
     }

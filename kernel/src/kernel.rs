@@ -13,6 +13,8 @@ use crate::{
 };
 
 pub(crate) const MANIFEST: &str = "rdmalab-kernel.json";
+/// Holds, with its debug information, a module that replaces the kernel's own.
+pub(crate) const REPLACED: &str = "replaced";
 const SCHEMA: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +104,18 @@ impl Kernel {
     /// The folder for `make -C` when building an external module. A `.deb` has none.
     pub fn build_tree(&self) -> Option<PathBuf> {
         Some(self.folder.join("build")).filter(|tree| tree.is_dir())
+    }
+
+    /// Whether the config has `CONFIG_NAME=y`.
+    pub fn has_option(&self, name: &str) -> Result<bool> {
+        let text = fs::read_to_string(self.config()).at(&self.config())?;
+        let wanted = format!("CONFIG_{name}=y");
+        Ok(text.lines().any(|line| line == wanted))
+    }
+
+    /// Where to look for modules that have their debug information, best first.
+    pub fn debug_folders(&self) -> [PathBuf; 2] {
+        [REPLACED, "build/drivers/infiniband"].map(|name| self.folder.join(name))
     }
 
     /// The kernel with its debug information. A `.deb` has none.

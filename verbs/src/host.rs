@@ -2,7 +2,15 @@
 
 use std::os::fd::AsRawFd;
 
-use nix::{errno::Errno, fcntl::OFlag, sys::stat::Mode};
+use nix::{
+    errno::Errno,
+    fcntl::OFlag,
+    sys::{
+        stat::Mode,
+        wait::{WaitStatus, waitpid},
+    },
+    unistd::{ForkResult, fork},
+};
 
 use crate::call::{Error, Result};
 
@@ -27,6 +35,28 @@ pub fn obey_memlock_limit() -> Result<()> {
     check("drop CAP_IPC_LOCK", unsafe {
         libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets)
     })
+}
+
+/// Runs `work` in a copy of this process, and gives the signal that ended the copy, if one did.
+pub fn in_child(work: impl FnOnce()) -> Result<Option<i32>> {
+    let failed = |errno| Error::Host {
+        what: "fork",
+        errno,
+    };
+    if std::fs::read_dir("/proc/self/task").map_or(0, Iterator::count) != 1 {
+        return Err(failed(Errno::EINVAL));
+    }
+    // SAFETY: there is no other thread, so the copy finds no lock held.
+    match unsafe { fork() }.map_err(failed)? {
+        ForkResult::Child => {
+            work();
+            std::process::exit(0)
+        }
+        ForkResult::Parent { child } => Ok(match waitpid(child, None).map_err(failed)? {
+            WaitStatus::Signaled(_, signal, _) => Some(signal as i32),
+            _ => None,
+        }),
+    }
 }
 
 /// Lets a thread take the CPU from any ordinary one as soon as it wakes.

@@ -16,6 +16,7 @@ use crate::{
     error::{Error, Result, Verdict},
     overhead,
     result::{self, Report},
+    sweep::replay,
     target::Machine,
 };
 
@@ -86,6 +87,15 @@ impl Run {
                 .iter()
                 .for_each(|(name, _)| println!("{name}"));
             return Ok(0);
+        }
+        let findings = replay::load(&self.scenarios)?;
+        if !findings.is_empty() && self.check {
+            findings
+                .iter()
+                .for_each(|finding| println!("{}", finding.planned.case));
+            return Ok(0);
+        } else if !findings.is_empty() {
+            return replay::run(&findings, &self.common);
         }
         let scenarios = self.load()?;
         if self.check {
@@ -182,7 +192,7 @@ impl Run {
     }
 
     fn conclude(&self, score: &Accuracy, verdict: Verdict, folder: &result::Folder) {
-        let options = || replay_options(&self.common);
+        let options = || self.common.replay_options();
         print!(
             "{}",
             summary::failures(score, |name, site| replay(name, site, options()))
@@ -203,24 +213,4 @@ fn replay(scenario: &str, site: Option<&str>, options: impl IntoIterator<Item = 
     );
     words.extend(options);
     shell_words::join(words)
-}
-
-/// The options that decide what a run does.
-fn replay_options(common: &Common) -> Vec<String> {
-    let options = [
-        ("--provider", Some(common.provider.to_string())),
-        ("--seed", Some(common.seed.to_string())),
-        (
-            "--kernel",
-            common
-                .kernel
-                .as_ref()
-                .map(|path| path.display().to_string()),
-        ),
-        ("--tracer", common.tracer.clone()),
-    ];
-    let given = options
-        .into_iter()
-        .filter_map(|(name, value)| Some([name.into(), value?]));
-    given.flatten().collect()
 }

@@ -2,9 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    path::PathBuf,
-    sync::Mutex,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use serde::{Deserialize, Serialize};
@@ -13,26 +11,19 @@ use super::{
     Site,
     fault::plain_name,
     inject::{
-        Code, TRACEFS,
+        Code,
         site::{Fails, Inspector},
     },
 };
 use crate::{
-    agent::Agent,
-    error::{Context, Error, Result},
+    agent::{
+        Agent,
+        function_trace::{self, FunctionTrace},
+    },
+    error::{Error, Result},
     job::Job,
     workload::{Event, Group, Spec},
 };
-
-const CORE_MODULES: [&str; 6] = [
-    "ib_core",
-    "ib_uverbs",
-    "ib_cm",
-    "iw_cm",
-    "rdma_cm",
-    "rdma_ucm",
-];
-const BUFFER_KIB: &str = "8192";
 
 #[derive(Serialize, Deserialize)]
 pub struct Discover {
@@ -77,14 +68,14 @@ impl Job for Discover {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Discovery) + Sync)) -> Result<()> {
         let mut inspector = Inspector::take(agent)?;
-        let instance = Instance::new(agent.device().provider.module())?;
+        let trace = FunctionTrace::new(&agent.device().modules())?;
         let mut uses: BTreeMap<Site, Vec<Use>> = BTreeMap::new();
         for name in &self.workloads {
             // The difference between two passes and one leaves out the setting up.
-            let Some(once) = instance.profile(agent, name, 1)? else {
+            let Some(once) = profile(&trace, agent, name, 1)? else {
                 continue;
             };
-            let twice = instance.profile(agent, name, 2)?.unwrap_or_default();
+            let twice = profile(&trace, agent, name, 2)?.unwrap_or_default();
             for (address, (hits, callers)) in twice {
                 let Some(site) = inspector.site_at(address) else {
                     continue;
@@ -96,7 +87,7 @@ impl Job for Discover {
                 });
             }
         }
-        drop(instance);
+        drop(trace);
         for (site, uses) in uses {
             let unsuited = |site, why: &str| Discovery::Unsuited {
                 site,
@@ -122,110 +113,36 @@ impl Job for Discover {
     }
 }
 
-/// A trace buffer of our own, so that another user of tracefs is not disturbed.
-struct Instance(PathBuf);
-
-impl Instance {
-    fn new(driver: &str) -> Result<Self> {
-        let path = PathBuf::from(format!("{TRACEFS}/instances/rdmalab-discover"));
-        // One is left over if an earlier agent was killed.
-        drop(Self(path.clone()));
-        fs::create_dir(&path).or_cannot_run(format_args!("create {}", path.display()))?;
-        let instance = Self(path);
-        let loaded = |module: &&str| PathBuf::from("/sys/module").join(module).exists();
-        let modules = CORE_MODULES.into_iter().chain([driver]).filter(loaded);
-        let filter: String = modules.map(|module| format!(":mod:{module}\n")).collect();
-        for (file, text) in [
-            ("tracing_on", "0"),
-            ("buffer_size_kb", BUFFER_KIB),
-            ("set_ftrace_filter", &filter),
-            ("options/function-fork", "1"),
-            ("options/sym-addr", "1"),
-            ("current_tracer", "function"),
-        ] {
-            instance.write(file, text)?;
-        }
-        Ok(instance)
-    }
-
-    fn write(&self, file: &str, text: &str) -> Result<()> {
-        fs::write(self.0.join(file), text).or_cannot_run(format_args!("write tracefs's {file}"))
-    }
-
-    /// Gives nothing if the device lacks what the workload needs.
-    fn profile(&self, agent: &mut Agent, name: &str, iterations: u32) -> Result<Option<Profile>> {
-        let spec = Spec {
-            iterations,
-            ..Spec::new(name)
-        };
-        let mut group = Group::spawn(agent, &spec)?;
-        let pids: Vec<_> = group.pids().iter().map(u32::to_string).collect();
-        self.write("set_ftrace_pid", &pids.join(" "))?;
-        self.write("trace", "")?;
-        self.write("tracing_on", "1")?;
-        let skipped = Mutex::new(false);
-        group.run(&|event| {
-            if let (Event::Skipped { .. }, Ok(mut skipped)) = (event, skipped.lock()) {
-                *skipped = true;
-            }
-        });
-        self.write("tracing_on", "0")?;
-        group.finish();
-        let trace = fs::read(self.0.join("trace")).or_cannot_run("read the function trace")?;
-        let profile = parse(&String::from_utf8_lossy(&trace));
-        match skipped.into_inner() {
-            Ok(true) => Ok(None),
-            _ if profile.is_empty() => Err(Error::CannotRun(format!(
-                "the function tracer saw {name} execute nothing in the RDMA modules"
-            ))),
-            _ => Ok(Some(profile)),
-        }
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        // It is removed again before the next use.
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
-/// Reads lines of `TASK-PID [CPU] FLAGS TIME: FUNCTION <ADDRESS> <-CALLER <ADDRESS>`.
-fn parse(trace: &str) -> Profile {
-    let calls = trace.lines().filter_map(|line| {
-        let (context, call) = line.rsplit_once(": ")?;
-        // The third flag marks an interrupt or softirq, where faults do not fire.
-        let flags = context.split_whitespace().nth_back(1)?;
-        let (function, caller) = call.split_once(" <-")?;
-        let address = function.rsplit_once('<')?.1.trim_end_matches('>');
-        let address = u64::from_str_radix(address, 16).ok()?;
-        (flags.as_bytes().get(2) == Some(&b'.')).then_some((address, caller.split(' ').next()?))
+/// Gives nothing if the device lacks what the workload needs.
+fn profile(
+    trace: &FunctionTrace,
+    agent: &Agent,
+    name: &str,
+    iterations: u32,
+) -> Result<Option<Profile>> {
+    let spec = Spec {
+        iterations,
+        ..Spec::new(name)
+    };
+    let mut group = Group::spawn(agent, &spec)?;
+    trace.start(&group.pids())?;
+    let skipped = AtomicBool::new(false);
+    group.run(&|event| {
+        skipped.fetch_or(matches!(event, Event::Skipped { .. }), Ordering::Relaxed);
     });
+    let text = trace.stop()?;
+    group.finish();
     let mut profile = Profile::new();
-    for (address, caller) in calls {
-        let (hits, callers) = profile.entry(address).or_default();
+    for call in function_trace::calls(&text) {
+        let (hits, callers) = profile.entry(call.address).or_default();
         *hits += 1;
-        callers.insert(plain_name(caller).to_owned());
+        callers.insert(plain_name(call.caller).to_owned());
     }
-    profile
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn softirqs_are_left_out() {
-        let profile = parse(
-            "# tracer: function\n\
-             a b-71 [000] .....   5.1: one <ffffffffa0000010> <-two.isra.0 <ffffffffa0000020>\n\
-             a b-71 [000] .....   5.2: one <ffffffffa0000010> <-three <ffffffffa0000030>\n\
-             a b-71 [000] b.s1.   5.3: receive <ffffffffa0000040> <-udp <ffffffff81000000>\n",
-        );
-        let callers = BTreeSet::from(["three".to_owned(), "two".to_owned()]);
-        assert_eq!(
-            profile,
-            Profile::from([(0xffff_ffff_a000_0010, (2, callers))])
-        );
+    match skipped.into_inner() {
+        true => Ok(None),
+        false if profile.is_empty() => Err(Error::CannotRun(format!(
+            "the function tracer saw {name} execute nothing in the RDMA modules"
+        ))),
+        false => Ok(Some(profile)),
     }
 }

@@ -5,14 +5,14 @@
 mod command;
 mod conduct;
 mod discover;
-mod fault;
-mod inject;
+pub(crate) mod fault;
+pub(crate) mod inject;
 pub mod observation;
 mod plan;
 mod prepare;
 pub mod scenario;
 pub mod score;
-mod suggest;
+pub(crate) mod suggest;
 mod summary;
 mod trial;
 mod trigger;

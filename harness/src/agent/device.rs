@@ -9,6 +9,10 @@ use std::{
     time::Duration,
 };
 
+use rdmatrace::{
+    host::nldev::{self, Scope},
+    plan::stack::CORE,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -25,6 +29,12 @@ const PORT: u8 = 1;
 const IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const SILENT_IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 99);
 const IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
+
+// From <rdma/rdma_netlink.h>.
+const NEW_LINK: u16 = 3;
+const DELETE_LINK: u16 = 4;
+const NETDEV_NAME: u16 = 51;
+const LINK_TYPE: u16 = 65;
 
 const ACTIVATION: Duration = Duration::from_secs(30);
 const GIDS_SEARCHED: u8 = 8;
@@ -67,11 +77,8 @@ impl Device {
         );
         fs::write(batch, commands).or_cannot_run(batch)?;
         run(&format!("ip -batch {batch}"))?;
-        run(&format!(
-            "rdma link add {name} type {provider} netdev {NETDEV}"
-        ))?;
-        Ok(Self {
-            gid_index: wait_until_usable(&name, provider)?,
+        let mut device = Self {
+            gid_index: 0,
             name,
             port: PORT,
             provider,
@@ -79,7 +86,60 @@ impl Device {
             ipv4: IPV4,
             ipv6: IPV6,
             silent_ipv4: SILENT_IPV4,
-        })
+        };
+        device.add()?;
+        Ok(device)
+    }
+
+    pub fn driver(&self) -> &str {
+        self.provider.module()
+    }
+
+    /// The driver, and the modules of the RDMA core that are loaded.
+    pub fn modules(&self) -> Vec<String> {
+        let loaded = |module: &&str| Path::new("/sys/module").join(module).exists();
+        let modules = CORE.into_iter().chain([self.driver()]).filter(loaded);
+        modules.map(String::from).collect()
+    }
+
+    pub fn add(&mut self) -> Result<()> {
+        let texts = [
+            self.name.clone(),
+            self.provider.to_string(),
+            self.netdev.clone(),
+        ]
+        .map(|text| text + "\0");
+        let ids = [nldev::DEVICE_NAME, LINK_TYPE, NETDEV_NAME];
+        let arguments: Vec<_> = ids
+            .into_iter()
+            .zip(texts.iter().map(String::as_bytes))
+            .collect();
+        nldev::ask(NEW_LINK, Scope::One, &arguments, |_| {})
+            .or_cannot_run(format_args!("add the device {}", self.name))?;
+        self.await_usable()
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        let remove = |index: u32| {
+            let device = [(nldev::DEVICE_INDEX, &index.to_ne_bytes()[..])];
+            nldev::ask(DELETE_LINK, Scope::One, &device, |_| {})
+        };
+        (nldev::device_index(&self.name).and_then(remove))
+            .or_cannot_run(format_args!("remove the device {}", self.name))
+    }
+
+    /// Gives the link its IPv4 address, or takes it away.
+    pub fn set_address(&self, present: bool) -> Result<()> {
+        let verb = if present { "add" } else { "delete" };
+        run(&format!(
+            "ip address {verb} {}/24 dev {}",
+            self.ipv4, self.netdev
+        ))
+    }
+
+    pub fn await_usable(&mut self) -> Result<()> {
+        self.gid_index = wait_until_usable(&self.name, self.provider)?;
+        Ok(())
     }
 }
 

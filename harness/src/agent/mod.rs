@@ -4,6 +4,7 @@ mod cgroup;
 mod clock;
 mod device;
 pub mod exec;
+pub(crate) mod function_trace;
 mod kernel_log;
 mod serve;
 pub(crate) mod setup;
@@ -26,6 +27,8 @@ pub use serve::{Request, main};
 
 use crate::error::Result;
 
+pub(crate) const TRACEFS: &str = "/sys/kernel/tracing";
+
 pub struct Agent {
     device: Device,
     cgroup: Cgroup,
@@ -37,6 +40,10 @@ pub struct Agent {
 impl Agent {
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    pub fn device_mut(&mut self) -> &mut Device {
+        &mut self.device
     }
 
     pub fn workload_cgroup(&self) -> &Cgroup {

@@ -22,7 +22,7 @@ use crate::{
     accuracy,
     error::{Context, Error, Result},
     job::Job,
-    overhead,
+    overhead, sweep,
 };
 
 /// A job from the host, on offer to whoever knows its name.
@@ -45,6 +45,7 @@ impl Request<'_> {
             .or_else(|| self.run::<Exec>())
             .or_else(|| accuracy::serve(self))
             .or_else(|| overhead::serve(self))
+            .or_else(|| sweep::serve(self))
             .unwrap_or_else(|| Err(Error::CannotRun(format!("unknown job {}", self.name))))
     }
 }

@@ -1,11 +1,8 @@
 //! The options that every measuring command takes.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::{env, path::PathBuf};
 
-use rdmalab_kernel::{Cache, Kernel, Source};
+use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, cli::Choice};
 
 use crate::{
     agent::tracer::TracerCommand,
@@ -30,10 +27,14 @@ pub struct Common {
     /// Where to run
     #[arg(long, value_enum, default_value_t)]
     pub target: TargetKind,
-    /// A lab build, a source tree or tarball, or a distribution's kernel .deb [default: what
-    /// `rdmalab kernel` builds]
-    #[arg(long, env = "RDMALAB_KERNEL", value_name = "PATH")]
-    pub kernel: Option<PathBuf>,
+    #[command(flatten)]
+    pub kernel: Choice,
+    /// Build the driver from this folder, such as a changed copy of drivers/infiniband/sw/rxe
+    #[arg(long, value_name = "FOLDER")]
+    pub driver_src: Option<PathBuf>,
+    /// Use this build of the driver
+    #[arg(long, value_name = "FILE.ko", conflicts_with = "driver_src")]
+    pub driver_module: Option<PathBuf>,
     /// The software driver
     #[arg(long, value_enum, default_value_t)]
     pub provider: Provider,
@@ -59,11 +60,50 @@ impl Common {
         }
     }
 
-    /// Builds or unpacks the kernel, unless it is cached.
+    /// Builds or unpacks the kernel, and the driver, unless they are cached.
     pub fn kernel(&self) -> Result<Kernel> {
-        Source::choose(self.kernel.as_deref())
-            .and_then(|source| Cache::from_environment()?.kernel(&source))
-            .map_err(kernel_error)
+        let make = || match (self.driver()?, self.kernel.get()?) {
+            (Some(driver), base) => Cache::from_environment()?.with_driver(&base, &driver),
+            (None, base) => Ok(base),
+        };
+        make().map_err(kernel_error)
+    }
+
+    fn driver(&self) -> rdmalab_kernel::Result<Option<Driver>> {
+        let module = self.provider.module();
+        let source = self
+            .driver_src
+            .as_ref()
+            .map(|path| Driver::source(path, module));
+        let prebuilt = self
+            .driver_module
+            .as_ref()
+            .map(|path| Driver::prebuilt(path, module));
+        source.or(prebuilt).transpose()
+    }
+
+    /// The options that decide what a run does, where they are not the defaults.
+    pub fn replay_options(&self) -> Vec<String> {
+        let path = |path: &Option<PathBuf>| Some(path.as_ref()?.display().to_string());
+        let options = [
+            (
+                "--provider",
+                (self.provider != Provider::default()).then(|| self.provider.to_string()),
+            ),
+            ("--seed", (self.seed != 1).then(|| self.seed.to_string())),
+            ("--kernel", path(&self.kernel.kernel)),
+            (
+                "--flavour",
+                (self.kernel.flavour == Flavour::Debug).then(|| "debug".into()),
+            ),
+            ("--driver-src", path(&self.driver_src)),
+            ("--driver-module", path(&self.driver_module)),
+            ("--tracer", self.tracer.clone()),
+        ];
+        let given = options
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.into(), value?]));
+        given.flatten().collect()
     }
 
     pub fn boot(&self, machine: Machine) -> Result<Target> {
@@ -78,11 +118,9 @@ impl Common {
     pub fn folder(&self, command: &str) -> Result<Folder> {
         self.check_device()?;
         self.tracer()?;
-        Source::choose(self.kernel.as_deref()).map_err(kernel_error)?;
-        match &self.out {
-            Some(path) => Folder::open(path),
-            None => Folder::numbered(Path::new("rdmalab-out"), command),
-        }
+        self.kernel.key().map_err(kernel_error)?;
+        self.driver().map_err(kernel_error)?;
+        Folder::choose(self.out.as_deref(), command)
     }
 
     fn check_device(&self) -> Result<()> {

@@ -2,12 +2,14 @@
 
 pub mod common;
 mod exec;
+pub mod progress;
+pub mod table;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 use clap::Parser;
 
-use crate::{accuracy, agent, error::Result, overhead, target::kernel_error, workload};
+use crate::{accuracy, agent, error::Result, overhead, sweep, target::kernel_error, workload};
 
 const EXIT_CODES: &str = "Exit codes: 0 passed, 1 a check failed, 2 bad input, \
                           3 this machine cannot run it, 4 inconclusive.";
@@ -20,6 +22,8 @@ enum Command {
     Exec(exec::Command),
     #[command(flatten)]
     Overhead(overhead::Command),
+    #[command(flatten)]
+    Sweep(sweep::Command),
     Kernel(rdmalab_kernel::cli::Command),
     /// Serve jobs over standard input and output
     #[command(hide = true)]
@@ -38,6 +42,7 @@ impl Command {
             Self::Accuracy(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Overhead(command) => command.run(),
+            Self::Sweep(command) => command.run(),
             Self::Kernel(command) => command.run().map(|()| 0).map_err(kernel_error),
             Self::Agent => agent::main(),
             Self::Workload { arguments } => workload::main(arguments),

@@ -35,8 +35,7 @@ impl Attached {
             How::Command(command) => command.clone(),
             How::Bpftrace => peers::bpftrace()?,
             How::FunctionGraph => {
-                return FunctionGraph::start(agent.device().provider.module())
-                    .map(Self::FunctionGraph);
+                return FunctionGraph::start(&agent.device().modules()).map(Self::FunctionGraph);
             }
         };
         if subject.is_peer {

@@ -1,13 +1,12 @@
 //! The outcome of a benchmark, and its tables.
 
-use comfy_table::{CellAlignment, Table, presets};
-
 use super::{
     rounds::Observation,
     rows::{CrossCheck, Details, Distribution, Row, TracerRow, Unit},
     summary::Observed,
 };
 use crate::{
+    cli::table::table,
     error::{Result, Verdict},
     result::{Folder, Report},
     target::{Accelerator, Clock, Environment},
@@ -109,24 +108,6 @@ impl Measured {
             println!("\nUntraced, against perftest, in {unit} per operation\n{table}");
         }
     }
-}
-
-/// Columns from `first_number` on are set to the right, up to one named "note".
-pub(super) fn table<const N: usize>(
-    header: [&str; N],
-    first_number: usize,
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(header)
-        .add_rows(rows);
-    let columns = table.column_iter_mut().zip(header).skip(first_number);
-    for (column, _) in columns.take_while(|(_, name)| *name != "note") {
-        column.set_cell_alignment(CellAlignment::Right);
-    }
-    table.trim_fmt()
 }
 
 pub(super) fn percent(share: f64) -> String {

@@ -65,7 +65,7 @@ fn conclude(folder: &Folder, mut report: Report, ending: Result<()>) -> Result<u
     ending?;
     println!(
         "\n{}: results are in {}",
-        gate::word(report.verdict),
+        report.verdict,
         folder.path().display()
     );
     Ok(report.verdict.exit_code())

@@ -5,30 +5,17 @@ use std::{collections::BTreeSet, fs, path::Path, process::Command};
 use serde::Deserialize;
 
 use crate::{
-    agent::tracer::TracerCommand,
+    agent::{TRACEFS, function_trace, tracer::TracerCommand},
     error::{Context, Error, Result},
 };
-
-pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
-const CORE_MODULES: [&str; 6] = [
-    "ib_core",
-    "ib_uverbs",
-    "rdma_cm",
-    "rdma_ucm",
-    "ib_cm",
-    "iw_cm",
-];
 
 /// ftrace's function_graph on the RDMA modules, writing to a buffer that nobody reads.
 pub(super) struct FunctionGraph(());
 
 impl FunctionGraph {
-    pub fn start(driver: &str) -> Result<Self> {
-        let loaded = |module: &&str| Path::new("/sys/module").join(module).exists();
-        let modules = CORE_MODULES.into_iter().chain([driver]).filter(loaded);
-        let filter: String = modules.map(|module| format!(":mod:{module}\n")).collect();
+    pub fn start(modules: &[String]) -> Result<Self> {
         let started = Self(());
-        set("set_ftrace_filter", &filter)?;
+        set("set_ftrace_filter", &function_trace::filter(modules))?;
         set("current_tracer", "function_graph")?;
         set("tracing_on", "1")?;
         Ok(started)

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, time::Duration};
 
 use nix::{time::clock_getcpuclockid, unistd::Pid};
 
-use super::peers::TRACEFS;
+use crate::agent::TRACEFS;
 
 const BPF_STATS: &str = "/proc/sys/kernel/bpf_stats_enabled";
 

@@ -28,6 +28,14 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// The folder that the user named, or else a new one.
+    pub fn choose(out: Option<&Path>, command: &str) -> Result<Self> {
+        match out {
+            Some(path) => Self::open(path),
+            None => Self::numbered(Path::new("rdmalab-out"), command),
+        }
+    }
+
     /// The first of `parent/name-1`, `parent/name-2`, ... that does not exist yet.
     pub fn numbered(parent: &Path, name: &str) -> Result<Self> {
         let what = || format!("cannot make {}; choose --out", parent.display());
@@ -42,6 +50,30 @@ impl Folder {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
+        let folder = Self::lock(path)?;
+        let what = format!("cannot use {} for results", path.display());
+        folder.retire_last_run().or_bad_input(what)?;
+        Ok(folder)
+    }
+
+    /// Takes over the last run's files. Its log `name` loses a last line that was cut short.
+    pub fn resume(path: &Path, name: &str) -> Result<Self> {
+        let mut folder = Self::lock(path)?;
+        let log = path.join(name);
+        let mut take_over = || {
+            let names = folder.last_run()?.into_iter().chain([name.into()]);
+            folder.written = Mutex::new(names.collect());
+            let end = fs::read(&log)?.iter().rposition(|&byte| byte == b'\n');
+            File::options()
+                .write(true)
+                .open(&log)?
+                .set_len(end.map_or(0, |end| end as u64 + 1))
+        };
+        take_over().or_bad_input(log.display())?;
+        Ok(folder)
+    }
+
+    fn lock(path: &Path) -> Result<Self> {
         let what = format!("cannot use {} for results", path.display());
         fs::create_dir_all(path).or_bad_input(&what)?;
         let mut options = File::options();
@@ -51,14 +83,12 @@ impl Folder {
         if let Err(TryLockError::WouldBlock) = index.try_lock() {
             return Err(Error::BadInput(format!("{what}: another run is using it")));
         }
-        let folder = Self {
+        Ok(Self {
             path: path.into(),
             earlier: first_free(path, "earlier"),
             index,
             written: Mutex::default(),
-        };
-        folder.retire_last_run().or_bad_input(&what)?;
-        Ok(folder)
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -107,14 +137,23 @@ impl Folder {
         self.write_json("result.json", report)
     }
 
-    fn retire_last_run(&self) -> io::Result<()> {
+    fn last_run(&self) -> io::Result<Vec<String>> {
         let mut names = String::new();
         (&self.index).read_to_string(&mut names)?;
         let is_inside = |name: &&str| {
             let mut parts = Path::new(name).components();
             !name.is_empty() && parts.all(|part| matches!(part, Component::Normal(_)))
         };
-        for name in names.lines().filter(is_inside).chain(["result.json"]) {
+        Ok(names.lines().filter(is_inside).map(String::from).collect())
+    }
+
+    fn retire_last_run(&self) -> io::Result<()> {
+        for name in self
+            .last_run()?
+            .iter()
+            .map(String::as_str)
+            .chain(["result.json"])
+        {
             self.move_aside(name)?;
         }
         self.index.set_len(0)

@@ -17,6 +17,18 @@ pub(super) struct Header {
     pub schema: u32,
 }
 
+impl Header {
+    pub fn check(&self, path: &Path) -> Result<()> {
+        let (name, schema) = (path.display(), self.schema);
+        match schema {
+            ..=SCHEMA => Ok(()),
+            _ => Err(Error::BadInput(format!(
+                "{name} has schema {schema}, and this rdmalab reads up to {SCHEMA}: upgrade rdmalab"
+            ))),
+        }
+    }
+}
+
 pub struct Log {
     pub(super) path: PathBuf,
     pub(super) file: File,
@@ -39,12 +51,8 @@ pub fn read_observations<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     let mut reader = BufReader::new(File::open(path).or_bad_input(&name)?);
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line).or_bad_input(&name)?;
-    let Header { schema } = serde_json::from_slice(&line).or_bad_input(format!("{name}:1"))?;
-    if schema > SCHEMA {
-        return Err(Error::BadInput(format!(
-            "{name} has schema {schema}, and this rdmalab reads up to {SCHEMA}: upgrade rdmalab"
-        )));
-    }
+    let header: Header = serde_json::from_slice(&line).or_bad_input(format!("{name}:1"))?;
+    header.check(path)?;
     let mut observations = Vec::new();
     loop {
         line.clear();

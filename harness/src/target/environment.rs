@@ -74,6 +74,8 @@ pub struct Machine {
     pub cpus: u32,
     pub memory_mib: u32,
     pub clock: Clock,
+    /// The allocator poisons what is freed, and checks each free.
+    pub checks_memory: bool,
 }
 
 impl Default for Machine {
@@ -82,6 +84,7 @@ impl Default for Machine {
             cpus: 2,
             memory_mib: 1024,
             clock: Clock::Wall,
+            checks_memory: false,
         }
     }
 }

@@ -22,6 +22,7 @@ pub struct Guest {
     link: Link,
     console: File,
     pub accelerator: Accelerator,
+    pub silence: Duration,
     /// Why the guest takes no more jobs.
     lost: Option<Error>,
 }
@@ -48,6 +49,7 @@ impl Boot<'_> {
                 link: Link::spawn(self.qemu.command(self.machine, accelerator, &files)?)?,
                 console,
                 accelerator,
+                silence: DEFAULT_SILENCE,
                 lost: None,
             })
         };
@@ -83,7 +85,7 @@ impl Guest {
         self.link
             .send(&request.or_bad_input("cannot pass the job to the target")?);
         self.link.set_deadline(deadline);
-        let silence = silence_limit()?;
+        let silence = silence_limit(self.silence)?;
         loop {
             let line = self.receive(silence, deadline)?;
             let handled = match line.strip_prefix(&[EVENT_MARK]) {
@@ -137,9 +139,9 @@ impl Guest {
     }
 }
 
-fn silence_limit() -> Result<Duration> {
+fn silence_limit(default: Duration) -> Result<Duration> {
     const VARIABLE: &str = "RDMALAB_SILENCE_SECONDS";
-    std::env::var(VARIABLE).map_or(Ok(DEFAULT_SILENCE), |text| {
+    std::env::var(VARIABLE).map_or(Ok(default), |text| {
         text.parse().map(Duration::from_secs).or_bad_input(VARIABLE)
     })
 }

@@ -110,6 +110,11 @@ impl Target {
         Ok(events)
     }
 
+    /// How long it may give no sign of life, unless the user says otherwise.
+    pub fn set_silence(&mut self, limit: Duration) {
+        self.guest.silence = limit;
+    }
+
     pub fn environment(&self) -> &Environment {
         &self.environment
     }

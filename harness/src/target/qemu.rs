@@ -22,8 +22,9 @@ use crate::error::{Context, Result};
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t \
      no_timer_check tsc=reliable dummy.numdummies=0";
 /// An idle guest's clock leaps, which these watchdogs would take for a stall.
+/// Calibrating the APIC timer spins on PAUSE, which takes this clock 20 s. One CPU can use the PIT.
 const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
-     sysctl.kernel.hung_task_timeout_secs=0 nowatchdog";
+     sysctl.kernel.hung_task_timeout_secs=0 nowatchdog noapictimer";
 /// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
 const HOST_FILES: &str = "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap";
 
@@ -88,6 +89,9 @@ impl Qemu {
         if machine.clock == Clock::Instructions {
             qemu.args(["-icount", "shift=0,sleep=off"]);
             arguments = format!("{arguments} {INSTRUCTION_CLOCK_ARGUMENTS}");
+        }
+        if machine.checks_memory {
+            arguments += " slub_debug=FZP,kmalloc-*";
         }
         qemu.arg("-kernel").arg(files.image);
         let initramfs = inherit(&mut qemu, files.initramfs)?;

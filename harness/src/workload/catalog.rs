@@ -32,7 +32,7 @@ pub struct Workload {
     pub name: &'static str,
     pub kind: Kind,
     pub(super) quirk: Option<Quirk>,
-    pub(super) pass: Pass,
+    pub(crate) pass: Pass,
 }
 
 impl Workload {

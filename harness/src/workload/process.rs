@@ -20,6 +20,8 @@ pub(crate) enum Task {
     Record(Spec, Port),
     /// Answers requests for measurements.
     Measure(Port, crate::target::Clock),
+    /// Forks a process for each case of a sweep.
+    Sweep(Port),
 }
 
 impl Task {
@@ -38,6 +40,7 @@ pub fn main(args: Vec<OsString>) -> Result<u8> {
     let task = args.first().and_then(|word| word.to_str()).unwrap_or("");
     match serde_json::from_str(task).or_bad_input("this command is for the agent: its task")? {
         Task::Record(spec, port) => record(&spec, &port)?,
+        Task::Sweep(port) => crate::sweep::guest::worker::serve(&port)?,
         Task::Measure(port, clock) => crate::overhead::meter::serve(port, clock)?,
     }
     Ok(0)
@@ -57,7 +60,7 @@ fn record(spec: &Spec, port: &Port) -> Result<()> {
             thread.or_cannot_run("start a workload thread")?;
         }
         work();
-        Ok(())
+        Ok::<_, Error>(())
     })?;
     writeln!(std::io::stdout(), "{DONE}").or_cannot_run("report to the agent")?;
     input.next();

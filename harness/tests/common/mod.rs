@@ -90,7 +90,10 @@ pub fn script(folder: &Path, name: &str, body: &str) -> String {
 pub fn kernel() -> Kernel {
     let named = env::var_os("RDMALAB_KERNEL").map(PathBuf::from);
     let source = Source::choose(named.as_deref()).unwrap();
-    Cache::from_environment().unwrap().kernel(&source).unwrap()
+    Cache::from_environment()
+        .unwrap()
+        .kernel(&source, Default::default())
+        .unwrap()
 }
 
 /// For tests that send jobs themselves. Hold a `guest_slot` meanwhile.

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use rdmalab_kernel::Kernel;
 use rdmatrace::{
     code::failures::Convention,
-    plan::{offline, survey::Survey},
+    plan::{offline, stack::Stack, survey::Survey},
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,21 +27,7 @@ pub struct Code {
 impl Code {
     /// On the host, where it takes a fraction of the time.
     pub fn read(kernel: &Kernel) -> Result<Self> {
-        let vmlinux = kernel
-            .vmlinux()
-            .ok_or_else(|| Error::CannotRun("the kernel has no vmlinux".into()))?;
-        let types = offline::read_types(&vmlinux).or_cannot_run("read the kernel's types")?;
-        let folders = [kernel.modules()];
-        let files = rdmatrace::code::file::Catalogue::of(&folders);
-        let drivers = Provider::value_variants()
-            .iter()
-            .map(|provider| provider.module());
-        let drivers: Vec<_> = drivers
-            .filter(|name| !files.files(name).is_empty())
-            .map(String::from)
-            .collect();
-        let stack = offline::read_stack(&folders, types, &drivers)
-            .or_cannot_run("read the RDMA modules")?;
+        let stack = read_stack(kernel)?;
         let survey = Survey::of(&stack);
         let mut code = Self::default();
         for module in &stack.modules {
@@ -84,4 +70,22 @@ impl Code {
         }
         found
     }
+}
+
+/// The RDMA core and the software drivers, from their files.
+pub fn read_stack(kernel: &Kernel) -> Result<Stack> {
+    let vmlinux = kernel
+        .vmlinux()
+        .ok_or_else(|| Error::CannotRun("the kernel has no vmlinux".into()))?;
+    let types = offline::read_types(&vmlinux).or_cannot_run("read the kernel's types")?;
+    let folders = [kernel.modules()];
+    let files = rdmatrace::code::file::Catalogue::of(&folders);
+    let drivers = Provider::value_variants()
+        .iter()
+        .map(|provider| provider.module());
+    let drivers: Vec<_> = drivers
+        .filter(|name| !files.files(name).is_empty())
+        .map(String::from)
+        .collect();
+    offline::read_stack(&folders, types, &drivers).or_cannot_run("read the RDMA modules")
 }

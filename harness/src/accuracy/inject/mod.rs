@@ -2,8 +2,8 @@
 
 mod code;
 mod optin;
-pub(super) mod site;
-mod symbols;
+pub(crate) mod site;
+pub(crate) mod symbols;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,14 +14,15 @@ use std::{
 use rdmalab_bpf::inject::{self as bpf, MAX_RULES, RULES_PER_SITE};
 
 use self::site::{Found, Inspector};
-pub use self::{code::Code, optin::OptIn};
+pub use self::{
+    code::{Code, read_stack},
+    optin::OptIn,
+};
 use super::{Fault, Layer, Mechanism, Site, observation::Firing};
 use crate::{
-    agent::Agent,
+    agent::{Agent, TRACEFS},
     error::{Context, Error, Result},
 };
-
-pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
 
 /// Dropping it disarms every fault.
 pub struct Injector {

@@ -20,7 +20,10 @@ use rdmalab_kernel::{Cache, Kernel};
 use serde::{Deserialize, Serialize};
 
 use super::Code;
-use crate::error::{Context, Error, Result};
+use crate::{
+    error::{Context, Error, Result},
+    target::kernel_error,
+};
 
 pub(super) const NAME: &CStr = c"rdmalab_optin";
 const FILE: &str = "rdmalab_optin.ko";
@@ -47,25 +50,25 @@ impl OptIn {
     pub fn prepare(kernel: &Kernel) -> Result<Self> {
         let config =
             fs::read_to_string(kernel.config()).or_cannot_run("read the kernel's config")?;
-        let has = |option: &str| {
-            config
-                .lines()
-                .any(|line| line.strip_suffix("=y") == Some(option))
-        };
+        let has = |option| kernel.has_option(option).map_err(kernel_error);
         let lacks = |what: &str| {
             Error::CannotRun(format!(
                 "kernel {} cannot inject faults: it lacks {what}; use the lab kernel",
                 kernel.release
             ))
         };
-        if !has("CONFIG_FUNCTION_ERROR_INJECTION") {
+        if !has("FUNCTION_ERROR_INJECTION")? {
             return Err(lacks("CONFIG_FUNCTION_ERROR_INJECTION"));
         }
         let tree = kernel.build_tree().ok_or_else(|| lacks("a build tree"))?;
-        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((SOURCES, &config));
+        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((
+            SOURCES,
+            &config,
+            tree.canonicalize().ok(),
+        ));
         let cache = Cache::from_environment().or_cannot_run("find the cache")?;
         let folder = cache.folder.join("optin");
-        let cached = folder.join(format!("{}-{key:016x}.ko", kernel.key));
+        let cached = folder.join(format!("{key:016x}.ko"));
         let image = match fs::read(&cached) {
             Ok(image) if with_entries(&image, &[]).is_some() => image,
             _ => {
@@ -77,7 +80,7 @@ impl OptIn {
         };
         Ok(Self {
             image,
-            can_override: has("CONFIG_BPF_KPROBE_OVERRIDE"),
+            can_override: has("BPF_KPROBE_OVERRIDE")?,
             code: Code::read(kernel)?,
         })
     }

@@ -82,7 +82,7 @@ impl Fails {
 /// keeps it until a module comes, goes or moves.
 pub struct Inspector {
     loaded: Vec<(String, String)>,
-    pub symbols: Symbols,
+    pub symbols: Arc<Symbols>,
     pub kernel: Types,
     modules: HashMap<Arc<str>, Option<Types>>,
 }
@@ -106,7 +106,7 @@ impl Inspector {
             Some(kept) if kept.loaded == loaded => Ok(kept),
             _ => Ok(Self {
                 loaded,
-                symbols: Symbols::read()?,
+                symbols: Symbols::read()?.into(),
                 kernel: Types::kernel().or_cannot_run("read the kernel's types")?,
                 modules: HashMap::new(),
             }),

@@ -1,6 +1,6 @@
 //! The running kernel's functions, from kallsyms.
 
-use std::{fs, sync::Arc};
+use std::{fs, ops::Range, sync::Arc};
 
 use crate::{
     accuracy::fault::plain_name,
@@ -9,6 +9,9 @@ use crate::{
 
 /// The name that stands for the kernel proper where a module's is expected.
 pub const VMLINUX: &str = "vmlinux";
+
+/// Nothing says where a module's last function ends.
+const LAST_FUNCTION_BYTES: u64 = 0x1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
@@ -107,11 +110,34 @@ impl Symbols {
         })
     }
 
+    /// The code of the function, and of each part that the compiler split from it.
+    pub fn extents(&self, function: &str) -> Vec<Range<u64>> {
+        let parts = self
+            .like(function)
+            .filter(|s| plain_name(&s.name) == function);
+        let extent = |symbol: &Symbol| {
+            let after = self
+                .all
+                .partition_point(|other| other.address <= symbol.address);
+            let next = self
+                .all
+                .get(after)
+                .filter(|next| next.module == symbol.module);
+            symbol.address..next.map_or(symbol.address + LAST_FUNCTION_BYTES, |next| next.address)
+        };
+        parts.map(extent).collect()
+    }
+
+    /// From a module's first function to the start of its last.
+    pub fn span(&self, module: &str) -> Option<Range<u64>> {
+        let mut own = self.all.iter().filter(|symbol| *symbol.module == *module);
+        let first = own.next()?;
+        Some(first.address..own.next_back().unwrap_or(first).address)
+    }
+
     /// The function that holds `address`. Code that was generated since kallsyms was read, such as
     /// a BPF trampoline, has none.
     pub fn at(&self, address: u64) -> Option<&Symbol> {
-        /// Nothing says where a module's last function ends.
-        const LAST_FUNCTION_BYTES: u64 = 0x1000;
         let after = self.all.partition_point(|symbol| symbol.address <= address);
         let symbol = &self.all[after.checked_sub(1)?];
         let bounded = self

@@ -1,6 +1,6 @@
 //! Scenarios: a workload, faults, and what a tracer should say of them.
 
-mod diagnose;
+pub(crate) mod diagnose;
 mod parse;
 pub mod suite;
 

@@ -70,7 +70,7 @@ fn is_scenario(path: &Path) -> bool {
     extension.is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-fn files(path: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -90,4 +90,12 @@ fn files(path: &Path) -> Result<Vec<PathBuf>> {
 
 pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.contains(format!("{name}.toml"))
+}
+
+/// Whether `word` is a built-in scenario or suite.
+pub fn names_built_in(word: &str) -> bool {
+    is_built_in(word)
+        || BUILT_IN
+            .dirs()
+            .any(|suite| suite.path().as_os_str() == word)
 }

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 
 use budget::Budget;
 use judge::{BASELINE, CANDIDATE};
-pub(super) use render::word;
 
 use super::{
     case::Case,

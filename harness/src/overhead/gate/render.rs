@@ -3,9 +3,10 @@
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::{
+    cli::table::table,
     error::{Context, Result, Verdict},
     overhead::{
-        measured::{percent, table},
+        measured::percent,
         rows::{GateReport, GateRow},
     },
 };
@@ -19,14 +20,6 @@ const HEADER: [&str; 6] = [
     "interval",
 ];
 
-pub fn word(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "pass",
-        Verdict::Inconclusive => "inconclusive",
-        Verdict::Fail => "fail",
-    }
-}
-
 fn cells(row: &GateRow) -> [String; 6] {
     let [baseline, candidate, share, interval] = match row.change {
         Some(change) => [
@@ -37,7 +30,7 @@ fn cells(row: &GateRow) -> [String; 6] {
         ],
         None => ["-"; 4].map(String::from),
     };
-    let verdict = word(row.verdict).into();
+    let verdict = row.verdict.to_string();
     [
         row.workload.clone(),
         verdict,
@@ -85,7 +78,7 @@ pub fn markdown(gate: &GateReport) -> String {
     format!(
         "## Overhead gate: {}\n\n- Candidate: {}\n- Against: {}\n- Canary: {}\n\n{}\n\n\
          {}| --- | --- | --: | --: | --: | --: |\n{rows}",
-        word(gate.verdict),
+        gate.verdict,
         escape(&gate.candidate),
         escape(&gate.against),
         escape(&gate.canary_evidence),
@@ -102,7 +95,7 @@ pub fn junit(gate: &GateReport) -> Result<String> {
             Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
             Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
         };
-        status.set_type(word(verdict)).set_message(&*message);
+        status.set_type(verdict.to_string()).set_message(&*message);
         let mut case = TestCase::new(name, status);
         case.set_classname("rdmalab.gate").set_system_out(message);
         case

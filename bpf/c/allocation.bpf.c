@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Lists, fails and follows the allocations that the RDMA modules make for one cgroup. */
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_helpers.h>
+
+#include "allocation_records.h"
+
+#define ENOMEM 12
+#define SIGKILL 9
+#define GFP_NOFAIL 0x8000
+/* With KASAN. An interrupt's stack is not this near to a task's. */
+#define LARGEST_TASK_STACK 0x8000
+/* Before 6.3, kvfree_call_rcu() takes the offset of the rcu_head, which is below this. */
+#define LARGEST_RCU_OFFSET 4096
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct allocation_rule);
+} alloc_rule SEC(".maps");
+
+/* The pages that hold the RDMA modules' code. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 4096);
+	__type(key, __u64);
+	__type(value, __u8);
+} alloc_pages SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 21);
+} alloc_requests SEC(".maps");
+
+/* Memory that has not been freed, by address. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 4096);
+	__type(key, __u64);
+	__type(value, struct allocation_record);
+} alloc_live SEC(".maps");
+
+static __always_inline bool is_rdma_code(__u64 address)
+{
+	__u64 page = address >> ALLOCATION_PAGE_SHIFT;
+
+	return bpf_map_lookup_elem(&alloc_pages, &page);
+}
+
+/* The rule, if this is a process of the cgroup and not an interrupt on top of one. */
+static __always_inline struct allocation_rule *rule_here(void *ctx)
+{
+	__u32 zero = 0;
+	struct allocation_rule *rule = bpf_map_lookup_elem(&alloc_rule, &zero);
+	void *pointers[2];
+	__u64 addresses[2] = {};
+
+	if (!rule || rule->cgroup_id != bpf_get_current_cgroup_id())
+		return NULL;
+	/* The verifier allows no arithmetic between pointers, but a copy is a plain number. */
+	pointers[0] = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	pointers[1] = ctx;
+	bpf_probe_read_kernel(addresses, sizeof(addresses), pointers);
+	return addresses[0] - addresses[1] < LARGEST_TASK_STACK ? rule : NULL;
+}
+
+struct caller {
+	__u64 site, callee, chain;
+};
+
+/* Fills the record's stack, and says whether the RDMA modules are on it. */
+static __always_inline bool trace(void *ctx, struct allocation_record *record, struct caller *caller)
+{
+	bpf_get_stack(ctx, record->stack, sizeof(record->stack), 0);
+	record->time_ns = bpf_ktime_get_ns();
+	for (int i = ALLOCATION_STACK_DEPTH - 1; i > 0; i--) {
+		if (!record->stack[i] || !is_rdma_code(record->stack[i]))
+			continue;
+		caller->site = record->stack[i];
+		caller->callee = record->stack[i - 1];
+		caller->chain = caller->chain * 31 + caller->site;
+	}
+	return caller->site;
+}
+
+static __always_inline bool returns_into(struct allocation_extent *function, __u64 address)
+{
+	for (int i = 0; i < ALLOCATION_SYMBOLS; i++)
+		if (function[i].start < address && address <= function[i].end)
+			return true;
+	return false;
+}
+
+static __always_inline bool fails(void *ctx, __u64 flags)
+{
+	struct allocation_rule *rule = rule_here(ctx);
+	struct allocation_record record = {};
+	struct caller caller = {};
+	bool chosen;
+
+	if (!rule || rule->mode == ALLOCATION_IGNORE || flags & GFP_NOFAIL)
+		return false;
+	if (!trace(ctx, &record, &caller))
+		return false;
+	if (caller.chain == rule->chain)
+		return rule->failing;
+	rule->chain = caller.chain;
+	chosen = returns_into(rule->site, caller.site) && returns_into(rule->callee, caller.callee) &&
+		 ++rule->matches == rule->nth;
+	if (rule->mode == ALLOCATION_FAIL_ONCE)
+		rule->failing = chosen;
+	else if (rule->mode == ALLOCATION_FAIL_ONWARDS)
+		rule->failing |= chosen;
+	else if (rule->mode == ALLOCATION_KILL && chosen)
+		bpf_send_signal(SIGKILL);
+	if ((chosen || rule->failing || rule->mode == ALLOCATION_LIST) &&
+	    bpf_ringbuf_output(&alloc_requests, &record, sizeof(record), BPF_RB_NO_WAKEUP))
+		rule->dropped++;
+	return rule->failing;
+}
+
+/* These two are loaded as fmod_ret, which aya's parser has no section name for. */
+SEC("fexit/should_failslab")
+long fail_slab(__u64 *ctx)
+{
+	return fails(ctx, ctx[1]) ? -ENOMEM : 0;
+}
+
+SEC("fexit/should_fail_alloc_page")
+long fail_page(__u64 *ctx)
+{
+	return fails(ctx, ctx[0]);
+}
+
+static __always_inline int allocated(void *ctx, __u64 address, __u64 bytes)
+{
+	struct allocation_rule *rule = rule_here(ctx);
+	struct allocation_record record = { .bytes = bytes };
+	struct caller caller = {};
+
+	/* An empty allocation is a small constant, and is never freed. */
+	if (rule && address > LARGEST_RCU_OFFSET && trace(ctx, &record, &caller) &&
+	    bpf_map_update_elem(&alloc_live, &address, &record, BPF_ANY))
+		rule->dropped++;
+	return 0;
+}
+
+/* The verifier lets no program load an argument of type `const void *`. */
+static __always_inline __u64 object_of(__u64 *ctx)
+{
+	__u64 arguments[2] = {};
+
+	bpf_probe_read_kernel(arguments, sizeof(arguments), ctx);
+	return arguments[1];
+}
+
+SEC("tp_btf/kmalloc")
+int on_kmalloc(__u64 *ctx)
+{
+	return allocated(ctx, object_of(ctx), ctx[2]);
+}
+
+/* The kernel's own named caches hold on to objects, so only a driver's are followed. */
+SEC("tp_btf/kmem_cache_alloc")
+int on_cache_alloc(__u64 *ctx)
+{
+	return is_rdma_code(ctx[0]) ? allocated(ctx, object_of(ctx), 0) : 0;
+}
+
+SEC("tp_btf/kfree")
+int on_free(__u64 *ctx)
+{
+	__u64 address = object_of(ctx);
+
+	bpf_map_delete_elem(&alloc_live, &address);
+	return 0;
+}
+
+/* What it frees later goes in bulk, past the tracepoints. */
+SEC("fentry/kvfree_call_rcu")
+int on_free_rcu(void *ctx)
+{
+	__u64 head = 0, address = 0;
+
+	bpf_get_func_arg(ctx, 0, &head);
+	bpf_get_func_arg(ctx, 1, &address);
+	if (address < LARGEST_RCU_OFFSET)
+		address = head - address;
+	bpf_map_delete_elem(&alloc_live, &address);
+	return 0;
+}
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,151 @@
+//! The programs that list, fail and follow the RDMA modules' allocations. Nothing is pinned.
+
+use std::ops::Range;
+
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use bytemuck::Zeroable;
+
+pub use self::records::allocation_record as Allocation;
+use self::records::{allocation_extent, allocation_rule};
+use crate::{
+    Error, Link, Object, Result, Trampoline,
+    btf::Types,
+    embedded,
+    maps::{MapSet, Plain},
+};
+
+#[allow(non_camel_case_types, dead_code, reason = "generated from C")]
+mod records {
+    include!(concat!(env!("OUT_DIR"), "/allocation_records.rs"));
+}
+
+/// What happens at the chosen request for memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Mode {
+    Ignore = records::ALLOCATION_IGNORE,
+    /// Every request is reported, and none is chosen.
+    List = records::ALLOCATION_LIST,
+    FailOnce = records::ALLOCATION_FAIL_ONCE,
+    FailOnwards = records::ALLOCATION_FAIL_ONWARDS,
+    Kill = records::ALLOCATION_KILL,
+}
+
+/// The `nth` time that `site` gets memory by calling `callee`.
+#[derive(Default)]
+pub struct Choice {
+    pub site: Vec<Range<u64>>,
+    pub callee: Vec<Range<u64>>,
+    pub nth: u64,
+}
+
+pub struct Allocations {
+    object: Object,
+    cgroup_id: u64,
+    rule: Array<MapData, Plain<allocation_rule>>,
+    requests: RingBuf<MapData>,
+    live: HashMap<MapData, u64, Plain<Allocation>>,
+    links: Vec<Link>,
+    /// The programs refer to these descriptors until they are loaded.
+    _maps: MapSet,
+}
+
+impl Allocations {
+    /// Follows what the cgroup allocates while `code` is on its stack.
+    pub fn follow(kernel: &Types, cgroup_id: u64, code: &[Range<u64>]) -> Result<Self> {
+        let mut object = Object::parse(embedded!("allocation"))?;
+        let maps = MapSet(object.create_maps()?);
+        // The programs read no kernel structure.
+        object.relocate(&aya::Btf::new(), |name| maps.descriptor(name))?;
+        let mut pages: HashMap<_, u64, u8> = maps.open("alloc_pages")?;
+        let page = |address: u64| address >> records::ALLOCATION_PAGE_SHIFT;
+        for number in code.iter().flat_map(|c| page(c.start)..=page(c.end)) {
+            let noted = pages.insert(number, 1, 0);
+            noted.map_err(Error::invalid("note the modules' code"))?;
+        }
+        let mut watcher = Self {
+            object,
+            cgroup_id,
+            rule: maps.open("alloc_rule")?,
+            requests: maps.open("alloc_requests")?,
+            live: maps.open("alloc_live")?,
+            links: Vec::new(),
+            _maps: maps,
+        };
+        // Frees come first, or an object that is freed in between would look leaked.
+        for (program, at, name) in [
+            ("on_free", Trampoline::Tracepoint, "kfree"),
+            ("on_free", Trampoline::Tracepoint, "kmem_cache_free"),
+            ("on_free_rcu", Trampoline::Fentry, "kvfree_call_rcu"),
+            ("on_kmalloc", Trampoline::Tracepoint, "kmalloc"),
+            ("on_cache_alloc", Trampoline::Tracepoint, "kmem_cache_alloc"),
+        ] {
+            watcher.attach(kernel, program, at, name)?;
+        }
+        watcher.set(Mode::Ignore, &Choice::default())?;
+        Ok(watcher)
+    }
+
+    /// Needs `CONFIG_FAILSLAB`, `CONFIG_FAIL_PAGE_ALLOC` and `CONFIG_FUNCTION_ERROR_INJECTION`.
+    pub fn enable_faults(&mut self, kernel: &Types) -> Result<()> {
+        let at = Trampoline::FmodRet;
+        self.attach(kernel, "fail_slab", at, "should_failslab")?;
+        self.attach(kernel, "fail_page", at, "should_fail_alloc_page")
+    }
+
+    fn attach(&mut self, kernel: &Types, program: &str, at: Trampoline, name: &str) -> Result<()> {
+        let place = match at {
+            Trampoline::Tracepoint => kernel.tracepoint(name),
+            _ => kernel.function(name),
+        };
+        let place = place.ok_or_else(|| Error::NoBtf(name.into()))?;
+        self.links.push(self.object.attach(program, at, &place)?);
+        Ok(())
+    }
+
+    pub fn set(&mut self, mode: Mode, choice: &Choice) -> Result<()> {
+        let extents = |ranges: &[Range<u64>]| {
+            std::array::from_fn(|index| {
+                let Range { start, end } = ranges.get(index).cloned().unwrap_or_default();
+                allocation_extent { start, end }
+            })
+        };
+        let rule = allocation_rule {
+            cgroup_id: self.cgroup_id,
+            mode: mode as u64,
+            site: extents(&choice.site),
+            callee: extents(&choice.callee),
+            nth: choice.nth,
+            dropped: self.dropped()?,
+            ..allocation_rule::zeroed()
+        };
+        let set = self.rule.set(0, Plain(rule), 0);
+        set.map_err(Error::invalid("set the allocations' rule"))
+    }
+
+    /// The requests that were listed, chosen or failed since the last call.
+    pub fn requests(&mut self) -> Vec<Allocation> {
+        let next = || Some(bytemuck::pod_read_unaligned(&self.requests.next()?));
+        std::iter::from_fn(next).collect()
+    }
+
+    /// What has not been freed, oldest first.
+    pub fn live(&self) -> Vec<Allocation> {
+        let mut live: Vec<_> = self.live.iter().flatten().map(|(_, item)| item.0).collect();
+        live.sort_by_key(|allocation| allocation.time_ns);
+        live
+    }
+
+    pub fn forget_live(&mut self) {
+        for address in self.live.keys().flatten().collect::<Vec<_>>() {
+            // It has just been freed, if this fails.
+            let _ = self.live.remove(&address);
+        }
+    }
+
+    /// How many records have found no room, since the start.
+    pub fn dropped(&self) -> Result<u64> {
+        let rule = self.rule.get(&0, 0);
+        Ok(rule.map_err(Error::invalid("count allocations"))?.0.dropped)
+    }
+}

@@ -1,0 +1,165 @@
+//! From a journal to findings, coverage and a verdict.
+
+use std::collections::BTreeMap;
+
+use super::{
+    case::FaultKind,
+    journal::{Journal, Planned, Symptom, Tried},
+    replay,
+    report::{Answer, Finding, Sites, Sweep, Tally},
+    symptom::SUCCESS,
+    waiver,
+};
+use crate::{
+    error::{Result, Verdict},
+    result::{Folder, Report},
+};
+
+/// Whether two cases show one defect. The same leak in two verbs is two error paths.
+pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> bool {
+    one.1.is_like(other.1) && one.0.verb == other.0.verb
+}
+
+pub fn report(journal: &Journal) -> Report {
+    let start = &journal.start;
+    let (sweep, mut findings) = (coverage(journal), findings(journal));
+    waiver::apply(&start.waivers, &mut findings);
+    let fired_really = |tried: &Tried| {
+        tried.outcome.fired
+            && (tried.case.is_firmware()
+                || matches!(
+                    tried.case.fault,
+                    FaultKind::Allocation | FaultKind::Allocations
+                ))
+    };
+    let is_doubtful = |tried: &Tried| {
+        tried.case.is_real() && tried.unconfirmed.as_ref().is_some_and(Symptom::is_fatal)
+    };
+    let verdict = if findings.iter().any(|finding| finding.fails(start.strict)) {
+        Verdict::Fail
+    } else if journal.is_complete()
+        && sweep.skipped.is_empty()
+        && journal.tried.values().any(fired_really)
+        && !journal.tried.values().any(is_doubtful)
+    {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    };
+    Report {
+        sweep: Some(sweep),
+        findings,
+        ..Report::new(verdict, start.environment.clone(), start.seed)
+    }
+}
+
+/// Writes the result, and each finding's scenario.
+pub fn save(report: &Report, folder: &Folder) -> Result<()> {
+    for finding in &report.findings {
+        folder.write(&finding.scenario, replay::scenario(finding))?;
+    }
+    folder.finish(report)
+}
+
+fn findings(journal: &Journal) -> Vec<Finding> {
+    let mut groups: Vec<((&Planned, &Symptom), Finding)> = Vec::new();
+    for (planned, tried) in journal.cases() {
+        let Some(Tried { case, outcome, .. }) = tried else {
+            continue;
+        };
+        let Some(symptom) = journal.own_symptom(case, outcome) else {
+            continue;
+        };
+        let known = groups
+            .iter_mut()
+            .find(|(first, _)| is_duplicate(*first, (planned, symptom)));
+        if let Some((_, finding)) = known {
+            finding.duplicates.push(case.to_string());
+            continue;
+        }
+        let others = outcome.symptoms.iter().filter(|other| *other != symptom);
+        let also = others.map(|other| {
+            let place = other.place.as_ref().map(|place| format!(" ({place})"));
+            format!("also: {}{}", other.what, place.unwrap_or_default())
+        });
+        let text: Vec<_> = symptom.text.lines().map(String::from).chain(also).collect();
+        let finding = Finding {
+            kind: symptom.kind,
+            verb: planned.verb.clone().or(symptom.verb.clone()),
+            site: case.function().map(String::from).or(symptom.place.clone()),
+            scenario: format!("findings/{}.toml", groups.len() + 1),
+            real: case.is_real(),
+            what: symptom.what.clone(),
+            place: symptom.place.clone(),
+            text: text.join("\n"),
+            case: case.clone(),
+            chain: outcome.chain.clone(),
+            duplicates: Vec::new(),
+            waived: None,
+        };
+        groups.push(((planned, symptom), finding));
+    }
+    groups.into_iter().map(|(_, finding)| finding).collect()
+}
+
+fn coverage(journal: &Journal) -> Sweep {
+    let plan = journal.plan.clone().unwrap_or_default();
+    let mut sweep = Sweep {
+        build: journal.start.identity.build.clone(),
+        options: journal.start.options.clone(),
+        shard: journal.start.shard,
+        skipped: plan.skipped,
+        inapplicable: plan.inapplicable,
+        costs: journal.costs.clone().unwrap_or_default(),
+        ..Sweep::default()
+    };
+    let mut sites: BTreeMap<_, Tally> = BTreeMap::new();
+    for (planned, tried) in journal.cases() {
+        let case = &planned.case;
+        let Some(Tried {
+            outcome,
+            unconfirmed,
+            ..
+        }) = tried
+        else {
+            sweep.untried += 1;
+            continue;
+        };
+        let site = case.function().map(|function| (function, &case.callee));
+        let tallies = [
+            Some(sweep.by_fault.entry(case.fault).or_default()),
+            planned
+                .verb
+                .clone()
+                .map(|verb| sweep.by_verb.entry(verb).or_default()),
+            site.filter(|_| !case.fault.kills())
+                .map(|site| sites.entry(site).or_default()),
+        ];
+        for tally in tallies.into_iter().flatten() {
+            tally.cases += 1;
+            tally.fired += usize::from(outcome.fired);
+            tally.absorbed += usize::from(outcome.answer.as_deref() == Some(SUCCESS));
+        }
+        let doubt = unconfirmed
+            .as_ref()
+            .map(|symptom| format!("{case}: {}", symptom.what));
+        sweep.unconfirmed.extend(doubt);
+        if outcome.fired {
+            sweep.answers.push(Answer {
+                case: case.clone(),
+                verb: planned.verb.clone(),
+                chain: outcome.chain.join(" "),
+                answer: outcome.answer.clone(),
+                origin: outcome.origin.join(" "),
+            });
+        }
+    }
+    let fired = || sites.values().filter(|site| site.fired > 0);
+    sweep.sites = Sites {
+        found: sites.len(),
+        fired: fired().count(),
+        absorbed: fired().filter(|site| site.absorbed == site.fired).count(),
+        unreachable: plan.unreachable,
+    };
+    sweep
+}
