@@ -12,7 +12,9 @@
 #define MAX_CGROUP_DEPTH 16
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct task_struct { unsigned int flags; void *stack; };
+typedef struct { __s64 counter; } atomic64_t;
+struct mm_struct { atomic64_t pinned_vm; };
+struct task_struct { unsigned int flags; void *stack; struct mm_struct *mm; };
 #ifdef __TARGET_ARCH_arm64
 struct pt_regs { int syscallno; };
 #define SYSTEM_CALL syscallno
@@ -92,6 +94,36 @@ static __always_inline bool in_teardown(struct inject_scope *scope, struct task_
 	return BPF_CORE_READ(task, flags) & PF_EXITING;
 }
 
+static __always_inline bool is_under(void *ctx, struct inject_rule *rule)
+{
+	__u64 stack[INJECT_STACK_DEPTH];
+	__u64 start = rule->under_start, length = rule->under_end - start;
+
+	bpf_get_stack(ctx, stack, sizeof(stack), 0);
+	for (int i = 0; i < INJECT_STACK_DEPTH; i++)
+		if (stack[i] - start < length)
+			return true;
+	return false;
+}
+
+/* Counts the call's object as made, which `decide` takes back if the call fails. */
+static __always_inline bool is_hit(void *ctx, struct inject_rule *rule, struct task_struct *task)
+{
+	if (rule->objects && __sync_fetch_and_add(&rule->held, 1) < rule->objects)
+		return false;
+	if (rule->pinned_pages && BPF_CORE_READ(task, mm, pinned_vm.counter) < rule->pinned_pages)
+		return false;
+	return !rule->under_end || is_under(ctx, rule);
+}
+
+static __always_inline void release(__u32 index)
+{
+	struct inject_rule *rule = bpf_map_lookup_elem(&inject_rules, &index);
+
+	if (rule && rule->objects)
+		__sync_fetch_and_add(&rule->held, -1);
+}
+
 static __always_inline void report(void *ctx, struct inject_scope *scope, __u32 rule, __s64 value)
 {
 	struct inject_firing *firing = bpf_ringbuf_reserve(&inject_firings, sizeof(*firing), 0);
@@ -128,6 +160,14 @@ static __always_inline bool decide(void *ctx, __s64 *value)
 
 		if (!rule || (teardown && !rule->teardown))
 			continue;
+		if (rule->releases) {
+			release(rule->releases - 1);
+			continue;
+		}
+		if (!is_hit(ctx, rule, task)) {
+			__sync_fetch_and_add(&rule->passed_over, 1);
+			continue;
+		}
 		/* Every rule counts the hit, and the first that wants it gets it. */
 		hit = count_hit(rule);
 		if (winner == INJECT_MAX_RULES && fires(rule, hit, value))
@@ -135,6 +175,7 @@ static __always_inline bool decide(void *ctx, __s64 *value)
 	}
 	if (winner == INJECT_MAX_RULES)
 		return false;
+	release(winner);
 	report(ctx, scope, winner, *value);
 	return true;
 }

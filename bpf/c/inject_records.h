@@ -33,6 +33,18 @@ struct inject_rule {
 	__s64 values[INJECT_MAX_VALUES];
 	__u32 value_count;
 	__u32 teardown;
+	/* A call is a hit only once its process has so many pages pinned, */
+	__u64 pinned_pages;
+	/* once so many of the site's objects exist, */
+	__s64 objects;
+	/* and if it is made under the function at these addresses. Zero means no such condition. */
+	__u64 under_start;
+	__u64 under_end;
+	/* One more than the index of the rule whose objects this site ends. Such a rule never fires. */
+	__u64 releases;
+	__s64 held;
+	/* Calls that were not hits. */
+	__u64 passed_over;
 	__u64 hits;
 	/* Hits that met every condition but `times`. */
 	__u64 chosen;

@@ -6,6 +6,7 @@ pub mod cli;
 pub mod error;
 pub mod job;
 pub mod overhead;
+pub mod repro;
 pub mod result;
 pub mod sweep;
 pub mod target;

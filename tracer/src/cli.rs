@@ -25,7 +25,8 @@ const EXAMPLES: &str = "Examples:
   rdmatrace                          one line for each failure, until Ctrl-C
   rdmatrace --json --metrics         JSON Lines, and counters on 127.0.0.1:9779/metrics
   rdmatrace --cgroup /system.slice/slurmstepd.scope --device mlx5_0
-  rdmatrace plan                     where the probes go, and why";
+  rdmatrace plan                     where the probes go, and why
+  rdmatrace bundle --pid 4101 > bundle.jsonl   what to send with a report";
 
 /// Says why an RDMA system call failed: which verb, where in the kernel, and what to do.
 #[derive(Parser)]
@@ -41,6 +42,8 @@ struct Cli {
 enum Command {
     /// Show each function kept or dropped, and why. Attaches nothing.
     Plan(ShowPlan),
+    /// Gather what maintainers ask for, as the failing process sees it, with recent incidents
+    Bundle(crate::bundle::Command),
 }
 
 #[derive(Args)]
@@ -263,6 +266,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
         Some(Command::Plan(plan)) => plan.run(),
+        Some(Command::Bundle(bundle)) => bundle.run(),
         None => crate::run::trace(cli.trace),
     };
     match outcome {

@@ -1,6 +1,7 @@
 //! Says why an RDMA system call failed: which verb, where in the kernel, and what to do.
 
 mod attach;
+pub mod bundle;
 pub mod cause;
 mod cli;
 pub mod code;

@@ -146,6 +146,22 @@ pub fn of(command: &command) -> Option<&'static str> {
     }
 }
 
+/// The library calls that [`of`] can name, some more than once.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let methods = METHODS.into_iter().flatten().copied();
+    (COMMANDS
+        .into_iter()
+        .chain(EXTENDED_ONLY)
+        .chain(methods)
+        .chain(CM_COMMANDS))
+    .chain([
+        "close_device",
+        "get_cq_event",
+        "get_async_event",
+        "rdma_create_event_channel",
+    ])
+}
+
 /// A name for a command that nothing else names.
 pub fn numbered(command: &command) -> String {
     match command.route.into() {

@@ -21,6 +21,7 @@ pub struct Buffer {
     size: usize,
     /// Pages that were unmapped on purpose, and may since belong to something else.
     hole: Range<usize>,
+    is_readable: bool,
     is_writable: bool,
 }
 
@@ -31,6 +32,12 @@ impl Buffer {
 
     pub fn read_only(size: usize) -> Result<Self> {
         Self::map(size, libc::PROT_READ)
+    }
+
+    pub fn inaccessible(size: usize) -> Result<Self> {
+        let mut buffer = Self::map(size, libc::PROT_NONE)?;
+        buffer.is_readable = false;
+        Ok(buffer)
     }
 
     /// A buffer of `pages` pages, of which those in `hole` are not mapped.
@@ -56,6 +63,7 @@ impl Buffer {
             start: start.cast(),
             size,
             hole: 0..0,
+            is_readable: true,
             is_writable: protection & libc::PROT_WRITE != 0,
         })
     }
@@ -76,6 +84,7 @@ impl Buffer {
     }
 
     fn at(&self, offset: usize, length: usize) -> *mut u8 {
+        assert!(self.is_readable);
         assert!(self.hole.is_empty() && offset <= self.size && length <= self.size - offset);
         self.start.wrapping_add(offset)
     }

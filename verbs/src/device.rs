@@ -1,12 +1,12 @@
 //! An open device, and what it can do.
 
-use std::{ffi::CStr, ptr::NonNull, rc::Rc};
+use std::{ffi::CStr, os::fd::BorrowedFd, ptr::NonNull, rc::Rc, time::Duration};
 
 use rdma_sys::*;
 
 use crate::{
     CmId, Gid,
-    call::{Error, Result, create, status, zeroed},
+    call::{Error, Result, await_readable, create, status, zeroed},
     handle::{Handle, destructor, owned},
 };
 
@@ -120,6 +120,24 @@ impl Context {
             gid_slots: attr.gid_tbl_len as u32,
             is_ethernet: attr.link_layer == LINK_LAYER_ETHERNET,
         })
+    }
+
+    /// Takes and acknowledges one asynchronous event, if one comes in time, and gives its type.
+    pub fn next_event(&self, limit: Duration) -> Result<Option<u32>> {
+        let (raw, mut event) = (self.handle.raw()?, zeroed!(ibv_async_event));
+        // SAFETY: the context owns the descriptor, and outlives this borrow.
+        let fd = unsafe { BorrowedFd::borrow_raw((*raw).async_fd) };
+        match await_readable(fd, "asynchronous event", limit) {
+            Err(Error::Timeout(_)) => return Ok(None),
+            other => other?,
+        }
+        // SAFETY: both pointers are valid.
+        status("get_async_event", || unsafe {
+            ibv_get_async_event(raw, &mut event)
+        })?;
+        // SAFETY: the event's object cannot be destroyed until this is done.
+        unsafe { ibv_ack_async_event(&mut event) };
+        Ok(Some(event.event_type as u32))
     }
 
     pub fn query_gid(&self, port: u8, index: u32) -> Result<Gid> {

@@ -24,6 +24,11 @@ impl Access {
         .and(Self::REMOTE_WRITE)
         .and(Self::REMOTE_READ);
 
+    /// Any flags, whether or not they make sense together.
+    pub const fn from_bits(flags: u32) -> Self {
+        Self(flags)
+    }
+
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }

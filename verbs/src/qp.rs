@@ -59,6 +59,10 @@ pub enum Transition {
     ReadyToSend {
         reads_in_flight: u8,
     },
+    /// To RTS, with fewer retries than the usual 7, after a timeout and after RNR alike.
+    ReadyToGiveUp {
+        retries: u8,
+    },
     Drain,
     /// From draining back to sending.
     Resume,
@@ -211,7 +215,7 @@ impl Transition {
             Self::Reset => IBV_QPS_RESET,
             Self::Init { .. } | Self::BareInit => IBV_QPS_INIT,
             Self::ReadyToReceive { .. } => IBV_QPS_RTR,
-            Self::ReadyToSend { .. } | Self::Resume => IBV_QPS_RTS,
+            Self::ReadyToSend { .. } | Self::ReadyToGiveUp { .. } | Self::Resume => IBV_QPS_RTS,
             Self::Drain => IBV_QPS_SQD,
             Self::Error => IBV_QPS_ERR,
         }
@@ -220,6 +224,12 @@ impl Transition {
     /// Timers and retry counts are perftest's.
     fn attributes(self, transport: Transport) -> (ibv_qp_attr, ibv_qp_attr_mask) {
         use ibv_qp_attr_mask as Mask;
+        if let Self::ReadyToGiveUp { retries } = self {
+            let (mut attr, mask) = Self::ReadyToSend { reads_in_flight: 1 }.attributes(transport);
+            // Half a second for each try, since an emulated peer can be that slow and still be there.
+            (attr.timeout, attr.retry_cnt, attr.rnr_retry) = (17, retries, retries);
+            return (attr, mask);
+        }
         let mut attr = zeroed!(ibv_qp_attr);
         attr.qp_state = self.state();
         let more = match (self, transport) {

@@ -6,7 +6,7 @@ use rdmalab_bpf::inject::{MAX_VALUES, Rule};
 use rdmatrace::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Trigger, suggest::did_you_mean};
+use super::{Trigger, operations, suggest::did_you_mean};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
@@ -18,6 +18,12 @@ pub struct Fault {
     pub mechanism: Option<Mechanism>,
     /// It also fires while a process closes its device or exits.
     pub teardown: bool,
+    /// It fires only in calls that this function makes, directly or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<Site>,
+    /// It never fires, and only counts the objects that go, for the fault of this index.
+    #[serde(skip)]
+    pub releases: Option<u32>,
     /// Where the user wrote it, for error messages.
     pub source: String,
 }
@@ -31,7 +37,41 @@ impl Fault {
             trigger,
             mechanism: None,
             teardown: false,
+            under: None,
+            releases: None,
         }
+    }
+
+    /// Refuses a trigger that does not suit the site.
+    pub fn checked(self) -> Result<Self, String> {
+        if self.trigger.after_objects > 0 && operations::destructor(&self.site).is_none() {
+            return Err(format!(
+                "`after_objects` needs a driver's operation that makes objects, such as rxe_create_qp or \
+                 rxe_reg_user_mr; at {}, `after` counts calls",
+                self.site
+            ));
+        }
+        Ok(self)
+    }
+
+    /// The faults, and after them what it takes to count each one's objects.
+    pub fn with_releases(faults: &[Self]) -> Vec<Self> {
+        let counting = (0..)
+            .zip(faults)
+            .filter(|(_, fault)| fault.trigger.after_objects > 0);
+        let releases = counting.filter_map(|(index, fault)| {
+            let never_returned = vec![Value::Errno(Errno(libc::EIO))];
+            Some(Self {
+                teardown: true,
+                releases: Some(index),
+                ..Self::new(
+                    operations::destructor(&fault.site)?,
+                    never_returned,
+                    Trigger::default(),
+                )
+            })
+        });
+        faults.iter().cloned().chain(releases).collect()
     }
 
     /// Whether it tells the kernel something other than that the function failed. Such a fault
@@ -51,6 +91,12 @@ impl Fault {
             threshold: (self.trigger.probability * u64::MAX as f64) as u64,
             times: self.trigger.times.unwrap_or(u64::MAX),
             teardown: self.teardown.into(),
+            objects: self.trigger.after_objects.into(),
+            pinned_pages: self
+                .trigger
+                .after_bytes
+                .div_ceil(rdmalab_verbs::page_size() as u64),
+            releases: self.releases.map_or(0, |index| u64::from(index) + 1),
             ..Rule::new(&values, self.site.seed(seed))
         }
     }
@@ -68,14 +114,15 @@ impl FromStr for Fault {
             );
         };
         let trigger = parts.next().map(str::parse).transpose()?;
-        Ok(Self {
+        Self {
             source: format!("--fault {spec}"),
             ..Self::new(
                 site.parse()?,
                 parse_values(values.split(','))?,
                 trigger.unwrap_or_default(),
             )
-        })
+        }
+        .checked()
     }
 }
 

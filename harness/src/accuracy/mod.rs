@@ -8,13 +8,14 @@ mod discover;
 pub(crate) mod fault;
 pub(crate) mod inject;
 pub mod observation;
-mod plan;
-mod prepare;
+pub mod operations;
+pub(crate) mod plan;
+pub(crate) mod prepare;
 pub mod scenario;
 pub mod score;
 pub(crate) mod suggest;
 mod summary;
-mod trial;
+pub(crate) mod trial;
 mod trigger;
 
 pub use self::{

@@ -62,6 +62,10 @@ pub enum Observation {
     },
     Workload(workload::Event),
     Bystander(workload::Event),
+    /// The user's own program printed this.
+    Printed {
+        text: String,
+    },
     Fired(Firing),
     /// The tracer printed a line.
     Line {
@@ -100,6 +104,9 @@ pub struct Ending {
     /// Firings that the injector had no room to report.
     pub dropped: u64,
     pub timed_out: bool,
+    /// Of the user's own program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
     /// The kernel's complaints.
     pub warnings: Vec<String>,
 }

@@ -6,7 +6,7 @@ use super::{
     Fault, Trigger, Value,
     discover::{Executed, Use},
     observation::Trial,
-    scenario::{Campaign, Order, Scenario, Work},
+    scenario::{Campaign, Expect, Order, Scenario, Work},
 };
 use crate::{target::Provider, workload::Spec};
 
@@ -51,7 +51,18 @@ pub fn listed(scenario: &Scenario, provider: Provider) -> Vec<Trial> {
         .filter(|listed| listed.providers.include(provider));
     let faults: Vec<_> = faults.map(|listed| listed.fault.clone()).collect();
     if *order == Order::Together || faults.is_empty() {
-        return vec![trial(scenario, workload.clone(), faults)];
+        let cured = scenario.remedy.iter().map(|remedy| Trial {
+            expects: vec![Expect {
+                cured: true,
+                source: scenario.name.clone(),
+                ..Expect::default()
+            }],
+            ..trial(scenario, remedy.clone(), Vec::new())
+        });
+        return [trial(scenario, workload.clone(), faults)]
+            .into_iter()
+            .chain(cured)
+            .collect();
     }
     let alone = |fault| trial(scenario, workload.clone(), vec![fault]);
     faults.into_iter().map(alone).collect()

@@ -9,7 +9,10 @@ use super::{
     scenario::{Listed, Scenario, Work},
     score::{Accuracy, Latency, ScenarioScore, Share, SiteScore, Tally},
 };
-use crate::{error::Verdict, workload::Spec};
+use crate::{
+    error::Verdict,
+    workload::{Spec, conditions::settings},
+};
 
 /// The rest are in result.json.
 const NOTES_SHOWN: usize = 8;
@@ -303,9 +306,16 @@ pub fn outline(scenario: &Scenario) -> String {
                 processes,
                 ..
             } = workload;
-            let mut text = format!(
-                "{name}, iterations {iterations}, threads {threads}, processes {processes}"
-            );
+            let mut text = match workload.is_program() {
+                true => format!("the command {:?}", workload.command),
+                false => format!(
+                    "{name}, iterations {iterations}, threads {threads}, processes {processes}"
+                ),
+            };
+            for set in [settings(&workload.request), settings(&workload.conditions)] {
+                text.extend((!set.is_empty()).then(|| format!("; {set}")));
+            }
+            text.extend(scenario.remedy.as_ref().map(|_| "; a remedy"));
             for Listed { fault, .. } in faults {
                 let values: Vec<_> = fault.values.iter().map(ToString::to_string).collect();
                 let _ = write!(

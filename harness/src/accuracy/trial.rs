@@ -19,7 +19,8 @@ use super::{
 };
 use crate::{
     agent::{
-        Agent, Deadline, monotonic_ns,
+        Agent, Deadline, exec, monotonic_ns,
+        program::{Program, Streams},
         tracer::{Line, Tracer, TracerCommand},
     },
     error::{Error, Result},
@@ -34,6 +35,8 @@ const GRACE: Duration = Duration::from_secs(5);
 const SETTLE_NS: u64 = 500_000_000;
 /// A tracer may look for mismatches only now and then.
 const MISMATCH_SETTLE_NS: u64 = 5_000_000_000;
+/// Of a program's output. The rest is dropped.
+const MOST_PRINTED_BYTES: usize = 8 << 20;
 const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for more than"];
 
 type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
@@ -162,22 +165,13 @@ struct Watch<'a> {
 impl Watch<'_> {
     fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending> {
         let mut kernel_log = agent.kernel_log()?;
-        let mut groups = vec![(Group::spawn(agent, &trial.workload)?, false)];
-        if trial.bystander {
-            groups.push((Group::bystander(agent, &trial.workload)?, true));
-        }
-        if let Some(injector) = &mut self.rig.injector {
-            match injector.arm(&trial.faults, seed) {
-                Err(Error::CannotRun(why)) => {
-                    (self.emit)(Observation::Workload(Event::Skipped { why }));
-                    return Ok(Ending::default());
-                }
-                armed => armed?,
+        let mut ending = match self.arm_and_work(agent, trial, seed) {
+            Err(Error::CannotRun(why)) => {
+                self.rig.injector.iter_mut().for_each(Injector::disarm);
+                (self.emit)(Observation::Workload(Event::Skipped { why }));
+                return Ok(Ending::default());
             }
-        }
-        let mut ending = Ending {
-            timed_out: !self.work(groups, trial),
-            ..Ending::default()
+            ended => ended?,
         };
         if let Some(injector) = &mut self.rig.injector {
             injector.disarm();
@@ -189,6 +183,53 @@ impl Watch<'_> {
         ending
             .warnings
             .retain(|line| COMPLAINTS.iter().any(|word| line.contains(word)));
+        Ok(ending)
+    }
+
+    fn arm_and_work(&mut self, agent: &Agent, trial: &Trial, seed: u64) -> Result<Ending> {
+        let mut groups = Vec::new();
+        if !trial.workload.is_program() {
+            groups.push((Group::spawn(agent, &trial.workload)?, false));
+        }
+        if trial.bystander {
+            groups.push((Group::bystander(agent, &trial.workload)?, true));
+        }
+        if let Some(injector) = &mut self.rig.injector {
+            injector.arm(&trial.faults, seed)?;
+        }
+        if trial.workload.is_program() {
+            return self.program(agent, trial);
+        }
+        Ok(Ending {
+            timed_out: !self.work(groups, trial),
+            ..Ending::default()
+        })
+    }
+
+    fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending> {
+        let spec = &trial.workload;
+        let words: Vec<_> = spec.command.iter().map(Into::into).collect();
+        let mut program = Program::start(agent, &words, &spec.conditions, Streams::Logged)?;
+        let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
+        let (mut ending, mut printed) = (Ending::default(), 0);
+        while ending.exit_code.is_none() && !(ending.timed_out && deadline.passed()) {
+            ending.exit_code = program.pump(|event| {
+                if let exec::Event::Stdout(chunk) = event
+                    && printed < MOST_PRINTED_BYTES
+                {
+                    printed += chunk.as_bytes().len();
+                    let text = String::from_utf8_lossy(chunk.as_bytes()).into();
+                    (self.emit)(Observation::Printed { text });
+                }
+            })?;
+            self.poll();
+            if ending.exit_code.is_none() && !ending.timed_out && deadline.passed() {
+                program.kill()?;
+                (ending.timed_out, deadline) = (true, Deadline::after(GRACE));
+            }
+        }
+        // Nobody knows how many of its calls failed, so the wait for records is a full one.
+        self.unreported = i128::MAX;
         Ok(ending)
     }
 

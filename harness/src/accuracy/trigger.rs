@@ -5,13 +5,27 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::suggest::did_you_mean;
+use crate::workload::Size;
 
-const WORDS: [&str; 6] = ["always", "nth", "every", "after", "probability", "times"];
+const WORDS: [&str; 8] = [
+    "always",
+    "nth",
+    "every",
+    "after",
+    "after_objects",
+    "after_bytes",
+    "probability",
+    "times",
+];
 
 /// The conditions apply in the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Trigger {
+    /// Calls pass while fewer than so many of the site's objects exist.
+    pub after_objects: u32,
+    /// Calls pass while their process has fewer than so many bytes registered.
+    pub after_bytes: u64,
     /// So many calls pass first.
     pub after: u64,
     /// Of the rest, the last of every so many is a candidate.
@@ -25,6 +39,8 @@ pub struct Trigger {
 impl Default for Trigger {
     fn default() -> Self {
         Self {
+            after_objects: 0,
+            after_bytes: 0,
             after: 0,
             every: 1,
             probability: 1.0,
@@ -49,6 +65,15 @@ impl FromStr for Trigger {
                 "nth" => (trigger.after, trigger.times) = (whole(word, number, 1)? - 1, Some(1)),
                 "every" => trigger.every = whole(word, number, 1)?,
                 "after" => trigger.after = whole(word, number, 0)?,
+                "after_objects" => {
+                    trigger.after_objects = whole(word, number, 1)?
+                        .try_into()
+                        .map_err(|_| "too many objects")?;
+                }
+                "after_bytes" => match number.parse()? {
+                    Size(0) => return Err("`after_bytes` needs a size above 0".into()),
+                    Size(bytes) => trigger.after_bytes = bytes as u64,
+                },
                 "times" => trigger.times = Some(whole(word, number, 1)?),
                 "probability" => trigger.probability = probability(number)?,
                 _ => {
@@ -93,6 +118,9 @@ fn probability(number: &str) -> Result<f64, String> {
 impl fmt::Display for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let conditions = [
+            (self.after_objects > 0).then(|| format!("after_objects={}", self.after_objects)),
+            (self.after_bytes > 0)
+                .then(|| format!("after_bytes={}", Size(self.after_bytes as usize))),
             (self.after > 0).then(|| format!("after={}", self.after)),
             (self.every > 1).then(|| format!("every={}", self.every)),
             (self.probability < 1.0).then(|| format!("probability={}", self.probability)),

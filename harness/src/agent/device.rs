@@ -23,7 +23,7 @@ use crate::{
 
 const NETDEV: &str = "lab0";
 /// The veth peer gives the link a carrier. It has no address, so nothing answers on the link.
-const PEER: &str = "lab1";
+pub(crate) const PEER: &str = "lab1";
 const PORT: u8 = 1;
 // From the ranges that are set aside for documentation.
 const IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -165,7 +165,7 @@ fn wait_until_usable(name: &str, provider: Provider) -> Result<u8> {
     )))
 }
 
-fn run(command: &str) -> Result<()> {
+pub(crate) fn run(command: &str) -> Result<()> {
     let mut words = command.split(' ');
     let program = words.next().unwrap_or_default();
     let output = Command::new(program).args(words).output();

@@ -1,29 +1,21 @@
 //! The job behind `rdmalab exec`: the user's own program, traced and under faults.
 
-use std::{
-    ffi::OsString,
-    io::Read,
-    os::unix::process::ExitStatusExt,
-    process::{Child, ExitStatus, Stdio},
-    thread,
-    time::Duration,
-};
+use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, Cgroup,
+    Agent,
+    program::{Program, Streams, Window},
     tracer::{Line, Stopped, Tracer, TracerCommand},
 };
 use crate::{
     accuracy::{Fault, Injector, OptIn},
-    error::{Context, Error, Result},
+    error::{Error, Result},
     job::Job,
     result::Injected,
+    workload::Conditions,
 };
-
-const POLL: Duration = Duration::from_millis(20);
-const CHUNK_BYTES: usize = 32 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Exec {
@@ -58,7 +50,7 @@ pub enum Chunk {
 }
 
 impl Chunk {
-    fn new(bytes: &[u8]) -> Self {
+    pub fn new(bytes: &[u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| Self::Bytes(bytes.into()), |t| Self::Text(t.into()))
     }
 
@@ -77,41 +69,112 @@ impl Job for Exec {
     type Event = Event;
 
     fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let Some((program, arguments)) = self.command.split_first() else {
-            return Err(Error::BadInput("no command to run".into()));
+        let launch = Launch {
+            exec: self,
+            conditions: Conditions::default(),
+            streams: Streams::Batch,
         };
-        let mut injection = self
-            .faults
+        launch.run(agent, emit)
+    }
+}
+
+/// A command that takes input is only started. Each [`Exchange`] then moves it on.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub exec: Exec,
+    pub conditions: Conditions,
+    pub streams: Streams,
+}
+
+impl Job for Launch {
+    const NAME: &'static str = "exec.launch";
+    type Event = Event;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let Exec {
+            command,
+            tracer,
+            faults,
+        } = self.exec;
+        let mut injection = faults
             .map(|faults| Injection::open(agent, faults))
             .transpose()?;
-        let tracer = self.tracer.as_ref().map(Tracer::start).transpose()?;
+        let tracer = tracer.as_ref().map(Tracer::start).transpose()?;
         injection.iter_mut().try_for_each(Injection::arm)?;
+        let mut running = Running {
+            program: Program::start(agent, &command, &self.conditions, self.streams)?,
+            tracer,
+            injection,
+        };
+        if self.streams != Streams::Batch {
+            agent.keep(running);
+            return Ok(());
+        }
+        while let Some(still) = running.step(emit)? {
+            running = still;
+        }
+        Ok(())
+    }
+}
 
-        let mut command = agent.command(program);
-        command
-            .args(arguments)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let child = command
-            .spawn()
-            .or_bad_input(format!("cannot run {}", program.display()))?;
-        let status = follow(child, agent.workload_cgroup(), emit, || {
-            let lines = tracer.iter().flat_map(Tracer::drain);
-            lines.map(Event::Tracer).for_each(emit);
-            injection.iter_mut().for_each(Injection::count_firings);
-        })?;
-        let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        emit(Event::Exited(code.unwrap_or(1) as u8));
+/// What the user has typed since the last one, for a moment of the command's output.
+#[derive(Serialize, Deserialize)]
+pub struct Exchange {
+    pub typed: Chunk,
+    pub has_ended: bool,
+    pub window: Option<Window>,
+}
 
-        if let Some(injection) = injection {
+impl Job for Exchange {
+    const NAME: &'static str = "exec.exchange";
+    type Event = Event;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let running = agent.take::<Running>();
+        let mut running =
+            running.ok_or_else(|| Error::CannotRun("no command is running".into()))?;
+        let program = &mut running.program;
+        self.window
+            .into_iter()
+            .for_each(|window| program.resize(window));
+        program.type_in(self.typed.as_bytes());
+        if self.has_ended {
+            program.close_input();
+        }
+        running
+            .step(emit)?
+            .into_iter()
+            .for_each(|still| agent.keep(still));
+        Ok(())
+    }
+}
+
+struct Running {
+    program: Program,
+    tracer: Option<Tracer>,
+    injection: Option<Injection>,
+}
+
+impl Running {
+    /// Gives itself back unless the command has ended.
+    fn step(mut self, emit: Emit) -> Result<Option<Self>> {
+        let ended = self.program.pump(emit)?;
+        let lines = self.tracer.iter().flat_map(Tracer::drain);
+        lines.map(Event::Tracer).for_each(emit);
+        self.injection.iter_mut().for_each(Injection::count_firings);
+        let Some(code) = ended else {
+            return Ok(Some(self));
+        };
+        emit(Event::Exited(code));
+        if let Some(injection) = self.injection {
             emit(Event::Injected(injection.finish()?));
         }
-        if let Some(tracer) = tracer {
+        if let Some(tracer) = self.tracer {
             let mut stopped = tracer.stop();
             stopped.lines.drain(..).map(Event::Tracer).for_each(emit);
             emit(Event::TracerStopped(stopped));
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -152,36 +215,5 @@ impl Injection {
             fired: (counts.dropped == 0).then_some(fired),
         });
         Ok(injected.collect())
-    }
-}
-
-/// Passes on what the command prints, and calls `meanwhile` often, until the command ends.
-fn follow(
-    mut child: Child,
-    cgroup: &Cgroup,
-    emit: Emit,
-    mut meanwhile: impl FnMut(),
-) -> Result<ExitStatus> {
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-    thread::scope(|scope| {
-        scope.spawn(|| forward(stdout, Event::Stdout, emit));
-        scope.spawn(|| forward(stderr, Event::Stderr, emit));
-        let waiter = scope.spawn(move || child.wait());
-        while !waiter.is_finished() {
-            meanwhile();
-            thread::sleep(POLL);
-        }
-        // What the command left in the background would hold its output open.
-        cgroup.kill_all()?;
-        let status = waiter.join().expect("waiting does not panic");
-        status.or_cannot_run("cannot wait for the command")
-    })
-}
-
-fn forward(stream: Option<impl Read>, event: fn(Chunk) -> Event, emit: Emit) {
-    let Some(mut stream) = stream else { return };
-    let mut buffer = vec![0; CHUNK_BYTES];
-    while let Ok(length @ 1..) = stream.read(&mut buffer) {
-        emit(event(Chunk::new(&buffer[..length])));
     }
 }

@@ -2,10 +2,11 @@
 
 mod cgroup;
 mod clock;
-mod device;
+pub(crate) mod device;
 pub mod exec;
 pub(crate) mod function_trace;
 mod kernel_log;
+pub mod program;
 mod serve;
 pub(crate) mod setup;
 pub mod tracer;

@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Agent, clock,
-    exec::Exec,
+    exec::{Exchange, Exec, Launch},
     setup::{Describe, Setup},
     wire::{self, EVENT_MARK, ToAgent, ToHost},
 };
@@ -43,6 +43,8 @@ impl Request<'_> {
     fn dispatch(&mut self) -> Result<()> {
         self.run::<Describe>()
             .or_else(|| self.run::<Exec>())
+            .or_else(|| self.run::<Launch>())
+            .or_else(|| self.run::<Exchange>())
             .or_else(|| accuracy::serve(self))
             .or_else(|| overhead::serve(self))
             .or_else(|| sweep::serve(self))

@@ -3,31 +3,42 @@
 use std::{
     ffi::OsString,
     io::{self, Write},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rdmatrace::record::Record;
 
-use super::common::Common;
+use super::{
+    common::Common,
+    keyboard::{self, Keyboard},
+};
 use crate::{
     accuracy::{Fault, OptIn},
     agent::{
-        exec::{Event, Exec, Faults},
+        exec::{Event, Exec, Faults, Launch},
+        program::Streams,
         tracer::Stopped,
     },
     error::{Context, Error, Result, Verdict},
     result::{Executed, Folder, Log, Report},
-    target::Machine,
+    target::{Machine, Target},
+    workload::{Conditions, conditions::overridden},
 };
 
 const INCIDENTS: &str = "incidents.jsonl";
 
-/// Run your own program on the target, traced, under faults
+/// Run your own program or a shell on the target, traced, under faults and conditions
 #[derive(Debug, clap::Args)]
 pub struct Command {
     /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3
     #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]")]
     faults: Vec<Fault>,
+    /// Impose a limit or break the path, as in memlock=64KiB, gid=empty or link=lost
+    #[arg(long = "condition", value_name = "KEY=VALUE")]
+    conditions: Vec<Conditions>,
+    /// Pass standard input, or this terminal, on to the command
+    #[arg(long, short)]
+    interactive: bool,
     /// Start no tracer
     #[arg(long, conflicts_with = "tracer")]
     no_tracer: bool,
@@ -42,15 +53,23 @@ pub struct Command {
     #[arg(long, value_name = "MIB", default_value_t = Machine::default().memory_mib)]
     #[arg(value_parser = clap::value_parser!(u32).range(256..))]
     memory: u32,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// The program and its arguments [default: an interactive shell]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     common: Common,
 }
 
 impl Command {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
+        let conditions =
+            (self.conditions.iter()).fold(Conditions::default(), |all, one| overridden(&all, one));
+        conditions.validate().map_err(Error::BadInput)?;
+        if self.command.is_empty() {
+            self.command
+                .push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+            self.interactive = true;
+        }
         let tracer = Some(self.common.tracer()?).filter(|_| !self.no_tracer);
         let folder = self.common.folder("exec")?;
         let faults = if self.faults.is_empty() {
@@ -77,13 +96,25 @@ impl Command {
                 ..Executed::default()
             },
         };
-        let job = Exec {
-            command: self.command,
-            tracer,
-            faults,
+        let job = Launch {
+            exec: Exec {
+                command: self.command,
+                tracer,
+                faults,
+            },
+            conditions,
+            streams: if self.interactive {
+                keyboard::streams()
+            } else {
+                Streams::Batch
+            },
         };
         let deadline = self.timeout.map_or(Duration::MAX, Duration::from_secs);
-        let outcome = target.run(job, deadline, |event| recorder.record(event));
+        let began = Instant::now();
+        let mut outcome = target.run(job, deadline, |event| recorder.record(event));
+        if self.interactive {
+            outcome = outcome.and_then(|()| converse(&mut target, &mut recorder, began, deadline));
+        }
 
         let executed = recorder.executed;
         summarise(&executed, &folder);
@@ -96,6 +127,30 @@ impl Command {
         folder.finish(&report)?;
         outcome.map(|()| exit_code)
     }
+}
+
+fn converse(
+    target: &mut Target,
+    recorder: &mut Recorder,
+    began: Instant,
+    deadline: Duration,
+) -> Result<()> {
+    let keyboard = Keyboard::take();
+    while recorder.executed.exit_code.is_none() {
+        let left = deadline
+            .checked_sub(began.elapsed())
+            .ok_or_else(|| Error::TargetLost {
+                what: format!(
+                    "the job hung: it had not finished after {} s",
+                    deadline.as_secs()
+                ),
+                console: String::new(),
+            })?;
+        target.run(keyboard.next_exchange(), left, |event| {
+            recorder.record(event)
+        })?;
+    }
+    Ok(())
 }
 
 struct Recorder<'a> {

@@ -2,6 +2,7 @@
 
 pub mod common;
 mod exec;
+mod keyboard;
 pub mod progress;
 pub mod table;
 
@@ -9,7 +10,9 @@ use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 use clap::Parser;
 
-use crate::{accuracy, agent, error::Result, overhead, sweep, target::kernel_error, workload};
+use crate::{
+    accuracy, agent, error::Result, overhead, repro, sweep, target::kernel_error, workload,
+};
 
 const EXIT_CODES: &str = "Exit codes: 0 passed, 1 a check failed, 2 bad input, \
                           3 this machine cannot run it, 4 inconclusive.";
@@ -19,7 +22,8 @@ const EXIT_CODES: &str = "Exit codes: 0 passed, 1 a check failed, 2 bad input, \
 enum Command {
     #[command(flatten)]
     Accuracy(accuracy::Command),
-    Exec(exec::Command),
+    Exec(Box<exec::Command>),
+    Repro(Box<repro::Command>),
     #[command(flatten)]
     Overhead(overhead::Command),
     #[command(flatten)]
@@ -41,6 +45,7 @@ impl Command {
         match self {
             Self::Accuracy(command) => command.run(),
             Self::Exec(command) => command.run(),
+            Self::Repro(command) => command.run(),
             Self::Overhead(command) => command.run(),
             Self::Sweep(command) => command.run(),
             Self::Kernel(command) => command.run().map(|()| 0).map_err(kernel_error),

@@ -48,6 +48,8 @@ pub enum Problem {
     Corruption,
     /// A work completion or a connection event carried an error.
     Completion,
+    /// The same, under a `[request]` or a condition. The detail is the status's or the event's name.
+    Reported,
     /// A completion or an event never came.
     Timeout,
     /// A call failed, and gave no error number.

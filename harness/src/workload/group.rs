@@ -2,26 +2,27 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    path::PathBuf,
     process::{Child, ChildStdout, Command},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use super::{
-    Event, Problem, Spec,
+    Conditions, Event, Imposed, Problem, Spec,
     catalog::{self, Quirk},
+    conditions::Limit,
     process,
 };
 use crate::{
     agent::Agent,
-    error::{Context, Error, Result},
+    error::{Error, Result},
 };
 
 /// Started, and held back from their first verb until [`Group::run`]. Dropping kills them.
 pub struct Group {
     children: Killer,
     outputs: Vec<(u32, BufReader<ChildStdout>)>,
-    object_limit: Option<ObjectLimit>,
+    /// Lifted once the processes are gone.
+    imposed: Imposed,
 }
 
 /// Ends a group's processes from another thread.
@@ -44,28 +45,45 @@ impl Killer {
 impl Group {
     /// In the cgroup that faults reach.
     pub fn spawn(agent: &Agent, spec: &Spec) -> Result<Self> {
-        let mut group = Self::start(agent, spec, Agent::workload_command)?;
+        let mut conditions = spec.conditions.clone();
         if catalog::find(&spec.name).is_some_and(|found| found.quirk == Some(Quirk::OneObject)) {
-            group.object_limit = Some(ObjectLimit::of_one(agent)?);
+            conditions.cgroup_objects.get_or_insert(Limit::Of(1));
         }
-        Ok(group)
+        Self::start(agent, spec, &conditions, Agent::workload_command)
     }
 
     /// Outside that cgroup.
     pub fn bystander(agent: &Agent, spec: &Spec) -> Result<Self> {
-        Self::start(agent, spec, Agent::bystander_command)
+        Self::start(
+            agent,
+            spec,
+            &Conditions::default(),
+            Agent::bystander_command,
+        )
     }
 
-    fn start(agent: &Agent, spec: &Spec, command: fn(&Agent) -> Command) -> Result<Self> {
+    fn start(
+        agent: &Agent,
+        spec: &Spec,
+        conditions: &Conditions,
+        command: fn(&Agent) -> Command,
+    ) -> Result<Self> {
         spec.validate().map_err(Error::BadInput)?;
-        let task = process::Task::Record(spec.clone(), agent.device().into());
+        let imposed = Imposed::new(agent, conditions)?;
+        let wired = Spec {
+            wiring: imposed.wiring.clone(),
+            ..spec.clone()
+        };
+        let task = process::Task::Record(Box::new(wired), agent.device().into());
         let mut group = Self {
             children: Killer::default(),
             outputs: Vec::new(),
-            object_limit: None,
+            imposed,
         };
         for _ in 0..spec.processes {
-            let mut child = task.spawn(command(agent))?;
+            let mut command = command(agent);
+            group.imposed.apply(&mut command);
+            let mut child = task.spawn(command)?;
             let output = child.stdout.take().expect("stdout is piped");
             group.outputs.push((child.id(), BufReader::new(output)));
             group.children.lock().push(child);
@@ -134,32 +152,4 @@ fn relay(pid: u32, output: &mut impl BufRead, emit: &(dyn Fn(Event) + Sync)) {
         kind: Problem::Died,
         detail: "the workload's process ended before its work did".into(),
     });
-}
-
-/// A limit on the workload cgroup's RDMA objects, lifted on drop.
-struct ObjectLimit {
-    file: PathBuf,
-    device: String,
-}
-
-impl ObjectLimit {
-    fn of_one(agent: &Agent) -> Result<Self> {
-        let limit = Self {
-            file: agent.workload_cgroup().path().join("rdma.max"),
-            device: agent.device().name.clone(),
-        };
-        limit.set("1").or_cannot_run("set the cgroup's rdma.max")?;
-        Ok(limit)
-    }
-
-    fn set(&self, objects: &str) -> std::io::Result<()> {
-        std::fs::write(&self.file, format!("{} hca_object={objects}", self.device))
-    }
-}
-
-impl Drop for ObjectLimit {
-    fn drop(&mut self) {
-        // It fails only if the device or the cgroup is gone, and the limit with it.
-        let _ = self.set("max");
-    }
 }

@@ -79,17 +79,18 @@ fn connect_along(session: &Session, global: Option<(u8, Gid)>) -> Outcome {
     Ok(qp.modify(session.ready_to_receive(path, qp.number()))?)
 }
 
-/// The first GID slot that suits. Read from sysfs, since a query of an empty slot is a failing
-/// system call of its own.
+/// Read from sysfs, since a query of an empty slot is a failing system call of its own.
+pub(super) fn gid_at(device: &str, port: u8, slot: u8) -> Option<Gid> {
+    let path = format!("/sys/class/infiniband/{device}/ports/{port}/gids/{slot}");
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// The first GID slot that suits.
 fn find_slot(session: &Session, lack: &'static str, suits: fn(Gid) -> bool) -> Outcome<u8> {
     require_roce(session)?;
     let (device, port) = (&session.port.device, session.port.number);
-    let read = |slot: u8| {
-        let path = format!("/sys/class/infiniband/{device}/ports/{port}/gids/{slot}");
-        std::fs::read_to_string(path).ok()?.trim().parse().ok()
-    };
     (0..=u8::MAX)
-        .find(|&slot| read(slot).is_some_and(suits))
+        .find(|&slot| gid_at(device, port, slot).is_some_and(suits))
         .ok_or(Stop::Verbs(rdmalab_verbs::Error::Unsupported(lack)))
 }
 

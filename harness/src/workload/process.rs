@@ -17,7 +17,7 @@ pub(super) const DONE: &str = "done";
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Task {
     /// Waits for a line, makes and records the calls, and waits for the end of its input.
-    Record(Spec, Port),
+    Record(Box<Spec>, Port),
     /// Answers requests for measurements.
     Measure(Port, crate::target::Clock),
     /// Forks a process for each case of a sweep.

@@ -8,6 +8,7 @@ use rdmatrace::errno::Errno;
 use super::{
     Call, Event, Port, Problem, Spec, Workload,
     catalog::Quirk,
+    requested,
     session::{Session, Stop},
 };
 
@@ -21,7 +22,10 @@ pub(super) fn run_thread(workload: &Workload, spec: &Spec, port: &Port) {
     let mut session = None;
     for _ in 0..spec.iterations {
         let opened = session.take().map_or_else(|| Session::open(port, size), Ok);
-        let outcome = opened.and_then(|opened| (workload.pass)(session.insert(opened)));
+        let outcome = opened.and_then(|opened| match spec.is_shaped() {
+            true => requested::pass(session.insert(opened), spec),
+            false => (workload.pass)(session.insert(opened)),
+        });
         let mut recorder = recorder.borrow_mut();
         match outcome {
             Ok(()) => {}
@@ -107,11 +111,16 @@ impl Recorder {
             Stop::Verbs(Timeout(_)) => Problem::Timeout,
             Stop::Verbs(Host { .. } | Unsupported(_) | Destroyed) => Problem::Host,
             Stop::Corruption(_) => Problem::Corruption,
+            Stop::Reported(names) => {
+                return names
+                    .iter()
+                    .for_each(|name| self.problem(Problem::Reported, name));
+            }
         };
         self.problem(kind, stop);
     }
 
-    fn problem(&mut self, kind: Problem, detail: &dyn std::error::Error) {
+    fn problem(&mut self, kind: Problem, detail: &dyn std::fmt::Display) {
         self.push(&Event::Problem {
             pid: self.pid,
             kind,

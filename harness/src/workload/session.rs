@@ -19,6 +19,9 @@ pub(crate) enum Stop {
     Verbs(#[from] verbs::Error),
     #[error("{0}")]
     Corruption(String),
+    /// Completion statuses and events, by name.
+    #[error("{}", .0.join(", "))]
+    Reported(Vec<&'static str>),
 }
 
 pub(crate) type Outcome<T = ()> = Result<T, Stop>;

@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Size,
+    Conditions, Request, Size,
     catalog::{self, Quirk},
+    conditions::Wiring,
 };
 use crate::agent::Device;
 
@@ -27,6 +28,20 @@ pub struct Spec {
     /// Of each buffer or message. The default is 64 KiB.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
+    /// The user's own program, which takes the place of a built-in workload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Request::is_empty")]
+    pub request: Request,
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+    /// The agent fills it in, once it has imposed the conditions.
+    #[serde(default, skip_serializing_if = "is_plain")]
+    pub wiring: Wiring,
+}
+
+fn is_plain(wiring: &Wiring) -> bool {
+    *wiring == Wiring::default()
 }
 
 fn one() -> u32 {
@@ -42,11 +57,45 @@ impl Spec {
             threads: 1,
             processes: 1,
             size: None,
+            command: Vec::new(),
+            request: Request::default(),
+            conditions: Conditions::default(),
+            wiring: Wiring::default(),
         }
+    }
+
+    pub fn program(command: Vec<String>) -> Self {
+        Self {
+            command,
+            ..Self::new("command")
+        }
+    }
+
+    pub fn is_program(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    /// Whether a request, or a condition on the path, decides its calls.
+    pub(super) fn is_shaped(&self) -> bool {
+        let Conditions {
+            gid, peer, link, ..
+        } = self.conditions;
+        !self.request.is_empty() || gid.is_some() || peer.is_some() || link.is_some()
     }
 
     /// Says what is wrong, if anything is.
     pub fn validate(&self) -> Result<(), String> {
+        self.conditions.validate()?;
+        if self.is_program() {
+            let plain = Self {
+                conditions: self.conditions.clone(),
+                ..Self::program(self.command.clone())
+            };
+            return match *self == plain {
+                true => Ok(()),
+                false => Err("a command runs once, and makes its own requests".into()),
+            };
+        }
         let workload =
             catalog::find(&self.name).ok_or_else(|| format!("unknown workload {:?}", self.name))?;
         for (key, value, most) in [
@@ -58,6 +107,7 @@ impl Spec {
                 return Err(format!("{key} must be from 1 to {most}, not {value}"));
             }
         }
+        self.request.validate(&self.name, &self.conditions)?;
         match workload.quirk {
             Some(Quirk::OneThread) if self.threads > 1 => {
                 return Err(format!(

@@ -113,7 +113,7 @@ fn filled(link: &Link, size: usize) -> Outcome<(Mr, Vec<u8>)> {
     Ok((mr, bytes))
 }
 
-fn verify(mr: &Mr, offset: usize, expected: &[u8]) -> Outcome {
+pub(super) fn verify(mr: &Mr, offset: usize, expected: &[u8]) -> Outcome {
     compare(mr.buffer(), offset, expected)
 }
 

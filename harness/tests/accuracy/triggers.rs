@@ -128,7 +128,7 @@ proptest! {
 
     #[test]
     fn a_trigger_reads_back(after: u64, every in 1..u64::MAX, probability in 1e-9..=1.0, times in prop::option::of(1..u64::MAX)) {
-        let trigger = Trigger { after, every, probability, times };
+        let trigger = Trigger { after, every, probability, times, ..Trigger::default() };
         prop_assert_eq!(trigger.to_string().parse(), Ok(trigger));
     }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 const REMEMBERED: usize = 4096;
 
-fn root() -> PathBuf {
+pub(crate) fn root() -> PathBuf {
     let hybrid = Path::new("/sys/fs/cgroup/unified");
     if hybrid.exists() {
         hybrid.to_owned()

@@ -62,7 +62,7 @@ impl Injector {
     pub fn open(agent: &mut Agent, optin: &OptIn, faults: &[Fault]) -> Result<Self> {
         let mut inspector = Inspector::take(agent)?;
         let mut addresses = Vec::new();
-        for fault in faults {
+        for fault in &Fault::with_releases(faults) {
             let found = check(&mut inspector, &optin.code, fault)?;
             addresses.extend(found.entries.iter().map(|entry| entry.address));
         }
@@ -87,7 +87,7 @@ impl Injector {
         self.bpf.detach();
         self.armed.clear();
         while self.bpf.next_firing().is_some() {}
-        let armed = self.attach(faults, seed);
+        let armed = self.attach(&Fault::with_releases(faults), seed);
         if armed.is_err() {
             self.bpf.detach();
             self.armed.clear();
@@ -115,7 +115,8 @@ impl Injector {
             let earlier = faults[..index as usize]
                 .iter()
                 .filter(|other| other.site == *site);
-            let rule = fault.rule(seed.wrapping_add(earlier.count() as u64));
+            let mut rule = fault.rule(seed.wrapping_add(earlier.count() as u64));
+            (rule.under_start, rule.under_end) = found.under;
             self.bpf.set_rule(index, rule).or_cannot_run(&failed)?;
             for entry in &found.entries {
                 let (chosen, rules) = by_address
@@ -196,7 +197,7 @@ impl Injector {
     pub fn counts(&mut self) -> Result<Counts> {
         let rules = (0..self.armed.len() as u32).map(|index| self.bpf.rule(index));
         let hits = rules
-            .map(|rule| rule.map(|rule| rule.hits))
+            .map(|rule| rule.map(|rule| rule.hits + rule.passed_over))
             .collect::<Result<_, _>>();
         Ok(Counts {
             hits: hits.or_cannot_run("count hits")?,

@@ -28,6 +28,8 @@ pub struct Found {
     /// Absent for a module without BTF, and for a function that the compiler rewrote.
     pub function: Option<Function>,
     pub fails: Fails,
+    /// The addresses of the function that a fault must be under, or zeros.
+    pub under: (u64, u64),
 }
 
 /// How a function can tell its caller that it failed.
@@ -150,12 +152,17 @@ impl Inspector {
             entries,
             function,
             fails,
+            under: (0, 0),
         })
     }
 
     /// Finds a fault's site, if its values suit it.
     pub fn check(&mut self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
-        let found = self.find(&fault.site, code)?;
+        let mut found = self.find(&fault.site, code)?;
+        if let Some(caller) = &fault.under {
+            let entry = self.find(caller, code)?.entries.swap_remove(0);
+            found.under = (entry.address, self.symbols.end_of(&entry));
+        }
         match fault
             .values
             .iter()

@@ -149,6 +149,18 @@ impl Symbols {
             .then_some(symbol)
     }
 
+    /// Where the next function starts.
+    pub fn end_of(&self, symbol: &Symbol) -> u64 {
+        let after = self
+            .all
+            .partition_point(|other| other.address <= symbol.address);
+        let next = self
+            .all
+            .get(after)
+            .filter(|next| next.module == symbol.module);
+        next.map_or(symbol.address + LAST_FUNCTION_BYTES, |next| next.address)
+    }
+
     /// A name and an offset that lead to `symbol`. Kprobes refuse a name that two functions share.
     pub fn landmark(&self, symbol: &Symbol) -> (&str, u64) {
         let upto = self

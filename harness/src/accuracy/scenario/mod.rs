@@ -2,6 +2,7 @@
 
 pub(crate) mod diagnose;
 mod parse;
+mod setting;
 pub mod suite;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,8 @@ pub struct Scenario {
     /// Of each trial.
     pub timeout_s: u32,
     pub expects: Vec<Expect>,
+    /// The workload with the fix applied. It runs last, and nothing in it may fail.
+    pub remedy: Option<Spec>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,13 +107,29 @@ pub struct Expect {
     pub mismatch: Option<MismatchKind>,
     /// The faults fire, and no call fails.
     pub absorbed: bool,
+    /// The calls fail before they reach the RDMA stack, so no tracer is held to them.
+    #[serde(default)]
+    pub unseen: bool,
+    /// A completion status or an event is expected, and not a failed call.
+    #[serde(default)]
+    pub report: Option<String>,
+    /// Of the user's own program.
+    #[serde(default)]
+    pub exit_code: Option<u8>,
+    /// The trial is of a remedy, and nothing may fail.
+    #[serde(default)]
+    pub cured: bool,
     /// The file and line.
     pub source: String,
 }
 
 impl Expect {
     pub fn is_about_calls(&self) -> bool {
-        self.mismatch.is_none() && !self.absorbed
+        self.mismatch.is_none()
+            && !self.absorbed
+            && !self.cured
+            && self.report.is_none()
+            && self.exit_code.is_none()
     }
 
     pub fn selects(&self, verb: &str, errno: Errno) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rdmalab_logs::names;
 use rdmatrace::record::MismatchKind;
 use serde::Deserialize;
 use toml::Spanned;
@@ -9,6 +10,7 @@ use toml::Spanned;
 use super::{
     Campaign, Expect, Goal, Listed, Order, Providers, Scenario, VERSION, Work,
     diagnose::{Source, decode},
+    setting::{self, CommandLine, RemedyTable},
 };
 use crate::{
     accuracy::{
@@ -17,12 +19,12 @@ use crate::{
         suggest::did_you_mean,
     },
     error::Result,
-    workload::{self, Kind, Size, Spec},
+    workload::{self, Conditions, Kind, Request, Size, Spec},
 };
 
 const DEFAULT_TIMEOUT_S: u32 = 120;
 
-type Maybe<T> = Option<Spanned<T>>;
+pub(super) type Maybe<T> = Option<Spanned<T>>;
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -37,6 +39,10 @@ struct File {
     #[serde(default)]
     providers: Providers,
     workload: Maybe<String>,
+    command: Maybe<CommandLine>,
+    request: Maybe<Request>,
+    conditions: Maybe<Conditions>,
+    remedy: Maybe<RemedyTable>,
     iterations: Maybe<u32>,
     threads: Maybe<u32>,
     processes: Maybe<u32>,
@@ -59,6 +65,7 @@ struct FaultTable {
     #[serde(default)]
     trigger: Trigger,
     mechanism: Maybe<Mechanism>,
+    under: Option<Site>,
     #[serde(default)]
     teardown: bool,
     #[serde(default)]
@@ -79,6 +86,11 @@ struct ExpectTable {
     mismatch: Option<MismatchKind>,
     #[serde(default)]
     absorbed: bool,
+    #[serde(default)]
+    unseen: bool,
+    wc_status: Maybe<Word>,
+    event: Maybe<String>,
+    exit_code: Option<u8>,
 }
 
 #[derive(Deserialize)]
@@ -157,14 +169,30 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Scenario> {
     if let Some(flag) = bystander.filter(|_| !injects) {
         return Err(source.error(flag.span(), "a bystander needs a fault to stand by"));
     }
+    if let Some(flag) = bystander.filter(|_| file.command.is_some() || file.conditions.is_some()) {
+        return Err(source.error(
+            flag.span(),
+            "a bystander goes with a built-in workload, and no conditions",
+        ));
+    }
+    let remedy = match (&file.remedy, &work) {
+        (Some(table), Work::Listed { workload, .. }) if !injects => {
+            Some(setting::remedy(&source, table, workload)?)
+        }
+        (Some(table), _) => {
+            return Err(source.error(table.span(), "no remedy cures an injected fault"));
+        }
+        (None, _) => None,
+    };
     let expects = file.expect.iter();
     Ok(Scenario {
         name: name.to_owned(),
         work,
+        remedy,
         bystander: bystander.is_some(),
         timeout_s: positive(&source, &file.timeout_s)?.unwrap_or(DEFAULT_TIMEOUT_S),
         expects: expects
-            .map(|table| expect(&source, table, injects))
+            .map(|table| expect(&source, table, injects, file.command.is_some()))
             .collect::<Result<_>>()?,
         providers: file.providers,
     })
@@ -182,7 +210,7 @@ fn positive(source: &Source, number: &Maybe<u32>) -> Result<Option<u32>> {
     checked.transpose()
 }
 
-fn known_workload(name: &str) -> Result<String, String> {
+pub(super) fn known_workload(name: &str) -> Result<String, String> {
     if workload::find(name).is_some() {
         return Ok(name.to_owned());
     }
@@ -197,10 +225,19 @@ fn known_workload(name: &str) -> Result<String, String> {
 }
 
 fn listed(source: &Source, file: &File) -> Result<Work> {
-    let Some(name) = &file.workload else {
-        return Err(source.error(0..0, "a scenario needs a `workload`, or a [campaign]"));
+    let mut workload = match (&file.workload, &file.command) {
+        (Some(name), None) => Spec::new(&source.check(name, |name| known_workload(name))?),
+        (None, Some(command)) => source.check(command, CommandLine::spec)?,
+        (Some(_), Some(command)) => {
+            return Err(source.error(command.span(), "give a `workload` or a `command`, not both"));
+        }
+        (None, None) => {
+            return Err(source.error(
+                0..0,
+                "a scenario needs a `workload`, a `command` or a [campaign]",
+            ));
+        }
     };
-    let mut workload = Spec::new(&source.check(name, |name| known_workload(name))?);
     // One key at a time, so that the line of the wrong one is known.
     type Set = fn(&mut Spec, u32);
     let counts: [(_, Set); 3] = [
@@ -217,6 +254,14 @@ fn listed(source: &Source, file: &File) -> Result<Work> {
     if let Some(size) = &file.size {
         workload.size = Some(*size.get_ref());
         source.check(size, |_| workload.validate())?;
+    }
+    if let Some(request) = &file.request {
+        workload.request = request.get_ref().clone();
+        source.check(request, |_| workload.validate())?;
+    }
+    if let Some(conditions) = &file.conditions {
+        workload.conditions = conditions.get_ref().clone();
+        source.check(conditions, |_| workload.validate())?;
     }
     let mut faults = Vec::new();
     for table in &file.fault {
@@ -241,24 +286,29 @@ fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
         return Err(source.error(mechanism.span(), why));
     }
     let sites = source.check(&table.site, |sites| sites.each(str::parse::<Site>))?;
-    let listed = sites.into_iter().map(|site| Listed {
-        fault: Fault {
-            site,
-            values: values.clone(),
-            trigger: table.trigger,
+    let listed = sites.into_iter().map(|site| {
+        let fault = Fault {
             mechanism: table.mechanism.as_ref().map(|forced| *forced.get_ref()),
             teardown: table.teardown,
+            under: table.under.clone(),
             source: source.place(table.site.span()),
-        },
-        providers: table.providers.clone(),
+            ..Fault::new(site, values.clone(), table.trigger)
+        };
+        Ok(Listed {
+            fault: source.check(&table.site, |_| fault.checked())?,
+            providers: table.providers.clone(),
+        })
     });
-    Ok(listed.collect())
+    listed.collect()
 }
 
 fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work> {
     let counts = [&file.iterations, &file.threads, &file.processes];
     let mut chosen = (counts.into_iter().flatten().map(Spanned::span))
         .chain(file.workload.iter().map(Spanned::span))
+        .chain(file.command.iter().map(Spanned::span))
+        .chain(file.request.iter().map(Spanned::span))
+        .chain(file.conditions.iter().map(Spanned::span))
         .chain(file.size.iter().map(Spanned::span))
         .chain(file.order.iter().map(Spanned::span))
         .chain(file.fault.iter().map(Spanned::span));
@@ -293,7 +343,12 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
     }))
 }
 
-fn expect(source: &Source, spanned: &Spanned<ExpectTable>, injects: bool) -> Result<Expect> {
+fn expect(
+    source: &Source,
+    spanned: &Spanned<ExpectTable>,
+    injects: bool,
+    is_program: bool,
+) -> Result<Expect> {
     let table = spanned.get_ref();
     let functions = |words: &Maybe<Words>| match words {
         Some(words) => source.check(words, |words| {
@@ -314,11 +369,55 @@ fn expect(source: &Source, spanned: &Spanned<ExpectTable>, injects: bool) -> Res
         benign: table.benign,
         mismatch: table.mismatch,
         absorbed: table.absorbed,
+        unseen: table.unseen,
+        report: report(source, table)?,
+        exit_code: table.exit_code,
+        cured: false,
         source: source.place(spanned.span()),
     };
-    match contradiction(&expect, injects) {
+    let out_of_place = match is_program {
+        true => (expect.benign || expect.mismatch.is_some() || !expect.callers.is_empty())
+            .then_some("`benign`, `callers` and `mismatch` need a built-in workload"),
+        false => expect.exit_code.map(|_| "`exit_code` needs a `command`"),
+    };
+    match out_of_place.or(contradiction(&expect, injects)) {
         Some(why) => Err(source.error(spanned.span(), why)),
         None => Ok(expect),
+    }
+}
+
+fn report(source: &Source, table: &ExpectTable) -> Result<Option<String>> {
+    fn known(
+        word: &str,
+        prefix: &str,
+        names: impl Iterator<Item = &'static str> + Clone,
+    ) -> Result<String, String> {
+        let upper = word.to_ascii_uppercase().replace("RDMA_CM_EVENT_", "CM_");
+        let name = upper.strip_prefix(prefix).unwrap_or(&upper);
+        match names.clone().any(|known| known == name) {
+            true => Ok(name.into()),
+            false => Err(format!(
+                "`{word}` names no such error{}",
+                did_you_mean(name, names)
+            )),
+        }
+    }
+    let status = |word: &Word| {
+        let numbered = word.text().parse().ok().and_then(names::status);
+        numbered.map_or_else(
+            || known(&word.text(), "IBV_WC_", names::statuses()),
+            |name| Ok(name.into()),
+        )
+    };
+    match (&table.wc_status, &table.event) {
+        (Some(_), Some(event)) => {
+            Err(source.error(event.span(), "give each in an [[expect]] of its own"))
+        }
+        (Some(word), None) => source.check(word, status).map(Some),
+        (None, Some(word)) => source
+            .check(word, |word| known(word, "IBV_EVENT_", names::events()))
+            .map(Some),
+        (None, None) => Ok(None),
     }
 }
 
@@ -328,9 +427,30 @@ fn contradiction(expect: &Expect, injects: bool) -> Option<&'static str> {
     let of_calls = explains || expect.errno.is_some() || expect.count.is_some() || expect.benign;
     let placed = !expect.origins.is_empty();
     let any = of_calls || placed || expect.verb.is_some() || expect.mismatch.is_some();
+    let alone = [
+        expect.absorbed,
+        expect.report.is_some(),
+        expect.exit_code.is_some(),
+    ];
+    let kinds = alone
+        .into_iter()
+        .chain([any])
+        .filter(|&given| given)
+        .count();
     [
-        (!any && !expect.absorbed, "this expects nothing"),
-        (any && expect.absorbed, "`absorbed` takes no other key"),
+        (kinds == 0, "this expects nothing"),
+        (
+            kinds > 1 && expect.absorbed,
+            "`absorbed` takes no other key",
+        ),
+        (
+            kinds > 1,
+            "`wc_status`, `event` and `exit_code` take no other key",
+        ),
+        (
+            expect.unseen && (expect.verb.is_none() || explains || placed || injects),
+            "`unseen` needs a `verb`, and takes no `cause`, `origin` or fault",
+        ),
         (expect.absorbed && !injects, "`absorbed` needs a fault"),
         (
             expect.mismatch.is_some() && of_calls,

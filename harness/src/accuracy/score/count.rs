@@ -148,5 +148,5 @@ fn count_thread(
 
 pub fn is_probe(log: &TrialLog, verb: &str, errno: Errno) -> bool {
     let mut expects = log.trial.expects.iter();
-    expects.any(|expect| expect.benign && expect.selects(verb, errno))
+    expects.any(|expect| (expect.benign || expect.unseen) && expect.selects(verb, errno))
 }

@@ -6,6 +6,7 @@ use super::trial::Judge;
 use crate::{
     accuracy::{fault::plain_name, scenario::Expect},
     error::Verdict::{Fail, Inconclusive},
+    workload::Problem,
 };
 
 pub fn check(judge: &mut Judge, mismatches: &[Mismatch]) {
@@ -17,6 +18,10 @@ pub fn check(judge: &mut Judge, mismatches: &[Mismatch]) {
         for expect in &trial.expects {
             if expect.absorbed {
                 absorbed(judge, expect);
+            } else if expect.cured {
+                cured(judge, expect);
+            } else if let Some(name) = &expect.report {
+                reported(judge, expect, name);
             } else if expect.mismatch.is_some() {
                 mismatch(judge, expect, mismatches);
             } else {
@@ -28,7 +33,7 @@ pub fn check(judge: &mut Judge, mismatches: &[Mismatch]) {
         if !trial
             .expects
             .iter()
-            .any(|e| e.selects(&kind.verb, kind.errno))
+            .any(|e| e.cured || e.selects(&kind.verb, kind.errno))
         {
             let text = format!(
                 "{} failed with {}, and no fault or expectation says why",
@@ -98,6 +103,33 @@ fn calls(judge: &mut Judge, expect: &Expect) {
             judge.note(Fail, text, 1);
         }
         _ => {}
+    }
+}
+
+/// A status or an event fails the trial as any other problem does.
+fn cured(judge: &mut Judge, expect: &Expect) {
+    let counts = judge.counts;
+    for (kind, outcome) in &counts.failures {
+        let text = format!(
+            "{}: the remedy did not cure it: {} failed with {}",
+            expect.source, kind.verb, kind.errno
+        );
+        judge.note(Fail, text, outcome.tally.faults);
+    }
+}
+
+fn reported(judge: &mut Judge, expect: &Expect, name: &str) {
+    let problems = &judge.log.problems;
+    if !problems
+        .iter()
+        .any(|(kind, detail)| *kind == Problem::Reported && detail == name)
+    {
+        let seen = problems.first().map_or("no failure", |(_, detail)| detail);
+        judge.note(
+            Fail,
+            format!("{}: no {name} came; the workload saw {seen}", expect.source),
+            1,
+        );
     }
 }
 

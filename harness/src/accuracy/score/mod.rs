@@ -3,12 +3,14 @@
 mod count;
 mod expect;
 mod matching;
+mod program;
 mod report;
 mod session;
 mod sheet;
 mod trial;
 mod truth;
 
+pub use self::program::symptoms_in;
 pub use self::report::{
     Accuracy, ByMechanism, Latency, LayerScore, Note, ScenarioScore, Share, SiteScore, Tally,
 };
@@ -55,6 +57,7 @@ impl Scorer {
             Observation::Begin { trial, at_ns } => self.session.begin(*trial, at_ns),
             Observation::Workload(event) => self.session.workload(event),
             Observation::Bystander(event) => self.session.bystander(event),
+            Observation::Printed { text } => self.session.printed(&text),
             Observation::Fired(firing) => self.session.fired(firing),
             Observation::Line { at_ns, text } => self.session.line(at_ns, &text),
             Observation::End(ending) => self.session.end(ending),

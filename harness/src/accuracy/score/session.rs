@@ -35,6 +35,10 @@ pub struct TrialLog {
     pub calls: u64,
     pub bystander_calls: u64,
     pub bystander_harm: Vec<String>,
+    /// By the user's own program.
+    pub printed: String,
+    /// What the tracer said while that ran.
+    pub incidents: Vec<Incident>,
 }
 
 #[derive(Default)]
@@ -97,6 +101,8 @@ impl Session {
             calls: 0,
             bystander_calls: 0,
             bystander_harm: Vec::new(),
+            printed: String::new(),
+            incidents: Vec::new(),
         });
     }
 
@@ -158,6 +164,12 @@ impl Session {
         }
     }
 
+    pub fn printed(&mut self, text: &str) {
+        if let Some(log) = self.trials.last_mut() {
+            log.printed += text;
+        }
+    }
+
     pub fn fired(&mut self, firing: Firing) {
         let Some(log) = self.trials.last() else {
             return;
@@ -172,6 +184,14 @@ impl Session {
         match serde_json::from_str(text) {
             // A benign incident is no alarm, and so it detects nothing either.
             Ok(Record::Incident(incident)) if !incident.benign => {
+                let trial = trial_at(&self.trials, incident.first_ns);
+                if let Some(log) = self
+                    .trials
+                    .get_mut(trial)
+                    .filter(|log| log.trial.workload.is_program())
+                {
+                    return log.incidents.push(*incident);
+                }
                 let thread = self.threads.entry(incident.caller.tid).or_default();
                 thread.reports.push(Report {
                     arrived_ns,

@@ -6,6 +6,7 @@ use super::{
     count::{self, Counts, Kind, Outcome},
     expect,
     matching::Fit,
+    program,
     session::{Session, TrialLog, trial_at},
     sheet::Sheet,
 };
@@ -96,6 +97,9 @@ impl Judge<'_> {
         if let Some(why) = &log.skipped {
             return self.note(Inconclusive, format!("skipped: {why}"), 1);
         }
+        if log.trial.workload.is_program() {
+            return program::check(self, ending);
+        }
         self.faults(ending);
         self.health(ending);
         expect::check(self, mismatches);
@@ -183,6 +187,16 @@ impl Judge<'_> {
                 Problem::Corruption => self.unless_discovered(Fail),
                 Problem::Died if ending.timed_out => continue,
                 Problem::Host | Problem::Died => self.unless_discovered(Inconclusive),
+                // One failure can come as several reports, such as a status and an event.
+                Problem::Reported
+                    if log
+                        .trial
+                        .expects
+                        .iter()
+                        .any(|expect| expect.report.is_some()) =>
+                {
+                    continue;
+                }
                 // An injected fault can surface as something other than a failed call.
                 _ if fired => Pass,
                 _ => Fail,

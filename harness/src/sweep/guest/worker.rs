@@ -123,7 +123,9 @@ fn record_calls() -> Rc<RefCell<Vec<Call>>> {
 fn kind(stop: &session::Stop) -> Stop {
     use verbs::Error::*;
     match stop {
-        session::Stop::Verbs(Completion { .. } | Event { .. }) => Stop::Completion,
+        session::Stop::Verbs(Completion { .. } | Event { .. }) | session::Stop::Reported(_) => {
+            Stop::Completion
+        }
         session::Stop::Verbs(Timeout(_)) => Stop::Timeout,
         session::Stop::Verbs(Unsupported(_)) => Stop::Unsupported,
         session::Stop::Verbs(_) => Stop::Error,

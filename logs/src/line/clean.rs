@@ -1,0 +1,84 @@
+//! Undoes escapes, entities and typography, and leaves printable ASCII.
+
+use crate::pattern::pattern;
+
+const LONGEST_SHOWN: usize = 400;
+
+/// Also where its escape byte was spelt out, or lost.
+const COLOUR: &str =
+    r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|#033|\\e|\^\[)\[[0-9;]{0,16}[mK]|\[[0-9;]{1,16}m";
+
+const SPELLINGS: [(&str, &str); 27] = [
+    ("&amp;", "&"),
+    ("&lt;", "<"),
+    ("&gt;", ">"),
+    ("&quot;", "\""),
+    ("&apos;", "'"),
+    ("&#39;", "'"),
+    ("&#039;", "'"),
+    ("&#x27;", "'"),
+    ("&#34;", "\""),
+    ("&nbsp;", " "),
+    ("<br>", "\n"),
+    ("<br/>", "\n"),
+    ("\\n", "\n"),
+    ("\\r", ""),
+    ("\\t", " "),
+    ("\\\"", "\""),
+    ("\\'", "'"),
+    ("\\/", "/"),
+    ("\\_", "_"),
+    ("\\u003c", "<"),
+    ("\\u003e", ">"),
+    ("\\u0027", "'"),
+    ("#012", "\n"),
+    ("\u{a0}", " "),
+    ("\u{2019}", "'"),
+    ("\u{ff1a}", ":"),
+    ("\u{2212}", "-"),
+];
+
+/// May give several lines, where their breaks were escaped. Runs of white space become one space.
+pub fn clean(mut raw: &[u8]) -> String {
+    let mut out = Vec::with_capacity(raw.len());
+    loop {
+        let odd = pattern!(r"[^ -~]|[&\\]|#012|<br|  |", COLOUR).span(raw);
+        let plain = odd.map_or(raw.len(), |found| found.start);
+        let repeated = usize::from(plain > 0 && raw[0] == b' ' && out.last() == Some(&b' '));
+        out.extend(&raw[repeated..plain]);
+        raw = &raw[plain..];
+        let Some(&first) = raw.first() else {
+            return String::from_utf8(out).unwrap_or_default();
+        };
+        let spelt = SPELLINGS
+            .iter()
+            .find(|(from, _)| raw.starts_with(from.as_bytes()));
+        let (length, meant) = match (
+            pattern!("^(?:", COLOUR, ")")
+                .span(raw)
+                .map(|found| found.end),
+            spelt,
+        ) {
+            (Some(length), _) => (length, &b""[..]),
+            (_, Some((from, to))) => (from.len(), to.as_bytes()),
+            _ if first == b' ' || first == b'\t' => (1, &b" "[..]),
+            _ if first.is_ascii_graphic() || first == b'\n' => (1, &raw[..1]),
+            _ => (1, &b""[..]),
+        };
+        if meant != b" " || out.last() != Some(&b' ') {
+            out.extend(meant);
+        }
+        raw = &raw[length..];
+    }
+}
+
+/// Safe to show on a terminal, and of a bounded length.
+pub fn printable(text: &str) -> String {
+    let is_safe =
+        |letter: char| letter == ' ' || letter.is_ascii_graphic() || letter.is_alphanumeric();
+    let mut letters = text
+        .chars()
+        .map(|letter| if is_safe(letter) { letter } else { '?' });
+    let shown: String = letters.by_ref().take(LONGEST_SHOWN).collect();
+    shown + letters.next().map_or("", |_| "...")
+}

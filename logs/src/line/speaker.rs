@@ -1,0 +1,58 @@
+//! Which software printed a line, and which process.
+
+use super::Line;
+use crate::{Software, pattern::pattern};
+
+impl Line {
+    pub fn software(&self) -> Software {
+        let found = pattern!(
+            r"nccl (?:warn|info|error)|ucx (?:error|warn|diag|debug|trace|info|fatal)|ib_mlx5_log\.c|libfabric:|",
+            r"gloo[/:]|openib|open mpi|openfabrics|(?:rdma_\w+|worker_pool|transfer_engine)\.cpp:|",
+            r"\*(?:error|warning|notice)\*|mlx5_core |infiniband \w+: "
+        );
+        match found.find(&self.lower).unwrap_or_default().as_bytes() {
+            [] => Software::Other,
+            [.., b'.', b'c', b'p', b'p', b':'] => Software::Mooncake,
+            [b'n', ..] => Software::Nccl,
+            [b'u', ..] | [b'i', b'b', ..] => Software::Ucx,
+            [b'l', ..] => Software::Libfabric,
+            [b'g', ..] => Software::Gloo,
+            [b'o', ..] => Software::OpenMpi,
+            [b'*', ..] => Software::Spdk,
+            _ => Software::Kernel,
+        }
+    }
+
+    /// Text that is the same in all of a process's lines. The library's own tag wins over a launcher's.
+    pub fn process(&self) -> Option<&str> {
+        let lower = &*self.lower;
+        let nccl = || {
+            Some(
+                pattern!(r"[\w.-]+:\d+:\d+ \[\d+\]")
+                    .find(lower)?
+                    .rsplit_once(':')?
+                    .0,
+            )
+        };
+        let host_and_pid = || pattern!(r"\[[\w.-]*[a-z][\w.-]*:(?:\d{3,}|\d+ )").find(lower);
+        let launcher = || {
+            pattern!(
+                r"\[\d+,\d+\]<std|\[(?:rank ?|default)\d+\]|\brank[ =]\d+|\bpid[= ]\d+(?:, ip=[\d.]+)?|",
+                r"libfabric:\d+|\[\d+/|\[\[\d+,\d+\],\d+\]|\[pod/[\w./-]+\]|^[> ]*\d+: "
+            )
+            .find(lower)
+        };
+        nccl().or_else(host_and_pid).or_else(launcher)
+    }
+
+    /// How many reports the line stands for, where Ray or syslog has folded them.
+    pub fn repeats(&self) -> u64 {
+        let ray = || pattern!(r"\[repeated (\d{1,9})x across cluster\]").number(&self.lower);
+        let syslog = || pattern!(r"message repeated (\d{1,9}) times: ").number(&self.lower);
+        let is_folded = self.lower.contains("repeated ");
+        is_folded
+            .then(|| ray().or_else(syslog))
+            .flatten()
+            .unwrap_or(1)
+    }
+}

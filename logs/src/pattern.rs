@@ -1,0 +1,67 @@
+//! Regular expressions over ASCII text. Without Unicode they compile and run far faster.
+
+use std::ops::Range;
+
+use regex::bytes::{Regex, RegexBuilder};
+
+pub struct Pattern(Regex);
+
+/// A pattern that is compiled at its first use. Its parts are joined.
+macro_rules! pattern {
+    ($($part:expr),+ $(,)?) => {{
+        static COMPILED: std::sync::LazyLock<$crate::pattern::Pattern> =
+            std::sync::LazyLock::new(|| $crate::pattern::Pattern::new(&[$(&*$part),+].concat()));
+        &*COMPILED
+    }};
+}
+pub(crate) use pattern;
+
+impl Pattern {
+    pub fn new(source: &str) -> Self {
+        let compiled = RegexBuilder::new(source).unicode(false).build();
+        Self(compiled.expect("the patterns are fixed"))
+    }
+
+    pub fn is_in(&self, text: impl AsRef<[u8]>) -> bool {
+        self.0.is_match(text.as_ref())
+    }
+
+    pub fn span(&self, text: impl AsRef<[u8]>) -> Option<Range<usize>> {
+        self.0.find(text.as_ref()).map(|found| found.range())
+    }
+
+    pub fn spans<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+        self.0.find_iter(text.as_bytes()).map(|found| found.range())
+    }
+
+    pub fn find<'a>(&self, text: &'a str) -> Option<&'a str> {
+        text.get(self.span(text)?)
+    }
+
+    /// The first `N` groups. One that took no part is empty.
+    pub fn groups<'a, const N: usize>(&self, text: &'a str) -> Option<[&'a str; N]> {
+        let found = self.0.captures(text.as_bytes())?;
+        let group = |index: usize| text.get(found.get(index + 1)?.range());
+        Some(std::array::from_fn(|index| {
+            group(index).unwrap_or_default()
+        }))
+    }
+
+    /// The first group that took part.
+    pub fn group<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let found = self.0.captures(text.as_bytes())?;
+        text.get(found.iter().skip(1).flatten().next()?.range())
+    }
+
+    pub fn number(&self, text: &str) -> Option<u64> {
+        number(self.group(text)?)
+    }
+}
+
+/// Decimal, or hexadecimal after `0x`.
+pub fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds the few lines that are worth a look, without splitting the others.
+
+use std::io::{self, Read};
+
+use memchr::{memchr, memchr_iter, memchr2, memrchr2};
+
+use crate::{
+    pattern::{Pattern, pattern},
+    source::Source,
+};
+
+const BLOCK_BYTES: usize = 1 << 20;
+/// Of a longer line, only the parts around its telling words are read.
+pub const LONGEST_LINE: usize = 256 << 10;
+const AROUND: usize = 1024;
+const ESCAPE: u8 = 0x1b;
+
+/// Every line that matters has one of these. They are plain strings, which are searched for with SIMD.
+fn telling_words() -> &'static Pattern {
+    pattern!(
+        "fail|Fail|FAIL|rror|RROR|_ERR|ouldn|ould not|annot |an't|nable to|xceeded|lushed|sync event|rrno|WARN|",
+        "ibv_|IBV_|rdma_|RDMA_CM|reg_mr|_qp|_cq|_pd|_ah|_srq|synd|cqe|retry count|ompletion|",
+        "emlock|EMLOCK|locked mem|cuMemAlloc|use_cuda|GID ind|Gid ind|GID_IND|Link type|Link down|Link up|",
+        "Linux version|No device found|IB devices|by remote peer|by peer|mismatch|",
+        // These may stand for the space in any of the above.
+        r"\xc2\xa0|&nbsp|",
+        r#""incident"|:"bundle"|:"process"|:"device"|"lost""#
+    )
+}
+
+#[derive(Default)]
+pub struct Scanner {
+    block: Vec<u8>,
+}
+
+impl Scanner {
+    /// After an error, all that came before it has been scanned.
+    pub fn scan(&mut self, input: &mut dyn Read, source: &mut Source) -> io::Result<()> {
+        let block = &mut self.block;
+        block.clear();
+        let mut is_line_open = false;
+        loop {
+            let room = BLOCK_BYTES - block.len();
+            let read = (&mut *input).take(room as u64).read_to_end(block);
+            let is_last = !read.as_ref().is_ok_and(|&length| length == room);
+            let end = if is_last { block.len() } else { cut(block) };
+            is_line_open = block[..end]
+                .last()
+                .map_or(is_line_open, |&last| last != b'\n');
+            let plain = strip_colour(&mut block[..end]);
+            lines(&block[..plain], source);
+            block.drain(..end);
+            if is_last {
+                source.lines += u64::from(is_line_open);
+                return read.map(drop);
+            }
+        }
+    }
+}
+
+/// Where a full block is cut: after its last line, or else where no message is.
+fn cut(block: &[u8]) -> usize {
+    let last_break = memrchr2(b'\n', b'\r', block).filter(|&at| block.len() - at <= LONGEST_LINE);
+    last_break.map(|at| at + 1).unwrap_or_else(|| {
+        let mut places = (1..16).map(|step| block.len() - step * 2 * AROUND);
+        let is_quiet = |at: &usize| !telling_words().is_in(&block[at - AROUND..at + AROUND]);
+        places.find(is_quiet).unwrap_or(block.len())
+    })
+}
+
+/// Removes terminal sequences in place, and gives the new length.
+fn strip_colour(bytes: &mut [u8]) -> usize {
+    let (mut kept, mut at) = (0, 0);
+    loop {
+        let plain = memchr(ESCAPE, &bytes[at..]).unwrap_or(bytes.len() - at);
+        if kept != at {
+            bytes.copy_within(at..at + plain, kept);
+        }
+        (kept, at) = (kept + plain, at + plain);
+        at += match &bytes[at..] {
+            [] => return kept,
+            [_, b'[', rest @ ..] => {
+                let parameters = rest
+                    .iter()
+                    .take_while(|byte| (b'0'..=b'?').contains(byte))
+                    .count();
+                2 + parameters
+                    + usize::from(rest.get(parameters).is_some_and(u8::is_ascii_alphabetic))
+            }
+            [_, b'(', b'B', ..] => 3,
+            _ => 1,
+        };
+    }
+}
+
+fn lines(block: &[u8], source: &mut Source) {
+    let (mut at, mut counted) = (0, 0);
+    while at < block.len() {
+        let hit = match source.wants_next_line() {
+            true => at,
+            false => match telling_words().span(&block[at..]) {
+                Some(found) => at + found.start,
+                None => break,
+            },
+        };
+        let mut start = memrchr2(b'\n', b'\r', &block[at..hit]).map_or(at, |found| at + found + 1);
+        let ahead = &block[hit..block.len().min(hit + LONGEST_LINE + 1)];
+        let mut end = hit + memchr2(b'\n', b'\r', ahead).unwrap_or(ahead.len());
+        if end - start > LONGEST_LINE {
+            (start, end) = (start.max(hit.saturating_sub(AROUND)), end.min(hit + AROUND));
+            source.overlong();
+        }
+        source.lines += memchr_iter(b'\n', &block[counted..start]).count() as u64;
+        counted = start;
+        if start < end {
+            source.line(&block[start..end]);
+        }
+        at = end + usize::from(matches!(block.get(end), Some(b'\n' | b'\r')));
+    }
+    source.lines += memchr_iter(b'\n', &block[counted..]).count() as u64;
+    if block.len() > LONGEST_LINE
+        && block
+            .chunks_exact(LONGEST_LINE)
+            .any(|part| memchr2(b'\n', b'\r', part).is_none())
+    {
+        source.overlong();
+    }
+}
