@@ -44,7 +44,8 @@ pub fn sort(mut left: Vec<Group>) -> (Vec<Group>, Order) {
                 compare(&other.failure.first, &group.failure.first).0 == Some(Ordering::Less)
             })
         };
-        let next = peers().min_by_key(|(_, group)| (is_preceded(group), lateness(group)));
+        let next = peers()
+            .min_by_key(|(_, group)| (is_preceded(group), group.is_background, lateness(group)));
         sorted.push(left.remove(next.map_or(0, |(index, _)| index)));
     }
     let order = sorted.split_first().map(|(first, rest)| {

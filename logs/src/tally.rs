@@ -19,6 +19,7 @@ const MOST_WORDINGS: usize = 16;
 /// Over all failures.
 const MOST_RANKS: usize = 500_000;
 const MOST_NOTES: usize = 20;
+const FLUSHED: &str = "a work request was flushed (WR_FLUSH_ERR)";
 
 pub struct Seen {
     pub sighting: Sighting,
@@ -26,7 +27,23 @@ pub struct Seen {
     pub file_number: u64,
     pub line_number: u64,
     pub time: Option<Time>,
+    /// The text of `time`.
+    pub stamp: Option<String>,
     pub process: Option<String>,
+    pub is_in_bundle: bool,
+}
+
+/// A witness of a group.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    group: usize,
+    witness: usize,
+}
+
+pub enum Counted {
+    In(Slot),
+    Consequence(&'static str),
+    LeftOut,
 }
 
 /// The reports of a failure that one piece of software made in one wording.
@@ -42,6 +59,8 @@ pub struct Group {
     pub weight: Weight,
     /// What says that `failure.first` is its first report.
     pub order: Order,
+    /// Only a bundle reports it, and may have it from any earlier job.
+    pub is_background: bool,
     witnesses: Vec<Witness>,
 }
 
@@ -72,11 +91,12 @@ impl Tally {
     }
 
     /// `place` is called only for a report that is the first so far.
-    pub fn add(&mut self, seen: Seen, place: impl Fn(&Seen) -> Place) {
+    pub fn add(&mut self, seen: Seen, place: impl Fn(&Seen) -> Place) -> Counted {
         let sighting = &seen.sighting;
         let count = sighting.count.unwrap_or_else(|| seen.line.repeats());
         if sighting.symptom.wc_status == Some(FLUSH) {
-            return self.consequence("a work request was flushed (WR_FLUSH_ERR)", count);
+            self.consequence(FLUSHED, count);
+            return Counted::Consequence(FLUSHED);
         }
         let software = sighting.software.unwrap_or_else(|| seen.line.software());
         let failure = || Failure {
@@ -89,21 +109,23 @@ impl Tally {
             trace: sighting.trace.clone(),
         };
         let found = self.groups.iter().position(|group| group.takes(sighting));
-        let group = match found {
-            Some(index) => &mut self.groups[index],
-            None if self.groups.len() == MOST_FAILURES => {
-                return self.note(format!("there are more than {MOST_FAILURES} kinds of failure, and the rest were left out"));
-            }
-            None => {
-                self.groups.push(Group {
-                    failure: failure(),
-                    weight: sighting.weight,
-                    order: Order::Lines,
-                    witnesses: Vec::new(),
-                });
-                self.groups.last_mut().expect("it was just added")
-            }
-        };
+        if found.is_none() && self.groups.len() == MOST_FAILURES {
+            self.note(format!(
+                "there are more than {MOST_FAILURES} kinds of failure, and the rest were left out"
+            ));
+            return Counted::LeftOut;
+        }
+        let index = found.unwrap_or_else(|| {
+            self.groups.push(Group {
+                failure: failure(),
+                weight: sighting.weight,
+                order: Order::Lines,
+                is_background: true,
+                witnesses: Vec::new(),
+            });
+            self.groups.len() - 1
+        });
+        let group = &mut self.groups[index];
         let here = Place {
             file_number: seen.file_number,
             line: seen.line_number,
@@ -111,24 +133,49 @@ impl Tally {
             ..Place::default()
         };
         let (position, basis) = order::compare(&here, &group.failure.first);
-        group.order = group.order.max(basis);
+        let is_earlier = position == Some(Ordering::Less);
         let witness = group.witness(software, &sighting.wording);
-        let is_new_witness = witness.count == 0;
-        witness.count = witness.count.saturating_add(count);
-        if self.ranks < MOST_RANKS {
-            // Without a process's name, each file stands for a rank.
-            let rank = seen.process.as_ref().ok_or(seen.file_number);
-            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(rank);
-            self.ranks += usize::from(witness.ranks.insert(hash));
-        }
-        if found.is_some() && (position == Some(Ordering::Less) || is_new_witness) {
-            let is_first = position == Some(Ordering::Less) && sighting.weight <= group.weight;
+        if found.is_some() && (is_earlier || group.witnesses[witness].count == 0) {
+            let is_first = is_earlier && sighting.weight <= group.weight;
             group.learn(failure(), is_first || sighting.weight < group.weight);
         }
         group.weight = group.weight.min(sighting.weight);
-        if self.ranks == MOST_RANKS {
-            self.ranks += 1;
-            self.note(format!("only the first {MOST_RANKS} ranks were told apart"));
+        group.is_background &= seen.is_in_bundle;
+        let slot = Slot {
+            group: index,
+            witness,
+        };
+        self.count(
+            slot,
+            count,
+            basis,
+            seen.process.as_deref().ok_or(seen.file_number),
+        );
+        Counted::In(slot)
+    }
+
+    /// Counts one more report like an earlier one, unless it came before the first of its failure.
+    pub fn again(&mut self, slot: Slot, here: &Place, process: Option<&str>) -> bool {
+        let (position, basis) = order::compare(here, &self.groups[slot.group].failure.first);
+        if position == Some(Ordering::Less) {
+            return false;
+        }
+        self.count(slot, 1, basis, process.ok_or(here.file_number));
+        true
+    }
+
+    /// Without a process's name, the number of its file stands for a rank.
+    fn count(&mut self, slot: Slot, count: u64, basis: Order, rank: Result<&str, u64>) {
+        let group = &mut self.groups[slot.group];
+        group.order = group.order.max(basis);
+        let witness = &mut group.witnesses[slot.witness];
+        witness.count = witness.count.saturating_add(count);
+        if self.ranks < MOST_RANKS {
+            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(rank);
+            self.ranks += usize::from(witness.ranks.insert(hash));
+            if self.ranks == MOST_RANKS {
+                self.note(format!("only the first {MOST_RANKS} ranks were told apart"));
+            }
         }
     }
 
@@ -220,7 +267,7 @@ impl Group {
         self.failure.symptom == sighting.symptom && is_same_origin
     }
 
-    fn witness(&mut self, software: Software, wording: &str) -> &mut Witness {
+    fn witness(&mut self, software: Software, wording: &str) -> usize {
         let known = self
             .witnesses
             .iter()
@@ -233,8 +280,7 @@ impl Group {
                 ranks: HashSet::new(),
             });
         }
-        let index = known.unwrap_or(self.witnesses.len() - 1);
-        &mut self.witnesses[index]
+        known.unwrap_or(self.witnesses.len() - 1)
     }
 
     /// Takes what another report of the same failure adds.
@@ -308,6 +354,7 @@ fn merge_vague(mut groups: Vec<Group>) -> Vec<Group> {
             let is_first =
                 order::compare(&vague.failure.first, &full.failure.first).0 == Some(Ordering::Less);
             full.learn(vague.failure, is_first && vague.weight == full.weight);
+            full.is_background &= vague.is_background;
             full.witnesses.extend(vague.witnesses);
         }
     }

@@ -146,7 +146,7 @@ fn of_limits(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
                 _ => 1,
             };
             let limit = draft
-                .at_most("The limit", given("limit").unwrap_or(8), room)
+                .at_most("The limit", given("limit").unwrap_or(parents), room)
                 .max(parents);
             draft.request.objects = Some((limit - parents + 1) as u32);
             (

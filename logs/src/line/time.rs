@@ -41,7 +41,7 @@ impl Time {
     }
 
     /// The first timestamp in a line, which is in lower case.
-    pub fn find(lower: &str) -> Option<Self> {
+    pub fn stamp(lower: &str) -> Option<&str> {
         let found = pattern!(
             r"\d{4}[-/]\d\d[-/]\d\d[t _-]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:z| utc| ?[+-]\d\d:?\d\d\b)?|",
             r"\b[iwef](?:\d{4}|\d{8}) \d\d:\d\d:\d\d\.\d+|",
@@ -50,7 +50,11 @@ impl Time {
             r") \d\d? \d\d:\d\d:\d\d(?:\.\d+)?(?: 20\d\d\b)?|",
             r"\[ ?\d{1,10}\.\d{3,9}\]"
         );
-        let text = found.find(lower)?;
+        found.find(lower)
+    }
+
+    /// Takes what [`Time::stamp`] found.
+    pub fn parse(text: &str) -> Option<Self> {
         let mut runs = text
             .split(|c: char| !c.is_ascii_digit())
             .filter(|run| !run.is_empty());

@@ -63,12 +63,14 @@ pub fn stated(text: &str, lower: &str) -> Option<Errno> {
         code(pattern!(
             r"\b(?:err(?:or)?(?:[ _]?(?:code|no|number))?|ret(?:urn)?(?:[ _]?(?:val|value|code))?|rc|rv|res|status)",
             r"[ =:(\[]+-?([1-9]\d{0,3})(?:$|[^\w.:]|[.:](?:$|\D))|failed(?: with|:|,)? [(\[]?-?(\d{1,4})(?:$|[)\],;]|\.$| \()|",
-            r"\bwith -?(\d{1,4})$|\b(\d{1,4}) vs 0\b|^(?:\(\))?: -(\d{1,4})$"
+            r"\bwith -?(\d{1,4})$|\b(\d{1,4}) vs 0\b|^(?:\(\))?: (?:-|\(-?)(\d{1,4})\)?$"
         ))
     };
     (lower.contains("returned").then(returned).flatten())
         .or_else(|| Some(text_in(lower)?.1))
         .or_else(|| name_in(text))
         .or_else(|| labelled(lower))
+        // perftest's label for errno, so 1 is one too.
+        .or_else(|| numbered(pattern!(r"\berror=(\d{1,4})\b").number(lower)?))
         .or_else(bare)
 }

@@ -7,7 +7,7 @@ use rdmatrace::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Source;
+use super::{Source, shapes::Effect};
 use crate::{
     Bundle,
     line::{Line, Time, clean, printable},
@@ -62,6 +62,7 @@ impl Source<'_> {
     }
 
     fn gather(&mut self, text: String) {
+        self.effect = Effect::Unique;
         match first_value(&text) {
             Ok(value) => drop(self.record(&value, &text)),
             Err(error) if error.is_eof() && text.len() < LONGEST_LINE >> 4 => {
@@ -80,7 +81,7 @@ impl Source<'_> {
         ));
     }
 
-    fn unwrap(&mut self, text: &str, time: Option<Time>, depth: u8) -> bool {
+    fn unwrap(&mut self, text: &str, time: Option<&str>, depth: u8) -> bool {
         let Some(start) = pattern!(r#"\{ *""#).span(text).map(|span| span.start) else {
             return false;
         };
@@ -97,7 +98,8 @@ impl Source<'_> {
             return false;
         };
         let stamp = field(&TIME_KEYS).unwrap_or(&text[..start]);
-        let time = Time::find(&clean(stamp.as_bytes()).to_ascii_lowercase()).or(time);
+        let stamp = clean(stamp.as_bytes()).to_ascii_lowercase();
+        let time = Time::stamp(&stamp).or(time);
         if depth >= MOST_WRAPPINGS || !self.unwrap(message, time, depth + 1) {
             // Structured loggers keep the error in a field of its own.
             let error = ["errno", "error", "err"]
@@ -131,6 +133,7 @@ impl Source<'_> {
             Some("process" | "device") if self.has_bundle => self.bundle_part(value),
             _ => return false,
         }
+        self.effect = Effect::Unique;
         true
     }
 

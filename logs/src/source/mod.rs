@@ -2,14 +2,21 @@
 
 mod json;
 mod sequel;
+mod shapes;
 
-use self::{json::Wrapped, sequel::Pending};
+use std::rc::Rc;
+
+use self::{
+    json::Wrapped,
+    sequel::Pending,
+    shapes::{Effect, Report, Shapes, locate},
+};
 use crate::{
     Place,
     line::{Line, Time, clean, printable},
     recognise::{self, Sighting, Weight, context::Context},
     scan::LONGEST_LINE,
-    tally::{Seen, Tally},
+    tally::{Counted, Seen, Tally},
 };
 
 /// An upper layer repeats a failure within so many lines.
@@ -25,7 +32,11 @@ pub struct Source<'a> {
     pending: Option<Pending>,
     wrapped: Option<Wrapped>,
     /// The line and verb of the last failure that was reported with its errno.
-    last_stated: Option<(u64, Sighting)>,
+    last_stated: Option<(u64, Rc<Sighting>)>,
+    shapes: Shapes,
+    /// Of the line that is being read, and its bytes.
+    effect: Effect,
+    raw: Vec<u8>,
     has_overlong: bool,
     /// Its bundle is the one that the diagnosis uses.
     has_bundle: bool,
@@ -43,6 +54,9 @@ impl<'a> Source<'a> {
             pending: None,
             wrapped: None,
             last_stated: None,
+            shapes: Shapes::default(),
+            effect: Effect::Nothing,
+            raw: Vec::new(),
             has_overlong: false,
             has_bundle: false,
             refusal: None,
@@ -58,13 +72,65 @@ impl<'a> Source<'a> {
     }
 
     pub fn line(&mut self, raw: &[u8]) {
-        if (self.wants_next_line() || recognise::may_matter(raw)) && !self.json(raw) {
+        let is_sequel = self.wants_next_line();
+        if !is_sequel && (!recognise::may_matter(raw) || self.repeat(raw)) {
+            return;
+        }
+        self.effect = if is_sequel {
+            Effect::Unique
+        } else {
+            Effect::Nothing
+        };
+        raw.clone_into(&mut self.raw);
+        if !self.json(raw) {
             self.message(raw, None);
+        }
+        if !self.wants_next_line() {
+            self.shapes.remember(std::mem::take(&mut self.effect));
         }
     }
 
+    /// Does what the last line of this shape did, and says whether that was enough.
+    fn repeat(&mut self, raw: &[u8]) -> bool {
+        match self.shapes.recall(raw) {
+            Some(Effect::Nothing) => {}
+            Some(Effect::Consequence(what)) => self.tally.consequence(what, 1),
+            Some(Effect::Report(report)) => {
+                let lower = |span: &Option<_>| {
+                    let bytes: &[u8] = &raw[span.clone()?];
+                    String::from_utf8(bytes.to_ascii_lowercase()).ok()
+                };
+                let here = Place {
+                    file_number: self.number,
+                    line: self.lines + 1,
+                    time: lower(&report.stamp).and_then(|stamp| Time::parse(&stamp)),
+                    ..Place::default()
+                };
+                let is_echo = self.echoed(here.line, &report.sighting).is_some();
+                if is_echo
+                    || !self
+                        .tally
+                        .again(report.slot, &here, lower(&report.process).as_deref())
+                {
+                    return false;
+                }
+                self.note_stated(here.line, &report.sighting);
+            }
+            Some(Effect::Unique) | None => return false,
+        }
+        true
+    }
+
+    fn had_effect(&mut self, effect: Effect) {
+        self.effect = if matches!(self.effect, Effect::Nothing) {
+            effect
+        } else {
+            Effect::Unique
+        };
+    }
+
     /// `time` is a collector's, for lines that have none of their own.
-    fn message(&mut self, raw: &[u8], time: Option<Time>) {
+    fn message(&mut self, raw: &[u8], time: Option<&str>) {
         let text = clean(raw);
         if !text.contains('\n') {
             return self.clean_line(Line::new(text), time);
@@ -74,7 +140,7 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn clean_line(&mut self, line: Line, time: Option<Time>) {
+    fn clean_line(&mut self, line: Line, time: Option<&str>) {
         self.context.read(&line);
         let sighting = recognise::sighting(&line);
         if let Some(pending) = &mut self.pending {
@@ -96,20 +162,42 @@ impl<'a> Source<'a> {
                     self.settle();
                 }
             }
-            None => recognise::consequence(&line)
-                .into_iter()
-                .for_each(|what| self.tally.consequence(what, 1)),
+            None => {
+                if let Some(what) = recognise::consequence(&line) {
+                    self.tally.consequence(what, 1);
+                    self.had_effect(Effect::Consequence(what));
+                }
+            }
         }
     }
 
-    fn seen(&self, sighting: Sighting, line: Line, time: Option<Time>) -> Seen {
+    fn seen(&self, sighting: Sighting, line: Line, time: Option<&str>) -> Seen {
+        let stamp = Time::stamp(&line.lower).or(time);
         Seen {
             file_number: self.number,
             line_number: self.lines + 1,
-            time: Time::find(&line.lower).or(time),
+            time: stamp.and_then(Time::parse),
+            stamp: stamp.map(String::from),
             process: line.process().map(String::from),
+            is_in_bundle: self.has_bundle,
             sighting,
             line,
+        }
+    }
+
+    /// The report that a sighting only repeats in an upper layer's words.
+    fn echoed(&self, line_number: u64, sighting: &Sighting) -> Option<&Sighting> {
+        let (at, stated) = self.last_stated.as_ref()?;
+        let is_echo = line_number <= at + ECHO_LINES
+            && stated.symptom.verb == sighting.symptom.verb
+            && !sighting.wording.is_empty()
+            && stated.wording != sighting.wording;
+        is_echo.then_some(stated)
+    }
+
+    fn note_stated(&mut self, line_number: u64, sighting: &Rc<Sighting>) {
+        if sighting.symptom.errno.is_some() && sighting.weight != Weight::Echo {
+            self.last_stated = Some((line_number, sighting.clone()));
         }
     }
 
@@ -117,29 +205,42 @@ impl<'a> Source<'a> {
         let Some(mut seen) = self.pending.take().and_then(Pending::finish) else {
             return;
         };
-        let sighting = &mut seen.sighting;
-        if sighting.wording == "link down" && self.context.is_booting() {
+        let sighting = Rc::new(seen.sighting.clone());
+        let is_link = sighting.wording == "link down";
+        let echoed = self
+            .echoed(seen.line_number, &sighting)
+            .map(|stated| stated.symptom.errno);
+        if is_link
+            || echoed.is_some()
+            || sighting.trace.is_some()
+            || seen.line.lower.contains("repeated ")
+        {
+            self.effect = Effect::Unique;
+        }
+        if is_link && self.context.is_booting() {
             return;
         }
-        // An upper layer's words can come with an errno of its own making.
-        if let Some((at, stated)) = &self.last_stated
-            && seen.line_number <= at + ECHO_LINES
-            && stated.symptom.verb == sighting.symptom.verb
-            && !sighting.wording.is_empty()
-            && stated.wording != sighting.wording
-        {
-            sighting.symptom.errno = stated.symptom.errno;
-        } else if sighting.symptom.errno.is_some() && sighting.weight != Weight::Echo {
-            let stated = Sighting {
-                wording: sighting.wording.clone(),
-                ..sighting.symptom.clone().into()
-            };
-            self.last_stated = Some((seen.line_number, stated));
+        match echoed {
+            // An upper layer's words can come with an errno of its own making.
+            Some(errno) => seen.sighting.symptom.errno = errno,
+            None => self.note_stated(seen.line_number, &sighting),
         }
-        self.add(seen);
+        let spans = locate(&self.raw, seen.stamp.as_deref())
+            .zip(locate(&self.raw, seen.process.as_deref()));
+        let effect = match (self.add(seen), spans) {
+            (Counted::Consequence(what), _) => Effect::Consequence(what),
+            (Counted::In(slot), Some((stamp, process))) => Effect::Report(Rc::new(Report {
+                slot,
+                sighting,
+                stamp,
+                process,
+            })),
+            _ => Effect::Unique,
+        };
+        self.had_effect(effect);
     }
 
-    fn add(&mut self, seen: Seen) {
+    fn add(&mut self, seen: Seen) -> Counted {
         let name = self.name;
         self.tally.add(seen, |seen| Place {
             file: name.into(),
@@ -147,7 +248,7 @@ impl<'a> Source<'a> {
             text: printable(seen.line.text.trim()),
             file_number: seen.file_number,
             time: seen.time,
-        });
+        })
     }
 
     /// An error if the file is of a newer format.

@@ -9,6 +9,7 @@ use crate::{
 };
 
 const ROWS_IN_DUMP: u8 = 4;
+const LINES_IN_BLOCK: u8 = 30;
 
 pub struct Pending {
     seen: Seen,
@@ -23,7 +24,7 @@ impl Pending {
             Sequel::Short if seen.sighting.symptom.errno.is_none() => 2,
             Sequel::None | Sequel::Short => 0,
             Sequel::Dump => ROWS_IN_DUMP + 2,
-            Sequel::Block => 30,
+            Sequel::Block => LINES_IN_BLOCK,
         };
         Self {
             seen,
@@ -50,6 +51,10 @@ impl Pending {
     }
 
     fn short(&mut self, line: &Line) {
+        if pattern!(r"\b(?:local host|hostname): ").is_in(&line.lower) {
+            (self.seen.sighting.sequel, self.most_lines) = (Sequel::Block, LINES_IN_BLOCK);
+            return;
+        }
         let first = &self.seen.line;
         // Whatever stands before it must be the prefix that the report had too, or it is another's errno.
         let outline = |text: &str| text.replace(|c: char| c.is_ascii_digit() || c == ' ', "");

@@ -39,6 +39,16 @@ fn the_kernel_and_the_tracer_add_detail_and_no_count() {
 }
 
 #[test]
+fn what_only_a_bundle_has_yields_to_the_jobs_own_log() {
+    let bundle = br#"{"type":"bundle","schema":1,"rdmatrace":"0"}
+{"type":"incident","verb":"alloc_pd","errno":"EIO"}"#;
+    assert_eq!(
+        summary(&read_all(&[bundle, RETRIES.as_bytes()])),
+        "RETRY_EXC_ERR, alloc_pd EIO"
+    );
+}
+
+#[test]
 fn files_are_ordered_by_their_timestamps_when_those_can_be_compared() {
     for (earlier, later, is_known) in [
         ("[2026-03-02 10:15:07]", "[2026-03-02 10:15:08]", true),

@@ -1,5 +1,7 @@
 //! What must hold of any input.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use proptest::{
     prelude::*,
     sample::{Index, select},
@@ -7,7 +9,7 @@ use proptest::{
 };
 use rdmalab_logs::{Reader, candidates};
 
-use crate::{cases, read, summary};
+use crate::{cases, read, short, summary};
 
 const PREFIXES: [&str; 12] = [
     "[1,3]<stderr>:",
@@ -22,6 +24,25 @@ const PREFIXES: [&str; 12] = [
     "[pod/train-0/main] ",
     "\t",
     "",
+];
+
+const TEMPLATES: [&str; 4] = [
+    "ibv_reg_mr(0x7f10a2c00000) failed, errno #",
+    "ibv_create_cq failed: Bad address [repeated #x across cluster]",
+    "work completion from 192.0.2.1 has error status=# len=1000",
+    "ibv_modify_qp returned #:1234",
+];
+const NUMBERS: [&str; 10] = [
+    "5",
+    "12",
+    "13",
+    "110",
+    "0012",
+    "0013",
+    "1200",
+    "1300",
+    "0x0000000c",
+    "0x0000000d",
 ];
 
 fn dress(log: &str, prefix: &str, style: u8) -> String {
@@ -76,6 +97,31 @@ proptest! {
         let prefix = if log.starts_with('>') { "> ".into() } else { prefixes.concat() };
         let text = dress(log, &prefix, style);
         prop_assert_eq!(summary(&read(encode(&text, encoding))), expected, "{}", text);
+    }
+
+    /// Alone, no line is the repeat of another, so this holds the shortcut for repeats to the long way.
+    #[test]
+    fn a_log_comes_to_the_sum_of_its_lines(
+        lines in prop::collection::vec((select(&TEMPLATES[..]), select(&NUMBERS[..]), 10..13_u8, 4100..4103_u32), 1..40),
+    ) {
+        let fill = |(template, number, second, pid): &(&str, &str, u8, u32)| {
+            format!("[2026-03-02 10:15:{second}.5] n1:{pid}:9999 [0] {}\n\n\n\n", template.replace('#', number))
+        };
+        let whole = read(lines.iter().map(fill).collect::<String>());
+        let mut alone = BTreeMap::<_, Vec<_>>::new();
+        for line in &lines {
+            for failure in read(fill(line)).failures {
+                alone.entry(short(&failure.symptom)).or_default().push((line.2, line.3, failure.count));
+            }
+        }
+        prop_assert_eq!(whole.failures.len(), alone.len());
+        for failure in whole.failures {
+            let parts = &alone[&short(&failure.symptom)];
+            prop_assert_eq!(failure.count, parts.iter().map(|part| part.2).sum::<u64>());
+            prop_assert_eq!(failure.ranks as usize, BTreeSet::from_iter(parts.iter().map(|part| part.1)).len());
+            let earliest = format!("10:15:{}", parts.iter().map(|part| part.0).min().unwrap());
+            prop_assert!(failure.first.text.contains(&earliest));
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Scenarios: a workload, faults, and what a tracer should say of them.
 
 pub(crate) mod diagnose;
+mod expect;
 mod parse;
 mod setting;
 pub mod suite;
@@ -33,6 +34,10 @@ pub struct Scenario {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one for each scenario, and nearly all are the large kind"
+)]
 pub enum Work {
     Listed {
         workload: Spec,

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rdmalab_logs::names;
-use rdmatrace::record::MismatchKind;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Campaign, Expect, Goal, Listed, Order, Providers, Scenario, VERSION, Work,
+    Campaign, Goal, Listed, Order, Providers, Scenario, VERSION, Work,
     diagnose::{Source, decode},
+    expect::{ExpectTable, expect},
     setting::{self, CommandLine, RemedyTable},
 };
 use crate::{
@@ -74,27 +73,6 @@ struct FaultTable {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ExpectTable {
-    verb: Option<String>,
-    errno: Maybe<Word>,
-    count: Option<u64>,
-    origin: Maybe<Words>,
-    callers: Maybe<Words>,
-    cause: Option<String>,
-    #[serde(default)]
-    benign: bool,
-    mismatch: Option<MismatchKind>,
-    #[serde(default)]
-    absorbed: bool,
-    #[serde(default)]
-    unseen: bool,
-    wc_status: Maybe<Word>,
-    event: Maybe<String>,
-    exit_code: Option<u8>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct CampaignTable {
     workloads: Maybe<Words>,
     errnos: Spanned<Words>,
@@ -109,13 +87,13 @@ struct CampaignTable {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a name in quotes, or a number")]
-enum Word {
+pub(super) enum Word {
     Text(String),
     Number(i64),
 }
 
 impl Word {
-    fn text(&self) -> String {
+    pub(super) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
             Self::Number(number) => number.to_string(),
@@ -125,13 +103,16 @@ impl Word {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a name in quotes, or a list of them")]
-enum Words {
+pub(super) enum Words {
     One(Word),
     Many(Vec<Word>),
 }
 
 impl Words {
-    fn each<T>(&self, convert: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    pub(super) fn each<T>(
+        &self,
+        convert: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         match self {
             Self::One(word) => Ok(vec![convert(&word.text())?]),
             Self::Many(words) if words.is_empty() => Err("the list is empty".into()),
@@ -341,134 +322,4 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
             exact: exact.transpose()?.unwrap_or_default(),
         },
     }))
-}
-
-fn expect(
-    source: &Source,
-    spanned: &Spanned<ExpectTable>,
-    injects: bool,
-    is_program: bool,
-) -> Result<Expect> {
-    let table = spanned.get_ref();
-    let functions = |words: &Maybe<Words>| match words {
-        Some(words) => source.check(words, |words| {
-            words.each(|word| Ok(word.parse::<Site>()?.function))
-        }),
-        None => Ok(Vec::new()),
-    };
-    let errno = table.errno.as_ref();
-    let errno = errno.map(|word| source.check(word, |word| parse_errno(&word.text())));
-    let verb = table.verb.as_deref();
-    let expect = Expect {
-        verb: verb.map(|verb| verb.strip_prefix("ibv_").unwrap_or(verb).to_owned()),
-        errno: errno.transpose()?,
-        count: table.count,
-        origins: functions(&table.origin)?,
-        callers: functions(&table.callers)?,
-        cause: table.cause.clone(),
-        benign: table.benign,
-        mismatch: table.mismatch,
-        absorbed: table.absorbed,
-        unseen: table.unseen,
-        report: report(source, table)?,
-        exit_code: table.exit_code,
-        cured: false,
-        source: source.place(spanned.span()),
-    };
-    let out_of_place = match is_program {
-        true => (expect.benign || expect.mismatch.is_some() || !expect.callers.is_empty())
-            .then_some("`benign`, `callers` and `mismatch` need a built-in workload"),
-        false => expect.exit_code.map(|_| "`exit_code` needs a `command`"),
-    };
-    match out_of_place.or(contradiction(&expect, injects)) {
-        Some(why) => Err(source.error(spanned.span(), why)),
-        None => Ok(expect),
-    }
-}
-
-fn report(source: &Source, table: &ExpectTable) -> Result<Option<String>> {
-    fn known(
-        word: &str,
-        prefix: &str,
-        names: impl Iterator<Item = &'static str> + Clone,
-    ) -> Result<String, String> {
-        let upper = word.to_ascii_uppercase().replace("RDMA_CM_EVENT_", "CM_");
-        let name = upper.strip_prefix(prefix).unwrap_or(&upper);
-        match names.clone().any(|known| known == name) {
-            true => Ok(name.into()),
-            false => Err(format!(
-                "`{word}` names no such error{}",
-                did_you_mean(name, names)
-            )),
-        }
-    }
-    let status = |word: &Word| {
-        let numbered = word.text().parse().ok().and_then(names::status);
-        numbered.map_or_else(
-            || known(&word.text(), "IBV_WC_", names::statuses()),
-            |name| Ok(name.into()),
-        )
-    };
-    match (&table.wc_status, &table.event) {
-        (Some(_), Some(event)) => {
-            Err(source.error(event.span(), "give each in an [[expect]] of its own"))
-        }
-        (Some(word), None) => source.check(word, status).map(Some),
-        (None, Some(word)) => source
-            .check(word, |word| known(word, "IBV_EVENT_", names::events()))
-            .map(Some),
-        (None, None) => Ok(None),
-    }
-}
-
-/// Refuses keys that nothing would check.
-fn contradiction(expect: &Expect, injects: bool) -> Option<&'static str> {
-    let explains = expect.cause.is_some() || !expect.callers.is_empty();
-    let of_calls = explains || expect.errno.is_some() || expect.count.is_some() || expect.benign;
-    let placed = !expect.origins.is_empty();
-    let any = of_calls || placed || expect.verb.is_some() || expect.mismatch.is_some();
-    let alone = [
-        expect.absorbed,
-        expect.report.is_some(),
-        expect.exit_code.is_some(),
-    ];
-    let kinds = alone
-        .into_iter()
-        .chain([any])
-        .filter(|&given| given)
-        .count();
-    [
-        (kinds == 0, "this expects nothing"),
-        (
-            kinds > 1 && expect.absorbed,
-            "`absorbed` takes no other key",
-        ),
-        (
-            kinds > 1,
-            "`wc_status`, `event` and `exit_code` take no other key",
-        ),
-        (
-            expect.unseen && (expect.verb.is_none() || explains || placed || injects),
-            "`unseen` needs a `verb`, and takes no `cause`, `origin` or fault",
-        ),
-        (expect.absorbed && !injects, "`absorbed` needs a fault"),
-        (
-            expect.mismatch.is_some() && of_calls,
-            "`mismatch` takes only `verb` and `origin`",
-        ),
-        (
-            expect.benign && (explains || placed),
-            "`benign` takes only `verb`, `errno` and `count`",
-        ),
-        (
-            expect.benign && injects,
-            "an injected fault is never `benign`",
-        ),
-        (
-            !expect.callers.is_empty() && (injects || !placed),
-            "`callers` goes with the `origin` of a natural failure",
-        ),
-    ]
-    .into_iter()
-    .find_map(|(wrong, why)| wrong.then_some(why))
 }
