@@ -285,8 +285,8 @@ fn of_path(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
                 (Some("ERR"), Some("INIT")) => vec![State::Err, State::Init],
                 (Some("RTS"), Some("INIT")) => [&in_order[..], &[State::Init]].concat(),
                 (Some("RTS"), Some("RTR")) => [&in_order[..], &[State::Rtr]].concat(),
-                (Some("RTR"), Some("RTR")) => vec![State::Init, State::Rtr, State::Rtr],
-                (_, Some("RTR")) => vec![State::Rtr],
+                // Straight from RESET, the core refuses the path's port before it looks at the states.
+                (_, Some("RTR")) => vec![State::Init, State::Rtr, State::Rtr],
                 (Some("INIT"), _) => vec![State::Init, State::Rts],
                 _ => vec![State::Rts],
             };
