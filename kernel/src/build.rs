@@ -118,7 +118,9 @@ fn configure(steps: &Steps, kbuild: &Kbuild, flavour: Flavour) -> Result<()> {
     steps.run("Configuring", kbuild.make().arg("tinyconfig"))?;
     let path = kbuild.objects.join(".config");
     // Kconfig takes the last value that it reads for an option.
-    let mut merged = fs::read_to_string(&path).at(&path)?;
+    let tiny = fs::read_to_string(&path).at(&path)?;
+    // Before 6.4 the smallest allocator is one that can neither fail on demand nor poison.
+    let mut merged = tiny.replace("CONFIG_SLOB=y", "CONFIG_SLUB=y");
     merged.extend(flavour.options().flat_map(|option| [option, "\n"]));
     fs::write(&path, merged).at(&path)?;
     steps.run(

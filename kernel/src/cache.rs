@@ -82,6 +82,10 @@ impl Cache {
         self.entry(key, |steps, out| driver.install(steps, base, out))
     }
 
+    pub fn holds(&self, key: &str) -> bool {
+        self.folder.join("kernels").join(key).exists()
+    }
+
     fn digest(&self, path: &Path) -> Result<String> {
         digest::of_contents(path, &self.folder.join("digests"))
     }

@@ -4,8 +4,9 @@ const LAB: &str = include_str!("../lab/lab.config");
 const DEBUG: &str = include_str!("../lab/debug.config");
 
 /// Kconfig drops an option without a word when the source or toolchain cannot honour it.
-const ESSENTIAL: [&str; 6] = [
+const ESSENTIAL: [&str; 7] = [
     "CONFIG_RDMA_RXE=m",
+    "CONFIG_FAILSLAB=y",
     "CONFIG_DEBUG_INFO_BTF_MODULES=y",
     "CONFIG_BPF_KPROBE_OVERRIDE=y",
     "CONFIG_9P_FS=y",

@@ -106,13 +106,6 @@ impl Kernel {
         Some(self.folder.join("build")).filter(|tree| tree.is_dir())
     }
 
-    /// Whether the config has `CONFIG_NAME=y`.
-    pub fn has_option(&self, name: &str) -> Result<bool> {
-        let text = fs::read_to_string(self.config()).at(&self.config())?;
-        let wanted = format!("CONFIG_{name}=y");
-        Ok(text.lines().any(|line| line == wanted))
-    }
-
     /// Where to look for modules that have their debug information, best first.
     pub fn debug_folders(&self) -> [PathBuf; 2] {
         [REPLACED, "build/drivers/infiniband"].map(|name| self.folder.join(name))

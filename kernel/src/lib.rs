@@ -17,6 +17,7 @@ mod source;
 mod step;
 
 pub use cache::Cache;
+pub use digest::of_file as sha256;
 pub use driver::Driver;
 pub use error::{Error, Result};
 pub use flavour::Flavour;
