@@ -11,6 +11,9 @@
 #define ENOMEM 12
 #define SIGKILL 9
 #define GFP_NOFAIL 0x8000
+/* Memory comes back in the end, since code that waits or retries until it does has not hung. */
+#define LONGEST_SHORTAGE_NS 10000000000ULL
+#define MOST_FAILURES 2000
 /* With KASAN. An interrupt's stack is not this near to a task's. */
 #define LARGEST_TASK_STACK 0x8000
 /* Before 6.3, kvfree_call_rcu() takes the offset of the rcu_head, which is below this. */
@@ -95,6 +98,15 @@ static __always_inline bool returns_into(struct allocation_extent *function, __u
 	return false;
 }
 
+static __always_inline bool is_short(struct allocation_rule *rule, __u64 now_ns)
+{
+	if (!rule->failing)
+		return false;
+	if (!rule->failures++)
+		rule->since_ns = now_ns;
+	return rule->failures <= MOST_FAILURES && now_ns - rule->since_ns < LONGEST_SHORTAGE_NS;
+}
+
 static __always_inline bool fails(void *ctx, __u64 flags)
 {
 	struct allocation_rule *rule = rule_here(ctx);
@@ -107,7 +119,7 @@ static __always_inline bool fails(void *ctx, __u64 flags)
 	if (!trace(ctx, &record, &caller))
 		return false;
 	if (caller.chain == rule->chain)
-		return rule->failing;
+		return is_short(rule, record.time_ns);
 	rule->chain = caller.chain;
 	chosen = returns_into(rule->site, caller.site) && returns_into(rule->callee, caller.callee) &&
 		 ++rule->matches == rule->nth;
@@ -120,7 +132,7 @@ static __always_inline bool fails(void *ctx, __u64 flags)
 	if ((chosen || rule->failing || rule->mode == ALLOCATION_LIST) &&
 	    bpf_ringbuf_output(&alloc_requests, &record, sizeof(record), BPF_RB_NO_WAKEUP))
 		rule->dropped++;
-	return rule->failing;
+	return is_short(rule, record.time_ns);
 }
 
 /* These two are loaded as fmod_ret, which aya's parser has no section name for. */

@@ -38,6 +38,9 @@ struct allocation_rule {
 	/* The RDMA frames of the latest request, hashed, and whether it fails. */
 	__u64 chain;
 	__u64 failing;
+	/* When the first allocation failed, and how many have. */
+	__u64 since_ns;
+	__u64 failures;
 	/* Records that found no room. */
 	__u64 dropped;
 };

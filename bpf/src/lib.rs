@@ -9,6 +9,7 @@ pub mod inject;
 pub mod kprobes;
 mod maps;
 mod object;
+pub mod statistics;
 mod sys;
 pub mod trace;
 

@@ -26,6 +26,13 @@ at_most() {
     expect "$1: $2 (at most $3)" test "$2" -le "$3"
 }
 
+# exits CODE ARGUMENT...: runs rdmalab, and shows what it said only if the code is another.
+exits() {
+    local code=0
+    "${programs:+$programs/}rdmalab" "${@:2}" >"$SCRATCH/output" 2>&1 || code=$?
+    ((code == $1)) || { cat "$SCRATCH/output" && false; }
+}
+
 if [[ -n ${IN_GUEST-} ]]; then
     source ci/checks/guest.bash
     guest

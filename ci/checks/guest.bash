@@ -89,3 +89,13 @@ nothing_is_armed() {
 add_device() {
     rdma link add "$1" type rxe netdev "$2"
 }
+
+# Puts the packages that the host unpacked where they belong.
+install_unpacked() {
+    local modules
+    modules=/lib/modules/$(uname -r)
+    # The overlay would hide this mount.
+    mkdir /tmp/modules && mount --bind "$modules" /tmp/modules
+    mount -t overlay -o "lowerdir=$SCRATCH/root/usr:/usr" usr /usr
+    mount --bind /tmp/modules "$modules"
+}

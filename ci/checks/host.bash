@@ -44,3 +44,27 @@ stock_kernel() {
     [[ -n $package ]] || { echo "apt has no Debian kernel $1" >&2 && return 3; }
     download "$package"
 }
+
+# The same for a package and what it needs, less what is installed.
+unpack_with_needs() {
+    local needs
+    mapfile -t needs < <(apt-get -s install --no-install-recommends "$@" | awk '/^Inst/ { print $2 }')
+    mkdir -p "$SCRATCH/root/usr"
+    unpack "${needs[@]}"
+}
+
+# seed_bug NAME: prints the folder of a copy of rxe that has this bug of seeded-bugs.tsv.
+seed_bug() {
+    local file function edit driver=$SCRATCH/$1 original=$SCRATCH/rxe
+    IFS=$'\t' read -r _ file function _ _ edit < <(grep "^$1"$'\t' ci/checks/seeded-bugs.tsv) ||
+        { echo "no bug is named $1" >&2 && return 2; }
+    if [[ ! -d $original ]]; then
+        mkdir "$original"
+        tar -C "$original" -xf /usr/src/linux-source-6.12.tar.xz --strip-components=5 \
+            --wildcards '*/drivers/infiniband/sw/rxe'
+    fi
+    cp -r "$original" "$driver"
+    sed -i "/^[a-z].*[ *]${function%,*}(/,/^}/ { $edit }" "$driver/$file"
+    ! cmp -s "$driver/$file" "$original/$file" || { echo "$1 does not fit this kernel" >&2 && return 1; }
+    echo "$driver"
+}

@@ -3,9 +3,11 @@
 pub mod accuracy;
 pub mod agent;
 pub mod cli;
+pub mod doctor;
 pub mod error;
 pub mod job;
 pub mod overhead;
+pub mod report;
 pub mod repro;
 pub mod result;
 pub mod sweep;

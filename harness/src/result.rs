@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    error::{Context, Result, Verdict},
+    error::{Context, Error, Result, Verdict},
     sweep,
     target::Environment,
 };
@@ -45,6 +45,9 @@ pub struct Report {
     pub sweep: Option<sweep::report::Sweep>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<sweep::compare::Comparison>,
+    /// The second host's result. The verdict above covers both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Box<Report>>,
 }
 
 /// What `rdmalab exec` ran, and what the tracer said.
@@ -89,7 +92,17 @@ impl Report {
             findings: Vec::new(),
             sweep: None,
             comparison: None,
+            peer: None,
         }
+    }
+
+    /// A run that is cut short is no pass.
+    pub fn stop(&mut self, error: &Error) {
+        self.verdict = self.verdict.max(match error {
+            Error::TargetLost { .. } => Verdict::Fail,
+            _ => Verdict::Inconclusive,
+        });
+        self.stopped = Some(error.to_string());
     }
 
     /// From a result folder, or from its `result.json`.

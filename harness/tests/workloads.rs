@@ -18,6 +18,7 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("mw", "", Some(SKIPPED)),
     ("atomic", "", Some(SKIPPED)),
     ("ud", "", Some(SKIPPED)),
+    ("pair", SKIPPED, None),
     ("memlock_limit", "reg_mr ENOMEM", None),
     ("memlock_zero", "reg_mr EPERM", None),
     ("read_only_buffer", "reg_mr EFAULT", None),
@@ -63,11 +64,13 @@ fn run_all(provider: &str, gid_index: u8) -> BTreeMap<String, Vec<Event>> {
         gid_index,
         ipv4: Ipv4Addr::new(192, 0, 2, 1),
         silent_ipv4: Ipv4Addr::new(192, 0, 2, 99),
+        peer_ipv4: None,
+        mtu_bytes: None,
     };
     let mut script = String::from("set -e\n");
     for name in workload::names().filter(|name| *name != "cgroup_limit") {
         let mut spec = Spec::new(name);
-        spec.iterations = PASSES;
+        spec.iterations = if name == "pair" { 1 } else { PASSES };
         let task = serde_json::json!({"Record": [spec, port]});
         writeln!(script, "echo '# {name}'; echo | rdmalab workload '{task}'").unwrap();
     }

@@ -38,6 +38,11 @@ struct Cli {
     command: Option<Command>,
 }
 
+/// The command line's definition, for man pages and completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Show each function kept or dropped, and why. Attaches nothing.

@@ -17,5 +17,5 @@ mod report;
 mod run;
 pub mod verb;
 
-pub use cli::main;
+pub use cli::{command, main};
 use record::evidence;

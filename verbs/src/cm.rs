@@ -144,10 +144,10 @@ impl CmId {
         status("rdma_listen", || unsafe { rdma_listen(id, 8) })
     }
 
-    /// Starts from any port of `peer`'s own address, so that this stays on its device.
-    pub fn resolve_own_address(&self, peer: SocketAddr) -> Result<()> {
+    /// Starts from any port of `own`, so that this stays on that address's device.
+    pub fn resolve_address(&self, own: std::net::IpAddr, peer: SocketAddr) -> Result<()> {
         let id = self.handle.raw()?;
-        let [from, to] = [SocketAddr::new(peer.ip(), 0), peer].map(SockaddrStorage::from);
+        let [from, to] = [SocketAddr::new(own, 0), peer].map(SockaddrStorage::from);
         let [from, to] = [&from, &to].map(|address| address.as_ptr().cast_mut());
         // SAFETY: all three pointers are valid, and the addresses are only read.
         status("rdma_resolve_addr", || unsafe {

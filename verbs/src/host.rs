@@ -90,3 +90,17 @@ pub fn declare_random_pool_full() -> Result<()> {
     let returned = unsafe { libc::ioctl(pool.as_raw_fd(), RNDADDTOENTCNT, &raw const bits) };
     check(what, returned.into())
 }
+
+/// The hypervisor's signature. Without one it means nothing.
+pub fn hypervisor() -> [u8; 12] {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[allow(unused_unsafe, reason = "it is safe only in newer Rust")]
+        // SAFETY: every x86-64 processor has CPUID.
+        let leaf = unsafe { std::arch::x86_64::__cpuid(0x4000_0000) };
+        let words = [leaf.ebx, leaf.ecx, leaf.edx].map(u32::to_le_bytes);
+        std::array::from_fn(|index| words[index / 4][index % 4])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    [0; 12]
+}

@@ -32,6 +32,23 @@ pub struct Remote {
     pub(crate) key: u32,
 }
 
+impl Remote {
+    pub const BYTES: usize = 16;
+
+    /// For sending to the peer.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        (u128::from(self.address) << 32 | u128::from(self.key)).to_be_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
+        let both = u128::from_be_bytes(bytes);
+        Self {
+            address: (both >> 32) as u64,
+            key: both as u32,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Operation<'a> {
     Send,

@@ -1,23 +1,27 @@
 //! `rdmalab run`.
 
-use std::{path::PathBuf, thread};
+use std::{
+    path::{Path, PathBuf},
+    thread,
+};
 
 use super::{
     Site,
-    conduct::{Conductor, OBSERVATIONS},
+    conduct::OBSERVATIONS,
     observation::Observation,
-    prepare::{Choice, Plan},
     scenario::{Scenario, suite},
     score::{self, Accuracy},
+    side::Side,
+    suggest::did_you_mean,
     summary,
 };
 use crate::{
     cli::common::Common,
-    error::{Error, Result, Verdict},
+    error::{Context, Error, Result},
     overhead,
-    result::{self, Report},
+    result::{self, Folder, Report},
     sweep::replay,
-    target::Machine,
+    target::{LinkEnd, Machine, Place},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -34,7 +38,14 @@ pub enum Command {
     },
 }
 
+const EXAMPLES: &str = "Examples:
+  rdmalab run                                   the default suite, and overhead
+  rdmalab run --show default/mr > mine.toml     a start for a scenario of your own
+  rdmalab run pair --peer-target lab            two guests
+  rdmalab run operations --target ssh://node7 --allow-changes";
+
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Run {
     /// Scenario files, folders or built-in suites [default: the default suite, and overhead]
     #[arg(value_name = "SCENARIO|FOLDER|SUITE")]
@@ -45,9 +56,15 @@ pub struct Run {
     /// List the built-in scenarios, and run nothing
     #[arg(long, conflicts_with_all = ["scenarios", "site", "check"])]
     list: bool,
+    /// Print a built-in scenario's file, and run nothing
+    #[arg(long, value_name = "SUITE/NAME", conflicts_with_all = ["scenarios", "site", "check", "list"])]
+    show: Option<String>,
     /// Read the scenarios, and run nothing; functions are checked only by a real run
     #[arg(long)]
     check: bool,
+    /// A second host, or `lab` for a second guest. Both run every scenario, and `pair` joins them
+    #[arg(long, value_name = "TARGET", conflicts_with = "link")]
+    peer_target: Option<Place>,
     /// The guest's CPUs
     #[arg(long, default_value_t = Machine::default().cpus)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
@@ -88,6 +105,15 @@ impl Run {
                 .for_each(|(name, _)| println!("{name}"));
             return Ok(0);
         }
+        if let Some(wanted) = &self.show {
+            let all = suite::built_in();
+            let (_, text) = all.iter().find(|(name, _)| name == wanted).ok_or_else(|| {
+                let hint = did_you_mean(wanted, all.iter().map(|(name, _)| name));
+                Error::BadInput(format!("no built-in scenario is named `{wanted}`{hint}"))
+            })?;
+            print!("{}", String::from_utf8_lossy(text));
+            return Ok(0);
+        }
         let findings = replay::load(&self.scenarios)?;
         if !findings.is_empty() && self.check {
             findings
@@ -109,65 +135,101 @@ impl Run {
 
     fn measure(&self, scenarios: &[Scenario]) -> Result<u8> {
         let common = &self.common;
-        let tracer = common.tracer()?;
-        if !tracer.prints_records() {
+        if !common.tracer()?.prints_records() {
             return Err(Error::BadInput(
                 "a tracer with --tracer-ready prints no records to score: use `rdmalab bench`"
                     .into(),
             ));
         }
+        let link = tempfile::tempdir().or_cannot_run("make a temporary folder")?;
+        let (own, peer) = self.sides(link.path())?;
+        let steps = || {
+            scenarios
+                .iter()
+                .map(|scenario| (summary::outline(scenario), scenario.licence()))
+        };
+        let go = [Some(&own), peer.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(|side| side.go_ahead(steps()));
+        if go.collect::<Result<Vec<_>>>()?.contains(&false) {
+            return Ok(0);
+        }
         let machine = Machine {
             cpus: self.cpus,
             ..Machine::default()
         };
-        let mut target = common.boot(machine)?;
-        let choice = Choice {
-            provider: common.provider,
-            seed: common.seed,
-            only: &self.site,
-        };
-        let plan = Plan::new(&mut target, scenarios, &choice)?;
+        let prepare = |common| Side::prepare(common, machine, scenarios, &self.site);
+        let (mut own, mut peer) = (prepare(&own)?, peer.as_ref().map(prepare).transpose()?);
+        peer.iter_mut().try_for_each(|peer| own.meet(peer))?;
         let folder = common.folder("run")?;
-        let environment = target.environment().clone();
-        let mut conductor = Conductor::new(common, machine, tracer, &folder)?;
-        // The instruction clock does not notice other load, so the two guests can run side by side.
-        let (ran, overhead) = thread::scope(|scope| {
-            let whole = self.scenarios.is_empty() && self.site.is_empty();
-            let overhead = whole.then(|| scope.spawn(|| overhead::short_pass(common, &folder)));
-            let ran = conductor.run(target, plan, common.seed);
-            let joined = overhead.map(|thread| thread.join().expect("measuring does not panic"));
-            (ran, joined.transpose())
-        });
+        let peer_folder = peer
+            .as_ref()
+            .map(|_| Folder::open(&folder.path().join("peer")))
+            .transpose()?;
 
-        let score = conductor.scorer.finish();
-        let mut report = Report::new(score.verdict(), environment, common.seed);
-        if !matches!(ran, Err(Error::BadInput(_) | Error::CannotRun(_))) {
-            println!("{}", summary::figures(&score));
+        let whole = self.scenarios.is_empty() && self.site.is_empty();
+        let cost = || overhead::short_pass(common, &folder);
+        let (own, peer, overhead) = thread::scope(|scope| {
+            // The instruction clock does not notice other load, so guests can run side by side.
+            let beside = (whole && common.is_lab()).then(|| scope.spawn(cost));
+            let peer = peer
+                .zip(peer_folder.as_ref())
+                .map(|(peer, folder)| scope.spawn(move || peer.run(folder)));
+            let own = own.run(&folder);
+            let peer = peer.map(|thread| thread.join().expect("a run does not panic"));
+            let beside = beside.map(|thread| thread.join().expect("measuring does not panic"));
+            (own, peer, beside.or_else(|| whole.then(cost)))
+        });
+        let (mut report, mut ended) = own?;
+        if let (Some((other, ran)), Some(folder)) = (peer.transpose()?, &peer_folder) {
+            folder.finish(&other)?;
+            (report.verdict, ended) = (report.verdict.max(other.verdict), ended.and(ran));
+            report.peer = Some(Box::new(other));
         }
-        let measured = overhead.map(|measured| {
-            if let Some(measured) = measured {
+        let shows = !matches!(ended, Err(Error::BadInput(_) | Error::CannotRun(_)));
+        if shows {
+            print_figures(&report);
+        }
+        match overhead {
+            Some(Ok(measured)) => {
                 measured.print();
                 println!();
                 measured.add_to(&mut report);
             }
-        });
-        let ended = ran.and(measured);
-        if let Err(error) = &ended {
-            let lost = matches!(error, Error::TargetLost { .. });
-            let at_best = if lost {
-                Verdict::Fail
-            } else {
-                Verdict::Inconclusive
-            };
-            report.verdict = report.verdict.max(at_best);
-            report.stopped = Some(error.to_string());
+            Some(Err(error)) => {
+                report.stop(&error);
+                ended = ended.and(Err(error));
+            }
+            None => {}
         }
-        report.accuracy = Some(score.clone());
         folder.finish(&report)?;
-        if !matches!(ended, Err(Error::BadInput(_) | Error::CannotRun(_))) {
-            self.conclude(&score, report.verdict, &folder);
+        if shows {
+            self.conclude(&report, &folder);
         }
         ended.map(|()| report.verdict.exit_code())
+    }
+
+    /// The options of this host, and of its peer. Two guests get a link in `link`.
+    fn sides(&self, link: &Path) -> Result<(Common, Option<Common>)> {
+        let (mut own, mut peer) = (self.common.clone(), self.common.clone());
+        let Some(place) = &self.peer_target else {
+            return Ok((own, None));
+        };
+        peer.target = place.clone();
+        if own.is_lab() != peer.is_lab() {
+            return Err(Error::BadInput(
+                "a guest has no route to a host: give two hosts, or `lab` twice".into(),
+            ));
+        }
+        let end = |side| {
+            self.common.is_lab().then(|| LinkEnd {
+                folder: link.into(),
+                side,
+            })
+        };
+        (own.link, peer.link) = (end(1), end(2));
+        Ok((own, Some(peer)))
     }
 
     fn load(&self) -> Result<Vec<Scenario>> {
@@ -191,18 +253,46 @@ impl Run {
         Ok(scenarios)
     }
 
-    fn conclude(&self, score: &Accuracy, verdict: Verdict, folder: &result::Folder) {
-        let options = || self.common.replay_options();
-        print!(
-            "{}",
-            summary::failures(score, |name, site| replay(name, site, options()))
-        );
-        println!(
-            "{}; results are in {}",
-            summary::verdict(score, verdict),
-            folder.path().display()
-        );
+    fn conclude(&self, report: &Report, folder: &Folder) {
+        let peer = self
+            .peer_target
+            .iter()
+            .map(|place| format!("--peer-target={place}"));
+        let options: Vec<_> = self
+            .common
+            .replay_options()
+            .into_iter()
+            .chain(peer)
+            .collect();
+        for (heading, score) in scores(report) {
+            let failures =
+                summary::failures(score, |name, site| replay(name, site, options.clone()));
+            if !failures.is_empty() {
+                print!("{heading}{failures}");
+            }
+        }
+        if let Some(score) = &report.accuracy {
+            let verdict = summary::verdict(score, report.verdict);
+            println!("{verdict}; results are in {}", folder.path().display());
+        }
     }
+}
+
+/// Each host's score, under its name if there are two.
+fn scores(report: &Report) -> impl Iterator<Item = (String, &Accuracy)> {
+    let sides = [("target", Some(report)), ("peer", report.peer.as_deref())];
+    sides.into_iter().filter_map(|(role, side)| {
+        let host = &side?.environment.hardware.host;
+        let heading = report
+            .peer
+            .as_ref()
+            .map(|_| format!("On the {role}, {host}:\n"));
+        Some((heading.unwrap_or_default(), side?.accuracy.as_ref()?))
+    })
+}
+
+fn print_figures(report: &Report) {
+    scores(report).for_each(|(heading, score)| println!("{heading}{}", summary::figures(score)));
 }
 
 fn replay(scenario: &str, site: Option<&str>, options: impl IntoIterator<Item = String>) -> String {

@@ -2,21 +2,21 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use indicatif::{ProgressBar, ProgressStyle};
-
 use super::{
+    meeting::Meeting,
     observation::{Observation, Trial},
     prepare::{PATIENCE, Plan},
     score::Scorer,
     trial::{Run, Start, Stop},
 };
 use crate::{
-    agent::tracer::TracerCommand,
-    cli::common::Common,
+    agent::{setup::Introduce, tracer::TracerCommand},
+    cli::{common::Common, progress::Progress},
     error::{Error, Result},
     job::Job,
     result::{Folder, Log},
     target::{Machine, Target},
+    workload::pair,
 };
 
 pub const OBSERVATIONS: &str = "observations.jsonl";
@@ -60,21 +60,21 @@ impl<'a> Conductor<'a> {
         Ok(())
     }
 
-    pub fn run(&mut self, target: Target, plan: Plan, seed: u64) -> Result<()> {
+    pub fn run(&mut self, target: Target, plan: Plan, meeting: Option<Meeting>) -> Result<()> {
         for note in plan.notes {
             self.observe(note)?;
         }
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} trials  {wide_msg}");
-        let bar = ProgressBar::new(plan.trials.len() as u64)
-            .with_style(style.expect("the template is valid"))
-            .with_finish(indicatif::ProgressFinish::AndClear);
+        let bar = Progress::new("trials", plan.trials.len());
         let mut queue = VecDeque::from(plan.trials);
         let mut target = Some(target);
         while !queue.is_empty() {
             let mut target = match target.take() {
                 Some(first) => first,
-                None => self.common.boot(self.machine)?,
+                None => self.common.reboot(self.machine)?,
             };
+            if let Some(meeting) = &meeting {
+                target.collect(Introduce(meeting.peer), PATIENCE)?;
+            }
             let start = Start {
                 tracer: self.tracer.clone(),
                 optin: plan.optin.clone(),
@@ -85,7 +85,8 @@ impl<'a> Conductor<'a> {
             };
             let started = self.job(&mut target, start, PATIENCE);
             let stuck = started.is_err();
-            let outcome = started.and_then(|()| self.session(&mut target, &mut queue, seed, &bar));
+            let outcome = started
+                .and_then(|()| self.session(&mut target, &mut queue, meeting.as_ref(), &bar));
             self.console.append_line(&target.console())?;
             match outcome {
                 Err(Error::TargetLost { what, console }) => {
@@ -106,13 +107,15 @@ impl<'a> Conductor<'a> {
         &mut self,
         target: &mut Target,
         queue: &mut VecDeque<Trial>,
-        seed: u64,
-        bar: &ProgressBar,
+        meeting: Option<&Meeting>,
+        bar: &Progress,
     ) -> Result<()> {
-        let mut clean = true;
+        let (mut clean, seed) = (true, self.common.seed);
         while clean && let Some(trial) = queue.pop_front() {
-            bar.set_message(trial.scenario.clone());
-            bar.inc(1);
+            bar.advance();
+            if trial.workload.name == pair::NAME {
+                meeting.inspect(|meeting| meeting.await_peer());
+            }
             clean = !trial.dirties();
             let discovered = trial.discovered;
             let deadline = PATIENCE + Duration::from_secs(trial.timeout_s.into());

@@ -7,6 +7,7 @@ use rdmatrace::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::{Trigger, operations, suggest::did_you_mean};
+use crate::agent::host::Licence;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
@@ -79,6 +80,15 @@ impl Fault {
     pub fn is_lie(&self) -> bool {
         let lie = |value: &Value| matches!(value, Value::Success | Value::Raw(_));
         self.values.iter().any(lie)
+    }
+
+    /// What a real host must allow. A lie, or a failure in teardown, can leave objects for ever.
+    pub fn licence(&self) -> Licence {
+        if self.is_lie() || self.teardown {
+            Licence::Wedge
+        } else {
+            Licence::Change
+        }
     }
 
     /// The fault as the injector's program takes it. Its random choices depend on the seed and the

@@ -76,7 +76,7 @@ impl Plan {
         let mut trials = plan::listed(scenario, choice.provider);
         let injects = trials.iter().all(|trial| !trial.faults.is_empty());
         if injects && self.optin.is_none() {
-            match OptIn::prepare(target.kernel()) {
+            match target.optin() {
                 Ok(optin) => self.optin = Some(optin),
                 Err(error) => {
                     self.skip(scenario, error.to_string());
@@ -154,6 +154,14 @@ impl Plan {
         scenario: &Scenario,
         trials: &mut Vec<Trial>,
     ) -> Result<()> {
+        let code = self.code();
+        trials.retain_mut(|trial| {
+            let resolved = trial
+                .faults
+                .iter_mut()
+                .try_for_each(|fault| code.resolve(&mut fault.site));
+            resolved.map_err(|why| self.skip(scenario, why)).is_ok()
+        });
         let faults: Vec<_> = trials
             .iter()
             .flat_map(|trial| trial.faults.clone())

@@ -13,6 +13,15 @@ use crate::error::{Context, Result};
 
 const HIERARCHY: &str = "/sys/fs/cgroup";
 
+pub const ON_A_HOST: &str = "rdmalab";
+
+/// Kills its members, and says whether it is gone.
+pub fn remove(name: &str) -> bool {
+    let path = Path::new(HIERARCHY).join(name);
+    let _ = fs::write(path.join("cgroup.kill"), "1");
+    fs::remove_dir(&path).is_ok() || !path.exists()
+}
+
 #[derive(Clone, Debug)]
 pub struct Cgroup {
     path: PathBuf,
@@ -32,7 +41,10 @@ impl Cgroup {
                 path: path.clone(),
             })
         };
-        create().or_cannot_run(format!("cannot make the cgroup {}", path.display()))
+        create().or_cannot_run(format!(
+            "cannot make {}, which needs root and cgroup v2",
+            path.display()
+        ))
     }
 
     pub fn path(&self) -> &Path {

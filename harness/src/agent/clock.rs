@@ -19,6 +19,26 @@ pub(super) fn host_ticked() {
     HOST_SECONDS.fetch_add(1, Ordering::Relaxed);
 }
 
+/// Ends the agent, and so its faults, once the connection is dead without having closed.
+pub(super) fn end_without_ticks(silence: Duration, workloads: super::Cgroup) {
+    /// With no workload a fault can do nothing, and the other side may be waiting for a peer.
+    const WHILE_IDLE: u32 = 30;
+    std::thread::spawn(move || {
+        let (mut seen, mut silent) = (0, Duration::ZERO);
+        while silent <= silence * if workloads.is_empty() { WHILE_IDLE } else { 1 } {
+            std::thread::sleep(Duration::from_secs(1));
+            let ticks = HOST_SECONDS.load(Ordering::Relaxed);
+            silent = if ticks == seen {
+                silent + Duration::from_secs(1)
+            } else {
+                Duration::ZERO
+            };
+            seen = ticks;
+        }
+        std::process::exit(1);
+    });
+}
+
 /// A time-out on the host's clock, up to a second late.
 ///
 /// On the instruction clock an idle guest's time leaps, so its own time-outs end at once.

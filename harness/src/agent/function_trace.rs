@@ -12,9 +12,9 @@ pub struct FunctionTrace(PathBuf);
 
 impl FunctionTrace {
     pub fn new(modules: &[String]) -> Result<Self> {
-        let path = PathBuf::from(format!("{TRACEFS}/instances/rdmalab"));
+        let path = instance();
         // One is left over if an earlier agent was killed.
-        drop(Self(path.clone()));
+        remove_instance();
         fs::create_dir(&path).or_cannot_run(format_args!("create {}", path.display()))?;
         let trace = Self(path);
         for (file, text) in [
@@ -52,9 +52,17 @@ impl FunctionTrace {
 
 impl Drop for FunctionTrace {
     fn drop(&mut self) {
-        // It is removed again before the next use.
-        let _ = fs::remove_dir(&self.0);
+        remove_instance();
     }
+}
+
+fn instance() -> PathBuf {
+    format!("{TRACEFS}/instances/rdmalab").into()
+}
+
+pub fn remove_instance() {
+    // Mostly there is none.
+    let _ = fs::remove_dir(instance());
 }
 
 /// For `set_ftrace_filter`.

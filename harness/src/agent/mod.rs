@@ -1,10 +1,12 @@
 //! The part of `rdmalab` that runs on the target, as root, and does what the host asks.
 
-mod cgroup;
+pub(crate) mod cgroup;
 mod clock;
 pub(crate) mod device;
 pub mod exec;
+mod facts;
 pub(crate) mod function_trace;
+pub mod host;
 mod kernel_log;
 pub mod program;
 mod serve;
@@ -15,8 +17,8 @@ pub(crate) mod wire;
 use std::{
     any::{Any, TypeId},
     collections::HashMap,
-    ffi::OsStr,
-    path::{Path, PathBuf},
+    ffi::{OsStr, OsString},
+    path::PathBuf,
     process::Command,
 };
 
@@ -26,15 +28,27 @@ pub use device::Device;
 pub use kernel_log::KernelLog;
 pub use serve::{Request, main};
 
+use self::host::Licence;
 use crate::error::Result;
 
 pub(crate) const TRACEFS: &str = "/sys/kernel/tracing";
+
+/// Has `rdmatrace`, whatever else is installed.
+pub(crate) const PROGRAMS: &str = "/run/rdmalab/bin";
+
+/// The PATH of all that an agent starts.
+pub(crate) fn search_path() -> OsString {
+    let mut path = rdmalab_kernel::search_path();
+    path.push(format!(":{PROGRAMS}"));
+    path
+}
 
 pub struct Agent {
     device: Device,
     cgroup: Cgroup,
     program: PathBuf,
-    kernel_folder: PathBuf,
+    licence: Licence,
+    is_lab: bool,
     kept: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }
 
@@ -51,9 +65,12 @@ impl Agent {
         &self.cgroup
     }
 
-    /// The running kernel's entry in the cache.
-    pub fn kernel_folder(&self) -> &Path {
-        &self.kernel_folder
+    pub fn licence(&self) -> Licence {
+        self.licence
+    }
+
+    pub fn is_lab(&self) -> bool {
+        self.is_lab
     }
 
     /// Marks the present end of the kernel's log.
@@ -97,6 +114,7 @@ impl Agent {
     fn with_device(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
+            .env("PATH", search_path())
             .env("RDMALAB_DEVICE", &self.device.name)
             .env("RDMALAB_GID_INDEX", self.device.gid_index.to_string())
             .env("RDMALAB_ADDRESS", self.device.ipv4.to_string());

@@ -15,7 +15,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Agent, clock,
     exec::{Exchange, Exec, Launch},
-    setup::{Describe, Setup},
+    setup::{Describe, Introduce, PrepareOptIn, Setup},
     wire::{self, EVENT_MARK, ToAgent, ToHost},
 };
 use crate::{
@@ -42,6 +42,9 @@ impl Request<'_> {
 
     fn dispatch(&mut self) -> Result<()> {
         self.run::<Describe>()
+            .or_else(|| self.run::<PrepareOptIn>())
+            .or_else(|| self.run::<Introduce>())
+            .or_else(|| self.run::<crate::doctor::Probe>())
             .or_else(|| self.run::<Exec>())
             .or_else(|| self.run::<Launch>())
             .or_else(|| self.run::<Exchange>())
@@ -77,6 +80,7 @@ impl Host {
 /// Serves jobs over standard input and output, until the input ends.
 pub fn main() -> Result<u8> {
     let (input, output) = take_standard_streams().or_cannot_run("cannot take over stdio")?;
+    let mut spare = output.try_clone().ok();
     let host = Arc::new(Host(Mutex::new(output)));
     host.say(&ToHost::Hello {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -91,8 +95,8 @@ pub fn main() -> Result<u8> {
                 host: &host,
             }
             .dispatch(),
-            None => decode(&job)
-                .and_then(Setup::into_agent)
+            None => decode::<Setup>(&job)
+                .and_then(|setup| setup.into_agent(spare.take()))
                 .map(|ready| agent = Some(ready)),
         };
         host.say(&ToHost::Done(outcome));
@@ -123,6 +127,8 @@ fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<(String, String)> {
                 Err(error) => host.say(&ToHost::Done(Err(error))),
             }
         }
+        // A job must not go on, with its faults armed, when nobody is watching.
+        process::exit(0);
     });
     queue
 }

@@ -1,34 +1,74 @@
-//! The first job of every lab guest.
+//! The first jobs on every target.
 
-use std::{fs, path::PathBuf};
+use std::{
+    env,
+    fs::{self, File},
+    os::unix::fs::symlink,
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Cgroup, Device, wire::Facts};
+use super::{
+    Agent, Cgroup, Device, PROGRAMS, cgroup, clock, facts,
+    host::{Licence, Wishes, janitor},
+    wire::Facts,
+};
 use crate::{
+    accuracy::{OptIn, inject::KernelFiles},
     error::{Context, Result},
     job::Job,
     target::Provider,
 };
 
 #[derive(Serialize, Deserialize)]
-pub struct Setup {
-    pub provider: Provider,
-    pub kernel_folder: PathBuf,
+pub enum Setup {
+    Lab {
+        provider: Provider,
+        /// Which end of the link to another guest this is.
+        side: Option<u8>,
+    },
+    Host(Wishes),
 }
 
 impl Setup {
     pub const NAME: &str = "setup";
 
-    pub(super) fn into_agent(self) -> Result<Agent> {
+    /// `stream` leads to the host.
+    pub(super) fn into_agent(self, stream: Option<File>) -> Result<Agent> {
+        let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
+        let is_lab = matches!(self, Self::Lab { .. });
+        let (device, cgroup, licence) = match self {
+            Self::Lab { provider, side } => {
+                let device = Device::create_in_lab(provider, side)?;
+                (device, Cgroup::create("workload")?, Licence::Wedge)
+            }
+            Self::Host(wishes) => {
+                // Only this process's end may close the janitor's pipe.
+                std::mem::forget(janitor::hire(&program, stream)?);
+                let cgroup = Cgroup::create(cgroup::ON_A_HOST)?;
+                clock::end_without_ticks(wishes.silence, cgroup.clone());
+                link_tracer(&program)?;
+                (wishes.device()?, cgroup, wishes.licence)
+            }
+        };
         Ok(Agent {
-            device: Device::create(self.provider)?,
-            cgroup: Cgroup::create("workload")?,
-            program: std::env::current_exe().or_cannot_run("cannot find the agent's program")?,
-            kernel_folder: self.kernel_folder,
+            device,
+            cgroup,
+            licence,
+            is_lab,
+            program,
             kept: Default::default(),
         })
     }
+}
+
+/// Under the name rdmatrace, the agent's own program is the tracer.
+fn link_tracer(program: &Path) -> Result<()> {
+    let link = Path::new(PROGRAMS).join("rdmatrace");
+    let _ = fs::remove_file(&link);
+    let made = fs::create_dir_all(PROGRAMS).and_then(|()| symlink(program, &link));
+    made.or_cannot_run(link.display())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,23 +79,41 @@ impl Job for Describe {
     type Event = Facts;
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Facts) + Sync)) -> Result<()> {
-        let names = nix::sys::utsname::uname().or_cannot_run("uname")?;
         emit(Facts {
-            kernel: names.release().to_string_lossy().into(),
+            environment: facts::environment(agent.device())?,
             device: agent.device().clone(),
-            rdma_core: rdma_core_version(),
         });
         Ok(())
     }
 }
 
-/// rdma-core 44.0 names its library `libibverbs.so.1.14.44.0`.
-fn rdma_core_version() -> Option<String> {
-    let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let installed = fs::read_link("/usr/lib/x86_64-linux-gnu/libibverbs.so.1").unwrap_or_default();
-    [maps.as_str(), installed.to_str()?]
-        .into_iter()
-        .flat_map(str::lines)
-        .find_map(|line| line.split_once("libibverbs.so.1.")?.1.split_once('.'))
-        .map(|(_, version)| version.into())
+/// Builds the opt-in module against the host's own headers.
+#[derive(Serialize, Deserialize)]
+pub struct PrepareOptIn;
+
+impl Job for PrepareOptIn {
+    const NAME: &'static str = "optin";
+    type Event = OptIn;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(OptIn) + Sync)) -> Result<()> {
+        emit(OptIn::prepare(
+            &KernelFiles::running()?,
+            agent.device().driver(),
+        )?);
+        Ok(())
+    }
+}
+
+/// Tells an agent the address of the other host's device.
+#[derive(Serialize, Deserialize)]
+pub struct Introduce(pub std::net::Ipv4Addr);
+
+impl Job for Introduce {
+    const NAME: &'static str = "introduce";
+    type Event = ();
+
+    fn run(self, agent: &mut Agent, _: &(dyn Fn(()) + Sync)) -> Result<()> {
+        agent.device_mut().peer_ipv4 = Some(self.0);
+        Ok(())
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{agent::Device, error::Result};
+use crate::{agent::Device, error::Result, target::Environment};
 
 /// Starts a line that holds a job's event, which is passed on without being parsed twice.
 pub const EVENT_MARK: u8 = b'!';
@@ -28,9 +28,8 @@ pub enum ToHost {
 /// What an agent knows of its machine.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Facts {
-    pub kernel: String,
+    pub environment: Environment,
     pub device: Device,
-    pub rdma_core: Option<String>,
 }
 
 pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {

@@ -13,9 +13,10 @@ use super::{
     keyboard::{self, Keyboard},
 };
 use crate::{
-    accuracy::{Fault, OptIn},
+    accuracy::Fault,
     agent::{
         exec::{Event, Exec, Faults, Launch},
+        host::Licence,
         program::Streams,
         tracer::Stopped,
     },
@@ -29,6 +30,9 @@ const INCIDENTS: &str = "incidents.jsonl";
 
 /// Run your own program or a shell on the target, traced, under faults and conditions
 #[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  rdmalab exec -- ibv_devinfo\n  rdmalab exec --fault ib_umem_get:ENOMEM:nth=3 -- ./my-test"
+)]
 pub struct Command {
     /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3
     #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]")]
@@ -71,21 +75,39 @@ impl Command {
             self.interactive = true;
         }
         let tracer = Some(self.common.tracer()?).filter(|_| !self.no_tracer);
+        let faults = self
+            .faults
+            .iter()
+            .map(|fault| (format!("injecting {}", fault.source), fault.licence()));
+        let running = (
+            format!("running {:?} as root", self.command),
+            Licence::Observe,
+        );
+        if !self.common.go_ahead(faults.chain([running]))? {
+            return Ok(0);
+        }
         let folder = self.common.folder("exec")?;
-        let faults = if self.faults.is_empty() {
-            None
-        } else {
-            Some(Faults {
-                list: self.faults,
-                optin: OptIn::prepare(&self.common.kernel()?)?,
-                seed: self.common.seed,
-            })
-        };
         let mut target = self.common.boot(Machine {
             cpus: self.cpus,
             memory_mib: self.memory,
             ..Machine::default()
         })?;
+        let faults = if self.faults.is_empty() {
+            None
+        } else {
+            let optin = target.optin()?;
+            for fault in &mut self.faults {
+                optin
+                    .code
+                    .resolve(&mut fault.site)
+                    .map_err(Error::CannotRun)?;
+            }
+            Some(Faults {
+                list: self.faults,
+                optin,
+                seed: self.common.seed,
+            })
+        };
         let words = self.command.iter().map(|word| word.to_string_lossy());
         let mut recorder = Recorder {
             incidents: folder.log(INCIDENTS)?,

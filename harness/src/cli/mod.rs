@@ -2,7 +2,9 @@
 
 pub mod common;
 mod exec;
+mod hosts;
 mod keyboard;
+mod manuals;
 pub mod progress;
 pub mod table;
 
@@ -28,10 +30,20 @@ enum Command {
     Overhead(overhead::Command),
     #[command(flatten)]
     Sweep(sweep::Command),
+    Report(crate::report::Command),
+    Doctor(Box<crate::doctor::Command>),
     Kernel(rdmalab_kernel::cli::Command),
     /// Serve jobs over standard input and output
     #[command(hide = true)]
     Agent,
+    /// Put a host back as it was, once standard input ends
+    #[command(hide = true)]
+    Janitor,
+    /// Write man pages and shell completions under this folder
+    #[command(hide = true)]
+    Manuals {
+        share: std::path::PathBuf,
+    },
     /// Be one process of a workload
     #[command(hide = true, disable_help_flag = true)]
     Workload {
@@ -49,6 +61,17 @@ impl Command {
             Self::Overhead(command) => command.run(),
             Self::Sweep(command) => command.run(),
             Self::Kernel(command) => command.run().map(|()| 0).map_err(kernel_error),
+            Self::Report(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Janitor => agent::host::janitor::main(),
+            Self::Manuals { share } => manuals::write(
+                [
+                    <Self as clap::CommandFactory>::command(),
+                    rdmatrace::command(),
+                ],
+                &share,
+            )
+            .map(|()| 0),
             Self::Agent => agent::main(),
             Self::Workload { arguments } => workload::main(arguments),
         }
@@ -61,8 +84,20 @@ pub fn main() -> ExitCode {
     if Path::new(&name).ends_with("rdmatrace") {
         return rdmatrace::main();
     }
+    end_quietly_on_a_closed_pipe();
     ExitCode::from(Command::parse().run().unwrap_or_else(|error| {
         eprintln!("rdmalab: {}", error.to_string().trim_end());
         error.exit_code()
     }))
+}
+
+/// `println!` panics on one. SIGPIPE cannot do this job, since the pipes to agents may close too.
+fn end_quietly_on_a_closed_pipe() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
+        Some(text) if text.starts_with("failed printing to") && text.contains("Broken pipe") => {
+            std::process::exit(128 + libc::SIGPIPE)
+        }
+        _ => report(panic),
+    }));
 }

@@ -10,6 +10,7 @@ use super::{
     summary::Observed,
 };
 use crate::{
+    agent::host::Licence,
     cli::common::Common,
     error::{Error, Result, Verdict},
     result::{Folder, Report},
@@ -19,6 +20,9 @@ use crate::{
 const SHORT_PASS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
 
 #[derive(clap::Args, Debug)]
+#[command(
+    after_help = "Examples:\n  rdmalab bench reg_mr alloc_pd --peers\n  rdmalab bench write_bw -s 64,4KiB,64KiB --perftest"
+)]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
@@ -60,7 +64,7 @@ impl Args {
         let plan = Plan {
             cases: self.selection.cases(&["control", "data"])?,
             iterations: self.selection.iters,
-            clock: self.selection.clock,
+            clock: self.selection.clock(&self.common)?,
             subjects: self.subjects()?,
             rounds: self.rounds.into(),
             profile: true,
@@ -69,6 +73,25 @@ impl Args {
         if plan.perftest && !plan.cases.iter().any(perftest::has_twin) {
             let why = "--perftest needs a data workload with one thread and no fixed rate";
             return Err(Error::BadInput(why.into()));
+        }
+        let step = |subject: &Subject| {
+            // ftrace has one tracer for the whole host.
+            let needs = if subject.name == "function_graph" {
+                Licence::Change
+            } else {
+                Licence::Observe
+            };
+            (
+                format!(
+                    "measuring {} workloads under {}",
+                    plan.cases.len(),
+                    subject.name
+                ),
+                needs,
+            )
+        };
+        if !self.common.go_ahead(plan.subjects.iter().map(step))? {
+            return Ok(0);
         }
         let folder = self.common.folder("bench")?;
         let (measured, ending) = plan.measure(&self.common, &folder)?;
@@ -93,7 +116,8 @@ impl Args {
             subjects.push(Subject::builtin_peer(name)?);
         }
         if self.ladder {
-            subjects.extend(Subject::ladder().filter(|rung| !chosen(&rung.name.as_str())));
+            let is_new = |rung: &Subject| subjects.iter().all(|known| known.name != rung.name);
+            subjects.extend(Subject::ladder().filter(is_new).collect::<Vec<_>>());
         }
         for peer in Subject::custom_peers(&self.peer, &self.peer_ready)? {
             if subjects.iter().any(|other| other.name == peer.name) {

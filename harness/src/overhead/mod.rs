@@ -28,7 +28,7 @@ pub use rows::*;
 
 use crate::{
     agent::Request,
-    error::{Error, Result, Verdict},
+    error::Result,
     result::{Folder, Report},
 };
 
@@ -55,12 +55,7 @@ pub fn serve(request: &mut Request) -> Option<Result<()>> {
 
 /// Saves the result, which is no pass if `ending` cut the run short.
 fn conclude(folder: &Folder, mut report: Report, ending: Result<()>) -> Result<u8> {
-    report.verdict = report.verdict.max(match ending {
-        Ok(()) => Verdict::Pass,
-        Err(Error::TargetLost { .. }) => Verdict::Fail,
-        Err(_) => Verdict::Inconclusive,
-    });
-    report.stopped = ending.as_ref().err().map(Error::to_string);
+    ending.as_ref().err().inspect(|error| report.stop(error));
     folder.finish(&report)?;
     ending?;
     println!(

@@ -5,16 +5,28 @@ use std::{collections::BTreeSet, fs, path::Path, process::Command};
 use serde::Deserialize;
 
 use crate::{
-    agent::{TRACEFS, function_trace, tracer::TracerCommand},
+    agent::{
+        PROGRAMS, TRACEFS, function_trace,
+        host::janitor::{Change, Undo},
+        tracer::TracerCommand,
+    },
     error::{Context, Error, Result},
 };
 
 /// ftrace's function_graph on the RDMA modules, writing to a buffer that nobody reads.
-pub(super) struct FunctionGraph(());
+pub(super) struct FunctionGraph {
+    _changes: [Change; 2],
+}
 
 impl FunctionGraph {
     pub fn start(modules: &[String]) -> Result<Self> {
-        let started = Self(());
+        let undo = |file, text: &str| {
+            Change::note(&Undo::Write(Path::new(TRACEFS).join(file), text.into()))
+        };
+        let filter = undo("set_ftrace_filter", "\n")?;
+        let started = Self {
+            _changes: [undo("current_tracer", "nop")?, filter],
+        };
         set("set_ftrace_filter", &function_trace::filter(modules))?;
         set("current_tracer", "function_graph")?;
         set("tracing_on", "1")?;
@@ -35,13 +47,6 @@ impl FunctionGraph {
         cpus.filter_map(|cpu| fs::read_to_string(cpu.ok()?.path().join("stats")).ok())
             .map(|stats| stats.lines().filter_map(count).sum::<u64>())
             .sum()
-    }
-}
-
-impl Drop for FunctionGraph {
-    fn drop(&mut self) {
-        let _ = set("current_tracer", "nop");
-        let _ = set("set_ftrace_filter", "\n");
     }
 }
 
@@ -92,7 +97,9 @@ pub(super) fn bpftrace() -> Result<TracerCommand> {
 }
 
 fn plan() -> Result<Plan> {
-    let output = Command::new("rdmatrace").args(["plan", "--json"]).output();
+    let output = Command::new(Path::new(PROGRAMS).join("rdmatrace"))
+        .args(["plan", "--json"])
+        .output();
     let output = output.or_cannot_run("run rdmatrace plan")?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);

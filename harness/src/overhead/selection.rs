@@ -5,6 +5,7 @@ use super::{
     summary::distinct,
 };
 use crate::{
+    cli::common::Common,
     error::{Error, Result},
     target::{Clock, Machine},
     workload::Size,
@@ -59,9 +60,9 @@ pub struct Selection {
     /// Iterations for each thread and QP in each round [default: by workload and clock]
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     pub iters: Option<u32>,
-    /// Count instructions under emulation, or time under KVM
-    #[arg(long, default_value = "instructions", value_parser = parse_clock, value_name = "instructions|wall")]
-    pub clock: Clock,
+    /// Count instructions under emulation, or time [default: instructions in the lab]
+    #[arg(long, value_parser = parse_clock, value_name = "instructions|wall")]
+    clock: Option<Clock>,
 }
 
 fn parse_clock(name: &str) -> serde_json::Result<Clock> {
@@ -69,6 +70,16 @@ fn parse_clock(name: &str) -> serde_json::Result<Clock> {
 }
 
 impl Selection {
+    pub fn clock(&self, common: &Common) -> Result<Clock> {
+        match (self.clock, common.is_lab()) {
+            (Some(Clock::Instructions), false) => Err(Error::BadInput(
+                "only the lab has the instruction clock".into(),
+            )),
+            (clock, true) => Ok(clock.unwrap_or(Clock::Instructions)),
+            (_, false) => Ok(Clock::Wall),
+        }
+    }
+
     pub fn cases(&self, default: &[&str]) -> Result<Vec<Case>> {
         let mut names: Vec<&str> = self.names.iter().map(String::as_str).collect();
         if names.is_empty() {

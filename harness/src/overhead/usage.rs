@@ -1,12 +1,10 @@
 //! What the kernel says a tracer uses. Runs in the agent.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, fs, os::fd::OwnedFd, time::Duration};
 
 use nix::{time::clock_getcpuclockid, unistd::Pid};
 
 use crate::agent::TRACEFS;
-
-const BPF_STATS: &str = "/proc/sys/kernel/bpf_stats_enabled";
 
 /// The number after `key` in a file of `key: number` lines.
 fn field(text: &str, key: &str) -> Option<u64> {
@@ -34,42 +32,40 @@ pub fn resident_bytes(pid: u32) -> Option<u64> {
     status(pid, "VmRSS").map(|kib| kib << 10)
 }
 
-/// Sums `key` over the BPF objects that a process holds, each once however often it is open.
-fn sum_over(pid: u32, id_key: &str, key: &str) -> Option<u64> {
-    let objects: BTreeMap<u64, u64> = fs::read_dir(format!("/proc/{pid}/fdinfo"))
-        .ok()?
-        .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
-        .filter_map(|info| field(&info, id_key).zip(field(&info, key)))
-        .collect();
-    (!objects.is_empty()).then(|| objects.values().sum())
+fn descriptors(pid: u32) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fdinfo"))
+        .into_iter()
+        .flatten();
+    entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
 }
 
+/// Each map counts once, however often it is open.
 pub fn bpf_map_bytes(pid: u32) -> Option<u64> {
-    sum_over(pid, "map_id", "memlock")
+    let sizes =
+        descriptors(pid).filter_map(|info| field(&info, "map_id").zip(field(&info, "memlock")));
+    let maps: BTreeMap<u64, u64> = sizes.collect();
+    (!maps.is_empty()).then(|| maps.values().sum())
 }
 
 /// The kernel's BPF statistics, switched on. They cost something themselves, so they are never on
 /// while a row is measured.
 pub struct BpfStats {
-    setting_before: String,
+    _on: OwnedFd,
 }
 
 impl BpfStats {
     pub fn enable() -> Option<Self> {
-        let setting_before = fs::read_to_string(BPF_STATS).ok()?;
-        fs::write(BPF_STATS, "1").ok()?;
-        Some(Self { setting_before })
+        Some(Self {
+            _on: rdmalab_bpf::statistics::enable().ok()?,
+        })
     }
 
-    /// How often the programs that a process holds have run, and for how long.
+    /// How often the programs that a process holds, or holds a link to, have run, and for how long.
     pub fn of(&self, pid: u32) -> Option<(u64, u64)> {
-        sum_over(pid, "prog_id", "run_cnt").zip(sum_over(pid, "prog_id", "run_time_ns"))
-    }
-}
-
-impl Drop for BpfStats {
-    fn drop(&mut self) {
-        let _ = fs::write(BPF_STATS, &self.setting_before);
+        let ids: Vec<_> = descriptors(pid)
+            .filter_map(|info| field(&info, "prog_id"))
+            .collect();
+        (!ids.is_empty()).then(|| rdmalab_bpf::statistics::totals(|id| ids.contains(&id.into())))
     }
 }
 

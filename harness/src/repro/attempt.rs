@@ -54,7 +54,7 @@ impl<'a> Bench<'a> {
         }
         let optin = match all.is_empty() {
             true => Err("there are no faults".into()),
-            false => OptIn::prepare(target.kernel()).map_err(|error| error.to_string()),
+            false => target.optin().map_err(|error| error.to_string()),
         };
         let mut refusals = Vec::new();
         if let Ok(optin) = &optin {
@@ -176,7 +176,8 @@ impl<'a> Bench<'a> {
     fn trial(&mut self, trial: Trial) -> Result<Seen> {
         if self.is_spoilt {
             self.stop()?;
-            self.target = self.common.boot(Machine::default())?;
+            self.target.close();
+            self.target = self.common.reboot(Machine::default())?;
             self.start()?;
         }
         let deadline = PATIENCE + Duration::from_secs(trial.timeout_s.into());
@@ -207,5 +208,5 @@ impl<'a> Bench<'a> {
 /// Read back from the text, so that what runs is what the file says.
 fn trials(common: &Common, draft: &Draft) -> Result<Vec<Trial>> {
     let scenario = scenario::parse("the scenario", draft.text(&[]).as_bytes())?;
-    Ok(plan::listed(&scenario, common.provider))
+    Ok(plan::listed(&scenario, common.provider()))
 }

@@ -57,7 +57,7 @@ pub struct Command {
 
 impl Command {
     pub fn run(self) -> Result<u8> {
-        let mut document = Document::new(self.read()?, self.common.provider, &self.command);
+        let mut document = Document::new(self.read()?, self.common.provider(), &self.command);
         if document.failures.is_empty() {
             self.say(&render::diagnosis(&document, 0))?;
             self.print_json(&document)?;
@@ -132,6 +132,13 @@ impl Command {
         if suspects().all(|suspect| suspect.drafts.is_empty()) {
             self.say("\ninconclusive: no candidate has a scenario to run\n")?;
             return Ok(Verdict::Inconclusive);
+        }
+        let step = "trying each candidate's scenario, under faults and conditions";
+        if !self
+            .common
+            .go_ahead([(step.into(), crate::agent::host::Licence::Change)])?
+        {
+            return Ok(Verdict::Pass);
         }
         let mut bench = Bench::open(
             &self.common,

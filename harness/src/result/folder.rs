@@ -56,20 +56,31 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Takes over the last run's files. Its log `name` loses a last line that was cut short.
-    pub fn resume(path: &Path, name: &str) -> Result<Self> {
+    /// Adds to the last run's files, and may write them again.
+    pub fn amend(path: &Path) -> Result<Self> {
         let mut folder = Self::lock(path)?;
-        let log = path.join(name);
-        let mut take_over = || {
-            let names = folder.last_run()?.into_iter().chain([name.into()]);
-            folder.written = Mutex::new(names.collect());
+        let names = folder.last_run().or_bad_input(path.display())?;
+        folder.written = Mutex::new(names.into_iter().collect());
+        Ok(folder)
+    }
+
+    /// Goes on with the last run. Its log `name` loses a last line that was cut short.
+    pub fn resume(path: &Path, name: &str) -> Result<Self> {
+        let (mut folder, log) = (Self::amend(path)?, path.join(name));
+        // A copy of the folder may lack its hidden index.
+        folder
+            .written
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(name.into());
+        let trim = || {
             let end = fs::read(&log)?.iter().rposition(|&byte| byte == b'\n');
             File::options()
                 .write(true)
                 .open(&log)?
                 .set_len(end.map_or(0, |end| end as u64 + 1))
         };
-        take_over().or_bad_input(log.display())?;
+        trim().or_bad_input(log.display())?;
         Ok(folder)
     }
 

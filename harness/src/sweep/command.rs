@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     accuracy::{Site, suggest::did_you_mean},
+    agent::host::Licence,
     cli::common::Common,
     error::{Error, Result},
     result::Folder,
@@ -64,10 +65,14 @@ impl Args {
     pub fn run(self) -> Result<u8> {
         let common = &self.common;
         let waivers = waiver::read(self.waivers.as_deref())?;
-        let equipment = Equipment::new(common)?;
+        let step =
+            "failing each of the driver's allocations and functions in turn, and killing its users";
+        if !common.go_ahead([(step.into(), Licence::Wedge)])? {
+            return Ok(0);
+        }
+        let (equipment, first) = Equipment::new(common)?;
         let identity = self.identity(&equipment)?;
         let unfinished = self.unfinished(&identity)?;
-        let first = equipment.boot(true)?;
         let start = Start {
             identity,
             shard: self.shard,
@@ -87,7 +92,11 @@ impl Args {
         journal.add(started);
 
         let cores = || thread::available_parallelism().map_or(1, NonZero::get);
-        let size = self.jobs.map_or_else(cores, usize::from);
+        let size = if common.is_lab() {
+            self.jobs.map_or_else(cores, usize::from)
+        } else {
+            1
+        };
         let (journal, ending) = Crew::new(&equipment, first, size, journal, log).sweep();
         let mut report = judge::report(&journal);
         report.stopped = ending.as_ref().err().map(Error::to_string);
@@ -106,7 +115,7 @@ impl Args {
     fn identity(&self, equipment: &Equipment) -> Result<Identity> {
         let is_chosen =
             |name: &&str| self.workload.is_empty() || self.workload.iter().any(|w| w == name);
-        let whole = Identity::of(&self.common, &equipment.kernel)?;
+        let whole = Identity::of(equipment)?;
         Ok(Identity {
             workloads: WORKLOADS
                 .into_iter()

@@ -10,7 +10,6 @@ use std::{
 
 use super::{
     case::{Case, EXIT, FaultKind, TRAFFIC},
-    errnos::Errnos,
     journal::{Journal, Observation, Plan, Planned, Symptom, Tried},
     judge,
     plan::Planner,
@@ -18,7 +17,9 @@ use super::{
     station::{Equipment, Station},
 };
 use crate::{
-    accuracy::inject::read_stack, cli::progress::Progress, error::Result, result::Log,
+    cli::progress::Progress,
+    error::{Error, Result},
+    result::Log,
     target::Target,
 };
 
@@ -69,8 +70,17 @@ impl Book {
             unconfirmed: None,
         };
         if let Some(symptom) = self.doubt(planned, &tried).filter(|_| !tried.alone) {
-            station.shut_down();
-            (tried.outcome, tried.alone) = (station.attempt(planned, all, false)?, true);
+            station.start_afresh();
+            match station.attempt(planned, all, false) {
+                Ok(outcome) => (tried.outcome, tried.alone) = (outcome, true),
+                // It is kept unconfirmed, or the sweep would lose the same host again when it goes on.
+                Err(error @ Error::CannotRun(_)) => {
+                    return self
+                        .record(Observation::Tried(Box::new(tried)))
+                        .and(Err(error));
+                }
+                Err(error) => return Err(error),
+            }
             let recurs = self
                 .open()
                 .0
@@ -187,15 +197,15 @@ impl<'a> Crew<'a> {
             plan.skipped
                 .extend(refusal.map(|why| format!("every {name} fault: {why}")));
         }
-        let stack = self
-            .equipment
-            .optin
-            .is_ok()
-            .then(|| read_stack(&self.equipment.kernel));
-        let driver = start.environment.provider.module();
-        let errnos = stack.transpose()?.map(|stack| Errnos::of(&stack, driver));
+        for fault in FaultKind::UNDER_TRAFFIC {
+            plan.inapplicable.extend(
+                self.equipment
+                    .refusal(fault)
+                    .map(|why| format!("{fault}: {why}")),
+            );
+        }
         let planner = Planner {
-            errnos: errnos.as_ref(),
+            errnos: self.equipment.abilities.errnos.as_ref(),
             core: start.identity.core,
         };
         planner.extend(&mut plan, &surveys);
@@ -203,7 +213,8 @@ impl<'a> Crew<'a> {
         plan.cases.retain(|planned| {
             let is_wanted =
                 sites.is_empty() || planned.chain.iter().any(|name| sites.contains(name));
-            is_wanted || planned.case.fault == FaultKind::None
+            let fault = planned.case.fault;
+            (is_wanted || fault == FaultKind::None) && self.equipment.refusal(fault).is_none()
         });
         self.book.record(Observation::Planned(plan))
     }

@@ -16,6 +16,7 @@ use rdmatrace::{
 const FROM_ELSEWHERE: Errno = Errno(libc::ENOMEM);
 
 /// By function. One that cannot fail, such as one that returns a count, is absent.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Errnos {
     by_function: BTreeMap<String, Vec<Errno>>,
     /// The driver's own.

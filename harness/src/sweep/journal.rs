@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use rdmalab_kernel::Kernel;
 use serde::{Deserialize, Serialize};
 
 use super::{
     case::{Case, FaultKind},
     report::Shard,
+    station::Equipment,
     waiver::Waiver,
 };
 pub use super::{
@@ -15,7 +15,6 @@ pub use super::{
     symptom::{Outcome, Symptom},
 };
 use crate::{
-    cli::common::Common,
     error::{Error, Result},
     result::{Log, read_observations},
     target::Environment,
@@ -37,12 +36,12 @@ pub struct Identity {
 
 impl Identity {
     /// With no workload chosen.
-    pub fn of(common: &Common, kernel: &Kernel) -> Result<Self> {
+    pub(super) fn of(equipment: &Equipment) -> Result<Self> {
         Ok(Self {
             rdmalab: env!("CARGO_PKG_VERSION").into(),
-            build: kernel.key.clone(),
-            provider: common.provider.to_string(),
-            tracer: Some(common.tracer()?.text()),
+            build: equipment.abilities.build.clone(),
+            provider: equipment.device.provider.to_string(),
+            tracer: Some(equipment.common.tracer()?.text()),
             workloads: Vec::new(),
             sites: Vec::new(),
             core: false,

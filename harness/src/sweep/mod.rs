@@ -2,6 +2,7 @@
 //!
 //! survey -> plan -> cases on the target -> symptoms -> journal -> findings
 
+pub(crate) mod abilities;
 pub mod case;
 mod command;
 pub mod compare;
@@ -47,4 +48,5 @@ pub fn serve(request: &mut Request) -> Option<Result<()>> {
     (request.run::<guest::Try>())
         .or_else(|| request.run::<guest::Survey>())
         .or_else(|| request.run::<guest::Costs>())
+        .or_else(|| request.run::<abilities::Assess>())
 }

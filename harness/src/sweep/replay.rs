@@ -20,6 +20,7 @@ use crate::{
         diagnose::{Source, decode},
         suite,
     },
+    agent::host::Licence,
     cli::common::Common,
     error::{Context, Error, Result, Verdict},
 };
@@ -105,16 +106,22 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
         .iter()
         .map(|replay| replay.planned.clone())
         .collect();
-    let equipment = Equipment::new(common)?;
+    if !common.go_ahead(
+        cases
+            .iter()
+            .map(|planned| (planned.case.to_string(), Licence::Wedge)),
+    )? {
+        return Ok(0);
+    }
+    let (equipment, target) = Equipment::new(common)?;
     if let Some(why) = cases
         .iter()
         .find_map(|planned| equipment.refusal(planned.case.fault))
     {
-        return Err(Error::CannotRun(why.clone()));
+        return Err(Error::CannotRun(why.into()));
     }
-    let target = equipment.boot(true)?;
     let mut journal = Journal::new(Start {
-        identity: Identity::of(common, &equipment.kernel)?,
+        identity: Identity::of(&equipment)?,
         shard: None,
         environment: target.environment().clone(),
         seed: common.seed,
@@ -132,7 +139,7 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
     let mut station = Station::new(&equipment, Some(target));
     let ending = replays.iter().try_for_each(|Replay { planned, traced }| {
         let outcome = station.attempt(planned, std::slice::from_ref(planned), *traced)?;
-        station.shut_down();
+        station.start_afresh();
         println!(
             "{}: {}",
             planned.case,

@@ -1,11 +1,15 @@
 //! One target that runs cases, and is replaced when a case has spoilt it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
-use rdmalab_kernel::Kernel;
 use rdmatrace::code::file::Catalogue;
 
 use super::{
+    abilities::{Abilities, Assess},
     case::FaultKind,
     guest::{Costs, Injection, Reach, Survey, Try},
     plan::Planned,
@@ -13,79 +17,102 @@ use super::{
     symptom::{Examiner, Outcome, Symptom},
 };
 use crate::{
-    accuracy::OptIn,
-    agent::tracer::TracerCommand,
+    accuracy::{OptIn, inject::KernelFiles},
+    agent::{Device, tracer::TracerCommand},
     cli::common::Common,
     error::{Error, Result},
-    job::Job,
-    target::{Machine, Target, kernel_error},
+    target::{Machine, Target},
 };
 
 const DEADLINE: Duration = Duration::from_secs(600);
 /// A lock that is left spinning silences the guest, and may do so in many cases.
 const SILENCE: Duration = Duration::from_secs(30);
-const ALLOCATION_OPTIONS: [&str; 3] = ["FAILSLAB", "FAIL_PAGE_ALLOC", "FUNCTION_ERROR_INJECTION"];
 
 /// What every station of a sweep shares.
 pub struct Equipment<'a> {
-    common: &'a Common,
+    pub common: &'a Common,
     tracer: TracerCommand,
-    pub kernel: Kernel,
+    pub device: Device,
+    pub abilities: Abilities,
+    /// The error says why this kernel cannot fail functions.
+    optin: Result<OptIn, String>,
     debug_files: Catalogue,
-    /// Each error says why this kernel cannot make such faults.
-    pub allocations: Result<(), String>,
-    pub optin: Result<OptIn, String>,
+    /// A real host must be reset before it is used again.
+    is_spoilt: AtomicBool,
+}
+
+/// On the instruction clock a time-out costs no time, and runs repeat closely.
+fn machine(checks_memory: bool) -> Machine {
+    Machine {
+        checks_memory,
+        ..Machine::instructions()
+    }
 }
 
 impl<'a> Equipment<'a> {
-    pub fn new(common: &'a Common) -> Result<Self> {
-        let (tracer, kernel) = (common.tracer()?, common.kernel()?);
-        let mut allocations = Ok(());
-        for option in ALLOCATION_OPTIONS {
-            if !kernel.has_option(option).map_err(kernel_error)? {
-                allocations = Err(format!("kernel {} lacks CONFIG_{option}", kernel.release));
+    /// Also gives the first target, which it has asked.
+    pub fn new(common: &'a Common) -> Result<(Self, Target)> {
+        let mut target = common.boot(machine(true))?;
+        let (optin, device) = (
+            target.optin().map_err(|error| error.to_string()),
+            target.device().clone(),
+        );
+        let assess = Assess {
+            fails_functions: optin.is_ok(),
+        };
+        let (abilities, debug_folders) = match target.kernel() {
+            Some(kernel) => {
+                let abilities = assess.of(
+                    &KernelFiles::of(kernel)?,
+                    device.driver(),
+                    kernel.key.clone(),
+                )?;
+                (abilities, kernel.debug_folders().into())
             }
-        }
-        Ok(Self {
+            None => (target.ask(assess, DEADLINE)?, Vec::new()),
+        };
+        let equipment = Self {
             common,
-            tracer,
-            debug_files: Catalogue::of(&kernel.debug_folders()),
-            allocations,
-            optin: OptIn::prepare(&kernel).map_err(|error| error.to_string()),
-            kernel,
-        })
+            tracer: common.tracer()?,
+            device,
+            abilities,
+            optin,
+            debug_files: Catalogue::of(&debug_folders),
+            is_spoilt: AtomicBool::new(false),
+        };
+        Ok((equipment, target))
     }
 
-    /// On the instruction clock a time-out costs no time, and runs repeat closely.
-    pub fn boot(&self, checks_memory: bool) -> Result<Target> {
-        let mut target = self.common.boot(Machine {
-            checks_memory,
-            ..Machine::instructions()
-        })?;
-        target.set_silence(SILENCE);
-        Ok(target)
+    fn boot(&self, checks_memory: bool) -> Result<Target> {
+        match self.is_spoilt.swap(false, Ordering::Relaxed) {
+            true => self.common.reboot(machine(checks_memory)),
+            false => self.common.boot(machine(checks_memory)),
+        }
     }
 
-    /// Why this kernel cannot make the fault.
-    pub fn refusal(&self, fault: FaultKind) -> Option<&String> {
+    /// Why this target cannot make the fault.
+    pub fn refusal(&self, fault: FaultKind) -> Option<&str> {
         match fault {
-            FaultKind::Function => self.optin.as_ref().err(),
-            _ => self
+            FaultKind::Function => self.optin.as_ref().err().map(String::as_str),
+            FaultKind::RemoveDevice if !self.device.is_ours => {
+                Some("only a device that rdmalab made is removed")
+            }
+            FaultKind::RemoveAddress if !self.device.link_is_ours => {
+                Some("only an address that rdmalab added is removed")
+            }
+            _ if fault.is_at_allocation() => self
+                .abilities
                 .allocations
                 .as_ref()
                 .err()
-                .filter(|_| fault.is_at_allocation()),
+                .map(String::as_str),
+            _ => None,
         }
     }
 
     pub fn costs(&self, workloads: Vec<String>) -> Result<BTreeMap<String, u64>> {
-        only(&mut self.boot(false)?, Costs { workloads })
+        self.boot(false)?.ask(Costs { workloads }, DEADLINE)
     }
-}
-
-fn only<J: Job>(target: &mut Target, job: J) -> Result<J::Event> {
-    let event = target.collect(job, DEADLINE)?.pop();
-    event.ok_or_else(|| Error::CannotRun(format!("{} gave no answer", J::NAME)))
 }
 
 pub struct Station<'a> {
@@ -100,7 +127,8 @@ struct Running {
 }
 
 impl From<Target> for Running {
-    fn from(target: Target) -> Self {
+    fn from(mut target: Target) -> Self {
+        target.set_silence(SILENCE);
         Self {
             target,
             is_used: false,
@@ -120,6 +148,15 @@ impl<'a> Station<'a> {
     /// An idle guest on the instruction clock keeps a core busy.
     pub fn shut_down(&mut self) {
         self.running = None;
+    }
+
+    /// A real host that cannot be reset only gets a new agent.
+    pub fn start_afresh(&mut self) {
+        self.shut_down();
+        let can_reset = self.equipment.common.hosts.reset_command.is_some();
+        self.equipment
+            .is_spoilt
+            .fetch_or(can_reset, Ordering::Relaxed);
     }
 
     pub fn is_clean(&self) -> bool {
@@ -146,7 +183,7 @@ impl<'a> Station<'a> {
         let job = Try {
             case: case.clone(),
             tracer: traced.then(|| equipment.tracer.clone()),
-            fails_allocations: equipment.allocations.is_ok(),
+            fails_allocations: equipment.abilities.allocations.is_ok(),
             injection: equipment
                 .optin
                 .as_ref()
@@ -155,17 +192,18 @@ impl<'a> Station<'a> {
                 .map(injection),
         };
         (running.is_used, running.injects) = (true, running.injects || opens);
-        let driver = equipment.common.provider.module();
+        let driver = equipment.device.driver();
         let examiner = Examiner { planned, driver };
-        let mut outcome = match only(&mut running.target, job) {
+        let mut outcome = match running.target.ask(job, DEADLINE) {
             Ok(seen) => examiner.examine(&seen),
             Err(Error::TargetLost { what, .. }) => {
                 examiner.examine_loss(&what, &running.target.console())
             }
             Err(error) => return Err(error),
         };
-        if !outcome.symptoms.iter().any(Symptom::is_fatal) {
-            self.running = Some(running);
+        match outcome.symptoms.iter().any(Symptom::is_fatal) {
+            true => equipment.is_spoilt.store(true, Ordering::Relaxed),
+            false => self.running = Some(running),
         }
         for symptom in &mut outcome.symptoms {
             symptom.text = source_lines::annotate(&symptom.text, &equipment.debug_files);
@@ -178,7 +216,7 @@ impl<'a> Station<'a> {
         running.is_used = true;
         let job = Survey {
             workload: workload.into(),
-            fails_allocations: self.equipment.allocations.is_ok(),
+            fails_allocations: self.equipment.abilities.allocations.is_ok(),
             code: self
                 .equipment
                 .optin
@@ -186,7 +224,7 @@ impl<'a> Station<'a> {
                 .ok()
                 .map(|optin| optin.code.clone()),
         };
-        let reach = only(&mut running.target, job)?;
+        let reach = running.target.ask(job, DEADLINE)?;
         self.running = Some(running);
         Ok(reach)
     }

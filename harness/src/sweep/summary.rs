@@ -57,10 +57,7 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
 
 fn print_coverage(sweep: &Sweep) {
     let rows = sweep.by_fault.iter().map(|(fault, tally)| {
-        let name = serde_json::json!(fault)
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
+        let name = fault.to_string();
         let [cases, fired, absorbed] =
             [tally.cases, tally.fired, tally.absorbed].map(|n| n.to_string());
         [name, cases, fired, absorbed]

@@ -27,6 +27,15 @@ pub enum Provider {
     Rxe,
     /// Soft-iWARP
     Siw,
+    /// NVIDIA ConnectX
+    Mlx5,
+    /// Intel
+    Irdma,
+    /// Broadcom
+    #[value(name = "bnxt_re")]
+    BnxtRe,
+    #[value(skip)]
+    Other,
 }
 
 impl Provider {
@@ -34,7 +43,22 @@ impl Provider {
         match self {
             Self::Rxe => "rdma_rxe",
             Self::Siw => "siw",
+            Self::Mlx5 => "mlx5_ib",
+            Self::Irdma => "irdma",
+            Self::BnxtRe => "bnxt_re",
+            Self::Other => "other",
         }
+    }
+
+    pub fn of(module: &str) -> Self {
+        let mut known = <Self as clap::ValueEnum>::value_variants().iter().copied();
+        known
+            .find(|provider| provider.module() == module)
+            .unwrap_or(Self::Other)
+    }
+
+    pub fn is_software(self) -> bool {
+        matches!(self, Self::Rxe | Self::Siw)
     }
 
     /// The name of the lab's device.
@@ -47,7 +71,8 @@ impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(match self {
             Self::Rxe => "rxe",
-            Self::Siw => "siw",
+            Self::Mlx5 => "mlx5",
+            other => other.module(),
         })
     }
 }
@@ -67,6 +92,8 @@ pub enum Accelerator {
     Kvm,
     /// QEMU's emulator, under which wall time says little about cost.
     Tcg,
+    /// A physical machine, or another hypervisor.
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,7 +132,7 @@ impl Machine {
 pub struct Environment {
     /// The kernel's release.
     pub kernel: String,
-    /// A digest of the kernel's options.
+    /// A digest of the kernel's options, in the lab.
     pub kernel_config: String,
     pub provider: Provider,
     pub device: String,
@@ -115,6 +142,27 @@ pub struct Environment {
     pub cpus: u32,
     pub memory_mib: u32,
     pub rdma_core: Option<String>,
-    /// QEMU's version.
+    /// QEMU's version, in the lab.
     pub qemu: String,
+    /// As `--target` names it.
+    #[serde(default)]
+    pub target: String,
+    #[serde(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Hardware {
+    pub host: String,
+    /// The module that provides the device's verbs.
+    pub driver: String,
+    pub driver_version: Option<String>,
+    pub firmware: Option<String>,
+    pub port: u8,
+    pub gid_index: u8,
+    pub cpu: Option<String>,
+    /// The CPUs that the workloads could run on.
+    pub allowed_cpus: Option<String>,
+    pub governor: Option<String>,
 }

@@ -123,11 +123,9 @@ fn guest_environment() -> impl Iterator<Item = (String, OsString)> {
             && !["TMPDIR", "PATH", "PWD"].contains(&name.as_str())
             && !name.starts_with("lab_")
     };
-    let mut path = search_path();
-    path.push(":/run/rdmalab/bin");
     env::vars_os()
         .filter_map(move |(name, value)| Some((name.into_string().ok().filter(is_passed)?, value)))
-        .chain([("PATH".into(), path)])
+        .chain([("PATH".into(), search_path())])
 }
 
 /// Paths and variables need not be UTF-8, so this quotes bytes.

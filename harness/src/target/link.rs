@@ -41,7 +41,8 @@ pub struct Link {
 }
 
 struct Stream {
-    input: ChildStdin,
+    /// Absent once we have hung up.
+    input: Option<ChildStdin>,
     output: BufReader<ChildStdout>,
     unsent: Vec<u8>,
     partial: Vec<u8>,
@@ -62,7 +63,7 @@ impl Link {
         let mut ticks = time::interval_at(time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let stream = Stream {
-            input: ChildStdin::from_std(child.stdin.take().expect("stdin is piped"))?,
+            input: child.stdin.take().map(ChildStdin::from_std).transpose()?,
             output: BufReader::new(ChildStdout::from_std(
                 child.stdout.take().expect("stdout is piped"),
             )?),
@@ -84,6 +85,29 @@ impl Link {
     /// Queues a line, which leaves during `receive`.
     pub fn send(&mut self, line: &[u8]) {
         self.stream.unsent.extend(line);
+    }
+
+    /// Until the agent has spoken, something else may be reading.
+    pub fn start_ticking(&mut self) {
+        self.stream.greeted = true;
+    }
+
+    /// Closes the agent's input, and waits for the end of its output.
+    pub fn hang_up(&mut self, patience: Duration) {
+        if self.stream.input.take().is_none() {
+            return;
+        }
+        let drained = async {
+            let mut sink = tokio::io::sink();
+            time::timeout(
+                patience,
+                tokio::io::copy(&mut self.stream.output, &mut sink),
+            )
+            .await
+        };
+        let _ = self.runtime.block_on(drained);
+        // A launcher such as srun has its own leave to take.
+        self.exit_status(Duration::from_secs(5));
     }
 
     /// Bounds the calls to `receive` that follow, taken together.
@@ -119,11 +143,12 @@ impl Drop for Link {
 impl Stream {
     async fn receive(&mut self, silence: Duration) -> Result<Vec<u8>, Broken> {
         loop {
+            let input = self.input.as_mut().ok_or(Broken::Closed)?;
             tokio::select! {
                 biased;
                 () = interrupt::raised() => return Err(Broken::Interrupted),
                 _ = self.ticks.tick() => self.tick(silence)?,
-                written = self.input.write(&self.unsent), if !self.unsent.is_empty() => {
+                written = input.write(&self.unsent), if !self.unsent.is_empty() => {
                     // A closed pipe shows on the reading side, after the lines that are still there.
                     self.unsent.drain(..written.unwrap_or(self.unsent.len()));
                 }
@@ -132,7 +157,6 @@ impl Stream {
                         return Err(Broken::Closed);
                     }
                     self.silent_ticks = 0;
-                    self.greeted = true;
                     return Ok(std::mem::take(&mut self.partial));
                 }
             }

@@ -1,91 +1,112 @@
-//! Where jobs run: a byte stream to an agent. The lab's agent is in a QEMU guest.
+//! Where jobs run: a byte stream to an agent, in a QEMU guest or on a real host.
 
 mod console;
 mod environment;
 mod guest;
+pub(crate) mod host;
 mod initramfs;
 mod interrupt;
 mod kvm;
 mod link;
+mod place;
 mod qemu;
+mod session;
 mod tsc;
 
 use std::{path::Path, time::Duration};
 
-pub use environment::{Accelerator, Clock, Environment, Machine, Provider};
-use guest::{Boot, Guest};
+pub use environment::{Accelerator, Clock, Environment, Hardware, Machine, Provider};
+use guest::{BOOT_DEADLINE, Boot};
 pub use interrupt::is_raised as interrupted;
-use kvm::Kvm;
-use qemu::Qemu;
-use rdmalab_kernel::{Cache, Kernel};
+pub use place::{Launcher, LinkEnd, Place};
+pub(crate) use qemu::Qemu;
+use rdmalab_kernel::Kernel;
+use session::Session;
+pub(crate) use session::silence_limit;
 
 use crate::{
-    agent::setup::{Describe, Setup},
-    error::{Context, Error, Result},
+    accuracy::{OptIn, inject::KernelFiles},
+    agent::{
+        Device,
+        host::Wishes,
+        setup::{Describe, PrepareOptIn, Setup},
+        wire::Facts,
+    },
+    error::{Error, Result},
     job::Job,
 };
 
-const BOOT_DEADLINE: Duration = Duration::from_secs(300);
-/// KVM that takes longer than this to boot is no faster than emulation.
-const KVM_TRIAL_DEADLINE: Duration = Duration::from_secs(10);
-
-/// Dropping it ends the guest.
+/// Dropping it ends the guest, or has the host put back what was changed.
 pub struct Target {
-    guest: Guest,
-    kernel: Kernel,
+    session: Session,
+    /// Absent on a real host.
+    kernel: Option<Kernel>,
     environment: Environment,
+    device: Device,
 }
 
 impl Target {
     /// Boots a guest with one active device. `agent` is the `rdmalab` program.
     pub fn lab(kernel: Kernel, provider: Provider, machine: Machine, agent: &Path) -> Result<Self> {
-        if interrupted() {
-            return Err(Error::Interrupted);
-        }
-        Self::boot(kernel, provider, machine, agent).map_err(|error| match error {
-            Error::TargetLost { what, console } => {
-                Error::CannotRun(format!("the guest did not start: {what}\n{console}"))
-            }
-            other => other,
+        Self::linked_lab(kernel, provider, machine, agent, None)
+    }
+
+    /// With `link`, the device is on the link to another guest.
+    pub fn linked_lab(
+        kernel: Kernel,
+        provider: Provider,
+        machine: Machine,
+        agent: &Path,
+        link: Option<&LinkEnd>,
+    ) -> Result<Self> {
+        link.map(LinkEnd::check).transpose()?;
+        starting("the guest", || {
+            let qemu = Qemu::find()?;
+            let boot = Boot {
+                qemu: &qemu,
+                machine,
+                image: &kernel.image(),
+                initramfs: &initramfs::build(&kernel, agent)?,
+                link,
+            };
+            let (session, accelerator) = boot.start_fastest()?;
+            let side = link.map(|link| link.side);
+            let mut target = Self::set_up(session, Setup::Lab { provider, side }, &Place::Lab)?;
+            target.environment = Environment {
+                kernel_config: kernel.config_digest().map_err(kernel_error)?,
+                clock: machine.clock,
+                accelerator,
+                cpus: machine.cpus,
+                memory_mib: machine.memory_mib,
+                qemu: qemu.version,
+                ..target.environment
+            };
+            target.kernel = Some(kernel);
+            Ok(target)
         })
     }
 
-    fn boot(kernel: Kernel, provider: Provider, machine: Machine, agent: &Path) -> Result<Self> {
-        let qemu = Qemu::find()?;
-        let mut guest = start_fastest(&Boot {
-            qemu: &qemu,
-            machine,
-            image: &kernel.image(),
-            initramfs: &initramfs::build(&kernel, agent)?,
-        })?;
-        let setup = Setup {
-            provider,
-            kernel_folder: kernel.folder.clone(),
-        };
-        guest.call(Setup::NAME, &setup, BOOT_DEADLINE, |_| Ok(()))?;
-        let mut facts = None;
-        run_on(&mut guest, Describe, BOOT_DEADLINE, |event| {
-            facts = Some(event);
-            Ok(())
-        })?;
-        let facts = facts.ok_or_else(|| Error::CannotRun("the agent gave no facts".into()))?;
-        let environment = Environment {
-            kernel: facts.kernel,
-            kernel_config: kernel.config_digest().map_err(kernel_error)?,
-            provider,
-            device: facts.device.name,
-            clock: machine.clock,
-            accelerator: guest.accelerator,
-            arch: std::env::consts::ARCH.into(),
-            cpus: machine.cpus,
-            memory_mib: machine.memory_mib,
-            rdma_core: facts.rdma_core,
-            qemu: qemu.version,
-        };
-        Ok(Self {
-            guest,
-            kernel,
+    pub fn host(launcher: &Launcher, wishes: Wishes, agent: &Path) -> Result<Self> {
+        let place = Place::Host(launcher.clone());
+        starting("the agent", || {
+            Self::set_up(host::connect(launcher, agent)?, Setup::Host(wishes), &place)
+        })
+    }
+
+    fn set_up(mut session: Session, setup: Setup, place: &Place) -> Result<Self> {
+        session.call(Setup::NAME, &setup, BOOT_DEADLINE, |_| Ok(()))?;
+        let Facts {
             environment,
+            device,
+        } = only(&mut session, Describe, BOOT_DEADLINE)?;
+        Ok(Self {
+            session,
+            kernel: None,
+            environment: Environment {
+                target: place.to_string(),
+                ..environment
+            },
+            device,
         })
     }
 
@@ -98,7 +119,7 @@ impl Target {
         deadline: Duration,
         on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<()> {
-        run_on(&mut self.guest, job, deadline, on_event)
+        self.session.run(job, deadline, on_event)
     }
 
     pub fn collect<J: Job>(&mut self, job: J, deadline: Duration) -> Result<Vec<J::Event>> {
@@ -110,51 +131,68 @@ impl Target {
         Ok(events)
     }
 
+    /// For a job that has one event.
+    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
+        only(&mut self.session, job, deadline)
+    }
+
+    /// Builds the opt-in module where the kernel's headers are. Says why if it cannot inject.
+    pub fn optin(&mut self) -> Result<OptIn> {
+        match &self.kernel {
+            Some(kernel) => OptIn::prepare(&KernelFiles::of(kernel)?, self.device.driver()),
+            None => self.ask(PrepareOptIn, BOOT_DEADLINE),
+        }
+    }
+
+    /// Lets go of it now, so that another can take its place.
+    pub fn close(&mut self) {
+        self.session.end();
+    }
+
     /// How long it may give no sign of life, unless the user says otherwise.
     pub fn set_silence(&mut self, limit: Duration) {
-        self.guest.silence = limit;
+        self.session.silence = limit;
     }
 
     pub fn environment(&self) -> &Environment {
         &self.environment
     }
 
-    pub fn kernel(&self) -> &Kernel {
-        &self.kernel
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
-    /// The kernel's warnings and worse, since it booted.
+    /// Absent on a real host.
+    pub fn kernel(&self) -> Option<&Kernel> {
+        self.kernel.as_ref()
+    }
+
+    /// A guest kernel's warnings and worse, or what the launcher and the agent complained of.
     pub fn console(&self) -> String {
-        self.guest.console()
+        self.session.console()
     }
 }
 
-fn run_on<J: Job>(
-    guest: &mut Guest,
-    job: J,
-    deadline: Duration,
-    mut on_event: impl FnMut(J::Event) -> Result<()>,
-) -> Result<()> {
-    guest.call(J::NAME, &job, deadline, |json| {
-        on_event(serde_json::from_slice(json).or_cannot_run("cannot read the agent's event")?)
+/// A target that is lost before it has done any work has failed no check.
+fn starting(what: &str, start: impl FnOnce() -> Result<Target>) -> Result<Target> {
+    if interrupted() {
+        return Err(Error::Interrupted);
+    }
+    start().map_err(|error| match error {
+        Error::TargetLost { what: why, console } => {
+            Error::CannotRun(format!("{what} did not start: {why}\n{console}"))
+        }
+        other => other,
     })
 }
 
-fn start_fastest(boot: &Boot) -> Result<Guest> {
-    let emulate = || boot.start(Accelerator::Tcg, BOOT_DEADLINE);
-    if boot.machine.clock == Clock::Instructions {
-        return emulate();
-    }
-    let cache = Cache::from_environment().map_err(kernel_error)?;
-    match Kvm::recall(&cache, &boot.qemu.version)? {
-        Kvm::Works => boot.start(Accelerator::Kvm, BOOT_DEADLINE),
-        Kvm::Unusable => emulate(),
-        Kvm::Untried(memo) => match boot.start(Accelerator::Kvm, KVM_TRIAL_DEADLINE) {
-            // KVM is to blame only if the same guest boots without it.
-            Err(Error::TargetLost { .. }) => emulate().inspect(|_| memo.remember(false)),
-            trial => trial.inspect(|_| memo.remember(true)),
-        },
-    }
+fn only<J: Job>(session: &mut Session, job: J, deadline: Duration) -> Result<J::Event> {
+    let mut answer = None;
+    session.run(job, deadline, |event| {
+        answer = Some(event);
+        Ok(())
+    })?;
+    answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
 }
 
 pub fn kernel_error(error: rdmalab_kernel::Error) -> Error {

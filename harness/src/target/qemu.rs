@@ -14,7 +14,7 @@ use std::{
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use rdmalab_kernel::find_program;
 
-use super::{Accelerator, Clock, Machine, tsc};
+use super::{Accelerator, Clock, LinkEnd, Machine, tsc};
 use crate::error::{Context, Result};
 
 /// A panic or an oops reboots at once, which ends QEMU. Warnings and worse reach the console.
@@ -38,6 +38,7 @@ pub struct Files<'a> {
     pub image: &'a Path,
     pub initramfs: &'a File,
     pub console: &'a File,
+    pub link: Option<&'a LinkEnd>,
 }
 
 impl Qemu {
@@ -80,7 +81,7 @@ impl Qemu {
             // what distributions ask for, and not AVX, which is slow to emulate.
             // One thread runs every CPU in turn. With a thread each, one CPU can run a stale
             // breakpoint while another patches kernel code, as every probe does, and oops.
-            Accelerator::Tcg => ["-accel", "tcg,thread=single", "-cpu", "Nehalem"],
+            _ => ["-accel", "tcg,thread=single", "-cpu", "Nehalem"],
         });
         let mut arguments = KERNEL_ARGUMENTS.to_owned();
         if accelerator == Accelerator::Tcg {
@@ -100,7 +101,21 @@ impl Qemu {
         let console = inherit(&mut qemu, files.console)?;
         let console = format!("file,id=console,append=on,path={console}");
         qemu.args(["-chardev", &console, "-serial", "chardev:console"]);
-        qemu.stderr(files.console.try_clone()?);
+        if let Some(link) = files.link {
+            // Datagrams need no connection, so either guest may start, or start again, at any time.
+            let socket = |side| link.socket(side).display().to_string().replace(',', ",,");
+            let (local, remote) = (socket(link.side), socket(3 - link.side));
+            let ends =
+                format!("local.type=unix,local.path={local},remote.type=unix,remote.path={remote}");
+            qemu.args(["-netdev", &format!("dgram,id=link,{ends}")]);
+            qemu.args([
+                "-device",
+                &format!(
+                    "virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:0{}",
+                    link.side
+                ),
+            ]);
+        }
         qemu.args(["-fsdev", HOST_FILES]);
         qemu.args(["-device", "virtio-9p-pci,fsdev=host,mount_tag=host"]);
         qemu.args(["-chardev", "stdio,id=agent,signal=off"]);

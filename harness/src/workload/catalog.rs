@@ -1,7 +1,7 @@
 //! The workloads, by name.
 
 use super::{
-    exhausted, lifecycle, misuse, probing,
+    exhausted, lifecycle, misuse, pair, probing,
     session::{Outcome, Session},
     transfer,
 };
@@ -14,6 +14,8 @@ pub enum Kind {
     Failing,
     /// Calls fail as they do when a library probes for a feature.
     Probing,
+    /// Healthy, and run by two hosts together.
+    Paired,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,7 @@ static ALL: &[Workload] = &[
     healthy("read", transfer::read),
     healthy("atomic", transfer::atomic),
     healthy("ud", transfer::ud),
+    Workload::new(pair::NAME, Kind::Paired, pair::pair),
     failing("memlock_limit", exhausted::memlock_limit),
     failing("memlock_zero", exhausted::memlock_zero),
     failing("read_only_buffer", exhausted::read_only_buffer),

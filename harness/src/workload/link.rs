@@ -50,7 +50,7 @@ impl Side {
 }
 
 impl End {
-    fn new(pd: &Rc<Pd>, id: Option<&Rc<CmId>>, shape: &QpShape) -> Outcome<Self> {
+    pub fn new(pd: &Rc<Pd>, id: Option<&Rc<CmId>>, shape: &QpShape) -> Outcome<Self> {
         let entries = shape.send_requests + shape.receive_requests;
         let cq = Rc::new(Cq::new(pd.context(), entries, None)?);
         let qp = match id {
@@ -112,6 +112,7 @@ impl Link {
 
 impl Connection {
     pub fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
+        session.require_ip()?;
         let client = Side::new()?;
         let listener = Side::new()?;
         let address = |port| SocketAddr::new(session.port.ipv4.into(), port);
@@ -119,7 +120,7 @@ impl Connection {
         listener.id.listen()?;
 
         let peer = address(listener.id.local_port()?);
-        client.id.resolve_own_address(peer)?;
+        client.id.resolve_address(session.port.ipv4.into(), peer)?;
         client.expect(CmEvent::AddressResolved)?;
         client.id.resolve_route()?;
         client.expect(CmEvent::RouteResolved)?;

@@ -58,7 +58,10 @@ pub fn connect(session: &Session, spec: &Spec) -> Outcome {
     }
     let events = Rc::new(CmChannel::new()?);
     let id = Rc::new(CmId::new(&events)?);
-    id.resolve_own_address(SocketAddr::new(session.port.ipv4.into(), UNUSED_PORT))?;
+    id.resolve_address(
+        session.port.ipv4.into(),
+        SocketAddr::new(session.port.ipv4.into(), UNUSED_PORT),
+    )?;
     events.expect(CmEvent::AddressResolved, PATIENCE)?;
     id.resolve_route()?;
     events.expect(CmEvent::RouteResolved, PATIENCE)?;

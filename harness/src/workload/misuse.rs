@@ -109,6 +109,10 @@ pub fn no_grh(session: &Session) -> Outcome {
 
 pub fn silent_neighbour(session: &Session) -> Outcome {
     let slot = find_slot(session, "an IPv4 GID", |gid| gid.to_ipv4_mapped().is_some())?;
+    require(
+        !session.port.silent_ipv4.is_unspecified(),
+        "a link with a known unused address",
+    )?;
     let peer = session.port.silent_ipv4.to_ipv6_mapped();
     connect_along(session, Some((slot, peer)))
 }
@@ -121,6 +125,7 @@ pub fn no_route(session: &Session) -> Outcome {
 }
 
 pub fn address_in_use(session: &Session) -> Outcome {
+    session.require_ip()?;
     let channel = Rc::new(CmChannel::new()?);
     let (first, second) = (CmId::new(&channel)?, CmId::new(&channel)?);
     let address = |port| SocketAddr::new(session.port.ipv4.into(), port);

@@ -9,6 +9,7 @@ mod lifecycle;
 pub(crate) mod link;
 mod mishap;
 mod misuse;
+pub(crate) mod pair;
 mod probing;
 mod process;
 mod recorder;

@@ -49,7 +49,10 @@ impl Session {
         let context = Rc::new(Context::open(&port.device)?);
         Ok(Self {
             limits: context.query_device()?,
-            info: context.query_port(port.number)?,
+            info: context.query_port(port.number).map(|info| PortInfo {
+                mtu_bytes: info.mtu_bytes.min(port.mtu_bytes.unwrap_or(usize::MAX)),
+                ..info
+            })?,
             gid: context.query_gid(port.number, port.gid_index.into())?,
             port: port.clone(),
             context,
@@ -77,6 +80,11 @@ impl Session {
     /// iWARP has no address handles or datagrams, and only rdma_cm can connect its QPs.
     pub fn require_addressing(&self) -> Outcome {
         require(!self.limits.is_iwarp, "InfiniBand addressing")
+    }
+
+    /// rdma_cm needs one, which on InfiniBand comes from IPoIB.
+    pub fn require_ip(&self) -> Outcome {
+        require(!self.port.ipv4.is_unspecified(), "an IPv4 address")
     }
 
     /// Every access right that the device has.

@@ -108,6 +108,14 @@ impl Spec {
             }
         }
         self.request.validate(&self.name, &self.conditions)?;
+        if workload.kind == catalog::Kind::Paired
+            && (self.iterations, self.threads, self.processes) != (1, 1, 1)
+        {
+            return Err(format!(
+                "{} takes one iteration of one thread in one process",
+                self.name
+            ));
+        }
         match workload.quirk {
             Some(Quirk::OneThread) if self.threads > 1 => {
                 return Err(format!(
@@ -138,6 +146,9 @@ pub struct Port {
     pub ipv4: Ipv4Addr,
     /// An address on the link that nothing answers.
     pub silent_ipv4: Ipv4Addr,
+    pub peer_ipv4: Option<Ipv4Addr>,
+    /// Absent for the port's own.
+    pub mtu_bytes: Option<usize>,
 }
 
 impl From<&Device> for Port {
@@ -148,6 +159,8 @@ impl From<&Device> for Port {
             gid_index: device.gid_index,
             ipv4: device.ipv4,
             silent_ipv4: device.silent_ipv4,
+            peer_ipv4: device.peer_ipv4,
+            mtu_bytes: device.mtu_bytes,
         }
     }
 }

@@ -157,7 +157,10 @@ fn another_drivers_function_becomes_the_lab_drivers() {
 #[test]
 fn the_operations_are_those_of_the_kernels_own_tables() {
     let kernel = common::kernel();
-    for provider in Provider::value_variants() {
+    for provider in Provider::value_variants()
+        .iter()
+        .filter(|provider| provider.is_software())
+    {
         let types = offline::read_types(&kernel.vmlinux().unwrap()).unwrap();
         let stack =
             offline::read_stack(&[kernel.modules()], types, &[provider.module().into()]).unwrap();

@@ -3,32 +3,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clap::ValueEnum;
-use rdmalab_kernel::Kernel;
 use rdmatrace::{
-    code::failures::Convention,
-    plan::{offline, stack::Stack, survey::Survey},
+    code::{
+        body::Body,
+        failures::{self, Convention},
+    },
+    plan::{
+        stack::{FunctionId, Stack},
+        survey::Survey,
+    },
 };
 use serde::{Deserialize, Serialize};
 
 use super::site::Fails;
-use crate::{
-    accuracy::fault::plain_name,
-    error::{Context, Error, Result},
-    target::Provider,
+use crate::accuracy::{
+    Site,
+    fault::plain_name,
+    operations::{Operation, Serves},
 };
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Code {
     tested_as: BTreeMap<String, Fails>,
     tail_callers: BTreeMap<String, Vec<String>>,
+    /// Each member of `ib_device_ops`, with the driver's function for it if it has one.
+    operations: BTreeMap<String, Option<String>>,
 }
 
 impl Code {
-    /// On the host, where it takes a fraction of the time.
-    pub fn read(kernel: &Kernel) -> Result<Self> {
-        let stack = read_stack(kernel)?;
-        let survey = Survey::of(&stack);
+    pub fn of(stack: &Stack) -> Self {
+        let survey = Survey::of(stack);
         let mut code = Self::default();
         for module in &stack.modules {
             let defined = module.functions.iter().map(|function| &function.name);
@@ -46,7 +50,36 @@ impl Code {
                 }
             }
         }
-        Ok(code)
+        for (offset, member) in &stack.layout.operations {
+            let function = stack
+                .implementations
+                .get(offset)
+                .and_then(|all| all.first());
+            // The core passes some results on untested. It tests every pointer, so these are statuses.
+            if let Some(&id) = function.filter(|&&id| fails_by_itself(stack, id)) {
+                let tested = code.tested_as.entry(plain_name(stack.name(id)).into());
+                tested.or_insert(Fails::Errno { bytes: 4 });
+            }
+            let function = function.map(|&id| plain_name(stack.name(id)).into());
+            code.operations.insert(member.to_string(), function);
+        }
+        code
+    }
+
+    /// Turns an operation, or the verb that it serves, into the driver's function for it.
+    pub fn resolve(&self, site: &mut Site) -> Result<(), String> {
+        let name = match Operation::of(site.function.trim_start_matches("ibv_"))
+            .map(|found| found.serves)
+        {
+            Some(Serves::Driver(member)) => member,
+            _ => &site.function,
+        };
+        if let Some(function) = self.operations.get(name).filter(|_| site.module.is_none()) {
+            site.function = function
+                .clone()
+                .ok_or_else(|| format!("the driver has no operation {name}"))?;
+        }
+        Ok(())
     }
 
     /// How the function's callers test its result, if any does.
@@ -72,20 +105,7 @@ impl Code {
     }
 }
 
-/// The RDMA core and the software drivers, from their files.
-pub fn read_stack(kernel: &Kernel) -> Result<Stack> {
-    let vmlinux = kernel
-        .vmlinux()
-        .ok_or_else(|| Error::CannotRun("the kernel has no vmlinux".into()))?;
-    let types = offline::read_types(&vmlinux).or_cannot_run("read the kernel's types")?;
-    let folders = [kernel.modules()];
-    let files = rdmatrace::code::file::Catalogue::of(&folders);
-    let drivers = Provider::value_variants()
-        .iter()
-        .map(|provider| provider.module());
-    let drivers: Vec<_> = drivers
-        .filter(|name| !files.files(name).is_empty())
-        .map(String::from)
-        .collect();
-    offline::read_stack(&folders, types, &drivers).or_cannot_run("read the RDMA modules")
+fn fails_by_itself(stack: &Stack, id: FunctionId) -> bool {
+    let body = Body::of(&stack.modules[id.module], id.index);
+    !failures::find(&body, false, |_| false).own.is_empty()
 }

@@ -1,6 +1,7 @@
 //! Arms faults in the target's kernel.
 
 mod code;
+mod files;
 mod optin;
 pub(crate) mod site;
 pub(crate) mod symbols;
@@ -15,8 +16,9 @@ use rdmalab_bpf::inject::{self as bpf, MAX_RULES, RULES_PER_SITE};
 
 use self::site::{Found, Inspector};
 pub use self::{
-    code::{Code, read_stack},
-    optin::OptIn,
+    code::Code,
+    files::KernelFiles,
+    optin::{OptIn, unload as unload_optin},
 };
 use super::{Fault, Layer, Mechanism, Site, observation::Firing};
 use crate::{
@@ -30,7 +32,7 @@ pub struct Injector {
     inspector: Inspector,
     code: Code,
     can_override: bool,
-    driver: &'static str,
+    driver: String,
     armed: Vec<Armed>,
     dropped_before: u64,
     _listed: optin::Loaded,
@@ -60,6 +62,11 @@ fn check(inspector: &mut Inspector, code: &Code, fault: &Fault) -> Result<Found>
 impl Injector {
     /// Opts in the site of every fault that will be armed, and refuses one that does not suit.
     pub fn open(agent: &mut Agent, optin: &OptIn, faults: &[Fault]) -> Result<Self> {
+        for fault in faults {
+            agent
+                .licence()
+                .covers(fault.licence(), &format!("a fault in {}", fault.site))?;
+        }
         let mut inspector = Inspector::take(agent)?;
         let mut addresses = Vec::new();
         for fault in &Fault::with_releases(faults) {
@@ -75,7 +82,7 @@ impl Injector {
             inspector,
             code: optin.code.clone(),
             can_override: optin.can_override,
-            driver: agent.device().provider.module(),
+            driver: agent.device().driver().into(),
             armed: Vec::new(),
             dropped_before: 0,
         })

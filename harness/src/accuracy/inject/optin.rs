@@ -16,14 +16,11 @@ use object::{
     elf::SectionHeader64,
     read::elf::{ElfFile64, FileHeader},
 };
-use rdmalab_kernel::{Cache, Kernel};
+use rdmalab_kernel::Cache;
 use serde::{Deserialize, Serialize};
 
-use super::Code;
-use crate::{
-    error::{Context, Error, Result},
-    target::kernel_error,
-};
+use super::{Code, KernelFiles};
+use crate::error::{Context, Error, Result};
 
 pub(super) const NAME: &CStr = c"rdmalab_optin";
 const FILE: &str = "rdmalab_optin.ko";
@@ -47,32 +44,38 @@ pub struct OptIn {
 
 impl OptIn {
     /// Builds the module on first use. Says why if this kernel cannot inject.
-    pub fn prepare(kernel: &Kernel) -> Result<Self> {
-        let config =
-            fs::read_to_string(kernel.config()).or_cannot_run("read the kernel's config")?;
-        let has = |option| kernel.has_option(option).map_err(kernel_error);
-        let lacks = |what: &str| {
-            Error::CannotRun(format!(
-                "kernel {} cannot inject faults: it lacks {what}; use the lab kernel",
+    pub fn prepare(kernel: &KernelFiles, driver: &str) -> Result<Self> {
+        let module = Self::without_code(kernel)?;
+        let code = Code::of(&kernel.stack(driver)?);
+        Ok(Self { code, ..module })
+    }
+
+    pub fn without_code(kernel: &KernelFiles) -> Result<Self> {
+        let cannot = |why| Error::CannotRun(format!("no fault can be injected: {why}"));
+        kernel
+            .require(&["FUNCTION_ERROR_INJECTION"])
+            .map_err(cannot)?;
+        let lacking = || {
+            cannot(format!(
+                "there are no headers for kernel {}",
                 kernel.release
             ))
         };
-        if !has("FUNCTION_ERROR_INJECTION")? {
-            return Err(lacks("CONFIG_FUNCTION_ERROR_INJECTION"));
-        }
-        let tree = kernel.build_tree().ok_or_else(|| lacks("a build tree"))?;
-        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((
+        let tree = kernel.headers.as_ref().ok_or_else(lacking)?;
+        let identity = (
             SOURCES,
-            &config,
+            &kernel.release,
+            &kernel.config,
             tree.canonicalize().ok(),
-        ));
+        );
+        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(identity);
         let cache = Cache::from_environment().or_cannot_run("find the cache")?;
         let folder = cache.folder.join("optin");
         let cached = folder.join(format!("{key:016x}.ko"));
         let image = match fs::read(&cached) {
             Ok(image) if with_entries(&image, &[]).is_some() => image,
             _ => {
-                let image = build(&tree)?;
+                let image = build(tree)?;
                 // A read-only cache costs only a build each run.
                 let _ = store(&folder, &cached, &image);
                 image
@@ -80,29 +83,33 @@ impl OptIn {
         };
         Ok(Self {
             image,
-            can_override: has("BPF_KPROBE_OVERRIDE")?,
-            code: Code::read(kernel)?,
+            can_override: kernel.require(&["BPF_KPROBE_OVERRIDE"]).is_ok(),
+            code: Code::default(),
         })
     }
 
     /// The kernel consults its list only when a program attaches.
-    pub(super) fn load(&self, addresses: &[u64]) -> Result<Loaded> {
+    pub(crate) fn load(&self, addresses: &[u64]) -> Result<Loaded> {
         let image = with_entries(&self.image, addresses)
             .ok_or_else(|| Error::CannotRun(format!("{FILE} has no section {SECTION}")))?;
         // One is left over if an earlier agent was killed.
-        drop(Loaded);
+        unload();
         init_module(&image, c"").or_cannot_run(format_args!("load {FILE}"))?;
         Ok(Loaded)
     }
 }
 
-pub(super) struct Loaded;
+pub(crate) struct Loaded;
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        // It has no code, so nothing is lost if it is already gone or has to stay.
-        let _ = delete_module(NAME, DeleteModuleFlags::O_NONBLOCK);
+        unload();
     }
+}
+
+pub fn unload() {
+    // It has no code, so nothing is lost if it is already gone or has to stay.
+    let _ = delete_module(NAME, DeleteModuleFlags::O_NONBLOCK);
 }
 
 fn store(folder: &Path, path: &Path, image: &[u8]) -> std::io::Result<()> {

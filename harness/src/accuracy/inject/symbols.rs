@@ -115,16 +115,7 @@ impl Symbols {
         let parts = self
             .like(function)
             .filter(|s| plain_name(&s.name) == function);
-        let extent = |symbol: &Symbol| {
-            let after = self
-                .all
-                .partition_point(|other| other.address <= symbol.address);
-            let next = self
-                .all
-                .get(after)
-                .filter(|next| next.module == symbol.module);
-            symbol.address..next.map_or(symbol.address + LAST_FUNCTION_BYTES, |next| next.address)
-        };
+        let extent = |symbol: &Symbol| symbol.address..self.end_of(symbol);
         parts.map(extent).collect()
     }
 

@@ -33,6 +33,28 @@ pub struct Scenario {
     pub remedy: Option<Spec>,
 }
 
+impl Scenario {
+    /// What a real host must allow.
+    pub fn licence(&self) -> crate::agent::host::Licence {
+        use crate::agent::host::Licence;
+        let Work::Listed {
+            workload, faults, ..
+        } = &self.work
+        else {
+            return Licence::Wedge;
+        };
+        let impairment = workload
+            .conditions
+            .impairs_link()
+            .then_some(Licence::Change);
+        let needs = faults
+            .iter()
+            .map(|listed| listed.fault.licence())
+            .chain(impairment);
+        needs.max().unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 #[expect(
     clippy::large_enum_variant,

@@ -55,7 +55,11 @@ impl Tracer {
     pub fn start(command: &TracerCommand) -> Result<Self> {
         let ready_pattern = command.ready_pattern()?;
         let started_ns = monotonic_ns();
-        let mut child = Command::new(command.program())
+        let mut process = Command::new(command.program());
+        // SAFETY: prctl is async-signal-safe, and the closure allocates nothing.
+        unsafe { process.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGINT)?)) };
+        let mut child = process
+            .env("PATH", crate::agent::search_path())
             .args(&command.words[1..])
             .process_group(0)
             .stdout(Stdio::piped())

@@ -29,6 +29,9 @@ use crate::{
 const DEFAULT_WORKLOADS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
 
 #[derive(clap::Args, Debug)]
+#[command(
+    after_help = "Examples:\n  rdmalab gate\n  rdmalab gate --baseline 'old/rdmatrace --json' --tracer 'new/rdmatrace --json'"
+)]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
@@ -45,7 +48,7 @@ pub struct Args {
     #[arg(long, default_value = "1%", value_parser = parse_threshold)]
     threshold: f64,
     /// Give up as inconclusive after this many paired rounds
-    #[arg(long, default_value_t = 10, value_name = "N")]
+    #[arg(long, default_value_t = 20, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(SequentialTest::FIRST_LOOK as i64..))]
     max_rounds: u16,
     #[command(flatten)]
@@ -83,9 +86,22 @@ impl Args {
             return Err(Error::BadInput(why.into()));
         }
         let gate = self.gate()?;
+        let step = format!(
+            "measuring {} workloads under {}",
+            gate.cases.len(),
+            candidate.text()
+        );
+        if !self
+            .common
+            .go_ahead([(step, crate::agent::host::Licence::Observe)])?
+        {
+            return Ok(0);
+        }
         let folder = self.common.folder("gate")?;
-        let mut target =
-            (self.common).boot(selection::machine(self.selection.clock, &gate.cases))?;
+        let mut target = (self.common).boot(selection::machine(
+            self.selection.clock(&self.common)?,
+            &gate.cases,
+        ))?;
         let environment = target.environment().clone();
         if is_untrustworthy(&environment) {
             return Err(Error::CannotRun(TCG_WARNING.into()));

@@ -1,14 +1,15 @@
 //! The gate's report, for a terminal, a merge request and a CI server.
 
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{Report, TestSuite};
 
 use crate::{
     cli::table::table,
-    error::{Context, Result, Verdict},
+    error::{Context, Result},
     overhead::{
         measured::percent,
         rows::{GateReport, GateRow},
     },
+    report::{junit::case, plain::literal},
 };
 
 const HEADER: [&str; 6] = [
@@ -57,51 +58,28 @@ pub fn text(gate: &GateReport) -> String {
     )
 }
 
-/// Keeps users' text from being read as Markdown or HTML.
-fn escape(text: &str) -> String {
-    text.chars().fold(String::new(), |mut escaped, c| {
-        if "\\`*_[]<>|&~#!$@".contains(c) {
-            escaped.push('\\');
-        }
-        escaped.push(if c.is_control() { ' ' } else { c });
-        escaped
-    })
-}
-
 pub fn markdown(gate: &GateReport) -> String {
     let line = |cells: [String; 6]| format!("| {} |\n", cells.join(" | "));
     let rows: String = (gate
         .rows
         .iter()
-        .map(|row| line(cells(row).map(|c| escape(&c)))))
+        .map(|row| line(cells(row).map(|c| literal(&c)))))
     .collect();
     format!(
         "## Overhead gate: {}\n\n- Candidate: {}\n- Against: {}\n- Canary: {}\n\n{}\n\n\
          {}| --- | --- | --: | --: | --: | --: |\n{rows}",
         gate.verdict,
-        escape(&gate.candidate),
-        escape(&gate.against),
-        escape(&gate.canary_evidence),
+        literal(&gate.candidate),
+        literal(&gate.against),
+        literal(&gate.canary_evidence),
         method(gate),
         line(HEADER.map(String::from)),
     )
 }
 
-/// What is inconclusive is an error, since CI servers show a skipped test as a success.
 pub fn junit(gate: &GateReport) -> Result<String> {
-    let case = |name: &str, verdict, message: String| {
-        let mut status = match verdict {
-            Verdict::Pass => TestCaseStatus::success(),
-            Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
-            Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
-        };
-        status.set_type(verdict.to_string()).set_message(&*message);
-        let mut case = TestCase::new(name, status);
-        case.set_classname("rdmalab.gate").set_system_out(message);
-        case
-    };
     let mut suite = TestSuite::new("overhead");
-    suite.add_test_case(case("canary", gate.canary, gate.canary_evidence.clone()));
+    suite.add_test_case(case("canary", gate.canary, &gate.canary_evidence));
     for row in &gate.rows {
         let [_, _, baseline, candidate, share, interval] = cells(row);
         let message = match row.change {
@@ -111,7 +89,7 @@ pub fn junit(gate: &GateReport) -> Result<String> {
             ),
             None => "not measured".into(),
         };
-        suite.add_test_case(case(&row.workload, row.verdict, message));
+        suite.add_test_case(case(&row.workload, row.verdict, &message));
     }
     let mut report = Report::new("rdmalab gate");
     report.add_test_suite(suite);
@@ -121,7 +99,7 @@ pub fn junit(gate: &GateReport) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::overhead::rows::Unit;
+    use crate::{error::Verdict, overhead::rows::Unit};
 
     #[test]
     fn users_text_stays_text_and_inconclusive_is_no_success() {
@@ -140,7 +118,7 @@ mod tests {
                 change: None,
             }],
         };
-        assert!(markdown(&gate).contains(r"new \<img\> \| \[a\](b) \# x"));
+        assert!(markdown(&gate).contains(r"new \<img\> \| \[a\]\(b\) \# x"));
         let xml = junit(&gate).unwrap();
         assert!(
             xml.contains(r#"failures="1""#) && xml.contains(r#"errors="1""#),

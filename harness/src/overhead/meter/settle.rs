@@ -12,6 +12,8 @@ use crate::{
 
 /// The kernel keeps object ids in trees with this many to a leaf, and hands them out in turn.
 const IDS_PER_LEAF: usize = 64;
+/// Each uses up an id, and ids beyond 4,096 cost more.
+const SPARE_OBJECTS: usize = 96;
 const LEAST_LAYOUTS: usize = 4;
 const MOST_LAYOUTS: usize = 24;
 
@@ -19,6 +21,13 @@ const MOST_LAYOUTS: usize = 24;
 /// need not be made and freed.
 pub(super) fn object_ids(step: &mut Step) -> Outcome {
     (0..IDS_PER_LEAF).try_for_each(|_| step())
+}
+
+/// A tracer's start and stop leave slabs with one free slot each. A step can then take the
+/// allocator's slow path every time, which is 1% of `alloc_pd`. This leaves slabs with room.
+pub(super) fn slabs(session: &Session) -> Outcome {
+    let spares: Outcome<Vec<_>> = (0..SPARE_OBJECTS).map(|_| session.pd()).collect();
+    spares.map(drop)
 }
 
 /// In some layouts of the address space, mapping and unmapping a queue costs a fifth more and

@@ -12,7 +12,7 @@ use rdmalab_verbs::{Buffer, monotonic_ns};
 
 use super::{Step, control, data, settle};
 use crate::{
-    overhead::case::{Case, Operation},
+    overhead::case::{Case, Control, Operation},
     target::Clock,
     workload::{
         Port,
@@ -63,7 +63,13 @@ impl Worker {
     /// Waits at `start` whatever happens, so that no other thread is left there.
     pub fn measure(&mut self, case: Case, iterations: u32, start: &Barrier) -> Outcome<Timings> {
         let pace = Pace::of(&case, self.clock);
+        let session = self.session.clone();
         let warm = self.step(case, iterations).and_then(|step| {
+            if matches!(pace, Pace::Rested)
+                && case.operation == Operation::Control(Control::AllocPd)
+            {
+                settle::slabs(&session)?;
+            }
             (0..warm_up_steps(&case, iterations)).try_for_each(|_| step())?;
             Ok(step)
         });

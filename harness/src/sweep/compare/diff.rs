@@ -58,6 +58,7 @@ impl Cost {
 }
 
 type Release<'a> = (&'a Report, &'a Sweep);
+type Aspect<'a> = &'a dyn Fn(&Answer) -> Option<String>;
 type Groups<'a> = BTreeMap<Key, Vec<&'a Answer>>;
 
 /// Also gives the findings that are new or changed.
@@ -201,7 +202,7 @@ fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Find
         let found = anchors.find(answer.verb.as_deref(), answer.origin.split(' '));
         found.filter(|name| !name.is_empty()).map(String::from)
     };
-    let aspects: [(&str, &dyn Fn(&Answer) -> Option<String>); 2] = [
+    let aspects: [(&str, Aspect); 2] = [
         ("the answer", &|answer| answer.answer.clone()),
         ("the origin", &origin),
     ];

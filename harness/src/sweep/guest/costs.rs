@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::process::Worker;
 use crate::{agent::Agent, error::Result, job::Job};
 
-/// After one more, which warms up.
-const PASSES: usize = 5;
+/// The allocators' state can add a third to a call's cost, and can last as long as a process does.
+const PROCESSES: usize = 4;
+const PASSES: usize = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Costs {
@@ -17,21 +18,29 @@ pub struct Costs {
 
 impl Job for Costs {
     const NAME: &'static str = "sweep.costs";
-    /// Each verb's median.
+    /// For each verb, the median over its calls of the least that each was seen to cost.
     type Event = BTreeMap<String, u64>;
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
         let mut worker = Worker::start(agent)?;
         let mut costs: BTreeMap<String, Vec<u64>> = BTreeMap::new();
         for workload in &self.workloads {
-            worker.fork(agent.device().into())?;
-            worker.run(workload)?;
-            for _ in 0..PASSES {
-                for call in worker.run(workload)?.calls {
-                    costs.entry(call.verb).or_default().push(call.cost);
+            let mut least: BTreeMap<(usize, String), u64> = BTreeMap::new();
+            for _ in 0..PROCESSES {
+                worker.fork(agent.device().into())?;
+                // This one also opens the device.
+                worker.run(workload)?;
+                for _ in 0..PASSES {
+                    for (position, call) in worker.run(workload)?.calls.into_iter().enumerate() {
+                        let cost = least.entry((position, call.verb)).or_insert(call.cost);
+                        *cost = call.cost.min(*cost);
+                    }
                 }
+                worker.exit()?;
             }
-            worker.exit()?;
+            for ((_, verb), cost) in least {
+                costs.entry(verb).or_default().push(cost);
+            }
         }
         let median = |(verb, mut costs): (String, Vec<u64>)| {
             costs.sort_unstable();

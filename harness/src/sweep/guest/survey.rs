@@ -98,10 +98,16 @@ impl Job for Survey {
         };
         if let (Some(trace), Some(code)) = (trace, &self.code) {
             reach.executions = executions(agent, &trace, &pass, code)?;
+            // The trace's clock is coarse, so by chance a call can seem to lie outside every verb.
+            reach
+                .executions
+                .retain(|call| call.verb != EXIT || self.workload == EXIT);
         }
         // The next case starts from a new device, as every case does.
-        agent.device().remove()?;
-        agent.device_mut().add()?;
+        if agent.device().is_ours {
+            crate::agent::device::remove(&agent.device().name)?;
+            agent.device_mut().add()?;
+        }
         agent.keep(rig);
         emit(reach);
         Ok(())

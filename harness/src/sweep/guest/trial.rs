@@ -106,9 +106,13 @@ impl Trial<'_> {
 
         let name = self.device.name.clone();
         self.compare(&objects, || baseline::objects(&name))?;
-        Removal::begin(self.device).finish()?;
+        if self.device.is_ours {
+            Removal::begin(self.device).finish()?;
+        }
         self.find_unfreed()?;
-        self.device.add()?;
+        if self.device.is_ours {
+            self.device.add()?;
+        }
         let modules = self.rig.modules.clone();
         self.compare(&holdings, || baseline::holdings(&modules))?;
         baseline::check_poison();
@@ -284,10 +288,10 @@ struct Removal {
 impl Removal {
     fn begin(device: &Device) -> Self {
         let ((started, tid), (done, outcome)) = (mpsc::channel(), mpsc::channel());
-        let device = device.clone();
+        let name = device.name.clone();
         thread::spawn(move || {
             let _ = started.send(nix::unistd::gettid().as_raw() as u32);
-            let _ = done.send(device.remove());
+            let _ = done.send(crate::agent::device::remove(&name));
         });
         Self {
             tid: tid.recv().unwrap_or_default(),

@@ -3,10 +3,9 @@
 use std::{
     fs,
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Command,
-    sync::mpsc::{self, RecvTimeoutError},
-    thread::{self, JoinHandle},
+    thread,
     time::Duration,
 };
 
@@ -14,7 +13,10 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use rdmalab_verbs::Gid;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, GidSlot, Limit, Node, Peer, Wire};
+use super::{
+    Conditions, GidSlot, Limit, Node, Peer, Wire,
+    impair::{Impairment, once_traffic_flows},
+};
 use crate::{
     agent::{
         Agent, Deadline, Device,
@@ -29,8 +31,6 @@ use crate::{
 pub const MOST_OPEN_FILES: u64 = 524_288;
 const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 const CAP_IPC_LOCK: libc::c_ulong = 14;
-/// Only a lab guest has it.
-const LAB_INIT: &str = "/run/rdmalab/init";
 const FAR_DEVICE: &str = "rxe1";
 const FAR_IPV4: std::net::Ipv4Addr = std::net::Ipv4Addr::new(192, 0, 2, 2);
 /// So many packets show that QPs are connected and sending. ARP alone takes a few.
@@ -53,6 +53,7 @@ pub struct Imposed {
     conditions: Conditions,
     pub wiring: Wiring,
     undo: Vec<Undo>,
+    _impairment: Impairment,
 }
 
 impl Imposed {
@@ -62,6 +63,7 @@ impl Imposed {
             conditions: conditions.clone(),
             wiring: Wiring::default(),
             undo: Vec::new(),
+            _impairment: Impairment::new(agent, conditions)?,
         };
         let device = agent.device();
         let limits = [
@@ -79,7 +81,7 @@ impl Imposed {
         let is_shared = changes_network
             || conditions.max_map_count.is_some()
             || conditions.device_node.is_some();
-        if is_shared && !Path::new(LAB_INIT).exists() {
+        if is_shared && !agent.is_lab() {
             return Err(Error::CannotRun(format!(
                 "`{conditions}` would change the whole machine, so it needs the lab"
             )));
@@ -270,7 +272,8 @@ impl Imposed {
                 format!("tc qdisc del dev {FAR_NETDEV} root"),
             ),
         };
-        let (keep_watching, cutter) = once_traffic_flows(cut);
+        let (keep_watching, cutter) =
+            once_traffic_flows(FAR_NETDEV, FLOWING_PACKETS, move || run(&cut));
         self.undo.push(Box::new(move || {
             drop(keep_watching);
             match cutter.join().expect("watching does not panic")? {
@@ -290,28 +293,6 @@ impl Drop for Imposed {
             }
         }
     }
-}
-
-/// The thread says whether it ran the command. It gives up when the sender is dropped.
-fn once_traffic_flows(command: String) -> (mpsc::Sender<()>, JoinHandle<Result<bool>>) {
-    let packets = || {
-        let counted =
-            fs::read_to_string(format!("/sys/class/net/{FAR_NETDEV}/statistics/rx_packets"));
-        counted
-            .ok()
-            .and_then(|text| text.trim().parse().ok())
-            .unwrap_or(0_u64)
-    };
-    let (enough, (sender, stop)) = (packets() + FLOWING_PACKETS, mpsc::channel());
-    let watch = move || {
-        while stop.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-            if packets() >= enough {
-                return run(&command).map(|()| true);
-            }
-        }
-        Ok(false)
-    };
-    (sender, thread::spawn(watch))
 }
 
 /// The kernel fills a GID table some time after an address is added.

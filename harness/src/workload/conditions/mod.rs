@@ -1,5 +1,6 @@
 //! The state of the machine that a workload or a user's program runs under.
 
+mod impair;
 mod impose;
 
 use std::{fmt, str::FromStr};
@@ -26,6 +27,10 @@ pub struct Conditions {
     pub gid: Option<GidSlot>,
     pub peer: Option<Peer>,
     pub link: Option<Wire>,
+    /// These three are on the link to a peer host, in each direction.
+    pub loss_percent: Option<u8>,
+    pub delay_ms: Option<u16>,
+    pub outage_ms: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,8 +146,15 @@ impl Conditions {
         *self == Self::default()
     }
 
+    pub fn impairs_link(&self) -> bool {
+        self.loss_percent.is_some() || self.delay_ms.is_some() || self.outage_ms.is_some()
+    }
+
     /// Says what is wrong, if anything is.
     pub fn validate(&self) -> Result<(), String> {
+        if self.loss_percent > Some(100) {
+            return Err("loss_percent must be from 0 to 100".into());
+        }
         let ranges = [
             (
                 "max_map_count",

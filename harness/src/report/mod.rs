@@ -1,0 +1,142 @@
+//! `rdmalab report`: result folders, as a page or for another program. It needs no target.
+//!
+//! result.json -> sections -> HTML, Markdown or CSV
+
+mod accuracy;
+mod chart;
+mod html;
+pub(crate) mod junit;
+mod overhead;
+pub(crate) mod plain;
+mod section;
+mod sweep;
+mod trend;
+
+use std::path::PathBuf;
+
+use self::section::{Document, Section};
+use crate::{
+    error::{Error, Result},
+    result::{Folder, Report},
+};
+
+const MOST_RESULTS: usize = 200;
+const EXAMPLES: &str = "Examples:
+  rdmalab report rdmalab-out/run-1
+  rdmalab report old new                two sweeps, side by side
+  rdmalab report nightly/* --format html,junit";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// report.html, which needs no other file
+    Html,
+    /// report.md
+    #[value(alias = "md")]
+    Markdown,
+    /// report-SECTION.csv, one for each table
+    Csv,
+    /// report.xml
+    Junit,
+}
+
+/// Make a page, or files for other programs, from result folders
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Command {
+    /// Oldest first. The last is reported, and the others give its trend
+    #[arg(required = true, value_name = "FOLDER")]
+    folders: Vec<PathBuf>,
+    /// What to write
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "html"
+    )]
+    format: Vec<Format>,
+    /// Where to write it [default: the last FOLDER]
+    #[arg(long, value_name = "FOLDER")]
+    out: Option<PathBuf>,
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        if self.folders.len() > MOST_RESULTS {
+            return Err(Error::BadInput(format!(
+                "a report takes at most {MOST_RESULTS} results"
+            )));
+        }
+        let read = |path: &PathBuf| Ok((path.display().to_string(), Report::read(path)?));
+        let results = self.folders.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let (Some(path), Some((_, latest))) = (self.folders.last(), results.last()) else {
+            return Ok(0);
+        };
+        let beside = if path.is_dir() {
+            path
+        } else {
+            path.parent().unwrap_or(path)
+        };
+        let folder = Folder::amend(self.out.as_deref().unwrap_or(beside))?;
+        let document = document(&results, latest);
+        for format in &self.format {
+            let files = match format {
+                Format::Html => vec![("report.html".into(), html::page(&document))],
+                Format::Markdown => vec![("report.md".into(), plain::markdown(&document))],
+                Format::Csv => plain::csv(&document)?,
+                Format::Junit => vec![("report.xml".into(), junit::xml(latest)?)],
+            };
+            for (name, text) in files {
+                folder.write(&name, text)?;
+                println!("{}", folder.path().join(name).display());
+            }
+        }
+        Ok(0)
+    }
+}
+
+fn document(results: &[(String, Report)], latest: &Report) -> Document {
+    let mut sections = trend::sections(results);
+    if let [.., (_, old), (_, new)] = results {
+        sections.extend(sweep::side_by_side(old, new));
+    }
+    sections.extend(of_one_host(latest));
+    if let Some(peer) = &latest.peer {
+        let host = &peer.environment.hardware.host;
+        sections.extend(of_one_host(peer).into_iter().map(|section| Section {
+            title: format!("{}, on the peer {host}", section.title),
+            name: format!("peer-{}", section.name),
+            ..section
+        }));
+    }
+    let environment = &latest.environment;
+    Document {
+        title: format!("{} on Linux {}", environment.provider, environment.kernel),
+        verdict: latest.verdict,
+        warnings: [&latest.stopped, &latest.overhead_details.overhead_warning]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect(),
+        sections,
+    }
+}
+
+fn of_one_host(report: &Report) -> Vec<Section> {
+    let mut sections = sweep::sections(report);
+    sections.extend(report.accuracy.iter().flat_map(accuracy::sections));
+    sections.extend(overhead::sections(report));
+    sections.extend(
+        report
+            .exec
+            .as_ref()
+            .map(|exec| Section::fields("exec", "The command", exec)),
+    );
+    sections.push(Section::fields(
+        "environment",
+        "Environment",
+        &report.environment,
+    ));
+    sections.retain(|section| !section.is_empty());
+    sections
+}
