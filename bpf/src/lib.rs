@@ -3,6 +3,8 @@
 //! aya has neither module BTF nor `fmod_ret`, and all RDMA code is in modules, so [`Object`]
 //! relocates programs with aya's parser and loads them itself.
 
+#![allow(unsafe_code, reason = "this crate is the seam to bpf(2)")]
+
 pub mod allocation;
 pub mod btf;
 pub mod inject;

@@ -53,6 +53,11 @@ unpack_with_needs() {
     unpack "${needs[@]}"
 }
 
+# The lab kernel's, such as 6.12.
+kernel_series() {
+    jq -r '.release | split(".")[:2] | join(".")' "$("$programs/rdmalab" kernel)/rdmalab-kernel.json"
+}
+
 # seed_bug NAME: prints the folder of a copy of rxe that has this bug of seeded-bugs.tsv.
 seed_bug() {
     local file function edit driver=$SCRATCH/$1 original=$SCRATCH/rxe
@@ -60,7 +65,7 @@ seed_bug() {
         { echo "no bug is named $1" >&2 && return 2; }
     if [[ ! -d $original ]]; then
         mkdir "$original"
-        tar -C "$original" -xf /usr/src/linux-source-6.12.tar.xz --strip-components=5 \
+        tar -C "$original" -xf "/usr/src/linux-source-$(kernel_series).tar.xz" --strip-components=5 \
             --wildcards '*/drivers/infiniband/sw/rxe'
     fi
     cp -r "$original" "$driver"

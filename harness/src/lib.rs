@@ -5,6 +5,7 @@ pub mod agent;
 pub mod cli;
 pub mod doctor;
 pub mod error;
+pub mod input;
 pub mod job;
 pub mod overhead;
 pub mod report;

@@ -3,7 +3,7 @@
 mod folder;
 mod log;
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 pub use folder::Folder;
 pub use log::{Log, read_observations};
@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Context, Error, Result, Verdict},
-    sweep,
+    input, sweep,
     target::Environment,
 };
 
 /// The version of `result.json` and of the observations.
 pub const SCHEMA: u32 = 1;
+const MOST_BYTES: usize = 256 << 20;
 
 /// The contents of `result.json`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -113,10 +114,11 @@ impl Report {
             path
         };
         let name = file.display();
-        let text = fs::read(file).or_bad_input(&name)?;
+        let text = input::read(file, MOST_BYTES)?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
         let damaged = format!("{name} is not a whole result");
-        let header: log::Header = serde_json::from_slice(&text).or_bad_input(&damaged)?;
+        let header: log::Header = serde_json::from_slice(text).or_bad_input(&damaged)?;
         header.check(file)?;
-        serde_json::from_slice(&text).or_bad_input(&damaged)
+        serde_json::from_slice(text).or_bad_input(&damaged)
     }
 }

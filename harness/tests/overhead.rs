@@ -165,7 +165,20 @@ fn a_tracer_passes_against_a_costlier_baseline() {
 #[test]
 fn bad_input_is_refused_before_a_guest_boots() {
     for (line, complaint) in [
-        ("bench reg_rm", "did you mean reg_mr?"),
+        ("bench reg_rm", "did you mean `reg_mr`?"),
+        ("bench reg_mr -s 64KB", "in 1000s or in 1024s"),
+        (
+            "bench write_lat --rate 1 -n 5000",
+            "the seconds of write_lat/rate=1 must be from 0 to 120",
+        ),
+        (
+            "bench write_bw -s 1G -q 64",
+            "the buffers must be from 0B to 64GiB",
+        ),
+        (
+            "bench full --threads 1,2,3,4,5,6,7,8 -s 1,2,3,4,5,6,7,8 -q 1,2,3,4,5",
+            "workloads must be from 1 to 1000",
+        ),
         ("bench alloc_pd --qp 2", "none of the chosen workloads"),
         ("bench alloc_pd --perftest", "needs a data workload"),
         ("bench --peer strace", "NAME=COMMAND"),

@@ -55,14 +55,35 @@ fn observations_survive_a_torn_line_and_refuse_a_newer_schema() {
 }
 
 #[test]
-fn the_published_schema_is_current() {
-    let path = common::project_root().join("docs/result.schema.json");
-    let current = serde_json::to_string_pretty(&schemars::schema_for!(Report)).unwrap() + "\n";
-    if env::var_os("UPDATE_SCHEMA").is_some() {
-        fs::write(&path, &current).unwrap();
+fn a_full_disk_is_named_and_loses_nothing() {
+    let script = r#"
+        mkdir /tmp/small && mount -t tmpfs -o size=1m none /tmp/small
+        cp results/peers/result.json /tmp/small && cd /tmp/small
+        rdmalab report . >/dev/null
+        cksum * >/tmp/before
+        cat /dev/zero >.filler 2>/dev/null
+        rdmalab report .
+        echo "exit $?"
+        cksum * | cmp - /tmp/before && echo unchanged"#;
+    let run = common::rdmalab(&["exec", "--no-tracer", "sh", "-c", script]).exits(0);
+    assert_eq!(run.stdout, "exit 3\nunchanged\n");
+    assert!(run.stderr.contains("report.html: No space left"), "{run:?}");
+}
+
+#[test]
+fn the_published_schemas_are_current() {
+    for (name, schema) in [
+        ("result", schemars::schema_for!(Report)),
+        ("scenario", rdmalab::accuracy::scenario::schema()),
+    ] {
+        let path = common::project_root().join(format!("docs/{name}.schema.json"));
+        let current = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        if env::var_os("UPDATE_SCHEMA").is_some() {
+            fs::write(&path, &current).unwrap();
+        }
+        assert!(
+            fs::read_to_string(path).unwrap() == current,
+            "run the tests once with UPDATE_SCHEMA=1"
+        );
     }
-    assert!(
-        fs::read_to_string(path).unwrap() == current,
-        "run: UPDATE_SCHEMA=1 cargo test --release --test result"
-    );
 }

@@ -169,7 +169,7 @@ fn exec(target: &mut Target, tracer: Option<&str>, command: &[&str], seconds: u6
     let job = Exec {
         command: command.iter().map(Into::into).collect(),
         tracer: tracer.map(|text| TracerCommand::parse(text, None).unwrap()),
-        faults: None,
+        ..Exec::default()
     };
     let events = target.collect(job, Duration::from_secs(seconds))?;
     let code = events.iter().find_map(|event| match event {

@@ -15,7 +15,7 @@ use crate::{
     flavour::Flavour,
     install,
     source::is_source_tree,
-    step::{Steps, find_program, search_path},
+    step::{Steps, find_program, program, search_path},
 };
 
 /// Programs, with their Debian packages.
@@ -40,7 +40,7 @@ pub struct Kbuild {
 
 impl Kbuild {
     pub fn make(&self) -> Command {
-        let mut make = Command::new("make");
+        let mut make = program("make");
         // The cache key does not cover the environment, so ARCH, KCFLAGS and the like stay out.
         make.env_clear().env("PATH", search_path());
         make.envs(env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
@@ -57,7 +57,7 @@ pub fn tarball(steps: &Steps, tarball: &Path, flavour: Flavour, out: &Path) -> R
     if !unpacked.exists() {
         let unpacking = steps.work.join("unpacking");
         make_empty(&unpacking)?;
-        let mut tar = Command::new("tar");
+        let mut tar = program("tar");
         tar.args(["--no-same-owner", "-xf"]).arg(tarball);
         steps
             .run("Unpacking the source", tar.arg("-C").arg(&unpacking))
@@ -93,8 +93,8 @@ fn check_machine(kbuild: &Kbuild) -> Result<()> {
     if env::consts::ARCH != "x86_64" {
         return Err(Error::CannotRun("the lab needs an x86-64 machine".into()));
     }
-    for (program, package) in TOOLS {
-        find_program(program, package)?;
+    for (name, package) in TOOLS {
+        find_program(name, package)?;
     }
     for path in [&kbuild.source, &kbuild.objects] {
         let plain = |c: char| c.is_alphanumeric() || "/._-+@~".contains(c);

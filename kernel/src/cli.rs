@@ -32,6 +32,9 @@ impl Choice {
 
 /// Build the lab kernel unless it is cached, and print its folder
 #[derive(Debug, clap::Parser)]
+#[command(
+    after_help = "Examples:\n  rdmalab kernel --flavour debug\n  rdmalab kernel --kernel linux-6.12.tar.xz"
+)]
 pub struct Command {
     #[command(flatten)]
     choice: Choice,

@@ -1,13 +1,13 @@
 //! Unpacks a distribution's kernel package, without installing it.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use crate::{
     cache::make_empty,
     digest::children,
     error::{At, Error, Result},
     install::index_modules,
-    step::{Steps, find_program},
+    step::{Steps, find_program, program},
 };
 
 /// Returns the kernel's release.
@@ -15,7 +15,7 @@ pub fn unpack(steps: &Steps, deb: &Path, out: &Path) -> Result<String> {
     let bad = |why: &str| Error::BadInput(format!("{}: {why}", deb.display()));
     let root = steps.work.join("package");
     make_empty(&root)?;
-    let mut dpkg = Command::new(find_program("dpkg-deb", "dpkg")?);
+    let mut dpkg = program(find_program("dpkg-deb", "dpkg")?);
     steps
         .run("Unpacking the package", dpkg.arg("-x").arg(deb).arg(&root))
         .map_err(|error| bad(&error.to_string()))?;

@@ -15,7 +15,7 @@ use crate::{
     error::{At, Error, Result},
     install::index_modules,
     kernel::{Kernel, REPLACED},
-    step::{Steps, find_program},
+    step::{Steps, find_program, program},
 };
 
 /// What an earlier build may have left in a source folder.
@@ -79,16 +79,16 @@ impl Driver {
         for folder in [&updates, &replaced] {
             fs::create_dir_all(folder).at(folder)?;
         }
-        let mut link = Command::new("cp");
+        let mut link = program("cp");
         link.arg("-as").arg(base.modules().join("."));
         steps.run("Linking the other modules", link.arg(&modules))?;
         let name = format!("{}.ko", self.module);
-        let mut remove = Command::new("find");
+        let mut remove = program("find");
         remove.arg(&modules).args(["-name", &format!("{name}*")]);
         steps.run("Removing the kernel's own driver", remove.arg("-delete"))?;
 
         fs::copy(&file, replaced.join(&name)).at(&file)?;
-        let mut strip = Command::new(find_program("strip", "binutils")?);
+        let mut strip = program(find_program("strip", "binutils")?);
         strip.args(["--strip-debug", "-o"]).arg(updates.join(&name));
         steps.run("Installing the driver", strip.arg(&file))?;
         index_modules(steps, out, &base.release)?;
@@ -104,16 +104,16 @@ impl Driver {
         })?;
         let copy = steps.work.join("driver");
         make_empty(&copy)?;
-        let mut cp = Command::new("cp");
+        let mut cp = program("cp");
         cp.arg("-RL").arg(self.path.join(".")).arg(&copy);
         steps.run("Copying the driver", &mut cp)?;
-        let mut clean = Command::new("find");
+        let mut clean = program("find");
         clean.arg(&copy).args(["(", "-false"]);
         clean.args(PRODUCTS.iter().flat_map(|name| ["-o", "-name", name]));
         steps.run("Cleaning the copy", clean.args([")", "-delete"]))?;
 
         let jobs = thread::available_parallelism().map_or(1, NonZero::get);
-        let mut make = Command::new(find_program("make", "make")?);
+        let mut make = program(find_program("make", "make")?);
         make.arg(format!("-j{jobs}")).arg("-C").arg(tree);
         make.arg(format!("M={}", copy.display())).arg("modules");
         let built = steps.run("Building the driver", &mut make);

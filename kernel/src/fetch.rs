@@ -1,11 +1,11 @@
 //! Fetches a release, for machines whose distribution has no recent source package.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{env, fs, path::PathBuf};
 
 use crate::{
     digest,
     error::{At, Error, Result},
-    step::{Steps, find_program},
+    step::{Steps, find_program, program},
 };
 
 const MIRROR: &str = "https://cdn.kernel.org/pub/linux/kernel/v6.x";
@@ -22,7 +22,7 @@ fn checked(steps: &Steps, url: &str, expected: &str) -> Result<PathBuf> {
     if digest::of_file(&path).is_ok_and(|digest| digest == expected) {
         return Ok(path);
     }
-    let mut curl = Command::new(find_program("curl", "curl")?);
+    let mut curl = program(find_program("curl", "curl")?);
     curl.args(["--fail", "--location", "--silent", "--show-error"])
         .args(["--connect-timeout", "30", "--speed-time", "60"])
         .args(["--retry", "2", "--url", url, "--output"])

@@ -1,11 +1,11 @@
 //! Takes from a finished build what the lab keeps.
 
-use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use crate::{
     build::Kbuild,
     error::{At, Result},
-    step::{Steps, find_program},
+    step::{Steps, find_program, program},
 };
 
 /// What building an external module needs, from the source and from the objects.
@@ -56,7 +56,7 @@ pub fn install(steps: &Steps, kbuild: &Kbuild, out: &Path) -> Result<String> {
     let tree = out.join("build");
     fs::create_dir_all(&tree).at(&tree)?;
     let copy_from = |folder| {
-        let mut copy = Command::new("cp");
+        let mut copy = program("cp");
         copy.current_dir(folder);
         copy.args(["-a", "--parents", "-t"]).arg(&tree);
         copy
@@ -75,7 +75,7 @@ pub fn install(steps: &Steps, kbuild: &Kbuild, out: &Path) -> Result<String> {
 }
 
 pub fn index_modules(steps: &Steps, out: &Path, release: &str) -> Result<()> {
-    let mut depmod = Command::new(find_program("depmod", "kmod")?);
+    let mut depmod = program(find_program("depmod", "kmod")?);
     steps.run(
         "Indexing the modules",
         depmod.arg("-b").arg(out).arg(release),

@@ -13,6 +13,7 @@ mod fetch;
 mod flavour;
 mod install;
 mod kernel;
+mod progress;
 mod source;
 mod step;
 
@@ -22,5 +23,6 @@ pub use driver::Driver;
 pub use error::{Error, Result};
 pub use flavour::Flavour;
 pub use kernel::Kernel;
+pub use progress::Progress;
 pub use source::Source;
 pub use step::{find_program, search_path};

@@ -3,19 +3,18 @@
 use std::{
     collections::VecDeque,
     env,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, BufRead, BufReader, Write},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
 };
 
-use indicatif::{ProgressBar, ProgressStyle};
-use nix::sys::{prctl, signal::Signal};
-
-use crate::error::{At, Error, Result};
+use crate::{
+    error::{At, Error, Result},
+    progress::Progress,
+};
 
 const LINES_SHOWN_ON_FAILURE: usize = 20;
 
@@ -39,6 +38,13 @@ pub fn find_program(name: &str, package: &str) -> Result<PathBuf> {
         .map(|folder| folder.join(name))
         .find(executable)
         .ok_or_else(|| Error::CannotRun(format!("{name} is missing: apt-get install {package}")))
+}
+
+/// A step's program. It is told to end when this process does, even by SIGKILL.
+pub(crate) fn program(name: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "TERM", "--"]).arg(name);
+    command
 }
 
 pub struct Steps {
@@ -73,7 +79,10 @@ impl Steps {
         command: &mut Command,
         expected_lines: Option<u64>,
     ) -> Result<()> {
-        let progress = Progress::start(title, expected_lines);
+        let progress = match expected_lines {
+            Some(lines) => Progress::estimating(title, lines),
+            None => Progress::stages(title),
+        };
         let mut tail = VecDeque::new();
         let outcome = self.follow(command, |line| {
             progress.advance();
@@ -82,11 +91,10 @@ impl Steps {
             }
             tail.push_back(String::from_utf8_lossy(line).into_owned());
         });
-        progress.bar.finish_and_clear();
+        drop(progress);
         outcome.map_err(|error| {
             Error::CannotRun(format!(
-                "{title} failed: {}: {error}\n{}\nThe whole log is {}",
-                command.get_program().display(),
+                "{title} failed: {error}\n{}\nThe whole log is {}",
                 Vec::from(tail).join("\n"),
                 self.log_path.display()
             ))
@@ -99,8 +107,6 @@ impl Steps {
         // With the lock as its input, a step that outlives us still keeps the next run out.
         command.stdin(self.lock.try_clone()?);
         command.stdout(writer.try_clone()?).stderr(writer);
-        // SAFETY: prctl is async-signal-safe, and the closure allocates nothing.
-        unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)) };
         let child = command.spawn();
         // The command holds the pipe's writing end until it is given another.
         command.stdout(io::stderr()).stderr(io::stderr());
@@ -113,44 +119,6 @@ impl Steps {
         match child.wait()? {
             status if status.success() => Ok(()),
             status => Err(io::Error::other(status.to_string())),
-        }
-    }
-}
-
-/// A bar on a terminal, and a line for each tenth in a CI log.
-struct Progress {
-    bar: ProgressBar,
-}
-
-impl Progress {
-    fn start(title: &str, length: Option<u64>) -> Self {
-        let (bar, template) = match length {
-            Some(length) => (
-                ProgressBar::new(length),
-                "{msg} {wide_bar} {percent}% {elapsed}",
-            ),
-            None => (ProgressBar::new_spinner(), "{msg} {spinner} {elapsed}"),
-        };
-        bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
-        bar.set_message(title.to_owned());
-        if bar.is_hidden() {
-            eprintln!("{title}");
-        } else {
-            bar.enable_steady_tick(Duration::from_millis(250));
-        }
-        Self { bar }
-    }
-
-    fn advance(&self) {
-        let done = self.bar.position() + 1;
-        // The length is an estimate, so the bar stops short of its end.
-        let Some(length) = self.bar.length().filter(|length| done < *length) else {
-            return;
-        };
-        self.bar.set_position(done);
-        let tenths = done * 10 / length;
-        if self.bar.is_hidden() && tenths > (done - 1) * 10 / length {
-            eprintln!("{} {tenths}0%", self.bar.message());
         }
     }
 }

@@ -7,9 +7,12 @@
 //! Objects belong to one thread. Making or using one allocates nothing beyond what the C libraries
 //! allocate.
 
+#![allow(unsafe_code, reason = "this crate is the seam to the C libraries")]
+
 mod ah;
 mod buffer;
 mod call;
+pub mod child;
 mod cm;
 mod cq;
 mod device;

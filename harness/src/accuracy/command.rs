@@ -1,6 +1,7 @@
 //! `rdmalab run`.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     thread,
 };
@@ -9,15 +10,15 @@ use super::{
     Site,
     conduct::OBSERVATIONS,
     observation::Observation,
-    scenario::{Scenario, suite},
+    scenario::{self, Scenario, suite},
     score::{self, Accuracy},
     side::Side,
-    suggest::did_you_mean,
     summary,
 };
 use crate::{
-    cli::common::Common,
+    cli::{common::Common, ending},
     error::{Context, Error, Result},
+    input::{Source, did_you_mean},
     overhead,
     result::{self, Folder, Report},
     sweep::replay,
@@ -29,6 +30,7 @@ pub enum Command {
     /// Inject faults under real workloads, and score what the tracer says of them
     Run(Box<Run>),
     /// Score the observations of a saved run again, without a target
+    #[command(after_help = "Example:\n  rdmalab score rdmalab-out/run-1 --json")]
     Score {
         /// A result folder of `rdmalab run`
         folder: PathBuf,
@@ -41,6 +43,7 @@ pub enum Command {
 const EXAMPLES: &str = "Examples:
   rdmalab run                                   the default suite, and overhead
   rdmalab run --show default/mr > mine.toml     a start for a scenario of your own
+  rdmalab run --check mine.toml                 read it, and boot nothing
   rdmalab run pair --peer-target lab            two guests
   rdmalab run operations --target ssh://node7 --allow-changes";
 
@@ -59,6 +62,9 @@ pub struct Run {
     /// Print a built-in scenario's file, and run nothing
     #[arg(long, value_name = "SUITE/NAME", conflicts_with_all = ["scenarios", "site", "check", "list"])]
     show: Option<String>,
+    /// Print the JSON Schema of scenario files, for editors, and run nothing
+    #[arg(long, conflicts_with_all = ["scenarios", "site", "check", "list", "show"])]
+    schema: bool,
     /// Read the scenarios, and run nothing; functions are checked only by a real run
     #[arg(long)]
     check: bool,
@@ -89,7 +95,11 @@ impl Command {
                         "{}",
                         summary::failures(&score, |name, site| replay(name, site, []))
                     );
-                    println!("{}", summary::verdict(&score, score.verdict()));
+                    println!(
+                        "{}: {}",
+                        ending::word(score.verdict()),
+                        summary::passed(&score)
+                    );
                 }
                 Ok(score.verdict().exit_code())
             }
@@ -114,7 +124,13 @@ impl Run {
             print!("{}", String::from_utf8_lossy(text));
             return Ok(0);
         }
-        let findings = replay::load(&self.scenarios)?;
+        if self.schema {
+            let text = serde_json::to_string_pretty(&scenario::schema());
+            println!("{}", text.expect("a schema is plain data"));
+            return Ok(0);
+        }
+        let sources = self.sources()?;
+        let findings = replay::read(&sources)?;
         if !findings.is_empty() && self.check {
             findings
                 .iter()
@@ -123,11 +139,11 @@ impl Run {
         } else if !findings.is_empty() {
             return replay::run(&findings, &self.common);
         }
-        let scenarios = self.load()?;
+        let scenarios = (sources.iter().map(scenario::read)).collect::<Result<Vec<_>>>()?;
         if self.check {
             scenarios
                 .iter()
-                .for_each(|scenario| println!("{}", summary::outline(scenario)));
+                .for_each(|scenario| println!("{}", scenario::outline(scenario)));
             return Ok(0);
         }
         self.measure(&scenarios)
@@ -146,7 +162,7 @@ impl Run {
         let steps = || {
             scenarios
                 .iter()
-                .map(|scenario| (summary::outline(scenario), scenario.licence()))
+                .map(|scenario| (scenario::outline(scenario), scenario.licence()))
         };
         let go = [Some(&own), peer.as_ref()]
             .into_iter()
@@ -232,25 +248,16 @@ impl Run {
         Ok((own, Some(peer)))
     }
 
-    fn load(&self) -> Result<Vec<Scenario>> {
-        let default = [suite::DEFAULT.to_owned()];
-        let words = if self.scenarios.is_empty() {
-            &default[..]
-        } else {
-            &self.scenarios
-        };
-        let mut scenarios: Vec<Scenario> = Vec::new();
-        for word in words {
-            for scenario in suite::load(word)? {
-                if scenarios
-                    .iter()
-                    .all(|earlier| earlier.name != scenario.name)
-                {
-                    scenarios.push(scenario);
-                }
-            }
+    fn sources(&self) -> Result<Vec<Source>> {
+        if self.scenarios.is_empty() {
+            return suite::find(suite::DEFAULT);
         }
-        Ok(scenarios)
+        let (mut sources, mut names) = (Vec::new(), HashSet::new());
+        for word in &self.scenarios {
+            let found = suite::find(word)?.into_iter();
+            sources.extend(found.filter(|source| names.insert(source.name.clone())));
+        }
+        Ok(sources)
     }
 
     fn conclude(&self, report: &Report, folder: &Folder) {
@@ -272,8 +279,7 @@ impl Run {
             }
         }
         if let Some(score) = &report.accuracy {
-            let verdict = summary::verdict(score, report.verdict);
-            println!("{verdict}; results are in {}", folder.path().display());
+            ending::print_verdict(report.verdict, &summary::passed(score), folder.path());
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use rdmalab_kernel::Progress;
+
 use super::{
     meeting::Meeting,
     observation::{Observation, Trial},
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     agent::{setup::Introduce, tracer::TracerCommand},
-    cli::{common::Common, progress::Progress},
+    cli::common::Common,
     error::{Error, Result},
     job::Job,
     result::{Folder, Log},
@@ -64,7 +66,7 @@ impl<'a> Conductor<'a> {
         for note in plan.notes {
             self.observe(note)?;
         }
-        let bar = Progress::new("trials", plan.trials.len());
+        let bar = Progress::counting("trials", plan.trials.len());
         let mut queue = VecDeque::from(plan.trials);
         let mut target = Some(target);
         while !queue.is_empty() {

@@ -5,11 +5,11 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
+use rdmatrace::code::plain_name;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Site,
-    fault::plain_name,
     inject::{
         Code,
         site::{Fails, Inspector},

@@ -3,11 +3,12 @@
 use std::{fmt, str::FromStr};
 
 use rdmalab_bpf::inject::{MAX_VALUES, Rule};
-use rdmatrace::errno::Errno;
+use rdmatrace::{code::plain_name, errno::Errno};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Trigger, operations, suggest::did_you_mean};
-use crate::agent::host::Licence;
+use super::{Trigger, operations};
+use crate::{agent::host::Licence, input::did_you_mean};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
@@ -147,7 +148,9 @@ pub(super) fn parse_values<'a>(words: impl Iterator<Item = &'a str>) -> Result<V
 }
 
 /// A kernel function: `NAME`, or `NAME@MODULE` where several modules have one of that name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Site {
     /// Without a compiler's suffix.
@@ -161,11 +164,6 @@ impl Site {
         let stir = |seed: u64, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..);
         self.function.bytes().fold(seed, stir)
     }
-}
-
-/// Drops a compiler's suffix, such as `.isra.0`.
-pub fn plain_name(symbol: &str) -> &str {
-    symbol.split_once('.').map_or(symbol, |(name, _)| name)
 }
 
 impl FromStr for Site {
@@ -291,7 +289,9 @@ macro_rules! stored_as_text {
 stored_as_text!(Site, Value, Trigger);
 
 /// How a site is made to return early.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Mechanism {
     /// `bpf_override_return`, from a kprobe.
@@ -301,7 +301,7 @@ pub enum Mechanism {
 
 /// Where a site lies, as seen from the driver.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Layer {

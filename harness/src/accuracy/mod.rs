@@ -15,7 +15,6 @@ pub(crate) mod prepare;
 pub mod scenario;
 pub mod score;
 mod side;
-pub(crate) mod suggest;
 mod summary;
 pub(crate) mod trial;
 mod trigger;

@@ -2,16 +2,16 @@
 
 use std::fmt::Write;
 
-use comfy_table::{CellAlignment, Table, presets::NOTHING};
-
 use super::{
     Layer,
-    scenario::{Listed, Scenario, Work},
     score::{Accuracy, Latency, ScenarioScore, Share, SiteScore, Tally},
 };
 use crate::{
+    cli::{
+        ending::{printable, word},
+        table::table,
+    },
     error::Verdict,
-    workload::{Spec, conditions::settings},
 };
 
 /// The rest are in result.json.
@@ -30,10 +30,8 @@ fn percent(share: Share) -> String {
     }
 }
 
-fn table<'a>(title: &str, rows: impl IntoIterator<Item = (&'a str, Tally)>) -> String {
-    let mut table = Table::new();
-    table.load_style(NOTHING);
-    table.set_header([
+fn tallies<'a>(title: &str, rows: impl IntoIterator<Item = (&'a str, Tally)>) -> String {
+    let header = [
         title,
         "faults",
         "detected",
@@ -41,32 +39,32 @@ fn table<'a>(title: &str, rows: impl IntoIterator<Item = (&'a str, Tally)>) -> S
         "ancestor",
         "wrong",
         "recall (95% CI)",
-    ]);
-    for (name, t) in rows.into_iter().filter(|(_, tally)| tally.faults > 0) {
-        let counts = [
+    ];
+    let cells = |(name, t): (&str, Tally)| {
+        let [faults, detected, exact, ancestor, wrong] = [
             t.faults,
             t.detected,
             t.origin_exact,
             t.origin_ancestor,
             t.origin_wrong,
-        ];
-        let cells = [name.to_owned()]
-            .into_iter()
-            .chain(counts.map(|count| count.to_string()));
-        table.add_row(cells.chain([percent(t.recall())]));
-    }
-    for column in table.column_iter_mut() {
-        let first = column.index == 0;
-        column.set_padding((if first { 0 } else { 2 }, 0));
-        column.set_cell_alignment(if first {
-            CellAlignment::Left
-        } else {
-            CellAlignment::Right
-        });
-    }
-    match table.is_empty() {
+        ]
+        .map(|count| count.to_string());
+        [
+            name.into(),
+            faults,
+            detected,
+            exact,
+            ancestor,
+            wrong,
+            percent(t.recall()),
+        ]
+    };
+    let rows: Vec<_> = (rows.into_iter().filter(|(_, tally)| tally.faults > 0))
+        .map(cells)
+        .collect();
+    match rows.is_empty() {
         true => String::new(),
-        false => format!("{}\n\n", table.trim_fmt()),
+        false => table(header, 1, rows) + "\n\n",
     }
 }
 
@@ -80,7 +78,7 @@ fn layer_name(layer: Layer) -> &'static str {
 
 /// The tables and the totals.
 pub fn figures(score: &Accuracy) -> String {
-    let mut text = table(
+    let mut text = tallies(
         "verb",
         score
             .verbs
@@ -92,7 +90,7 @@ pub fn figures(score: &Accuracy) -> String {
         ("fmod_ret", score.mechanisms.fmod_ret),
         ("natural", score.mechanisms.natural),
     ];
-    text += &table("mechanism", mechanisms);
+    text += &tallies("mechanism", mechanisms);
     let mut line = |label: &str, value: String| {
         let _ = writeln!(text, "{label:<14}{value}");
     };
@@ -257,81 +255,19 @@ pub fn failures(score: &Accuracy, replay: impl Fn(&str, Option<&str>) -> String)
     text
 }
 
-pub fn verdict(score: &Accuracy, verdict: Verdict) -> String {
+pub fn passed(score: &Accuracy) -> String {
     let passed = score
         .scenarios
         .iter()
-        .filter(|s| s.verdict == Verdict::Pass)
-        .count();
+        .filter(|s| s.verdict == Verdict::Pass);
     format!(
-        "{}: {passed} of {} scenarios passed",
-        word(verdict),
+        "{} of {} scenarios passed",
+        passed.count(),
         score.scenarios.len()
     )
-}
-
-fn word(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "PASS",
-        Verdict::Inconclusive => "INCONCLUSIVE",
-        Verdict::Fail => "FAIL",
-    }
 }
 
 fn indented(text: &str) -> String {
     let lines: Vec<_> = text.lines().take(LINES_OF_A_NOTE).map(printable).collect();
     lines.join("\n    ")
-}
-
-/// A tracer's words must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
-/// One line that says how a scenario was understood.
-pub fn outline(scenario: &Scenario) -> String {
-    let work = match &scenario.work {
-        Work::Campaign(campaign) => format!(
-            "a campaign over {} workloads, {} firings a site",
-            campaign.workloads.len(),
-            campaign.per_site
-        ),
-        Work::Listed {
-            workload, faults, ..
-        } => {
-            let Spec {
-                name,
-                iterations,
-                threads,
-                processes,
-                ..
-            } = workload;
-            let mut text = match workload.is_program() {
-                true => format!("the command {:?}", workload.command),
-                false => format!(
-                    "{name}, iterations {iterations}, threads {threads}, processes {processes}"
-                ),
-            };
-            for set in [settings(&workload.request), settings(&workload.conditions)] {
-                text.extend((!set.is_empty()).then(|| format!("; {set}")));
-            }
-            text.extend(scenario.remedy.as_ref().map(|_| "; a remedy"));
-            for Listed { fault, .. } in faults {
-                let values: Vec<_> = fault.values.iter().map(ToString::to_string).collect();
-                let _ = write!(
-                    text,
-                    "; {}:{}:{}",
-                    fault.site,
-                    values.join(","),
-                    fault.trigger
-                );
-            }
-            text
-        }
-    };
-    format!(
-        "{}: {work}; expectations {}",
-        scenario.name,
-        scenario.expects.len()
-    )
 }

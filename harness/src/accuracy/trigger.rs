@@ -4,8 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::suggest::did_you_mean;
-use crate::workload::Size;
+use crate::{input::did_you_mean, workload::Size};
 
 const WORDS: [&str; 8] = [
     "always",
@@ -19,7 +18,7 @@ const WORDS: [&str; 8] = [
 ];
 
 /// The conditions apply in the order of the fields.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Trigger {
     /// Calls pass while fewer than so many of the site's objects exist.

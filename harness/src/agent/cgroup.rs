@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
-    os::unix::{fs::MetadataExt, process::CommandExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
 };
+
+use rdmalab_verbs::child::Preparation;
 
 use crate::error::{Context, Result};
 
@@ -58,9 +59,7 @@ impl Cgroup {
 
     /// Makes the command's process a member before it runs its first instruction.
     pub fn adopt(&self, command: &mut Command) {
-        let procs = Arc::clone(&self.procs);
-        // SAFETY: the closure makes one `write` call, which is safe between fork and exec.
-        unsafe { command.pre_exec(move || (&*procs).write_all(b"0")) };
+        Preparation::JoinCgroup(self.procs.clone()).add_to(command);
     }
 
     /// Sends SIGKILL to every member, and does not wait.

@@ -17,11 +17,14 @@ use crate::{
     workload::Conditions,
 };
 
-#[derive(Serialize, Deserialize)]
+/// A command that takes input is only started. Each [`Exchange`] then moves it on.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Exec {
     pub command: Vec<OsString>,
     pub tracer: Option<TracerCommand>,
     pub faults: Option<Faults>,
+    pub conditions: Conditions,
+    pub streams: Streams,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,40 +72,14 @@ impl Job for Exec {
     type Event = Event;
 
     fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let launch = Launch {
-            exec: self,
-            conditions: Conditions::default(),
-            streams: Streams::Batch,
-        };
-        launch.run(agent, emit)
-    }
-}
-
-/// A command that takes input is only started. Each [`Exchange`] then moves it on.
-#[derive(Serialize, Deserialize)]
-pub struct Launch {
-    pub exec: Exec,
-    pub conditions: Conditions,
-    pub streams: Streams,
-}
-
-impl Job for Launch {
-    const NAME: &'static str = "exec.launch";
-    type Event = Event;
-
-    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let Exec {
-            command,
-            tracer,
-            faults,
-        } = self.exec;
-        let mut injection = faults
+        let mut injection = self
+            .faults
             .map(|faults| Injection::open(agent, faults))
             .transpose()?;
-        let tracer = tracer.as_ref().map(Tracer::start).transpose()?;
+        let tracer = self.tracer.as_ref().map(Tracer::start).transpose()?;
         injection.iter_mut().try_for_each(Injection::arm)?;
         let mut running = Running {
-            program: Program::start(agent, &command, &self.conditions, self.streams)?,
+            program: Program::start(agent, &self.command, &self.conditions, self.streams)?,
             tracer,
             injection,
         };

@@ -4,10 +4,7 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read, Write},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::process::{CommandExt, ExitStatusExt},
-    },
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::{Child, Command, Stdio},
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
     thread,
@@ -15,6 +12,8 @@ use std::{
 };
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use rdmalab_verbs::child::Preparation;
+use rustix::termios::{Winsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -142,15 +141,15 @@ impl Program {
 
     pub fn resize(&self, window: Window) {
         if let Some(terminal) = &self.terminal {
-            // SAFETY: the request reads one `winsize`.
-            unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &window.size()) };
+            // A program that has closed its terminal does not care.
+            let _ = tcsetwinsize(terminal, window.size());
         }
     }
 }
 
 impl Window {
-    fn size(self) -> libc::winsize {
-        libc::winsize {
+    fn size(self) -> Winsize {
+        Winsize {
             ws_row: self.rows,
             ws_col: self.columns,
             ws_xpixel: 0,
@@ -176,22 +175,12 @@ fn connect(command: &mut Command, streams: Streams) -> io::Result<Option<File>> 
         }
         Streams::Logged => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
         Streams::Terminal(window) => {
-            let pair = nix::pty::openpty(&window.size(), None)?;
+            let pair = nix::pty::openpty(None, None)?;
+            tcsetwinsize(&pair.master, window.size())?;
             for end in [&pair.master, &pair.slave] {
                 fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
             }
-            let take_terminal = || {
-                nix::unistd::setsid()?;
-                // SAFETY: the request takes no pointer.
-                nix::errno::Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) })?;
-                Ok(())
-            };
-            // SAFETY: the closure makes only system calls, which is safe between fork and exec.
-            unsafe {
-                command
-                    .stdin(pair.slave.try_clone()?)
-                    .pre_exec(take_terminal)
-            };
+            Preparation::TakeTerminal.add_to(command.stdin(pair.slave.try_clone()?));
             (pair.master, pair.slave)
         }
     };

@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Agent, clock,
-    exec::{Exchange, Exec, Launch},
+    exec::{Exchange, Exec},
     setup::{Describe, Introduce, PrepareOptIn, Setup},
     wire::{self, EVENT_MARK, ToAgent, ToHost},
 };
@@ -46,7 +46,6 @@ impl Request<'_> {
             .or_else(|| self.run::<Introduce>())
             .or_else(|| self.run::<crate::doctor::Probe>())
             .or_else(|| self.run::<Exec>())
-            .or_else(|| self.run::<Launch>())
             .or_else(|| self.run::<Exchange>())
             .or_else(|| accuracy::serve(self))
             .or_else(|| overhead::serve(self))

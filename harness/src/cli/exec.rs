@@ -15,7 +15,7 @@ use super::{
 use crate::{
     accuracy::Fault,
     agent::{
-        exec::{Event, Exec, Faults, Launch},
+        exec::{Event, Exec, Faults},
         host::Licence,
         program::Streams,
         tracer::Stopped,
@@ -118,12 +118,10 @@ impl Command {
                 ..Executed::default()
             },
         };
-        let job = Launch {
-            exec: Exec {
-                command: self.command,
-                tracer,
-                faults,
-            },
+        let job = Exec {
+            command: self.command,
+            tracer,
+            faults,
             conditions,
             streams: if self.interactive {
                 keyboard::streams()

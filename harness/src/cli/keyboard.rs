@@ -20,11 +20,8 @@ pub struct Keyboard {
 }
 
 fn window() -> Option<Window> {
-    // SAFETY: zero is a valid `winsize`.
-    let mut size: libc::winsize = unsafe { std::mem::zeroed() };
-    // SAFETY: the request writes one `winsize`.
-    let found = unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) } == 0;
-    (found && io::stdin().is_terminal()).then_some(Window {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    io::stdin().is_terminal().then_some(Window {
         rows: size.ws_row,
         columns: size.ws_col,
     })

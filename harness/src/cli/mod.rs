@@ -1,11 +1,11 @@
 //! The command line.
 
 pub mod common;
+pub mod ending;
 mod exec;
 mod hosts;
 mod keyboard;
 mod manuals;
-pub mod progress;
 pub mod table;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
@@ -16,11 +16,16 @@ use crate::{
     accuracy, agent, error::Result, overhead, repro, sweep, target::kernel_error, workload,
 };
 
-const EXIT_CODES: &str = "Exit codes: 0 passed, 1 a check failed, 2 bad input, \
-                          3 this machine cannot run it, 4 inconclusive.";
+const EXAMPLES: &str = "Examples:
+  rdmalab run                    score the tracer in a guest
+  rdmalab gate                   check its cost against budgets
+  rdmalab sweep                  fail every error path of a driver
+  rdmalab repro job.log --run    reproduce a failure from its log
+
+Exit codes: 0 passed, 1 a check failed, 2 bad input, 3 this machine cannot run it, 4 inconclusive.";
 
 #[derive(Debug, Parser)]
-#[command(name = "rdmalab", version, about, after_help = EXIT_CODES)]
+#[command(name = "rdmalab", version, about, after_help = EXAMPLES)]
 enum Command {
     #[command(flatten)]
     Accuracy(accuracy::Command),

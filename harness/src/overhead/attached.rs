@@ -30,7 +30,12 @@ pub enum Attached {
 }
 
 impl Attached {
-    pub fn start(subject: &Subject, agent: &Agent, meter: &mut Meter) -> Result<Self> {
+    pub fn start(
+        subject: &Subject,
+        keeps_probes: bool,
+        agent: &Agent,
+        meter: &mut Meter,
+    ) -> Result<Self> {
         let mut command = match &subject.how {
             How::Command(command) => command.clone(),
             How::Bpftrace => peers::bpftrace()?,
@@ -38,6 +43,7 @@ impl Attached {
                 return FunctionGraph::start(&agent.device().modules()).map(Self::FunctionGraph);
             }
         };
+        command.keeps_probes = keeps_probes;
         if subject.is_peer {
             for word in &mut command.words {
                 *word = word.replace(PID, &meter.pid().to_string());

@@ -27,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Paired rounds, each of which starts every tracer once
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(2..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(2..=1000))]
     rounds: u16,
     /// Measure other tracers too: all of these, or those named
     #[arg(long, num_args = 0.., require_equals = true, value_delimiter = ',', value_parser = PEERS, value_name = "NAME")]
@@ -102,8 +102,9 @@ impl Args {
             measured.environment.clone(),
             self.common.seed,
         );
+        let what = measured.outcome();
         measured.add_to(&mut report);
-        super::conclude(&folder, report, ending)
+        super::conclude(&folder, report, &what, ending)
     }
 
     fn subjects(&self) -> Result<Vec<Subject>> {
@@ -139,8 +140,7 @@ impl Plan {
         let environment = target.environment().clone();
         let mut rounds = Rounds::new(&mut target, folder, &self.cases, self.iterations)?;
         let mut ending = self.play(&mut rounds);
-        let observations = std::mem::take(&mut rounds.observations);
-        drop(rounds);
+        let observations = rounds.finish();
         let mut measured =
             Measured::new(&observations, &self.subjects[0].name, &environment, folder)?;
         if self.perftest && ending.is_ok() {

@@ -4,7 +4,11 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{target::Clock, workload::Size};
+use crate::{
+    input::{did_you_mean, plain_verb, within},
+    target::Clock,
+    workload::Size,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Control {
@@ -68,6 +72,8 @@ pub const OPERATIONS: [(&str, Operation); 20] = {
 
 /// perftest's, as are the default sizes.
 const DEFAULT_DEPTH: u32 = 128;
+/// How long a measurement at a fixed rate lasts, at most, unless its iterations are given.
+const PACED_SECONDS: u32 = 5;
 
 impl Operation {
     pub fn name(self) -> &'static str {
@@ -137,18 +143,13 @@ impl Case {
                 self.operation.name()
             ));
         }
-        let within = |value: u32, most: u32| match (1..=most).contains(&value) {
-            true => Ok(value),
-            false => Err(format!("{parameter} is not from 1 to {most}")),
-        };
         match parameter {
-            Parameter::Size(size) if (1..=1 << 30).contains(&size.0) => self.size = size,
-            Parameter::Size(size) => return Err(format!("{size} is not from 1B to 1GiB")),
+            Parameter::Size(size) => self.size = within("a size", size, Size(1)..=Size(1 << 30))?,
             Parameter::Datagram(datagram) => self.datagram = datagram,
-            Parameter::Depth(depth) => self.depth = within(depth, 8192)?,
-            Parameter::Qps(qps) => self.qps = within(qps, 1024)?,
-            Parameter::Threads(threads) => self.threads = within(threads, 256)?,
-            Parameter::Rate(rate) => self.rate = Some(within(rate, 1_000_000_000)?),
+            Parameter::Depth(depth) => self.depth = within("depth", depth, 1..=8192)?,
+            Parameter::Qps(qps) => self.qps = within("qps", qps, 1..=1024)?,
+            Parameter::Threads(threads) => self.threads = within("threads", threads, 1..=256)?,
+            Parameter::Rate(rate) => self.rate = Some(within("rate", rate, 1..=1_000_000_000)?),
         }
         Ok(self)
     }
@@ -179,7 +180,10 @@ impl Case {
             Clock::Instructions => (few, bytes),
             Clock::Wall => (many, bytes.saturating_mul(32)),
         };
-        (bytes / self.size.0).clamp(3, count as usize) as u32
+        let paced = self
+            .rate
+            .map_or(count, |rate| rate.saturating_mul(PACED_SECONDS));
+        (bytes / self.size.0).clamp(3, count.min(paced) as usize) as u32
     }
 
     fn parameters(&self) -> impl Iterator<Item = Parameter> {
@@ -244,16 +248,18 @@ impl FromStr for Case {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.split('/');
-        let name = parts.next().unwrap_or_default();
-        let (nearest, operation) = OPERATIONS
-            .into_iter()
-            .min_by_key(|(known, _)| strsim::damerau_levenshtein(known, name))
-            .expect("the table is not empty");
-        if nearest != name {
-            return Err(format!(
-                "unknown workload {name:?}; did you mean {nearest}?"
-            ));
-        }
+        let typed = parts.next().unwrap_or_default();
+        // perftest's programs are named ib_write_bw and so on.
+        let name = plain_verb(typed);
+        let name = name.strip_prefix("ib_").unwrap_or(&name);
+        let Some((_, operation)) = OPERATIONS.into_iter().find(|(known, _)| *known == name) else {
+            let names = OPERATIONS.map(|(known, _)| known);
+            let hint = match did_you_mean(name, names) {
+                none if none.is_empty() => format!("; there are {}", names.join(", ")),
+                hint => hint,
+            };
+            return Err(format!("unknown workload `{typed}`{hint}"));
+        };
         parts.try_fold(Self::new(operation), |case, part| case.with(part.parse()?))
     }
 }
@@ -280,6 +286,8 @@ mod tests {
     fn names_show_only_what_differs_from_the_default() {
         for (written, name) in [
             ("reg_mr/64K", "reg_mr"),
+            ("IBV_REG_MR_IOVA2/64 KiB", "reg_mr"),
+            ("ib_write_bw/65536", "write_bw"),
             ("reg_mr/1073741824", "reg_mr/1GiB"),
             ("send_bw/qps=4/UD/depth=128/512", "send_bw/512B/ud/qps=4"),
             ("read_lat/rate=100/threads=2", "read_lat/threads=2/rate=100"),
@@ -293,12 +301,12 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         for (written, complaint) in [
-            ("reg_rm", "did you mean reg_mr?"),
+            ("reg_rm", "did you mean `reg_mr`?"),
             ("alloc_pd/4KiB", "alloc_pd does not take 4KiB"),
             ("write_bw/ud", "does not take ud"),
             ("write_bw/rate=5", "does not take rate=5"),
-            ("write_bw/depth=0", "depth=0 is not from 1"),
-            ("reg_mr/2GiB", "not from 1B to 1GiB"),
+            ("write_bw/depth=0", "depth must be from 1 to 8192, not 0"),
+            ("reg_mr/2GiB", "must be from 1B to 1GiB"),
             ("reg_mr/", "is not a size"),
         ] {
             let error = written.parse::<Case>().unwrap_err();

@@ -6,7 +6,7 @@ use super::{
     summary::Observed,
 };
 use crate::{
-    cli::table::table,
+    cli::{ending::printable, table::table},
     error::{Result, Verdict},
     result::{Folder, Report},
     target::{Accelerator, Clock, Environment},
@@ -81,7 +81,7 @@ impl Measured {
             );
         }
         for row in self.details.tracers.iter().filter(|row| !row.attached) {
-            println!("not measured: {}: {}", row.tracer, row.evidence);
+            println!("not measured: {}: {}", row.tracer, printable(&row.evidence));
         }
         for skipped in &self.details.skipped_workloads {
             println!("skipped: {}: {}", skipped.workload, skipped.why);
@@ -89,6 +89,22 @@ impl Measured {
         if let Some(warning) = &self.details.overhead_warning {
             println!("warning: {warning}");
         }
+    }
+
+    pub(super) fn outcome(&self) -> String {
+        let details = &self.details;
+        let tracers = details.tracers.iter().filter(|row| !row.attached);
+        let checks = (details.perftest.iter()).filter(|check| check.verdict != Verdict::Pass);
+        let mut parts = vec![format!("{} rows measured", self.rows.len())];
+        parts.extend(tracers.map(|row| format!("{} was not attached", row.tracer)));
+        parts.extend(
+            (details.skipped_workloads.iter()).map(|row| format!("{} was skipped", row.workload)),
+        );
+        parts.extend(checks.map(|check| format!("{} does not match perftest", check.workload)));
+        parts.extend(
+            (details.overhead_warning.iter()).map(|_| "the clock cannot be trusted".into()),
+        );
+        parts.join(", ")
     }
 
     pub(super) fn print_details(&self) {

@@ -28,7 +28,8 @@ pub use rows::*;
 
 use crate::{
     agent::Request,
-    error::Result,
+    cli::ending,
+    error::{Result, Verdict},
     result::{Folder, Report},
 };
 
@@ -53,15 +54,18 @@ pub fn serve(request: &mut Request) -> Option<Result<()>> {
     (request.run::<turn::Turn>()).or_else(|| request.run::<perftest::Perftest>())
 }
 
-/// Saves the result, which is no pass if `ending` cut the run short.
-fn conclude(folder: &Folder, mut report: Report, ending: Result<()>) -> Result<u8> {
-    ending.as_ref().err().inspect(|error| report.stop(error));
+/// Saves the result, which is no pass if `ended` cut the run short.
+fn conclude(folder: &Folder, mut report: Report, what: &str, ended: Result<()>) -> Result<u8> {
+    ended.as_ref().err().inspect(|error| report.stop(error));
+    if report.overhead_details.gate.is_some() {
+        crate::report::write_for_ci(&report, folder)?;
+    }
     folder.finish(&report)?;
-    ending?;
-    println!(
-        "\n{}: results are in {}",
-        report.verdict,
-        folder.path().display()
-    );
+    ended?;
+    println!();
+    if report.verdict != Verdict::Pass {
+        println!("replay: {}", ending::same_command());
+    }
+    ending::print_verdict(report.verdict, what, folder.path());
     Ok(report.verdict.exit_code())
 }

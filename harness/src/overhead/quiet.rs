@@ -36,10 +36,3 @@ fn hurry_kernel_workers() -> Result<()> {
     }
     Ok(())
 }
-
-/// Lets rdmatrace leave its probes defined, but disarmed, for its next start in this guest. Defining
-/// them is most of what a start costs.
-pub fn keep_probes_between_turns() {
-    // SAFETY: the agent's threads read the environment only through std, which locks it.
-    unsafe { std::env::set_var("RDMATRACE_KEEP_PROBES", "1") };
-}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use rdmalab_kernel::Progress;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -62,7 +62,7 @@ pub struct Rounds<'a> {
     cases: Vec<(Case, u32)>,
     keep_probes: bool,
     log: Log,
-    progress: ProgressBar,
+    progress: Progress,
     pub observations: Vec<Observation>,
 }
 
@@ -75,12 +75,11 @@ impl<'a> Rounds<'a> {
     ) -> Result<Self> {
         let clock = target.environment().clock;
         let count = |case: &Case| iterations.unwrap_or(case.default_iterations(clock));
-        let style = ProgressStyle::with_template("{elapsed:>4} {msg}").expect("a valid template");
         Ok(Self {
             cases: cases.iter().map(|case| (*case, count(case))).collect(),
             keep_probes: clock == Clock::Instructions,
             log: folder.observations("overhead.jsonl")?,
-            progress: ProgressBar::new_spinner().with_style(style),
+            progress: Progress::stages("warming up"),
             observations: Vec::new(),
             target,
         })
@@ -88,7 +87,6 @@ impl<'a> Rounds<'a> {
 
     /// Makes every case's objects before any tracer runs, and drops the cases that the device lacks.
     pub fn warm_up(&mut self) -> Result<()> {
-        self.progress.set_message("warming up");
         let job = self.job(None, false);
         for event in self.target.collect(job, self.deadline())? {
             if let Event::Skipped(workload, why) = event {
@@ -99,6 +97,10 @@ impl<'a> Rounds<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn finish(self) -> Vec<Observation> {
+        self.observations
     }
 
     pub fn has_cases(&self) -> bool {
@@ -159,7 +161,7 @@ impl<'a> Rounds<'a> {
             round + 1,
             tracer.as_deref().unwrap_or("untraced")
         );
-        self.progress.set_message(label.clone());
+        self.progress.stage(&label);
         let mut turn = Attachment {
             round,
             tracer: tracer.clone().unwrap_or_default(),
@@ -179,7 +181,6 @@ impl<'a> Rounds<'a> {
             match event {
                 Event::Ready => turn.start_seconds = since.elapsed().as_secs_f64(),
                 Event::Measured(workload, sample) => {
-                    self.progress.set_message(format!("{label}: {workload}"));
                     let tracer = tracer.clone();
                     keep(Observation::Sample {
                         round,
@@ -212,11 +213,5 @@ impl<'a> Rounds<'a> {
             (outcome, Some(_)) => outcome?,
         }
         keep(Observation::Attachment(turn))
-    }
-}
-
-impl Drop for Rounds<'_> {
-    fn drop(&mut self) {
-        self.progress.finish_and_clear();
     }
 }

@@ -7,9 +7,15 @@ use super::{
 use crate::{
     cli::common::Common,
     error::{Error, Result},
+    input::within,
     target::{Clock, Machine},
     workload::Size,
 };
+
+const MOST_CASES: usize = 1000;
+const MOST_MEMORY: Size = Size(64 << 30);
+/// Of one measurement at a fixed rate, on the target's clock.
+const LONGEST_SECONDS: u32 = 120;
 
 const VARIANTS: [&str; 19] = [
     "reg_mr/4KiB",
@@ -107,7 +113,23 @@ impl Selection {
             cases =
                 vary(cases, &values).map_err(|why| Error::BadInput(format!("{flag}: {why}")))?;
         }
-        Ok(distinct(cases))
+        let cases = distinct(cases);
+        self.check_limits(&cases).map_err(Error::BadInput)?;
+        Ok(cases)
+    }
+
+    fn check_limits(&self, cases: &[Case]) -> Result<(), String> {
+        for case in cases {
+            if let Some((rate, count)) = case.rate.zip(self.iters) {
+                within(
+                    &format!("the seconds of {case}"),
+                    count / rate,
+                    0..=LONGEST_SECONDS,
+                )?;
+            }
+        }
+        let memory = Size(cases.iter().map(Case::memory).sum());
+        within("the buffers", memory, Size(0)..=MOST_MEMORY).map(drop)
     }
 }
 
@@ -122,7 +144,12 @@ fn vary(cases: Vec<Case>, values: &[Parameter]) -> Result<Vec<Case>, String> {
         true => values.iter().map(|&value| case.with(value)).collect(),
         false => vec![Ok(case)],
     };
-    cases.into_iter().flat_map(variants).collect()
+    let varied = cases
+        .into_iter()
+        .flat_map(variants)
+        .collect::<Result<Vec<_>, _>>()?;
+    within("the number of workloads", varied.len(), 1..=MOST_CASES)?;
+    Ok(varied)
 }
 
 pub fn parse(names: &[&str]) -> Result<Vec<Case>> {

@@ -65,10 +65,7 @@ impl Turn {
         meter: &mut Meter,
         emit: &dyn Fn(Event),
     ) -> Result<()> {
-        if self.keep_probes {
-            super::quiet::keep_probes_between_turns();
-        }
-        let attached = Attached::start(subject, agent, meter)?;
+        let attached = Attached::start(subject, self.keep_probes, agent, meter)?;
         emit(Event::Ready);
         let pid = attached.pid();
         let startup_cpu = pid.and_then(usage::cpu);

@@ -2,13 +2,15 @@
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
+use super::section::percent;
 use crate::{
     error::{Context, Result, Verdict},
+    overhead::GateReport,
     result::Report,
 };
 
 /// What is inconclusive is an error and not a skipped test, which CI servers show as a success.
-pub fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
+fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
     let mut status = match verdict {
         Verdict::Pass => TestCaseStatus::success(),
         Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
@@ -31,56 +33,58 @@ pub fn xml(report: &Report) -> Result<String> {
     whole.to_string().or_cannot_run("write JUnit")
 }
 
+/// A name, its verdict, and why.
+type Check = (String, Verdict, String);
+
 fn suite(report: &Report) -> TestSuite {
-    let environment = &report.environment;
-    let mut suite = TestSuite::new(format!(
-        "{} on {}",
-        environment.provider, environment.hardware.host
-    ));
-    // So that the file fails whenever the run did, whatever the reason.
-    suite.add_test_case(case(
-        "verdict",
-        report.verdict,
-        report.stopped.as_deref().unwrap_or(""),
-    ));
-    for scenario in report
-        .accuracy
-        .iter()
-        .flat_map(|accuracy| &accuracy.scenarios)
-    {
-        let notes: Vec<_> = scenario
-            .notes
-            .iter()
-            .map(|note| note.text.as_str())
-            .collect();
-        suite.add_test_case(case(&scenario.name, scenario.verdict, &notes.join("\n")));
-    }
-    for row in report
-        .overhead_details
-        .gate
-        .iter()
-        .flat_map(|gate| &gate.rows)
-    {
-        let change = row
-            .change
-            .map(|change| format!("{:+.2}%", change.share * 100.0));
-        suite.add_test_case(case(
-            &row.workload,
-            row.verdict,
-            &change.unwrap_or_default(),
-        ));
-    }
-    for finding in report
-        .findings
-        .iter()
-        .filter(|finding| finding.fails(false))
-    {
-        let text = format!("{}\n{}", finding.headline(), finding.text);
-        suite.add_test_case(case(
-            &format!("{}: {}", finding.kind, finding.case),
+    let scenarios = report.accuracy.iter().flat_map(|score| &score.scenarios);
+    let mut checks = Vec::from_iter(scenarios.map(|scenario| {
+        let notes = Vec::from_iter(scenario.notes.iter().map(|note| note.text.as_str()));
+        (scenario.name.clone(), scenario.verdict, notes.join("\n"))
+    }));
+    checks.extend(report.overhead_details.gate.iter().flat_map(gate));
+    let findings = report.findings.iter().filter(|found| found.fails(false));
+    checks.extend(findings.map(|found| {
+        let text = format!("{}\n{}", found.headline(), found.text);
+        (
+            format!("{}: {}", found.kind, found.case),
             Verdict::Fail,
-            &text,
-        ));
+            text,
+        )
+    }));
+    // So that the file fails whenever the run did, whatever the reason.
+    if report.stopped.is_some() || checks.iter().all(|check| check.1 != report.verdict) {
+        let why = report.stopped.clone().unwrap_or_default();
+        checks.push(("verdict".into(), report.verdict, why));
     }
+    let (provider, host) = (
+        report.environment.provider,
+        &report.environment.hardware.host,
+    );
+    let mut suite = TestSuite::new(format!("{provider} on {host}"));
+    suite.add_test_cases(
+        checks
+            .iter()
+            .map(|(name, verdict, why)| case(name, *verdict, why)),
+    );
     suite
+}
+
+fn gate(gate: &GateReport) -> impl Iterator<Item = Check> {
+    let rows = gate.rows.iter().map(|row| {
+        let message = row.change.map_or("not measured".into(), |change| {
+            let [low, high] = change.interval.map(percent);
+            format!(
+                "{:.0} to {:.0} {}: {}% ({low} to {high}), with a threshold of {}%",
+                change.baseline_p50,
+                change.candidate_p50,
+                gate.unit,
+                percent(change.share),
+                percent(gate.threshold)
+            )
+        });
+        (row.workload.clone(), row.verdict, message)
+    });
+    let canary = ("canary".into(), gate.canary, gate.canary_evidence.clone());
+    [canary].into_iter().chain(rows)
 }

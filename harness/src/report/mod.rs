@@ -5,9 +5,9 @@
 mod accuracy;
 mod chart;
 mod html;
-pub(crate) mod junit;
+mod junit;
 mod overhead;
-pub(crate) mod plain;
+mod plain;
 mod section;
 mod sweep;
 mod trend;
@@ -93,6 +93,14 @@ impl Command {
         }
         Ok(0)
     }
+}
+
+/// What a CI server and a merge request show of a gate.
+pub fn write_for_ci(report: &Report, folder: &Folder) -> Result<()> {
+    let mut summary = document(&[], report);
+    summary.sections.retain(|section| section.name == "gate");
+    folder.write("summary.md", plain::markdown(&summary))?;
+    folder.write("junit.xml", junit::xml(report)?)
 }
 
 fn document(results: &[(String, Report)], latest: &Report) -> Document {

@@ -117,8 +117,13 @@ fn gate(gate: &GateReport) -> Section {
     Section::table("gate", "The gate", header, rows)
         .showing([chart])
         .noting(format!(
-            "{} against {}, in {} over {} paired rounds. The canary: {}.",
-            gate.candidate, gate.against, gate.unit, gate.rounds, gate.canary_evidence
+            "{} against {}, in {} over {} paired rounds. The threshold is {}%. The canary: {}.",
+            gate.candidate,
+            gate.against,
+            gate.unit,
+            gate.rounds,
+            percent(gate.threshold),
+            gate.canary_evidence
         ))
 }
 

@@ -6,7 +6,7 @@ use super::section::{Document, Section, is_number};
 use crate::error::{Context, Result};
 
 /// Text that no Markdown reader takes for markup, on one line.
-pub fn literal(text: &str) -> String {
+fn literal(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
         if character.is_ascii_punctuation() && !",;%/'\"?.+-=".contains(character) {

@@ -30,8 +30,14 @@ use crate::{
     workload::Size,
 };
 
+const EXAMPLES: &str = "Examples:
+  rdmalab repro job.log                         the first failure, and its possible causes
+  rdmalab repro logs/ bundle.jsonl --run        make it happen in the lab
+  rdmalab repro job.log --run -- ./their-program";
+
 /// Find the first RDMA failure in logs, and make the same one happen in the lab
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Command {
     /// Logs, tracer records or a bundle: files, folders, gzip or tar [default: standard input, or `-`]
     #[arg(value_name = "FILE")]

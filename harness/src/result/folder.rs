@@ -111,10 +111,13 @@ impl Folder {
         let write = || {
             let path = self.claim(name)?;
             let draft = self.claim(&format!("{name}.partial"))?;
-            let mut file = File::create(&draft)?;
-            file.write_all(contents.as_ref())?;
-            file.sync_all()?;
-            fs::rename(draft, path)
+            let written = File::create(&draft).and_then(|mut file| {
+                file.write_all(contents.as_ref())?;
+                file.sync_all()?;
+                fs::rename(&draft, path)
+            });
+            // On a full disk, half a file would only keep it full.
+            written.inspect_err(|_| drop(fs::remove_file(&draft)))
         };
         write().or_cannot_run(self.path.join(name).display())
     }

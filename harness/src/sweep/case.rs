@@ -189,7 +189,7 @@ pub fn check_workload(name: &str) -> Result<(), String> {
         false => Err(format!(
             "a sweep has no workload `{name}` (there are {}){}",
             WORKLOADS.join(", "),
-            crate::accuracy::suggest::did_you_mean(name, WORKLOADS)
+            crate::input::did_you_mean(name, WORKLOADS)
         )),
     }
 }

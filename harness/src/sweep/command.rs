@@ -12,10 +12,11 @@ use super::{
     summary, waiver,
 };
 use crate::{
-    accuracy::{Site, suggest::did_you_mean},
+    accuracy::Site,
     agent::host::Licence,
     cli::common::Common,
     error::{Error, Result},
+    input::did_you_mean,
     result::Folder,
 };
 

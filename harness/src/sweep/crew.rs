@@ -8,6 +8,8 @@ use std::{
     thread,
 };
 
+use rdmalab_kernel::Progress;
+
 use super::{
     case::{Case, EXIT, FaultKind, TRAFFIC},
     journal::{Journal, Observation, Plan, Planned, Symptom, Tried},
@@ -17,7 +19,6 @@ use super::{
     station::{Equipment, Station},
 };
 use crate::{
-    cli::progress::Progress,
     error::{Error, Result},
     result::Log,
     target::Target,
@@ -279,7 +280,7 @@ fn share<T: Sync, R: Send>(
     is_last: bool,
     work: impl Fn(&mut Station, &T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let (next, progress) = (AtomicUsize::new(0), Progress::new(title, tasks.len()));
+    let (next, progress) = (AtomicUsize::new(0), Progress::counting(title, tasks.len()));
     let results = Mutex::new(Vec::new());
     thread::scope(|scope| {
         for station in stations {

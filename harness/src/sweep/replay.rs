@@ -1,9 +1,6 @@
 //! A finding's scenario: a file with one `[sweep]` table, which `rdmalab run` replays.
 
-use std::{fs, path::Path};
-
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::{
     case::{Case, FaultKind},
@@ -12,30 +9,28 @@ use super::{
     report::{Finding, Kind},
     station::{Equipment, Station},
     summary,
-    waiver::check_version,
 };
 use crate::{
-    accuracy::scenario::{
-        VERSION,
-        diagnose::{Source, decode},
-        suite,
-    },
+    accuracy::scenario::VERSION,
     agent::host::Licence,
     cli::common::Common,
-    error::{Context, Error, Result, Verdict},
+    error::{Error, Result, Verdict},
+    input::{Located, Source},
 };
 
-#[derive(Serialize, Deserialize)]
+/// One case of a sweep.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct File {
-    version: Spanned<u32>,
+#[schemars(rename = "Finding")]
+pub(crate) struct File {
+    version: u32,
     /// Only for the report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     verb: Option<String>,
     /// Only a tracer can show it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     traced: bool,
-    sweep: Spanned<Case>,
+    sweep: Located<Case>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -46,58 +41,43 @@ pub struct Replay {
 
 pub fn scenario(finding: &Finding) -> String {
     let file = File {
-        version: Spanned::new(0..0, VERSION),
+        version: VERSION,
         verb: finding.verb.clone(),
         traced: finding.place.is_some() && matches!(finding.kind, Kind::Swallowed | Kind::Changed),
-        sweep: Spanned::new(0..0, finding.case.clone()),
+        sweep: finding.case.clone().into(),
     };
     let headline = finding.headline().replace(char::is_control, " ");
     let text = toml::to_string(&file).expect("a case is plain data");
     format!("# {}: {headline}\n{text}", finding.kind)
 }
 
-/// The cases in the files and folders that `words` name. Empty if those hold other scenarios.
-pub fn load(words: &[String]) -> Result<Vec<Replay>> {
-    let (mut cases, mut other) = (Vec::new(), None);
-    for word in words {
-        if suite::names_built_in(word) || !Path::new(word).exists() {
-            other = Some(word.clone());
+/// The cases in these files. Empty if they hold other scenarios.
+pub fn read(sources: &[Source]) -> Result<Vec<Replay>> {
+    let (mut replays, mut other) = (Vec::new(), None);
+    for source in sources {
+        if !source.has("sweep")? {
+            other = Some(&source.name);
             continue;
         }
-        for path in suite::files(Path::new(word))? {
-            match read(&path)? {
-                Some(case) if !cases.contains(&case) => cases.push(case),
-                Some(_) => {}
-                None => other = Some(path.display().to_string()),
-            }
+        let file: File = source.read(VERSION)?;
+        source.check(&file.sweep, Case::validate)?;
+        let replay = Replay {
+            planned: Planned {
+                verb: file.verb,
+                ..file.sweep.clone().into()
+            },
+            traced: file.traced,
+        };
+        if !replays.contains(&replay) {
+            replays.push(replay);
         }
     }
     match other {
-        Some(other) if !cases.is_empty() => Err(Error::BadInput(format!(
+        Some(other) if !replays.is_empty() => Err(Error::BadInput(format!(
             "{other} is not a sweep's finding, as the others are: run it apart from them"
         ))),
-        _ => Ok(cases),
+        _ => Ok(replays),
     }
-}
-
-fn read(path: &Path) -> Result<Option<Replay>> {
-    let name = &path.display().to_string();
-    let text = &decode(name, &fs::read(path).or_bad_input(name)?)?;
-    let source = Source { name, text };
-    if !source.read::<toml::Table>()?.contains_key("sweep") {
-        return Ok(None);
-    }
-    let file: File = source.read()?;
-    source.check(&file.version, |&version| check_version(version, VERSION))?;
-    source.check(&file.sweep, Case::validate)?;
-    let planned = Planned {
-        verb: file.verb,
-        ..file.sweep.into_inner().into()
-    };
-    Ok(Some(Replay {
-        planned,
-        traced: file.traced,
-    }))
 }
 
 /// Runs each case alone. Any symptom fails the verdict.

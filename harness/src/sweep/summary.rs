@@ -6,7 +6,13 @@ use super::{
     journal::Start,
     report::{Finding, Sweep},
 };
-use crate::{cli::table::table, result::Report};
+use crate::{
+    cli::{
+        ending::{print_verdict, printable},
+        table::table,
+    },
+    result::Report,
+};
 
 /// Findings that do not fail the verdict are listed in a line each, up to so many.
 const BRIEF_FINDINGS: usize = 15;
@@ -25,7 +31,7 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
     }
     for waiver in &start.waivers {
         if sweep.shard.is_none() && !report.findings.iter().any(|found| waiver.covers(found)) {
-            println!("a waiver covers nothing: {}", waiver.reason);
+            println!("a waiver covers nothing: {}", printable(&waiver.reason));
         }
     }
     let (failing, others): (Vec<_>, Vec<_>) = report
@@ -45,13 +51,12 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
         print_finding(finding, folder, &start.options);
     }
     let untried = (sweep.untried > 0).then(|| format!(", {} cases not tried", sweep.untried));
-    println!(
-        "\n{}: {} findings count, {} do not{}; results are in {}",
+    let (count, others, untried) = (failing.len(), others.len(), untried.unwrap_or_default());
+    println!();
+    print_verdict(
         report.verdict,
-        failing.len(),
-        others.len(),
-        untried.unwrap_or_default(),
-        folder.display()
+        &format!("{count} findings count, {others} do not{untried}"),
+        folder,
     );
 }
 
@@ -83,21 +88,21 @@ pub fn line(finding: &Finding) -> String {
         .waived
         .as_ref()
         .map(|why| format!("; waived: {why}"));
-    format!(
+    printable(&format!(
         "{}{}: {} [{}]{}",
         finding.kind,
         verb.unwrap_or_default(),
         finding.headline(),
         finding.case,
         waived.unwrap_or_default()
-    )
+    ))
 }
 
 pub fn print_finding(finding: &Finding, folder: &Path, options: &[String]) {
     println!("\n{}", line(finding));
     let is_telling = |line: &&str| line.contains(".c:") || !line.contains("+0x");
     for line in finding.text.lines().filter(is_telling).take(TEXT_LINES) {
-        println!("    {}", line.trim());
+        println!("    {}", printable(line.trim()));
     }
     let file = folder.join(&finding.scenario).display().to_string();
     let words = ["rdmalab", "run", &file]

@@ -1,17 +1,14 @@
 //! Findings that are known, each with the reason that it may stand.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::report::{Finding, Kind};
 use crate::{
-    accuracy::{
-        Site,
-        scenario::diagnose::{Source, decode},
-    },
-    error::{Context, Result},
+    accuracy::Site,
+    error::Result,
+    input::{self, Located, Source},
 };
 
 const VERSION: u32 = 1;
@@ -30,9 +27,10 @@ pub struct Waiver {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    version: Spanned<u32>,
+    #[serde(rename = "version")]
+    _version: u32,
     #[serde(default)]
-    waive: Vec<Spanned<Waiver>>,
+    waive: Vec<Located<Waiver>>,
 }
 
 impl Waiver {
@@ -42,12 +40,8 @@ impl Waiver {
                 .as_ref()
                 .is_none_or(|site| Some(&site.function) == found.as_ref())
         };
-        let verb = self
-            .verb
-            .as_deref()
-            .map(|verb| verb.trim().trim_start_matches("ibv_"));
         self.kind == finding.kind
-            && verb.is_none_or(|verb| Some(verb) == finding.verb.as_deref())
+            && (self.verb.is_none() || self.verb == finding.verb)
             && is(&self.site, &finding.site)
             && is(&self.place, &finding.place)
     }
@@ -59,7 +53,10 @@ impl Waiver {
         if self.site.is_none() && self.place.is_none() && self.verb.is_none() {
             return Err("a waiver needs a `site`, a `place` or a `verb`".into());
         }
-        Ok(self.clone())
+        Ok(Self {
+            verb: self.verb.as_deref().map(input::verb).transpose()?,
+            ..self.clone()
+        })
     }
 }
 
@@ -67,25 +64,12 @@ pub fn read(path: Option<&Path>) -> Result<Vec<Waiver>> {
     let Some(path) = path else {
         return Ok(Vec::new());
     };
-    let name = &path.display().to_string();
-    let text = &decode(name, &fs::read(path).or_bad_input(name)?)?;
-    let source = Source { name, text };
-    let file: File = source.read()?;
-    source.check(&file.version, |&version| check_version(version, VERSION))?;
+    let source = Source::open(path)?;
+    let file: File = source.read(VERSION)?;
     file.waive
         .iter()
         .map(|waiver| source.check(waiver, Waiver::check))
         .collect()
-}
-
-pub fn check_version(version: u32, newest: u32) -> Result<(), String> {
-    match version {
-        0 => Err("versions start at 1".into()),
-        _ if version > newest => Err(format!(
-            "this is version {version}, and this rdmalab reads up to {newest}: upgrade rdmalab"
-        )),
-        _ => Ok(()),
-    }
 }
 
 /// A finding that no waiver covers keeps any reason that it has.

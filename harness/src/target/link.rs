@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::signal::Signal;
+use rdmalab_verbs::child::Preparation;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
@@ -187,8 +188,7 @@ fn spawn_tied(mut command: Command) -> io::Result<(Child, mpsc::Sender<()>)> {
     // Its own group keeps the terminal's Ctrl-C from ending the child before we have.
     command.process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    // SAFETY: prctl is async-signal-safe, and the closure allocates nothing.
-    unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+    Preparation::SignalAtParentsEnd(Signal::SIGKILL).add_to(&mut command);
     let (report, spawned) = mpsc::channel();
     let (parent, released) = mpsc::channel();
     thread::spawn(move || {

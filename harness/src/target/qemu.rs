@@ -3,16 +3,13 @@
 use std::{
     fs::File,
     io,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::process::CommandExt,
-    },
+    os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use rdmalab_kernel::find_program;
+use rdmalab_verbs::child::Preparation;
 
 use super::{Accelerator, Clock, LinkEnd, Machine, tsc};
 use crate::error::{Context, Result};
@@ -129,8 +126,6 @@ impl Qemu {
 fn inherit(command: &mut Command, file: &File) -> io::Result<String> {
     let descriptor = OwnedFd::from(file.try_clone()?);
     let path = format!("/proc/self/fd/{}", descriptor.as_raw_fd());
-    let keep_open = move || Ok(fcntl(&descriptor, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
-    // SAFETY: fcntl is async-signal-safe, and the closure allocates nothing.
-    unsafe { command.pre_exec(keep_open) };
+    Preparation::Inherit(descriptor).add_to(command);
     Ok(path)
 }

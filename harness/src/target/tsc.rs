@@ -9,6 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rdmalab_verbs::host::cycles;
+
 use super::Clock;
 
 const ONE_GHZ_IN_KHZ: u64 = 1_000_000;
@@ -34,15 +36,4 @@ fn sample() -> (Instant, u64) {
     let tightest = tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before));
     let (before, now, _) = tightest.expect("there are tries");
     (now, before)
-}
-
-#[cfg(target_arch = "x86_64")]
-fn cycles() -> u64 {
-    // SAFETY: every x86-64 processor has RDTSC, and it touches no memory.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn cycles() -> u64 {
-    0
 }

@@ -1,8 +1,10 @@
 //! What a scenario can change about the calls that a workload makes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, conditions::table};
+use crate::input::within;
 
 const MOST_OBJECTS: u32 = 100_000;
 
@@ -36,7 +38,7 @@ const KEYS: [(&str, &[&str]); 11] = [
     ("cm", &["mistake", "peer"]),
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Request {
     /// How many to hold at once.
@@ -57,7 +59,7 @@ pub struct Request {
     pub mistake: Option<Mistake>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
     Writable,
@@ -68,7 +70,7 @@ pub enum Memory {
     Inaccessible,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum State {
     Reset,
@@ -78,7 +80,7 @@ pub enum State {
     Err,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PeerGid {
     Valid,
@@ -87,7 +89,7 @@ pub enum PeerGid {
 }
 
 /// Of a transfer. With `none` the same code runs, and gets it right.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mistake {
     None,
@@ -147,11 +149,6 @@ impl Request {
         if self.mistake.is_some_and(|mistake| !mistake.suits(workload)) {
             return Err(format!("the workload {workload} cannot make that mistake"));
         }
-        match self.objects {
-            Some(objects) if !(1..=MOST_OBJECTS).contains(&objects) => {
-                Err(format!("objects must be from 1 to {MOST_OBJECTS}"))
-            }
-            _ => Ok(()),
-        }
+        within("objects", self.objects.unwrap_or(1), 1..=MOST_OBJECTS).map(drop)
     }
 }

@@ -24,6 +24,7 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
         let digits = text.find(|c: char| !c.is_ascii_digit());
         let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
         let shift = match unit.trim_start().to_ascii_lowercase().as_str() {
@@ -31,6 +32,17 @@ impl FromStr for Size {
             "k" | "kib" => Some(10),
             "m" | "mib" => Some(20),
             "g" | "gib" => Some(30),
+            unit @ ("kb" | "mb" | "gb") => {
+                let prefix = unit[..1].to_ascii_uppercase();
+                return Err(format!(
+                    "{text:?} could count in 1000s or in 1024s: write {number}{prefix}iB, or the bytes"
+                ));
+            }
+            unit if unit.starts_with(['.', ',']) => {
+                return Err(format!(
+                    "{text:?} has a fraction or a separator: write a whole number, as in 1536KiB"
+                ));
+            }
             _ => None,
         };
         shift
@@ -86,9 +98,20 @@ mod tests {
             assert_eq!(Size(bytes).to_string(), text);
             assert_eq!(text.parse(), Ok(Size(bytes)));
         }
-        assert_eq!("4k".parse(), Ok(Size(4096)));
-        for text in ["", "K", "-1", "1.5M", "1KB", "99999999999999G"] {
-            assert!(text.parse::<Size>().is_err(), "{text}");
+        for text in ["64k", "64 KiB", " 64\u{a0}kib ", "65536"] {
+            assert_eq!(text.parse(), Ok(Size(65536)), "{text}");
+        }
+        for (text, cause) in [
+            ("", "not a size"),
+            ("K", "not a size"),
+            ("-1", "not a size"),
+            ("99999999999999G", "not a size"),
+            ("1.5M", "a fraction"),
+            ("65,536", "a separator"),
+            ("64 kB", "in 1000s or in 1024s: write 64KiB"),
+        ] {
+            let refusal = text.parse::<Size>().unwrap_err();
+            assert!(refusal.contains(cause), "{refusal}");
         }
     }
 }

@@ -9,10 +9,13 @@ use super::{
     catalog::{self, Quirk},
     conditions::Wiring,
 };
-use crate::agent::Device;
+use crate::{agent::Device, input::within};
 
 const MAX_THREADS: u32 = 1024;
 const MAX_PROCESSES: u32 = 256;
+/// Every call is saved, so more would fill a disk.
+const MAX_PASSES: u32 = 10_000_000;
+const MAX_THREADS_IN_ALL: u64 = 4096;
 
 /// Every thread of every process makes `iterations` passes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,14 +102,16 @@ impl Spec {
         let workload =
             catalog::find(&self.name).ok_or_else(|| format!("unknown workload {:?}", self.name))?;
         for (key, value, most) in [
-            ("iterations", self.iterations, u32::MAX),
+            ("iterations", self.iterations, MAX_PASSES),
             ("threads", self.threads, MAX_THREADS),
             ("processes", self.processes, MAX_PROCESSES),
         ] {
-            if !(1..=most).contains(&value) {
-                return Err(format!("{key} must be from 1 to {most}, not {value}"));
-            }
+            within(key, value, 1..=most)?;
         }
+        let threads = u64::from(self.threads * self.processes);
+        within("threads times processes", threads, 1..=MAX_THREADS_IN_ALL)?;
+        let passes = threads * u64::from(self.iterations);
+        within("the passes of all threads", passes, 1..=MAX_PASSES.into())?;
         self.request.validate(&self.name, &self.conditions)?;
         if workload.kind == catalog::Kind::Paired
             && (self.iterations, self.threads, self.processes) != (1, 1, 1)
@@ -128,12 +133,12 @@ impl Spec {
             }
             _ => {}
         }
-        match self.size {
-            Some(size) if !(1..=1 << 30).contains(&size.0) => {
-                Err(format!("size must be from 1B to 1GiB, not {size}"))
-            }
-            _ => Ok(()),
-        }
+        within(
+            "size",
+            self.size.unwrap_or(Size(1)),
+            Size(1)..=Size(1 << 30),
+        )
+        .map(drop)
     }
 }
 

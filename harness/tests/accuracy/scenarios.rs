@@ -69,6 +69,26 @@ fn mistakes_get_file_line_and_a_suggestion() {
             "3: invalid type: string \"10\", expected a whole number",
         ),
         ("= 10", "= 0", "3: iterations must be from 1"),
+        (
+            "= 10",
+            "= 10_000_000\nthreads = 2",
+            "4: the passes of all threads must be from 1 to 10000000",
+        ),
+        (
+            "= 10",
+            "= 10\ntimeout_s = 86401",
+            "4: timeout_s must be from 1 to 86400",
+        ),
+        (
+            "= 10",
+            "= 10\nsize = '64KB'",
+            "4: \"64KB\" could count in 1000s or in 1024s",
+        ),
+        (
+            "reg_mr",
+            "ibv_reg_rm",
+            "12: unknown verb `ibv_reg_rm`; did you mean `reg_mr`?",
+        ),
         ("ENOMEM", "success", "9: fmod_ret cannot return `success`"),
         (
             "ib_umem_get",
@@ -113,6 +133,31 @@ fn files_from_windows_read_the_same() {
 }
 
 #[test]
+fn spellings_mean_the_same() {
+    let sized = GOOD.replace("= 10", "= 10\nsize = 65536");
+    let plain = parse("s", sized.as_bytes()).unwrap();
+    for (usual, others) in [
+        ("\"ENOMEM\"", &["'enomem'", "-12", "12", "'-ENOMEM'"][..]),
+        (
+            "\"reg_mr\"",
+            &["'ibv_reg_mr'", "'IBV_REG_MR'", "'ibv_reg_mr_iova2()'"],
+        ),
+        ("65536", &["'64k'", "'64 KiB'", "'65536'"]),
+    ] {
+        for other in others {
+            let text = sized.replace(usual, other);
+            assert_eq!(parse("s", text.as_bytes()).unwrap(), plain, "{other}");
+        }
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused() {
+    let refusal = suite::find("/dev/zero").err().unwrap().to_string();
+    assert_eq!(refusal, "/dev/zero is larger than the limit of 1MiB");
+}
+
+#[test]
 fn every_built_in_scenario_reads_and_every_natural_failure_has_one() {
     let all = suite::built_in();
     let all: Vec<Scenario> = all
@@ -142,8 +187,9 @@ fn a_folder_gives_its_scenarios_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let name = folder.path().to_str().unwrap();
     assert!(
-        suite::load(name)
-            .unwrap_err()
+        suite::find(name)
+            .err()
+            .unwrap()
             .to_string()
             .contains("holds no .toml")
     );
@@ -156,7 +202,7 @@ fn a_folder_gives_its_scenarios_in_order() {
     ] {
         std::fs::write(folder.path().join(file), text).unwrap();
     }
-    let names: Vec<_> = suite::load(name)
+    let names: Vec<_> = suite::find(name)
         .unwrap()
         .into_iter()
         .map(|s| s.name)
@@ -165,7 +211,7 @@ fn a_folder_gives_its_scenarios_in_order() {
         names,
         [format!("{name}/a/c.toml"), format!("{name}/b.toml")]
     );
-    let unknown = suite::load("natral").unwrap_err().to_string();
+    let unknown = suite::find("natral").err().unwrap().to_string();
     assert!(unknown.ends_with("did you mean `natural`?"), "{unknown}");
 }
 

@@ -7,6 +7,7 @@ use rdmatrace::{
     code::{
         body::Body,
         failures::{self, Convention},
+        plain_name,
     },
     plan::{
         stack::{FunctionId, Stack},
@@ -16,10 +17,12 @@ use rdmatrace::{
 use serde::{Deserialize, Serialize};
 
 use super::site::Fails;
-use crate::accuracy::{
-    Site,
-    fault::plain_name,
-    operations::{Operation, Serves},
+use crate::{
+    accuracy::{
+        Site,
+        operations::{Operation, Serves},
+    },
+    input::plain_verb,
 };
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -68,9 +71,7 @@ impl Code {
 
     /// Turns an operation, or the verb that it serves, into the driver's function for it.
     pub fn resolve(&self, site: &mut Site) -> Result<(), String> {
-        let name = match Operation::of(site.function.trim_start_matches("ibv_"))
-            .map(|found| found.serves)
-        {
+        let name = match Operation::of(&plain_verb(&site.function)).map(|found| found.serves) {
             Some(Serves::Driver(member)) => member,
             _ => &site.function,
         };

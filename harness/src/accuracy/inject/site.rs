@@ -3,6 +3,7 @@
 use std::{collections::HashMap, fs, sync::Arc};
 
 use rdmalab_bpf::btf::{Function, Returns, Types};
+use rdmatrace::code::plain_name;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,9 +11,10 @@ use super::{
     symbols::{Symbol, Symbols, VMLINUX},
 };
 use crate::{
-    accuracy::{Fault, Site, Value, fault::plain_name, suggest::did_you_mean},
+    accuracy::{Fault, Site, Value},
     agent::Agent,
     error::{Context, Result},
+    input::did_you_mean,
 };
 
 /// Why a fault cannot be armed.

@@ -2,10 +2,9 @@
 
 use std::{fs, ops::Range, sync::Arc};
 
-use crate::{
-    accuracy::fault::plain_name,
-    error::{Context, Error, Result},
-};
+use rdmatrace::code::plain_name;
+
+use crate::error::{Context, Error, Result};
 
 /// The name that stands for the kernel proper where a module's is expected.
 pub const VMLINUX: &str = "vmlinux";

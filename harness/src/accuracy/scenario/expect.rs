@@ -1,48 +1,23 @@
 //! A scenario file's `[[expect]]` tables.
 
 use rdmalab_logs::names;
-use rdmatrace::record::MismatchKind;
-use serde::Deserialize;
-use toml::Spanned;
 
 use super::{
     Expect,
-    diagnose::Source,
-    parse::{Maybe, Word, Words},
+    format::{ExpectTable, Word, Words},
 };
 use crate::{
-    accuracy::{Site, fault::parse_errno, suggest::did_you_mean},
+    accuracy::{Site, fault::parse_errno},
     error::Result,
+    input::{self, Located, Maybe, Source, did_you_mean},
 };
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ExpectTable {
-    verb: Option<String>,
-    errno: Maybe<Word>,
-    count: Option<u64>,
-    origin: Maybe<Words>,
-    callers: Maybe<Words>,
-    cause: Option<String>,
-    #[serde(default)]
-    benign: bool,
-    mismatch: Option<MismatchKind>,
-    #[serde(default)]
-    absorbed: bool,
-    #[serde(default)]
-    unseen: bool,
-    wc_status: Maybe<Word>,
-    event: Maybe<String>,
-    exit_code: Option<u8>,
-}
 
 pub fn expect(
     source: &Source,
-    spanned: &Spanned<ExpectTable>,
+    table: &Located<ExpectTable>,
     injects: bool,
     is_program: bool,
 ) -> Result<Expect> {
-    let table = spanned.get_ref();
     let functions = |words: &Maybe<Words>| match words {
         Some(words) => source.check(words, |words| {
             words.each(|word| Ok(word.parse::<Site>()?.function))
@@ -51,9 +26,9 @@ pub fn expect(
     };
     let errno = table.errno.as_ref();
     let errno = errno.map(|word| source.check(word, |word| parse_errno(&word.text())));
-    let verb = table.verb.as_deref();
+    let verb = (table.verb.as_ref()).map(|verb| source.check(verb, |verb| input::verb(verb)));
     let expect = Expect {
-        verb: verb.map(|verb| verb.strip_prefix("ibv_").unwrap_or(verb).to_owned()),
+        verb: verb.transpose()?,
         errno: errno.transpose()?,
         count: table.count,
         origins: functions(&table.origin)?,
@@ -66,7 +41,7 @@ pub fn expect(
         report: report(source, table)?,
         exit_code: table.exit_code,
         cured: false,
-        source: source.place(spanned.span()),
+        source: source.place(table.span()),
     };
     let out_of_place = match is_program {
         true => (expect.benign || expect.mismatch.is_some() || !expect.callers.is_empty())
@@ -74,7 +49,7 @@ pub fn expect(
         false => expect.exit_code.map(|_| "`exit_code` needs a `command`"),
     };
     match out_of_place.or(contradiction(&expect, injects)) {
-        Some(why) => Err(source.error(spanned.span(), why)),
+        Some(why) => Err(source.error(table.span(), why)),
         None => Ok(expect),
     }
 }

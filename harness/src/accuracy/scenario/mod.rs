@@ -1,7 +1,8 @@
 //! Scenarios: a workload, faults, and what a tracer should say of them.
 
-pub(crate) mod diagnose;
 mod expect;
+mod format;
+mod outline;
 mod parse;
 mod setting;
 pub mod suite;
@@ -9,9 +10,14 @@ pub mod suite;
 use std::collections::BTreeMap;
 
 use rdmatrace::{errno::Errno, record::MismatchKind};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::parse::parse;
+pub use self::{
+    format::schema,
+    outline::outline,
+    parse::{parse, read},
+};
 use super::{Fault, Site, Value};
 use crate::{target::Provider, workload::Spec};
 
@@ -75,7 +81,7 @@ pub struct Listed {
     pub providers: Providers,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     /// The workload runs once, with every fault armed.
@@ -108,7 +114,7 @@ pub struct Goal {
 }
 
 /// Empty for all of them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub struct Providers(pub Vec<Provider>);
 
 impl Providers {

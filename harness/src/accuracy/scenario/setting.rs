@@ -1,27 +1,15 @@
 //! The parts of a scenario file that say what runs and under what: `command`, `[request]`,
 //! `[conditions]` and `[remedy]`.
 
-use serde::Deserialize;
-use toml::Spanned;
-
 use super::{
-    diagnose::Source,
-    parse::{Maybe, known_workload},
+    format::{CommandLine, RemedyTable},
+    parse::known_workload,
 };
 use crate::{
     error::Result,
-    workload::{Conditions, Request, Size, Spec, conditions::overridden},
+    input::{Located, Source},
+    workload::{Spec, conditions::overridden},
 };
-
-#[derive(Deserialize)]
-#[serde(
-    untagged,
-    expecting = "expected a command line in quotes, or a list of its words"
-)]
-pub enum CommandLine {
-    Line(String),
-    Words(Vec<String>),
-}
 
 impl CommandLine {
     pub fn spec(&self) -> Result<Spec, String> {
@@ -36,21 +24,7 @@ impl CommandLine {
     }
 }
 
-/// What to change so that the failure goes away.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RemedyTable {
-    workload: Maybe<String>,
-    command: Maybe<CommandLine>,
-    size: Option<Size>,
-    #[serde(default)]
-    request: Request,
-    #[serde(default)]
-    conditions: Conditions,
-}
-
-pub fn remedy(source: &Source, table: &Spanned<RemedyTable>, failing: &Spec) -> Result<Spec> {
-    let remedy = table.get_ref();
+pub fn remedy(source: &Source, remedy: &Located<RemedyTable>, failing: &Spec) -> Result<Spec> {
     let base = match (&remedy.workload, &remedy.command) {
         (Some(_), Some(command)) => {
             return Err(source.error(command.span(), "give a `workload` or a `command`, not both"));
@@ -65,11 +39,14 @@ pub fn remedy(source: &Source, table: &Spanned<RemedyTable>, failing: &Spec) -> 
     };
     let cured = Spec {
         size: remedy.size.or(base.size),
-        request: overridden(&base.request, &remedy.request),
-        conditions: overridden(&failing.conditions, &remedy.conditions),
+        request: overridden(&base.request, &remedy.request.clone().unwrap_or_default()),
+        conditions: overridden(
+            &failing.conditions,
+            &remedy.conditions.clone().unwrap_or_default(),
+        ),
         ..base
     };
-    source.check(table, |_| match cured == *failing {
+    source.check(remedy, |_| match cured == *failing {
         true => Err("this remedy changes nothing".into()),
         false => cured.validate(),
     })?;

@@ -7,11 +7,12 @@ use std::{
 
 use include_dir::{Dir, include_dir};
 
-use super::{Scenario, parse};
 use crate::{
-    accuracy::suggest::did_you_mean,
     error::{Context, Error, Result},
+    input::{Source, did_you_mean},
 };
+
+const MOST_FILES: usize = 10_000;
 
 pub const DEFAULT: &str = "default";
 
@@ -32,14 +33,14 @@ pub fn built_in() -> Vec<(String, &'static [u8])> {
 
 /// A suite's name wins over a folder's, so that a command means the same in any directory.
 /// `./NAME` is the folder.
-pub fn load(word: &str) -> Result<Vec<Scenario>> {
+pub fn find(word: &str) -> Result<Vec<Source>> {
     let all = built_in();
     let suite = |name: &str| name.split('/').next().unwrap_or_default().to_owned();
     let named = all
         .iter()
         .filter(|(name, _)| name == word || suite(name) == word);
     let found = named
-        .map(|(name, text)| parse(name, text))
+        .map(|(name, text)| Source::new(name, text))
         .collect::<Result<Vec<_>>>()?;
     if !found.is_empty() {
         return Ok(found);
@@ -54,15 +55,13 @@ pub fn load(word: &str) -> Result<Vec<Scenario>> {
             suites.join(", ")
         )));
     }
-    let files = files(path)?;
+    let mut files = Vec::new();
+    gather(path, &mut files)?;
     if files.is_empty() {
         return Err(Error::BadInput(format!("{word} holds no .toml file")));
     }
-    let read = |file: &PathBuf| {
-        let name = file.display().to_string();
-        parse(&name, &fs::read(file).or_bad_input(&name)?)
-    };
-    files.iter().map(read).collect()
+    files.sort();
+    files.iter().map(|file| Source::open(file)).collect()
 }
 
 fn is_scenario(path: &Path) -> bool {
@@ -70,32 +69,28 @@ fn is_scenario(path: &Path) -> bool {
     extension.is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
+fn gather(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+    if found.len() == MOST_FILES {
+        return Err(Error::BadInput(format!(
+            "{}: a folder may hold at most {MOST_FILES} scenarios",
+            path.display()
+        )));
+    } else if !path.is_dir() {
+        found.push(path.to_owned());
+        return Ok(());
     }
-    let mut found = Vec::new();
     for entry in fs::read_dir(path).or_bad_input(path.display())? {
         let entry = entry.or_bad_input(path.display())?;
         // Editors keep their locks and backups in hidden files.
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
         if !hidden && (is_folder || is_scenario(&entry.path())) {
-            found.extend(files(&entry.path())?);
+            gather(&entry.path(), found)?;
         }
     }
-    found.sort();
-    Ok(found)
+    Ok(())
 }
 
 pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.contains(format!("{name}.toml"))
-}
-
-/// Whether `word` is a built-in scenario or suite.
-pub fn names_built_in(word: &str) -> bool {
-    is_built_in(word)
-        || BUILT_IN
-            .dirs()
-            .any(|suite| suite.path().as_os_str() == word)
 }

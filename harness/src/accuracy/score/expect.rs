@@ -2,9 +2,11 @@
 
 use rdmatrace::{record::Mismatch, verb::is_part_of};
 
+use rdmatrace::code::plain_name;
+
 use super::trial::Judge;
 use crate::{
-    accuracy::{fault::plain_name, scenario::Expect},
+    accuracy::scenario::Expect,
     error::Verdict::{Fail, Inconclusive},
     workload::Problem,
 };

@@ -2,11 +2,12 @@
 
 use rdmatrace::{record::Incident, verb::is_part_of};
 
+use rdmatrace::code::plain_name;
+
 use super::{
     session::{Report, Verbs},
     truth::{Class, Truth},
 };
-use crate::accuracy::fault::plain_name;
 
 /// How an incident's origin compares with the truth; the best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

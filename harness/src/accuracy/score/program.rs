@@ -4,9 +4,11 @@
 use rdmalab_logs::{Reader, Symptom};
 use rdmatrace::{record::Incident, verb::is_part_of};
 
+use rdmatrace::code::plain_name;
+
 use super::trial::Judge;
 use crate::{
-    accuracy::{fault::plain_name, observation::Ending, scenario::Expect},
+    accuracy::{observation::Ending, scenario::Expect},
     error::Verdict::{Fail, Inconclusive},
 };
 

@@ -8,9 +8,9 @@ use std::{
 
 use super::Wishes;
 use crate::{
-    accuracy::suggest::did_you_mean,
     agent::Device,
     error::{Error, Result},
+    input::did_you_mean,
     target::Provider,
 };
 

@@ -19,6 +19,9 @@ pub struct TracerCommand {
     /// What another tool prints, on either stream, once it is attached.
     ready: Option<String>,
     builtin: bool,
+    /// Lets rdmatrace leave its probes defined, but disarmed, for its next start on this target.
+    /// Defining them is most of what a start costs.
+    pub keeps_probes: bool,
 }
 
 impl TracerCommand {
@@ -32,6 +35,7 @@ impl TracerCommand {
             words,
             ready: ready.map(String::from),
             builtin: false,
+            keeps_probes: false,
         };
         command.ready_pattern()?;
         Ok(command)
@@ -44,6 +48,7 @@ impl TracerCommand {
             words: words.map(|word| word.to_string()).collect(),
             ready: None,
             builtin: true,
+            keeps_probes: false,
         }
     }
 

@@ -17,6 +17,7 @@ use nix::{
 };
 pub use output::Line;
 use output::Output;
+use rdmalab_verbs::child::Preparation;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -56,10 +57,14 @@ impl Tracer {
         let ready_pattern = command.ready_pattern()?;
         let started_ns = monotonic_ns();
         let mut process = Command::new(command.program());
-        // SAFETY: prctl is async-signal-safe, and the closure allocates nothing.
-        unsafe { process.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGINT)?)) };
+        Preparation::SignalAtParentsEnd(Signal::SIGINT).add_to(&mut process);
         let mut child = process
             .env("PATH", crate::agent::search_path())
+            .envs(
+                command
+                    .keeps_probes
+                    .then_some(("RDMATRACE_KEEP_PROBES", "1")),
+            )
             .args(&command.words[1..])
             .process_group(0)
             .stdout(Stdio::piped())

@@ -1,11 +1,14 @@
 //! The budget file: what a tracer may add to each workload, and where that was measured.
 
-use std::{collections::BTreeMap, io::Write, path::Path};
+use std::{
+    collections::BTreeMap, fs::Permissions, io::Write, os::unix::fs::PermissionsExt, path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Context, Error, Result},
+    input::{Located, Source},
     overhead::case::Case,
     target::{Clock, Environment},
 };
@@ -15,8 +18,15 @@ const REMEDY: &str = "measure new ones with --update-budget";
 const HEADING: &str = "# Written by `rdmalab gate --update-budget`. Under [added] is what the tracer may add\n\
                        # to one operation, on the clock named below.\n";
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+struct File {
+    schema: u32,
+    environment: BTreeMap<String, String>,
+    added: Located<BTreeMap<String, Located<f64>>>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
 pub struct Budget {
     schema: u32,
     environment: BTreeMap<String, String>,
@@ -64,37 +74,36 @@ impl Budget {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let name = path.display();
-        let text = std::fs::read_to_string(path).map_err(|error| {
-            Error::BadInput(format!(
-                "no budgets in {name}: {error}; give --baseline, or {REMEDY}"
-            ))
-        })?;
-        Self::parse(&text).or_bad_input(name)
+        if !path.exists() {
+            return Err(Error::BadInput(format!(
+                "there are no budgets in {}: give --baseline, or {REMEDY}",
+                path.display()
+            )));
+        }
+        Self::read(&Source::open(path)?)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Version {
-            schema: u32,
+    fn read(source: &Source) -> Result<Self> {
+        let file: File = source.read(SCHEMA)?;
+        let mut added = BTreeMap::new();
+        for (name, cost) in file.added.iter() {
+            source.check(cost, |&cost| {
+                let case: Case = name.parse()?;
+                match added.insert(case, cost) {
+                    Some(_) => Err(format!("{case} has two budgets")),
+                    None if cost.is_finite() && cost >= 0.0 => Ok(()),
+                    None => Err(format!("{case} = {cost} is not a cost")),
+                }
+            })?;
         }
-        let text = text.trim_start_matches('\u{feff}');
-        let Version { schema } = toml::from_str(text).map_err(|error| error.to_string())?;
-        if schema != SCHEMA {
-            return Err(format!(
-                "its schema is {schema}, and this rdmalab reads only {SCHEMA}"
-            ));
+        if added.is_empty() {
+            return Err(source.error(file.added.span(), "[added] names no workload"));
         }
-        let budget: Self = toml::from_str(text).map_err(|error| error.to_string())?;
-        match budget
-            .added
-            .iter()
-            .find(|(_, added)| !(added.is_finite() && **added >= 0.0))
-        {
-            Some((case, added)) => Err(format!("{case} = {added} is not a cost")),
-            None if budget.added.is_empty() => Err("[added] names no workload".into()),
-            None => Ok(budget),
-        }
+        Ok(Self {
+            schema: file.schema,
+            environment: file.environment,
+            added,
+        })
     }
 
     pub fn check_environment(&self, environment: &Environment) -> Result<()> {
@@ -128,19 +137,28 @@ impl Budget {
     /// Replaces the file in one step.
     pub fn save(&self, path: &Path) -> Result<()> {
         let text = toml::to_string(self).expect("a budget is plain data");
-        let draft = path.with_extension("new");
         let write = || {
-            std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-            write!(std::fs::File::create(&draft)?, "{HEADING}{text}")?;
-            std::fs::rename(&draft, path)
+            let folder = path.parent().unwrap_or(path);
+            std::fs::create_dir_all(folder)?;
+            let mut draft = tempfile::Builder::new();
+            let mut draft = draft
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(folder)?;
+            write!(draft, "{HEADING}{text}")?;
+            draft.as_file().sync_all()?;
+            draft.persist(path).map(drop).map_err(std::io::Error::from)
         };
-        write().or_bad_input(format_args!("write {}", path.display()))
+        write().or_cannot_run(format_args!("write {}", path.display()))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(text: &str) -> Result<Budget> {
+        Budget::read(&Source::new("b", text.as_bytes())?)
+    }
 
     #[test]
     fn a_point_release_stays_in_its_series_and_a_flavour_does_not() {
@@ -159,7 +177,7 @@ mod tests {
     fn an_update_keeps_other_workloads_only_from_the_same_environment() {
         let budget = |clock, added| {
             let text = format!("schema = 1\n[environment]\nclock = '{clock}'\n[added]\n{added}");
-            Budget::parse(&text).unwrap()
+            parse(&text).unwrap()
         };
         let old = |clock| Some(budget(clock, "reg_mr = 1\nalloc_pd = 2"));
         let new = || budget("wall", "reg_mr = 3");
@@ -173,15 +191,22 @@ mod tests {
     #[test]
     fn bad_files_are_refused_with_the_cause() {
         let file = |schema, added| format!("schema = {schema}\n[environment]\n[added]\n{added}");
-        assert!(Budget::parse(&file(1, "reg_mr = 300\n\"reg_mr/4KiB\" = 1.5")).is_ok());
+        assert!(parse(&file(1, "reg_mr = 300\n\"reg_mr/4KiB\" = 1.5")).is_ok());
         for (text, complaint) in [
-            (file(2, "[future]"), "its schema is 2"),
+            (file(2, "[future]"), "b:1: version 2 needs a newer rdmalab"),
             (file(1, ""), "names no workload"),
-            (file(1, "reg_rm = 1"), "did you mean reg_mr"),
+            (
+                file(1, "reg_rm = 1"),
+                "b:4: unknown workload `reg_rm`; did you mean `reg_mr`?",
+            ),
+            (
+                file(1, "reg_mr = 1\n'ibv_reg_mr/64k' = 2"),
+                "reg_mr has two budgets",
+            ),
             (file(1, "reg_mr = inf"), "not a cost"),
             (file(1, "reg_mr = -1"), "not a cost"),
         ] {
-            let error = Budget::parse(&text).unwrap_err();
+            let error = parse(&text).unwrap_err().to_string();
             assert!(error.contains(complaint), "{error}");
         }
     }

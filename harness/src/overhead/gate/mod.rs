@@ -49,7 +49,7 @@ pub struct Args {
     threshold: f64,
     /// Give up as inconclusive after this many paired rounds
     #[arg(long, default_value_t = 20, value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u16).range(SequentialTest::FIRST_LOOK as i64..))]
+    #[arg(value_parser = clap::value_parser!(u16).range(SequentialTest::FIRST_LOOK as i64..=1000))]
     max_rounds: u16,
     #[command(flatten)]
     common: Common,
@@ -113,8 +113,7 @@ impl Args {
         let mut rounds = Rounds::new(&mut target, &folder, &gate.cases, self.selection.iters)?;
         let subject = Subject::named(CANDIDATE, candidate.clone());
         let mut ending = gate.play(&mut rounds, &subject, self.max_rounds.into());
-        let observations = std::mem::take(&mut rounds.observations);
-        drop(rounds);
+        let observations = rounds.finish();
 
         let mut measured = Measured::new(&observations, CANDIDATE, &environment, &folder)?;
         let tracers = &measured.details.tracers;
@@ -137,8 +136,6 @@ impl Args {
         for skipped in &measured.details.skipped_workloads {
             println!("skipped: {}: {}", skipped.workload, skipped.why);
         }
-        folder.write("junit.xml", render::junit(&outcome)?.as_bytes())?;
-        folder.write("summary.md", render::markdown(&outcome).as_bytes())?;
         if self.update_budget && outcome.verdict == Verdict::Pass && ending.is_ok() {
             let added = judge::measured_allowances(Observed(&observations), &gate.cases);
             let old = Budget::load(&self.budget).ok();
@@ -147,11 +144,12 @@ impl Args {
                 .save(&self.budget);
             ending = ending.inspect(|()| println!("wrote {}", self.budget.display()));
         }
+        let what = render::outcome(&outcome);
         measured.verdict = outcome.verdict;
         measured.details.gate = Some(outcome);
         let mut report = Report::new(Verdict::Pass, environment, self.common.seed);
         measured.add_to(&mut report);
-        super::conclude(&folder, report, ending)
+        super::conclude(&folder, report, &what, ending)
     }
 
     fn gate(&self) -> Result<Gate> {

@@ -137,6 +137,7 @@ impl Crew {
         let start = timings.iter().map(|thread| thread.start).min();
         let end = timings.iter().map(|thread| thread.end).max();
         let elapsed = end.unwrap_or(0) - start.unwrap_or(0);
+        let warm_up_steps: usize = timings.iter().map(|thread| thread.warm_up_steps).sum();
         let costs = timings
             .into_iter()
             .flat_map(|thread| thread.costs)
@@ -150,14 +151,13 @@ impl Crew {
                 (costs, 2, bytes)
             }
             Operation::Latency(_) => (costs, 1, bytes),
+            Operation::Bandwidth(_) if case.threads == 1 => (costs, messages, bytes),
             Operation::Bandwidth(_) => (vec![elapsed], messages, bytes),
         };
         Sample {
             steps: Sample::tally(costs),
             operations_per_step,
-            warm_up_operations: worker::warm_up_steps(case, iterations) as u64
-                * u64::from(case.threads)
-                * operations_per_step,
+            warm_up_operations: warm_up_steps as u64 * operations_per_step,
             elapsed,
             bytes,
         }

@@ -24,18 +24,8 @@ use crate::{
 /// steps grow the kernel's slab caches at odd intervals. The instruction clock skips idle time.
 const REST: Duration = Duration::from_millis(40);
 
-fn steps(case: &Case, iterations: u32) -> usize {
-    if case.is_bandwidth() {
-        1
-    } else {
-        iterations as usize
-    }
-}
-
-/// These run just before each measurement.
-pub(super) fn warm_up_steps(case: &Case, iterations: u32) -> usize {
-    steps(case, iterations) / 8
-}
+/// One run of a bandwidth workload can meet a timer or a slab that grows, and their median does not.
+const RESTED_RUNS: usize = 9;
 
 pub(super) struct Worker {
     pub session: Rc<Session>,
@@ -46,6 +36,8 @@ pub(super) struct Worker {
 
 pub(super) struct Timings {
     pub costs: Vec<u64>,
+    /// They ran just before.
+    pub warm_up_steps: usize,
     pub start: u64,
     pub end: u64,
 }
@@ -63,21 +55,31 @@ impl Worker {
     /// Waits at `start` whatever happens, so that no other thread is left there.
     pub fn measure(&mut self, case: Case, iterations: u32, start: &Barrier) -> Outcome<Timings> {
         let pace = Pace::of(&case, self.clock);
-        let session = self.session.clone();
+        let steps = match (case.is_bandwidth(), pace) {
+            (true, Pace::Rested) => RESTED_RUNS,
+            (true, _) => 1,
+            (false, _) => iterations as usize,
+        };
+        let (session, warm_up_steps) = (self.session.clone(), steps / 8);
         let warm = self.step(case, iterations).and_then(|step| {
             if matches!(pace, Pace::Rested)
                 && case.operation == Operation::Control(Control::AllocPd)
             {
                 settle::slabs(&session)?;
             }
-            (0..warm_up_steps(&case, iterations)).try_for_each(|_| step())?;
+            (0..warm_up_steps).try_for_each(|_| step())?;
             Ok(step)
         });
         // Filled now, so that the loop neither allocates nor takes a page fault.
-        let mut costs = vec![u64::MAX; steps(&case, iterations)];
+        let mut costs = vec![u64::MAX; steps];
         start.wait();
         let (start, end) = time(warm?, pace, &mut costs, monotonic_ns)?;
-        Ok(Timings { costs, start, end })
+        Ok(Timings {
+            costs,
+            warm_up_steps,
+            start,
+            end,
+        })
     }
 
     /// Due once, when every case has made the objects that it keeps.
@@ -123,7 +125,11 @@ impl Pace {
     fn of(case: &Case, clock: Clock) -> Self {
         match (case.rate, case.operation, clock) {
             (Some(rate), ..) => Self::Fixed(rate),
-            (None, Operation::Control(_), Clock::Instructions) if case.threads == 1 => Self::Rested,
+            (None, Operation::Control(_) | Operation::Bandwidth(_), Clock::Instructions)
+                if case.threads == 1 =>
+            {
+                Self::Rested
+            }
             _ => Self::BackToBack,
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 pub use self::diff::{Comparison, Cost, Side, compare};
 use super::{judge, report::Sweep, summary, waiver};
 use crate::{
-    cli::table::table,
+    cli::{ending::print_verdict, table::table},
     error::{Error, Result, Verdict},
     result::{Folder, Report},
 };
@@ -86,11 +86,12 @@ impl Args {
         for finding in failing {
             summary::print_finding(finding, folder.path(), &new_sweep.options);
         }
-        println!(
-            "\n{verdict}: {regressions} regressions, {} fixed, {} as before; results are in {}",
-            comparison.fixed.len(),
-            comparison.unchanged,
-            folder.path().display()
+        let (fixed, unchanged) = (comparison.fixed.len(), comparison.unchanged);
+        println!();
+        print_verdict(
+            verdict,
+            &format!("{regressions} regressions, {fixed} fixed, {unchanged} as before"),
+            folder.path(),
         );
         Ok(verdict.exit_code())
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
+use rdmatrace::code::plain_name;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
 use crate::{
     accuracy::{
         Fault, Injector, OptIn,
-        fault::plain_name,
         inject::{
             site::Inspector,
             symbols::{Symbol, Symbols},

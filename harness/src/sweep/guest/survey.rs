@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use rdmalab_bpf::allocation::Mode;
+use rdmatrace::code::plain_name;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
 use crate::{
     accuracy::{
         Layer, Site,
-        fault::plain_name,
         inject::{
             Code,
             site::{Fails, Inspector},

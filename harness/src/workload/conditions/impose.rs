@@ -1,26 +1,21 @@
 //! Brings conditions about on the target, and puts everything back.
 
-use std::{
-    fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::PathBuf,
-    process::Command,
-    thread,
-    time::Duration,
-};
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
 
-use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
-use rdmalab_verbs::Gid;
+use nix::sys::resource::{RLIM_INFINITY, Resource};
+use rdmalab_verbs::{Gid, child::Preparation};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Conditions, GidSlot, Limit, Node, Peer, Wire,
-    impair::{Impairment, once_traffic_flows},
+    Conditions, GidSlot, Limit, Node,
+    network::{await_slot, wait_for},
+    watch::Watch,
 };
 use crate::{
     agent::{
-        Agent, Deadline, Device,
-        device::{PEER as FAR_NETDEV, run},
+        Agent,
+        device::run,
+        host::janitor::{Change, Undo},
     },
     error::{Context, Error, Result},
     target::Provider,
@@ -31,12 +26,6 @@ use crate::{
 pub const MOST_OPEN_FILES: u64 = 524_288;
 const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 const CAP_IPC_LOCK: libc::c_ulong = 14;
-const FAR_DEVICE: &str = "rxe1";
-const FAR_IPV4: std::net::Ipv4Addr = std::net::Ipv4Addr::new(192, 0, 2, 2);
-/// So many packets show that QPs are connected and sending. ARP alone takes a few.
-const FLOWING_PACKETS: u64 = 32;
-const POLL: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What conditions change about the path that a workload is to take.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,14 +35,14 @@ pub struct Wiring {
     pub far: Option<Port>,
 }
 
-type Undo = Box<dyn FnOnce() -> Result<()> + Send>;
-
 /// Dropping it lifts the conditions.
 pub struct Imposed {
     conditions: Conditions,
     pub wiring: Wiring,
-    undo: Vec<Undo>,
-    _impairment: Impairment,
+    pub(super) changes: Vec<Change>,
+    pub(super) watch: Option<Watch>,
+    /// The state of a port that takes a while to recover.
+    pub(super) port_state: Option<String>,
 }
 
 impl Imposed {
@@ -62,9 +51,13 @@ impl Imposed {
         let mut imposed = Self {
             conditions: conditions.clone(),
             wiring: Wiring::default(),
-            undo: Vec::new(),
-            _impairment: Impairment::new(agent, conditions)?,
+            changes: Vec::new(),
+            watch: None,
+            port_state: None,
         };
+        if conditions.impairs_link() {
+            imposed.impair(agent, conditions)?;
+        }
         let device = agent.device();
         let limits = [
             ("hca_object", conditions.cgroup_objects),
@@ -99,9 +92,7 @@ impl Imposed {
             )?;
         }
         if conditions.device_node == Some(Node::Denied) {
-            imposed
-                .deny_nodes()
-                .or_cannot_run("cannot change the device's node")?;
+            imposed.deny_nodes()?;
         }
         imposed.wiring.gid_index = match conditions.gid {
             None | Some(GidSlot::Valid) => None,
@@ -146,171 +137,62 @@ impl Imposed {
             memlock.map(|_| CAP_IPC_LOCK),
             device_node.map(|_| CAP_DAC_OVERRIDE),
         ];
-        let restrict = move || {
-            for (resource, limit) in limits {
-                limit.map_or(Ok(()), |limit| setrlimit(resource, limit, limit))?;
-            }
-            for capability in dropped.into_iter().flatten() {
-                // SAFETY: this request takes no pointer. Root's exec then grants only what is left.
-                nix::errno::Errno::result(unsafe {
-                    libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0)
-                })?;
-            }
-            Ok(())
-        };
-        // SAFETY: the closure makes only system calls, which is safe between fork and exec.
-        unsafe { command.pre_exec(restrict) };
+        for (resource, limit) in limits {
+            limit.inspect(|&limit| Preparation::Limit(resource, limit).add_to(command));
+        }
+        for capability in dropped.into_iter().flatten() {
+            Preparation::DropCapability(capability).add_to(command);
+        }
     }
 
     /// Without `after`, the file gets back what it held.
-    fn write(&mut self, path: PathBuf, text: &str, after: Option<String>) -> Result<()> {
+    pub(super) fn write(&mut self, path: PathBuf, text: &str, after: Option<String>) -> Result<()> {
         let what = format!("cannot set {}", path.display());
         let after = after
             .map_or_else(|| fs::read_to_string(&path), Ok)
             .or_cannot_run(&what)?;
-        fs::write(&path, text).or_cannot_run(&what)?;
-        self.undo
-            .push(Box::new(|| fs::write(path, after).or_cannot_run(what)));
-        Ok(())
+        self.changes
+            .push(Change::note(&Undo::Write(path.clone(), after))?);
+        fs::write(&path, text).or_cannot_run(&what)
     }
 
-    fn run(&mut self, command: &str, undo: String) -> Result<()> {
-        run(command)?;
-        self.undo.push(Box::new(move || run(&undo)));
-        Ok(())
-    }
-
-    fn deny_nodes(&mut self) -> std::io::Result<()> {
-        for entry in fs::read_dir("/dev/infiniband")? {
-            let path = entry?.path();
-            let before = path.metadata()?.permissions();
-            fs::set_permissions(&path, fs::Permissions::from_mode(0o000))?;
-            self.undo.push(Box::new(|| {
-                fs::set_permissions(path, before).or_cannot_run("restore a node")
-            }));
+    /// A command that fails is not undone: what it refused to replace is somebody else's.
+    pub(super) fn run(&mut self, command: &str, undo: String) -> Result<()> {
+        let change = Change::note(&Undo::Run(undo))?;
+        if let Err(error) = run(command) {
+            change.withdraw();
+            return Err(error);
         }
+        self.changes.push(change);
         Ok(())
     }
 
-    /// The peer of every program in the lab is the lab's own address. Without its local route the
-    /// kernel looks for that address on the link, where nothing answers.
-    fn hide_peer(&mut self, device: &Device, peer: Peer) -> Result<()> {
-        let Device {
-            netdev, ipv4, ipv6, ..
-        } = device;
-        let routes = match peer {
-            Peer::Reachable => Vec::new(),
-            Peer::Silent => vec![format!(
-                "local {ipv4} dev {netdev} table local proto kernel scope host src {ipv4}"
-            )],
-            // IPv4 takes a peer without a route to be on the link, so this needs IPv6.
-            Peer::Unrouted => {
-                self.wiring.gid_index = Some(await_slot(&device.name, device.port, *ipv6)?);
-                let subnet = Gid::from_bits(ipv6.to_bits() >> 64 << 64);
-                vec![
-                    format!("local {ipv6} dev {netdev} table local"),
-                    format!("{subnet}/64 dev {netdev}"),
-                ]
-            }
-        };
-        for route in routes {
-            self.run(
-                &format!("ip route del {route}"),
-                format!("ip route add {route}"),
-            )?;
+    pub(super) fn afterwards(&mut self, command: String) -> Result<()> {
+        self.changes.push(Change::note(&Undo::Run(command))?);
+        Ok(())
+    }
+
+    fn deny_nodes(&mut self) -> Result<()> {
+        let what = "cannot list the device's nodes";
+        for entry in fs::read_dir("/dev/infiniband").or_cannot_run(what)? {
+            let path = entry.or_cannot_run(what)?.path();
+            let mode = path.metadata().or_cannot_run(what)?.permissions().mode() & 0o777;
+            let chmod = |mode| format!("chmod {mode:o} {}", path.display());
+            self.run(&chmod(0), chmod(mode))?;
         }
-        self.undo.push(Box::new(|| run("ip neighbour flush all")));
-        Ok(())
-    }
-
-    /// A device's packets to itself never touch the link, so losing it takes two devices.
-    fn add_far_device(&mut self, device: &Device, wire: Wire) -> Result<()> {
-        let state = format!(
-            "/sys/class/infiniband/{}/ports/{}/state",
-            device.name, device.port
-        );
-        let is_active = move || {
-            fs::read_to_string(&state)
-                .ok()
-                .filter(|state| state.contains("ACTIVE"))
-        };
-        self.undo.push(Box::new(|| {
-            wait_for("the link to come back", is_active).map(drop)
-        }));
-        // Both ends are this host's, and the kernel drops its own addresses when they come from a wire.
-        self.write("/proc/sys/net/ipv4/conf/all/accept_local".into(), "1", None)?;
-        let address = format!("{FAR_IPV4}/24 dev {FAR_NETDEV}");
-        self.run(
-            &format!("ip address add {address}"),
-            format!("ip address del {address}"),
-        )?;
-        self.run(
-            &format!("rdma link add {FAR_DEVICE} type rxe netdev {FAR_NETDEV}"),
-            format!("rdma link del {FAR_DEVICE}"),
-        )?;
-        self.wiring.far = Some(Port {
-            device: FAR_DEVICE.into(),
-            gid_index: await_slot(FAR_DEVICE, device.port, FAR_IPV4.to_ipv6_mapped())?,
-            ipv4: FAR_IPV4,
-            ..device.into()
-        });
-        // Soft-RoCE fails a request at once if the kernel will not take its packet. A NIC hears of no
-        // such thing, so the sender's packets must be queued as ever, and only lost further on.
-        let netdev = &device.netdev;
-        self.run(
-            &format!("tc qdisc add dev {netdev} root pfifo"),
-            format!("tc qdisc del dev {netdev} root"),
-        )?;
-        let (cut, mend) = match wire {
-            Wire::Up => return Ok(()),
-            Wire::Lost => (
-                format!("ip link set {FAR_NETDEV} down"),
-                format!("ip link set {FAR_NETDEV} up"),
-            ),
-            Wire::Dropping => (
-                format!("tc qdisc add dev {FAR_NETDEV} root netem loss 100%"),
-                format!("tc qdisc del dev {FAR_NETDEV} root"),
-            ),
-        };
-        let (keep_watching, cutter) =
-            once_traffic_flows(FAR_NETDEV, FLOWING_PACKETS, move || run(&cut));
-        self.undo.push(Box::new(move || {
-            drop(keep_watching);
-            match cutter.join().expect("watching does not panic")? {
-                true => run(&mend),
-                false => Ok(()),
-            }
-        }));
         Ok(())
     }
 }
 
 impl Drop for Imposed {
     fn drop(&mut self) {
-        for undo in self.undo.drain(..).rev() {
-            if let Err(error) = undo() {
-                eprintln!("rdmalab agent: cannot lift a condition: {error}");
+        self.watch = None;
+        self.changes.drain(..).rev().for_each(drop);
+        if let Some(file) = &self.port_state {
+            let is_active = || fs::read_to_string(file).ok()?.find("ACTIVE");
+            if let Err(error) = wait_for("the link to come back", is_active) {
+                eprintln!("rdmalab agent: {error}");
             }
         }
     }
-}
-
-/// The kernel fills a GID table some time after an address is added.
-fn await_slot(device: &str, port: u8, wanted: Gid) -> Result<u8> {
-    let find = || {
-        (0..=u8::MAX)
-            .find(|&slot| crate::workload::misuse::gid_at(device, port, slot) == Some(wanted))
-    };
-    wait_for(&format!("{device} to have the GID {wanted}"), find)
-}
-
-fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
-    let deadline = Deadline::after(PATIENCE);
-    while !deadline.passed() {
-        if let Some(found) = look() {
-            return Ok(found);
-        }
-        thread::sleep(POLL);
-    }
-    Err(Error::CannotRun(format!("waited in vain for {what}")))
 }

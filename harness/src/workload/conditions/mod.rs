@@ -1,10 +1,12 @@
 //! The state of the machine that a workload or a user's program runs under.
 
-mod impair;
 mod impose;
+mod network;
+mod watch;
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::impose::{Imposed, Wiring};
@@ -14,7 +16,7 @@ use super::Size;
 const FEWEST_MAPPINGS: u64 = 512;
 
 /// A key that is absent leaves the target as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Conditions {
     /// RLIMIT_MEMLOCK. CAP_IPC_LOCK is taken away, since it would make the limit void.
@@ -33,14 +35,14 @@ pub struct Conditions {
     pub outage_ms: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Node {
     Allowed,
     Denied,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Peer {
     Reachable,
@@ -50,7 +52,7 @@ pub enum Peer {
 }
 
 /// The link to a second device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Wire {
     Up,
@@ -60,14 +62,14 @@ pub enum Wire {
     Dropping,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a whole number, or a word in quotes")]
 enum Written {
     Number(u64),
     Word(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Written", into = "Written")]
 pub enum Limit {
     Of(u64),
@@ -80,12 +82,11 @@ impl TryFrom<Written> for Limit {
     fn try_from(written: Written) -> Result<Self, String> {
         match written {
             Written::Number(number) => Ok(Self::Of(number)),
-            Written::Word(word) if word == "unlimited" => Ok(Self::Unlimited),
+            Written::Word(word) if word.eq_ignore_ascii_case("unlimited") => Ok(Self::Unlimited),
             Written::Word(word) => match word.parse() {
                 Ok(Size(bytes)) if i64::try_from(bytes).is_ok() => Ok(Self::Of(bytes as u64)),
-                _ => Err(format!(
-                    "{word:?} is not a limit, such as 100, \"64KiB\" or \"unlimited\""
-                )),
+                Ok(_) => Err(format!("{word:?} is too large: write \"unlimited\"")),
+                Err(why) => Err(format!("{why}; a limit can also be \"unlimited\"")),
             },
         }
     }
@@ -110,7 +111,7 @@ impl Limit {
 }
 
 /// The GID index that the workload is told to use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Written", into = "Written")]
 pub enum GidSlot {
     Valid,

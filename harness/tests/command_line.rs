@@ -1,0 +1,47 @@
+//! The habits of the command line.
+
+use std::{
+    io,
+    process::{Command, Output},
+};
+
+const RDMALAB: &str = env!("CARGO_BIN_EXE_rdmalab");
+
+fn text(output: io::Result<Output>) -> String {
+    String::from_utf8(output.unwrap().stdout).unwrap()
+}
+
+#[test]
+fn every_command_has_an_example() {
+    let help = text(Command::new(RDMALAB).arg("--help").output());
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let names = listed.map_while(|line| line.split_whitespace().next());
+    let names: Vec<_> = names.filter(|name| *name != "help").collect();
+    assert!(names.len() > 10, "{help}");
+    for name in names {
+        let help = text(Command::new(RDMALAB).args([name, "--help"]).output());
+        assert!(help.contains(&format!("\n  rdmalab {name}")), "{help}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    for words in [&["run", "--list"][..], &["run", "--schema"], &["--help"]] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let output = Command::new(RDMALAB).args(words).stdout(writer).output();
+        assert_eq!(String::from_utf8_lossy(&output.unwrap().stderr), "");
+    }
+}
+
+#[test]
+fn no_color_is_honoured_on_a_terminal() {
+    let has_colour = |no_color| {
+        let line = shell_words::join([RDMALAB, "--help"]);
+        let mut script = Command::new("script");
+        script.args(["-qc", &line, "/dev/null"]).env_clear();
+        script.env("TERM", "xterm").env("NO_COLOR", no_color);
+        text(script.output()).contains('\u{1b}')
+    };
+    assert_eq!([has_colour(""), has_colour("1")], [true, false]);
+}
