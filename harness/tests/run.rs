@@ -97,7 +97,11 @@ fn a_driver_without_btf_passes_with_every_cause_right() {
     let copy = copy.to_str().unwrap();
     let suites = ["default", "natural", "lookalikes", "lies/swallowed"];
     let run = rdmalab(&[&["run", "--kernel", copy, "--tracer", &tracer], &suites[..]].concat());
-    assert_eq!(assert_all_detected(&run.exits(0))["mismatches"]["count"], 1);
+    let visible = u64::from(!common::kernel_is_before((6, 4)));
+    assert_eq!(
+        assert_all_detected(&run.exits(0))["mismatches"]["count"],
+        visible
+    );
 }
 
 /// Each stand-in is right but for one thing, which must be enough to fail it.
@@ -146,10 +150,13 @@ fn what_does_not_go_to_plan_is_reported_as_that() {
         // Its caller goes on to use the task that it would have set up.
         (fault("qp", "rxe_init_task", "EIO"), "fail*RIP: "),
         (fault("mr", "rxe_mr_init_user", "EIO"), "pass []"),
-        // The receive path runs in a softirq on top of the sender, whose cgroup it does not act for.
+        // The receive path does not act for the sender's cgroup, unless the sender's own call runs it.
         (
             fault("ud", "rxe_icrc_check", "EIO"),
-            "inconclusive*reached rxe_icrc_check 0 times",
+            match common::kernel_is_before((6, 10)) {
+                true => "inconclusive*absorbed: rxe_icrc_check fired",
+                false => "inconclusive*reached rxe_icrc_check 0 times",
+            },
         ),
     ];
     for (index, (text, _)) in cases.iter().enumerate() {

@@ -124,6 +124,11 @@ fn check(provider: &str, gid_index: u8) {
         let expected = expected.map_or("", |&(_, rxe, siw)| {
             siw.filter(|_| provider == "siw").unwrap_or(rxe)
         });
+        let checks_limit_itself = provider == "siw" && common::kernel_is_before((6, 8));
+        let expected = match name.as_str() {
+            "memlock_zero" if checks_limit_itself => "reg_mr ENOMEM",
+            _ => expected,
+        };
         let found = troubles(events);
         let is_right = match (expected, workload::find(name).unwrap().kind) {
             ("", kind) => kind == Kind::Healthy && found.is_empty(),

@@ -24,5 +24,5 @@ pub use error::{Error, Result};
 pub use flavour::Flavour;
 pub use kernel::Kernel;
 pub use progress::Progress;
-pub use source::Source;
+pub use source::{Source, series};
 pub use step::{find_program, search_path};

@@ -96,7 +96,12 @@ fn best_package(files: Vec<PathBuf>) -> Option<PathBuf> {
 /// Debian's is `linux-source-6.12.tar.xz`, and Ubuntu's `linux-source-6.8.0.tar.bz2`.
 fn package_series(path: &Path) -> Option<(u32, u32)> {
     let name = path.file_name()?.to_str()?.strip_prefix("linux-source-")?;
-    let mut numbers = name.split_once(".tar")?.0.split('.');
+    series(name.split_once(".tar")?.0)
+}
+
+/// `6.12.122+deb12-amd64` is of the series 6.12.
+pub fn series(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 

@@ -6,9 +6,9 @@ use super::{
     Fault, Trigger, Value,
     discover::{Executed, Use},
     observation::Trial,
-    scenario::{Campaign, Expect, Order, Scenario, Work},
+    scenario::{Campaign, Driver, Expect, Order, Scenario, Work},
 };
-use crate::{target::Provider, workload::Spec};
+use crate::workload::Spec;
 
 /// A site is tried in up to so many workloads, to reach it through different callers.
 const WORKLOADS_PER_SITE: usize = 3;
@@ -25,19 +25,19 @@ fn trial(scenario: &Scenario, workload: Spec, faults: Vec<Fault>) -> Trial {
     }
 }
 
-/// Whether the scenario has anything to try on this provider.
-pub fn applies(scenario: &Scenario, provider: Provider) -> bool {
-    scenario.providers.include(provider)
+/// Whether the scenario has anything to try on this driver.
+pub fn applies(scenario: &Scenario, driver: Driver) -> bool {
+    scenario.providers.include(driver)
         && match &scenario.work {
-            Work::Listed { faults, .. } if !faults.is_empty() => faults
-                .iter()
-                .any(|listed| listed.providers.include(provider)),
+            Work::Listed { faults, .. } if !faults.is_empty() => {
+                faults.iter().any(|listed| listed.providers.include(driver))
+            }
             _ => true,
         }
 }
 
 /// The trials that a scenario spells out. A campaign has none until its sites are discovered.
-pub fn listed(scenario: &Scenario, provider: Provider) -> Vec<Trial> {
+pub fn listed(scenario: &Scenario, driver: Driver) -> Vec<Trial> {
     let Work::Listed {
         workload,
         faults,
@@ -48,7 +48,7 @@ pub fn listed(scenario: &Scenario, provider: Provider) -> Vec<Trial> {
     };
     let faults = faults
         .iter()
-        .filter(|listed| listed.providers.include(provider));
+        .filter(|listed| listed.providers.include(driver));
     let faults: Vec<_> = faults.map(|listed| listed.fault.clone()).collect();
     if *order == Order::Together || faults.is_empty() {
         let cured = scenario.remedy.iter().map(|remedy| Trial {

@@ -8,12 +8,12 @@ use super::{
     inject::Code,
     observation::{Observation, Trial},
     plan,
-    scenario::{Campaign, Scenario, Work, suite},
+    scenario::{Campaign, Driver, Scenario, Work, suite},
     trial::Check,
 };
 use crate::{
     error::{Error, Result},
-    target::{Provider, Target},
+    target::Target,
 };
 
 /// For a job that runs no trial, and on top of a trial's own timeout.
@@ -31,7 +31,7 @@ pub struct Plan {
 }
 
 pub struct Choice<'a> {
-    pub provider: Provider,
+    pub driver: Driver,
     pub seed: u64,
     /// Empty for every site.
     pub only: &'a [Site],
@@ -68,12 +68,12 @@ impl Plan {
     }
 
     fn add(&mut self, target: &mut Target, scenario: &Scenario, choice: &Choice) -> Result<()> {
-        if !plan::applies(scenario, choice.provider) {
+        if !plan::applies(scenario, choice.driver) {
             let scenario = scenario.name.clone();
             self.notes.push(Observation::Inapplicable { scenario });
             return Ok(());
         }
-        let mut trials = plan::listed(scenario, choice.provider);
+        let mut trials = plan::listed(scenario, choice.driver);
         let injects = trials.iter().all(|trial| !trial.faults.is_empty());
         if injects && self.optin.is_none() {
             match target.optin() {
@@ -104,6 +104,11 @@ impl Plan {
             trials: trials.len(),
             goal,
         });
+        for trial in &mut trials {
+            trial
+                .expects
+                .retain(|expect| expect.providers.include(choice.driver));
+        }
         self.trials.extend(trials);
         Ok(())
     }

@@ -31,7 +31,7 @@ impl<'a> Side<'a> {
     ) -> Result<Self> {
         let mut target = common.boot(machine)?;
         let choice = Choice {
-            provider: target.environment().provider,
+            driver: target.environment().into(),
             seed: common.seed,
             only,
         };

@@ -147,6 +147,8 @@ impl Source {
                 "TOML needs straight quotes (\"), and these are curly".into()
             } else if line.is_some_and(|line| line.starts_with('\u{a0}')) {
                 "there is a no-break space here; type a plain one".into()
+            } else if self.text.trim_start().starts_with("```") {
+                "this is a Markdown fence; remove it and its closing line".into()
             } else {
                 with_suggestion(error.message())
             };

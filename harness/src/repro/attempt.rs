@@ -47,7 +47,7 @@ impl<'a> Bench<'a> {
         let mut all = Vec::new();
         for draft in drafts {
             all.extend(
-                trials(common, draft)?
+                trials(target.environment(), draft)?
                     .into_iter()
                     .flat_map(|trial| trial.faults),
             );
@@ -142,7 +142,7 @@ impl<'a> Bench<'a> {
     }
 
     fn try_draft(&mut self, draft: &Draft, failure: &Failure) -> Result<(Outcome, String)> {
-        let mut trials = trials(self.common, draft)?.into_iter();
+        let mut trials = trials(self.environment(), draft)?.into_iter();
         let failing = trials.next().expect("a scenario has a trial");
         let refusal = failing.faults.first().and_then(|fault| match &self.optin {
             Err(why) => Some(why.clone()),
@@ -206,7 +206,7 @@ impl<'a> Bench<'a> {
 }
 
 /// Read back from the text, so that what runs is what the file says.
-fn trials(common: &Common, draft: &Draft) -> Result<Vec<Trial>> {
+fn trials(environment: &Environment, draft: &Draft) -> Result<Vec<Trial>> {
     let scenario = scenario::parse("the scenario", draft.text(&[]).as_bytes())?;
-    Ok(plan::listed(&scenario, common.provider()))
+    Ok(plan::listed(&scenario, environment.into()))
 }

@@ -61,6 +61,7 @@ fn mistakes_get_file_line_and_a_suggestion() {
             "fmodret",
             "9: unknown value `fmodret`; did you mean `fmod_ret`?",
         ),
+        ("version", "```toml\nversion", "1: this is a Markdown fence"),
         ("nth=3", "evry=3", "8: unknown trigger `evry`"),
         ("= 10", "=\u{a0}10", "3: there is a no-break space"),
         (

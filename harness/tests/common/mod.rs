@@ -96,6 +96,11 @@ pub fn kernel() -> Kernel {
         .unwrap()
 }
 
+/// The lab's kernel is whichever the distribution has, and its drivers differ.
+pub fn kernel_is_before(series: (u32, u32)) -> bool {
+    rdmalab_kernel::series(&kernel().release).unwrap() < series
+}
+
 /// For tests that send jobs themselves. Hold a `guest_slot` meanwhile.
 pub fn boot(provider: Provider, machine: Machine) -> Target {
     Target::lab(kernel(), provider, machine, Path::new(RDMALAB)).unwrap()

@@ -267,7 +267,7 @@ fn mistakes_in_the_new_tables_are_named_with_their_line() {
         ),
         (
             "workload = 'mr'\n[conditions]\nmemlock = '1KB'",
-            "s:3: \"1KB\" is not a limit",
+            "s:3: \"1KB\" could count in 1000s",
         ),
         (
             "workload = 'mr'\n[conditions]\nlink = 'lost'",

@@ -41,6 +41,7 @@ pub fn expect(
         report: report(source, table)?,
         exit_code: table.exit_code,
         cured: false,
+        providers: table.providers.clone(),
         source: source.place(table.span()),
     };
     let out_of_place = match is_program {

@@ -23,7 +23,6 @@ pub struct File {
     #[serde(rename = "version")]
     #[schemars(range(min = 1, max = super::VERSION))]
     _version: Option<u32>,
-    /// The drivers that it is written for. The default is all.
     #[serde(default)]
     pub providers: Providers,
     /// A built-in workload.
@@ -102,6 +101,8 @@ pub struct ExpectTable {
     pub event: Maybe<String>,
     /// Of a `command`.
     pub exit_code: Option<u8>,
+    #[serde(default)]
+    pub providers: Providers,
 }
 
 /// Faults at every site that the workloads execute.

@@ -4,6 +4,7 @@ mod expect;
 mod format;
 mod outline;
 mod parse;
+mod providers;
 mod setting;
 pub mod suite;
 
@@ -17,9 +18,10 @@ pub use self::{
     format::schema,
     outline::outline,
     parse::{parse, read},
+    providers::{Driver, Providers},
 };
 use super::{Fault, Site, Value};
-use crate::{target::Provider, workload::Spec};
+use crate::workload::Spec;
 
 /// The newest version of the file format.
 pub const VERSION: u32 = 1;
@@ -113,16 +115,6 @@ pub struct Goal {
     pub exact: f64,
 }
 
-/// Empty for all of them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-pub struct Providers(pub Vec<Provider>);
-
-impl Providers {
-    pub fn include(&self, provider: Provider) -> bool {
-        self.0.is_empty() || self.0.contains(&provider)
-    }
-}
-
 /// `verb` and `errno` select failed calls; the rest is what must be true of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Expect {
@@ -152,6 +144,9 @@ pub struct Expect {
     /// The trial is of a remedy, and nothing may fail.
     #[serde(default)]
     pub cured: bool,
+    /// Not saved, since a trial holds only the expectations that apply.
+    #[serde(skip)]
+    pub providers: Providers,
     /// The file and line.
     pub source: String,
 }

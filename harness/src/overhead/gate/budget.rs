@@ -54,14 +54,13 @@ fn defining(environment: &Environment) -> BTreeMap<String, String> {
 
 /// `6.12.122+deb12-amd64` is of the series `6.12-amd64`: its version and its flavour.
 fn series(release: &str) -> String {
-    let version: Vec<&str> = release
-        .split(|c: char| !c.is_ascii_digit())
-        .take(2)
-        .collect();
+    let (major, minor) = rdmalab_kernel::series(release).unwrap_or_default();
     let flavour = release.split('-').skip(1).filter(|part| {
         part.starts_with(|c: char| c.is_ascii_alphabetic()) && !part.starts_with("rc")
     });
-    flavour.fold(version.join("."), |name, part| format!("{name}-{part}"))
+    flavour.fold(format!("{major}.{minor}"), |name, part| {
+        format!("{name}-{part}")
+    })
 }
 
 impl Budget {
