@@ -275,3 +275,44 @@ fn a_hostile_process_name_stays_text() {
         "{text}"
     );
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn an_incidents_line_is_what_serde_json_would_write(
+        texts in prop::collection::vec(prop::option::of("[a-z_]{0,40}[\\x00-\\x7fé😀]?[a-z]{0,3}"), 8),
+        chain in prop::collection::vec("[a-c\"\\\\\n]{0,4}", 0..4),
+        numbers in any::<[u32; 7]>(),
+    ) {
+        let text = |index: usize| texts[index].as_deref().map(Arc::<str>::from);
+        let record = Record::Incident(Box::new(Incident {
+            verb: text(0).unwrap_or_default(),
+            origin: text(1),
+            chain: chain.into_iter().map(Arc::from).collect(),
+            cause: texts[2].clone().unwrap_or_default().into(),
+            remedy: texts[3].clone().map(Into::into),
+            evidence: [("peer".into(), texts[0].clone().into())].into(),
+            parted_at: text(4),
+            benign: numbers[0] % 2 == 0,
+            id: numbers[0].into(),
+            count: numbers[1].into(),
+            first_ns: numbers[2].into(),
+            last_ns: numbers[3].into(),
+            caller: Caller {
+                pid: numbers[4],
+                tid: numbers[5],
+                comm: text(5).unwrap_or_default(),
+                cgroup: text(6),
+                cgroup_id: numbers[6].into(),
+                device: text(7),
+            },
+            ..incident(&failed_call(-12)).unwrap()
+        }));
+        let mut bytes = Vec::new();
+        let mut output = Output::new(&mut bytes, Format::Json);
+        output.write(&record);
+        drop(output);
+        prop_assert_eq!(String::from_utf8(bytes).unwrap(), serde_json::to_string(&record).unwrap() + "\n");
+    }
+}

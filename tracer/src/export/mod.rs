@@ -1,5 +1,6 @@
 //! Where records go: standard output, as text or JSON Lines, and an OpenMetrics endpoint.
 
+mod json;
 pub mod metrics;
 mod text;
 
@@ -16,6 +17,7 @@ pub enum Format {
 /// Keeps the first error for `flush`, so that a caller deep in a loop need not handle it.
 pub struct Output<W: Write> {
     out: BufWriter<W>,
+    line: Vec<u8>,
     format: Format,
     status: io::Result<()>,
 }
@@ -24,6 +26,7 @@ impl<W: Write> Output<W> {
     pub fn new(out: W, format: Format) -> Self {
         Self {
             out: BufWriter::with_capacity(1 << 16, out),
+            line: Vec::new(),
             format,
             status: Ok(()),
         }
@@ -34,9 +37,7 @@ impl<W: Write> Output<W> {
             return;
         }
         self.status = match (self.format, record) {
-            (Format::Json, _) => serde_json::to_writer(&mut self.out, record)
-                .map_err(io::Error::from)
-                .and_then(|()| writeln!(self.out)),
+            (Format::Json, _) => self.write_json(record),
             (Format::Text { show_benign: false }, Record::Incident(incident))
                 if incident.benign =>
             {
@@ -44,6 +45,12 @@ impl<W: Write> Output<W> {
             }
             (Format::Text { .. }, _) => text::write(&mut self.out, record),
         };
+    }
+
+    fn write_json(&mut self, record: &Record) -> io::Result<()> {
+        self.line.clear();
+        json::write(&mut self.line, record)?;
+        self.out.write_all(&self.line)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
