@@ -16,7 +16,10 @@ fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
         Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
         Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
-    status.set_type(verdict.to_string()).set_message(message);
+    // XML turns an attribute's line breaks into spaces.
+    let first_line = message.lines().next().unwrap_or_default();
+    status.set_type(verdict.to_string());
+    status.set_message(first_line).set_description(message);
     let mut case = TestCase::new(name, status);
     case.set_classname("rdmalab").set_system_out(message);
     case
