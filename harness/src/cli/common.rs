@@ -243,5 +243,12 @@ impl Common {
 }
 
 pub fn own_program() -> Result<PathBuf> {
-    env::current_exe().or_cannot_run("cannot find rdmalab's own program")
+    let program = env::current_exe().or_cannot_run("cannot find rdmalab's own program")?;
+    // Linux then gives the old path with " (deleted)" after it.
+    match program.exists() {
+        true => Ok(program),
+        false => Err(Error::CannotRun(
+            "rdmalab's own file was replaced or removed while it ran: repeat the command".into(),
+        )),
+    }
 }
