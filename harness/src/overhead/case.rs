@@ -167,11 +167,20 @@ impl Case {
         self.size.0 * buffers * self.threads as usize
     }
 
+    pub fn makes_queues(&self) -> bool {
+        use Control::{CreateCq, CreateQp, CreateSrq, QpBringUp};
+        matches!(
+            self.operation,
+            Operation::Control(CreateQp | CreateCq | CreateSrq | QpBringUp)
+        )
+    }
+
     /// For each thread and QP, in one round. The instruction clock repeats itself so well that
     /// a few suffice, which matters because the guest is emulated.
     pub fn default_iterations(&self, clock: Clock) -> u32 {
         let (few, many, bytes) = match self.operation {
             Operation::Control(Control::OpenDevice | Control::CmConnect) => (15, 200, usize::MAX),
+            _ if self.makes_queues() => (45, 5000, usize::MAX),
             Operation::Control(_) => (41, 5000, 32 << 20),
             Operation::Latency(_) => (101, 1000, 1 << 20),
             Operation::Bandwidth(_) => (256 / self.qps.min(16), 5000, 2 << 20),

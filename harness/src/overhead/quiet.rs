@@ -1,11 +1,16 @@
 //! Puts a guest on the instruction clock into the same state before each measurement. Runs in the agent.
 
-use std::fs;
+use std::{fs, sync::mpsc, thread, time::Duration};
 
 use crate::error::{Context, Result};
 
 /// With one CPU, the kernel keeps up to 32 MiB of freed vmalloc areas in a tree.
 const LAZY_VMALLOC_BYTES: usize = 33 << 20;
+
+const SPARE_THREADS: usize = 160;
+const SPARE_STACK_BYTES: usize = 64 << 10;
+/// The kernel frees a thread's stack through RCU.
+const GRACE: Duration = Duration::from_millis(300);
 
 pub fn prepare() -> Result<()> {
     // Software drivers take their queues from vmalloc, so a create costs more as that tree grows.
@@ -35,4 +40,44 @@ fn hurry_kernel_workers() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Each start of a tracer leaves the kernel's tree of vmalloc areas in another shape, which moves
+/// the cost of making a queue by 0.3%. While this lives, queues go into the gaps between the kernel
+/// stacks of idle threads, so their depth in the tree depends mostly on the seed.
+pub struct VmallocLayout {
+    _threads: Vec<IdleThread>,
+}
+
+impl VmallocLayout {
+    pub fn new(seed: u64) -> Result<Self> {
+        let threads: Result<Vec<_>> = (0..SPARE_THREADS).map(|_| IdleThread::start()).collect();
+        let mut threads = threads?;
+        fastrand::Rng::with_seed(seed).shuffle(&mut threads);
+        threads.truncate(SPARE_THREADS / 2);
+        thread::sleep(GRACE);
+        Ok(Self { _threads: threads })
+    }
+}
+
+struct IdleThread {
+    wake: mpsc::Sender<()>,
+    handle: Option<thread::JoinHandle<bool>>,
+}
+
+impl IdleThread {
+    fn start() -> Result<Self> {
+        let (wake, woken) = mpsc::channel();
+        let builder = thread::Builder::new().stack_size(SPARE_STACK_BYTES);
+        let handle = builder.spawn(move || woken.recv().is_ok());
+        let handle = Some(handle.or_cannot_run("prepare the guest")?);
+        Ok(Self { wake, handle })
+    }
+}
+
+impl Drop for IdleThread {
+    fn drop(&mut self) {
+        let _ = self.wake.send(());
+        let _ = self.handle.take().map(thread::JoinHandle::join);
+    }
 }

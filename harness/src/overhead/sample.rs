@@ -25,6 +25,15 @@ impl Sample {
         runs.map(|run| (run[0], run.len() as u64)).collect()
     }
 
+    /// Two measurements of one case, as one.
+    pub fn followed_by(self, mut next: Self) -> Self {
+        next.steps.extend(self.steps);
+        next.steps.sort_unstable();
+        next.warm_up_operations += self.warm_up_operations;
+        next.elapsed += self.elapsed;
+        next
+    }
+
     fn step_count(&self) -> u64 {
         self.steps.iter().map(|(_, count)| count).sum()
     }
@@ -64,5 +73,23 @@ mod tests {
             ..Sample::default()
         };
         assert_eq!((sample.median(), sample.operations()), (66_001.5, 10));
+    }
+
+    #[test]
+    fn parts_have_the_median_of_all_their_steps() {
+        let part = |costs: [u64; 3]| Sample {
+            steps: Sample::tally(costs.into()),
+            operations_per_step: 1,
+            elapsed: costs.iter().sum(),
+            ..Sample::default()
+        };
+        let parts = [[7, 8, 9], [1, 2, 7], [3, 4, 30]].map(part);
+        let whole = parts
+            .into_iter()
+            .fold(Sample::default(), Sample::followed_by);
+        assert_eq!(
+            (whole.median(), whole.operations(), whole.elapsed),
+            (7.0, 9, 71)
+        );
     }
 }

@@ -8,6 +8,7 @@ use super::{
     attached::{Attached, Proof},
     case::Case,
     meter::Meter,
+    quiet::{self, VmallocLayout},
     rows::{BpfCost, Footprint},
     sample::Sample,
     subject::Subject,
@@ -17,6 +18,8 @@ use crate::{agent::Agent, error::Result, job::Job, target::Clock};
 
 /// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
 const SETTLE: Duration = Duration::from_millis(300);
+
+const VMALLOC_LAYOUTS: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Turn {
@@ -86,16 +89,44 @@ impl Turn {
 
     fn measure(&self, meter: &mut Meter, emit: &dyn Fn(Event)) -> Result<()> {
         for &(case, iterations) in &self.cases {
-            if self.clock == Clock::Instructions {
-                super::quiet::prepare()?;
-            }
-            std::thread::sleep(SETTLE);
-            emit(match meter.measure(case, iterations)? {
+            emit(match self.sample(meter, case, iterations)? {
                 Ok(sample) => Event::Measured(case, sample),
                 Err(why) => Event::Skipped(case, why),
             });
         }
         Ok(())
+    }
+
+    /// How many parts a measurement has, and the iterations of each.
+    fn parts(&self, case: Case, iterations: u32) -> (u32, u32) {
+        match self.clock == Clock::Instructions && case.makes_queues() && case.rate.is_none() {
+            true => (VMALLOC_LAYOUTS, iterations.div_ceil(VMALLOC_LAYOUTS)),
+            false => (1, iterations),
+        }
+    }
+
+    /// The inner error says what the device lacks.
+    fn sample(
+        &self,
+        meter: &mut Meter,
+        case: Case,
+        iterations: u32,
+    ) -> Result<Result<Sample, String>> {
+        let (parts, iterations) = self.parts(case, iterations);
+        let mut whole = Sample::default();
+        for part in 0..parts {
+            let layout = (parts > 1).then(|| VmallocLayout::new(part.into()));
+            let _layout = layout.transpose()?;
+            if self.clock == Clock::Instructions {
+                quiet::prepare()?;
+            }
+            std::thread::sleep(SETTLE);
+            match meter.measure(case, iterations)? {
+                Ok(sample) => whole = whole.followed_by(sample),
+                lack => return Ok(lack),
+            }
+        }
+        Ok(Ok(whole))
     }
 
     fn profile(&self, pid: u32, meter: &mut Meter, emit: &dyn Fn(Event)) -> Result<()> {
@@ -104,7 +135,7 @@ impl Turn {
         };
         for &(case, iterations) in &self.cases {
             let Some(before) = stats.of(pid) else { break };
-            let sample = meter.measure(case, iterations)?;
+            let sample = meter.measure(case, self.parts(case, iterations).1)?;
             if let (Ok(sample), Some(after)) = (sample, stats.of(pid)) {
                 let operations = (sample.operations() + sample.warm_up_operations) as f64;
                 let cost = BpfCost {
