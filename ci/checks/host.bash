@@ -58,16 +58,27 @@ kernel_series() {
     jq -r '.release | split(".")[:2] | join(".")' "$("$programs/rdmalab" kernel)/rdmalab-kernel.json"
 }
 
+# Prints the folder of the lab kernel's rxe source. Unpacking it takes 20 s, so it is kept.
+rxe_source() {
+    local tarball folder unpacking
+    tarball=/usr/src/linux-source-$(kernel_series).tar.xz
+    folder=$downloads/rxe-$(cksum <"$tarball" | tr ' ' -)
+    if [[ ! -d $folder ]]; then
+        mkdir -p "$downloads"
+        unpacking=$(mktemp -dp "$downloads")
+        tar -C "$unpacking" -xf "$tarball" --strip-components=5 --wildcards '*/drivers/infiniband/sw/rxe' || return
+        # Another check may have been quicker.
+        mv -T "$unpacking" "$folder" 2>/dev/null || rm -r "$unpacking"
+    fi
+    echo "$folder"
+}
+
 # seed_bug NAME: prints the folder of a copy of rxe that has this bug of seeded-bugs.tsv.
 seed_bug() {
-    local file function edit driver=$SCRATCH/$1 original=$SCRATCH/rxe
+    local file function edit original driver=$SCRATCH/$1
     IFS=$'\t' read -r _ file function _ _ edit < <(grep "^$1"$'\t' ci/checks/seeded-bugs.tsv) ||
         { echo "no bug is named $1" >&2 && return 2; }
-    if [[ ! -d $original ]]; then
-        mkdir "$original"
-        tar -C "$original" -xf "/usr/src/linux-source-$(kernel_series).tar.xz" --strip-components=5 \
-            --wildcards '*/drivers/infiniband/sw/rxe'
-    fi
+    original=$(rxe_source) || return
     cp -r "$original" "$driver"
     sed -i "/^[a-z].*[ *]${function%,*}(/,/^}/ { $edit }" "$driver/$file"
     ! cmp -s "$driver/$file" "$original/$file" || { echo "$1 does not fit this kernel" >&2 && return 1; }
