@@ -24,10 +24,11 @@ pub(super) fn object_ids(step: &mut Step) -> Outcome {
 }
 
 /// A tracer's start and stop leave slabs with one free slot each. A step can then take the
-/// allocator's slow path every time, which is 1% of `alloc_pd`. This leaves slabs with room.
-pub(super) fn slabs(session: &Session) -> Outcome {
+/// allocator's slow path every time, which is 1% of `alloc_pd`. This leaves slabs with room, and
+/// gives how many PDs it made and destroyed.
+pub(super) fn slabs(session: &Session) -> Outcome<usize> {
     let spares: Outcome<Vec<_>> = (0..SPARE_OBJECTS).map(|_| session.pd()).collect();
-    spares.map(drop)
+    spares.map(|spares| spares.len())
 }
 
 /// In some layouts of the address space, mapping and unmapping a queue costs a fifth more and

@@ -60,14 +60,14 @@ impl Worker {
             (true, _) => 1,
             (false, _) => iterations as usize,
         };
-        let (session, warm_up_steps) = (self.session.clone(), steps / 8);
+        let (session, mut warm_up_steps) = (self.session.clone(), steps / 8);
         let warm = self.step(case, iterations).and_then(|step| {
             if matches!(pace, Pace::Rested)
                 && case.operation == Operation::Control(Control::AllocPd)
             {
-                settle::slabs(&session)?;
+                warm_up_steps += settle::slabs(&session)?;
             }
-            (0..warm_up_steps).try_for_each(|_| step())?;
+            (0..steps / 8).try_for_each(|_| step())?;
             Ok(step)
         });
         // Filled now, so that the loop neither allocates nor takes a page fault.
