@@ -1,7 +1,7 @@
 //! The habits of the command line.
 
 use std::{
-    io,
+    fs, io,
     process::{Command, Output},
 };
 
@@ -44,4 +44,17 @@ fn no_color_is_honoured_on_a_terminal() {
         text(script.output()).contains('\u{1b}')
     };
     assert_eq!([has_colour(""), has_colour("1")], [true, false]);
+}
+
+#[test]
+fn a_program_that_was_replaced_says_so() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs::hard_link(RDMALAB, folder.path().join("old")).unwrap();
+    let line = "exec 3<old && rm old && exec /proc/self/fd/3 exec -- true";
+    let mut shell = Command::new("sh");
+    let output = shell.args(["-c", line]).current_dir(&folder).output();
+    let output = output.unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("own file was replaced or removed"), "{said}");
+    assert_eq!(output.status.code(), Some(3));
 }

@@ -6,19 +6,21 @@ use super::{
     Fault, Trigger, Value,
     discover::{Executed, Use},
     observation::Trial,
-    scenario::{Campaign, Driver, Expect, Order, Scenario, Work},
+    scenario::{Campaign, DriverRelease, Expect, Order, Scenario, Work},
 };
 use crate::workload::Spec;
 
 /// A site is tried in up to so many workloads, to reach it through different callers.
 const WORKLOADS_PER_SITE: usize = 3;
 
-fn trial(scenario: &Scenario, workload: Spec, faults: Vec<Fault>) -> Trial {
+fn trial(scenario: &Scenario, driver: DriverRelease, workload: Spec, faults: Vec<Fault>) -> Trial {
+    let mut expects = scenario.expects.clone();
+    expects.retain(|expect| expect.providers.include(driver));
     Trial {
         scenario: scenario.name.clone(),
         workload,
         faults,
-        expects: scenario.expects.clone(),
+        expects,
         bystander: scenario.bystander,
         timeout_s: scenario.timeout_s,
         discovered: matches!(scenario.work, Work::Campaign(_)),
@@ -26,7 +28,7 @@ fn trial(scenario: &Scenario, workload: Spec, faults: Vec<Fault>) -> Trial {
 }
 
 /// Whether the scenario has anything to try on this driver.
-pub fn applies(scenario: &Scenario, driver: Driver) -> bool {
+pub fn applies(scenario: &Scenario, driver: DriverRelease) -> bool {
     scenario.providers.include(driver)
         && match &scenario.work {
             Work::Listed { faults, .. } if !faults.is_empty() => {
@@ -37,7 +39,7 @@ pub fn applies(scenario: &Scenario, driver: Driver) -> bool {
 }
 
 /// The trials that a scenario spells out. A campaign has none until its sites are discovered.
-pub fn listed(scenario: &Scenario, driver: Driver) -> Vec<Trial> {
+pub fn listed(scenario: &Scenario, driver: DriverRelease) -> Vec<Trial> {
     let Work::Listed {
         workload,
         faults,
@@ -57,19 +59,20 @@ pub fn listed(scenario: &Scenario, driver: Driver) -> Vec<Trial> {
                 source: scenario.name.clone(),
                 ..Expect::default()
             }],
-            ..trial(scenario, remedy.clone(), Vec::new())
+            ..trial(scenario, driver, remedy.clone(), Vec::new())
         });
-        return [trial(scenario, workload.clone(), faults)]
+        return [trial(scenario, driver, workload.clone(), faults)]
             .into_iter()
             .chain(cured)
             .collect();
     }
-    let alone = |fault| trial(scenario, workload.clone(), vec![fault]);
+    let alone = |fault| trial(scenario, driver, workload.clone(), vec![fault]);
     faults.into_iter().map(alone).collect()
 }
 
 pub fn campaign(
     scenario: &Scenario,
+    driver: DriverRelease,
     campaign: &Campaign,
     mut sites: Vec<Executed>,
     seed: u64,
@@ -103,7 +106,7 @@ pub fn campaign(
                 ..Spec::new(&used.workload)
             };
             let fault = Fault::new(executed.site.clone(), values, trigger);
-            trials.push(trial(scenario, workload, vec![fault]));
+            trials.push(trial(scenario, driver, workload, vec![fault]));
         }
     }
     trials

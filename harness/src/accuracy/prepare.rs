@@ -8,7 +8,7 @@ use super::{
     inject::Code,
     observation::{Observation, Trial},
     plan,
-    scenario::{Campaign, Driver, Scenario, Work, suite},
+    scenario::{Campaign, DriverRelease, Scenario, Work, suite},
     trial::Check,
 };
 use crate::{
@@ -31,7 +31,7 @@ pub struct Plan {
 }
 
 pub struct Choice<'a> {
-    pub driver: Driver,
+    pub driver: DriverRelease,
     pub seed: u64,
     /// Empty for every site.
     pub only: &'a [Site],
@@ -88,7 +88,7 @@ impl Plan {
         if let Work::Campaign(campaign) = &scenario.work {
             let mut sites = self.discover(target, campaign)?;
             sites.retain(|executed| choice.wants(&executed.site));
-            trials = plan::campaign(scenario, campaign, sites, choice.seed);
+            trials = plan::campaign(scenario, choice.driver, campaign, sites, choice.seed);
             goal = choice.only.is_empty().then_some(campaign.goal);
         } else if injects {
             self.admit(target, scenario, &mut trials)?;
@@ -104,11 +104,6 @@ impl Plan {
             trials: trials.len(),
             goal,
         });
-        for trial in &mut trials {
-            trial
-                .expects
-                .retain(|expect| expect.providers.include(choice.driver));
-        }
         self.trials.extend(trials);
         Ok(())
     }

@@ -9,8 +9,11 @@ const LAZY_VMALLOC_BYTES: usize = 33 << 20;
 
 const SPARE_THREADS: usize = 160;
 const SPARE_STACK_BYTES: usize = 64 << 10;
-/// The kernel frees a thread's stack through RCU.
-const GRACE: Duration = Duration::from_millis(300);
+
+/// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
+pub fn await_deferred_work() {
+    thread::sleep(Duration::from_millis(300));
+}
 
 pub fn prepare() -> Result<()> {
     // Software drivers take their queues from vmalloc, so a create costs more as that tree grows.
@@ -55,7 +58,7 @@ impl VmallocLayout {
         let mut threads = threads?;
         fastrand::Rng::with_seed(seed).shuffle(&mut threads);
         threads.truncate(SPARE_THREADS / 2);
-        thread::sleep(GRACE);
+        await_deferred_work();
         Ok(Self { _threads: threads })
     }
 }

@@ -1,7 +1,5 @@
 //! The job that measures every case once, under one tracer or none.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -15,9 +13,6 @@ use super::{
     usage::{self, BpfStats},
 };
 use crate::{agent::Agent, error::Result, job::Job, target::Clock};
-
-/// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
-const SETTLE: Duration = Duration::from_millis(300);
 
 const VMALLOC_LAYOUTS: u32 = 3;
 
@@ -120,7 +115,7 @@ impl Turn {
             if self.clock == Clock::Instructions {
                 quiet::prepare()?;
             }
-            std::thread::sleep(SETTLE);
+            quiet::await_deferred_work();
             match meter.measure(case, iterations)? {
                 Ok(sample) => whole = whole.followed_by(sample),
                 lack => return Ok(lack),

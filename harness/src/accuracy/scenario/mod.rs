@@ -18,7 +18,7 @@ pub use self::{
     format::schema,
     outline::outline,
     parse::{parse, read},
-    providers::{Driver, Providers},
+    providers::{DriverRelease, Providers},
 };
 use super::{Fault, Site, Value};
 use crate::workload::Spec;

@@ -27,12 +27,12 @@ type Series = (u32, u32);
 
 /// The driver on a target.
 #[derive(Clone, Copy)]
-pub struct Driver {
+pub struct DriverRelease {
     pub provider: Provider,
     pub series: Series,
 }
 
-impl From<&Environment> for Driver {
+impl From<&Environment> for DriverRelease {
     fn from(environment: &Environment) -> Self {
         Self {
             provider: environment.provider,
@@ -42,7 +42,7 @@ impl From<&Environment> for Driver {
 }
 
 impl Providers {
-    pub fn include(&self, driver: Driver) -> bool {
+    pub fn include(&self, driver: DriverRelease) -> bool {
         let names = |term: &Term| {
             term.provider == driver.provider && term.releases.contains(&driver.series)
         };
@@ -102,8 +102,8 @@ mod tests {
             (r#"["not siw<6.12"]"#, [true, false, false, true]),
         ] {
             let providers: Providers = serde_json::from_str(terms).unwrap();
-            let found =
-                drivers.map(|(provider, series)| providers.include(Driver { provider, series }));
+            let found = drivers
+                .map(|(provider, series)| providers.include(DriverRelease { provider, series }));
             assert_eq!(found, expected, "{terms}");
         }
         for (term, complaint) in [

@@ -60,14 +60,14 @@ impl Worker {
             (true, _) => 1,
             (false, _) => iterations as usize,
         };
-        let (session, mut warm_up_steps) = (self.session.clone(), steps / 8);
+        let (session, rehearsals, mut settling_steps) = (self.session.clone(), steps / 8, 0);
         let warm = self.step(case, iterations).and_then(|step| {
             if matches!(pace, Pace::Rested)
                 && case.operation == Operation::Control(Control::AllocPd)
             {
-                warm_up_steps += settle::slabs(&session)?;
+                settling_steps = settle::slabs(&session)?;
             }
-            (0..steps / 8).try_for_each(|_| step())?;
+            (0..rehearsals).try_for_each(|_| step())?;
             Ok(step)
         });
         // Filled now, so that the loop neither allocates nor takes a page fault.
@@ -76,7 +76,7 @@ impl Worker {
         let (start, end) = time(warm?, pace, &mut costs, monotonic_ns)?;
         Ok(Timings {
             costs,
-            warm_up_steps,
+            warm_up_steps: settling_steps + rehearsals,
             start,
             end,
         })
