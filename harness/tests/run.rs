@@ -109,8 +109,9 @@ fn a_driver_without_btf_passes_with_every_cause_right() {
 fn a_silent_a_misleading_and_an_inventive_tracer_each_fail() {
     let scratch = tempfile::tempdir().unwrap();
     let file = scenario(scratch.path(), "pd", &fault("pd", "rxe_alloc_pd", "EIO"));
+    let quick_tracer = "rdmatrace --json --probes none --hook rxe_alloc_pd";
     let score = |name, edit: &str| {
-        let body = format!("trap : INT\nrdmatrace --json | (trap '' INT; exec sed -u '{edit}')");
+        let body = format!("trap : INT\n{quick_tracer} | (trap '' INT; exec sed -u '{edit}')");
         let tracer = script(scratch.path(), name, &body);
         let run = rdmalab(&["run", &file, "--tracer", &tracer]).exits(1);
         assert!(
