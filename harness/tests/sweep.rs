@@ -23,6 +23,10 @@ use serde_json::json;
 type Row<'a> = (&'a str, &'a str, Option<&'a str>);
 
 fn journal(rows: &[Row]) -> Journal {
+    journal_of("reg_mr", rows)
+}
+
+fn journal_of(verb: &str, rows: &[Row]) -> Journal {
     let start = json!({
         "identity": {"rdmalab": "0", "build": "b", "provider": "rxe", "workloads": [], "sites": [], "core": false},
         "environment": {"kernel": "6.12", "kernel_config": "", "provider": "rxe", "device": "rxe0",
@@ -54,10 +58,9 @@ fn journal(rows: &[Row]) -> Journal {
             symptoms: symptom.into_iter().collect(),
             lacks: None,
         };
-        let verb = Some("reg_mr".into());
         plan.cases.push(Planned {
             case: case.clone(),
-            verb,
+            verb: Some(verb.into()),
             chain,
         });
         journal.add(Observation::Tried(Box::new(Tried {
@@ -74,7 +77,11 @@ fn journal(rows: &[Row]) -> Journal {
 
 /// The kinds of what is new or changed, and how many findings are fixed.
 fn difference(old: &[Row], new: &[Row]) -> (Vec<Kind>, usize) {
-    let [old, new] = [old, new].map(|rows| judge::report(&journal(rows)));
+    difference_in("reg_mr", old, new)
+}
+
+fn difference_in(verb: &str, old: &[Row], new: &[Row]) -> (Vec<Kind>, usize) {
+    let [old, new] = [old, new].map(|rows| judge::report(&journal_of(verb, rows)));
     let [old_sweep, new_sweep] = [&old, &new].map(|report| report.sweep.as_ref().unwrap());
     let (comparison, findings) = compare((&old, old_sweep), (&new, new_sweep));
     assert_eq!(comparison.doubts, [""; 0]);
@@ -97,6 +104,20 @@ fn compare_sees_new_fixed_and_changed() {
         difference(&[clean], &[("init reg", "EINVAL", None)]),
         (vec![Kind::Changed], 0)
     );
+}
+
+#[test]
+fn a_race_after_a_fault_in_rdma_cm_is_no_change() {
+    for (verb, old, new, changes) in [
+        ("rdma_accept", "success", "an error completion", 0),
+        ("rdma_connect", "no completion", "success", 0),
+        ("rdma_accept", "ENOMEM", "an error completion", 1),
+        ("rdma_accept", "success", "ENOMEM", 1),
+        ("post_send", "an error completion", "no completion", 1),
+    ] {
+        let (found, _) = difference_in(verb, &[("send", old, None)], &[("send", new, None)]);
+        assert_eq!(found.len(), changes, "{verb}: {old}, then {new}");
+    }
 }
 
 #[test]

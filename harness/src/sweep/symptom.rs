@@ -13,6 +13,9 @@ use super::{
 
 /// The answer of a case in which nothing failed.
 pub const SUCCESS: &str = "success";
+/// The answers of a case in which every call succeeded, and the work that they began did not.
+pub const ERROR_COMPLETION: &str = "an error completion";
+pub const NO_COMPLETION: &str = "no completion";
 /// They may succeed in spite of a fault, which rightly shows as a completion, an event or a device
 /// missing from the list, or only costs a farewell message.
 const FAIL_LATER: [&str; 10] = [
@@ -163,8 +166,8 @@ impl Examiner<'_> {
             (Some(call), _) => call
                 .errno
                 .map_or("no errno".into(), |errno| errno.to_string()),
-            (None, Some((Stop::Completion, _))) => "an error completion".into(),
-            (None, Some((Stop::Timeout, _))) => "no completion".into(),
+            (None, Some((Stop::Completion, _))) => ERROR_COMPLETION.into(),
+            (None, Some((Stop::Timeout, _))) => NO_COMPLETION.into(),
             (None, Some(_)) => "another failure".into(),
             (None, None) => SUCCESS.into(),
         })

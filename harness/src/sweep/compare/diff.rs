@@ -12,6 +12,7 @@ use crate::{
     sweep::{
         case::FaultKind,
         report::{Answer, Finding, Kind, Sweep},
+        symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
     },
 };
 
@@ -196,16 +197,24 @@ fn keyed<'a>(anchors: &Anchors, (report, sweep): Release<'a>) -> Vec<Keyed<'a>> 
     report.findings.iter().map(with_keys).collect()
 }
 
+/// After a fault in rdma_cm, the two ends and TCP's random back-off race to decide whether the
+/// connection works. Only what the calls returned is the same each time.
+fn repeatable_answer(answer: &Answer) -> Option<String> {
+    let connects = (answer.verb.as_deref()).is_some_and(|verb| verb.starts_with("rdma_"));
+    match answer.answer.as_deref()? {
+        ERROR_COMPLETION | NO_COMPLETION if connects => Some(SUCCESS.into()),
+        said => Some(said.into()),
+    }
+}
+
 /// An errno or an origin that one fault now gives, and never gave before.
 fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Finding> {
     let origin = |answer: &Answer| {
         let found = anchors.find(answer.verb.as_deref(), answer.origin.split(' '));
         found.filter(|name| !name.is_empty()).map(String::from)
     };
-    let aspects: [(&str, Aspect); 2] = [
-        ("the answer", &|answer| answer.answer.clone()),
-        ("the origin", &origin),
-    ];
+    let aspects: [(&str, Aspect); 2] =
+        [("the answer", &repeatable_answer), ("the origin", &origin)];
     aspects.into_iter().find_map(|(name, of)| {
         let known: BTreeSet<_> = before.iter().filter_map(|answer| of(answer)).collect();
         let is_new = |value: &String| !known.is_empty() && !known.contains(value);
