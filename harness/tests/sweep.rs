@@ -290,3 +290,18 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
     assert_eq!((sweep.untried, tried()), (0, cases));
     assert!(sweep.by_verb["reg_mr"].fired > 3);
 }
+
+#[test]
+fn a_fault_after_traffic_hits_the_call_that_it_was_aimed_at() {
+    let scope = ["--workload=cm_traffic", "--site=rxe_post_send", "-j1"];
+    let run = rdmalab(&[&["sweep", "--no-tracer"], &scope[..]].concat());
+    let sweep = Report::read(&run.out).unwrap().sweep.unwrap();
+    let in_teardown: Vec<_> = (sweep.answers.iter())
+        .filter(|answer| answer.case.fault == FaultKind::Function)
+        .filter(|answer| answer.verb.as_deref() == Some("rdma_destroy_id"))
+        .collect();
+    assert!(!in_teardown.is_empty(), "{}", run.stdout);
+    for answer in in_teardown {
+        assert!(answer.chain.contains("ucma_destroy_id"), "{answer:?}");
+    }
+}

@@ -16,7 +16,7 @@ use nix::{
 
 use super::{
     Pass,
-    worker::{Order, Reply},
+    worker::{Order, Reply, Traffic},
 };
 use crate::{
     agent::{Agent, Deadline},
@@ -114,16 +114,17 @@ impl Worker {
     }
 
     pub fn run(&mut self, workload: &str) -> Step<Pass> {
-        self.run_disturbed(workload, |_| Ok(()))
+        self.run_disturbed(workload, Traffic::Counted, |_| Ok(()))
     }
 
-    /// Calls `disturb` once a traffic workload is in full flow. A pass that is killed has no calls.
+    /// Calls `disturb` once `UntilStopped` traffic is in full flow. A killed pass has no calls.
     pub fn run_disturbed(
         &mut self,
         workload: &str,
+        traffic: Traffic,
         mut disturb: impl FnMut(&Self) -> Step,
     ) -> Step<Pass> {
-        self.send(&Order::Run(workload.into()));
+        self.send(&Order::Run(workload.into(), traffic));
         while self.is_alive() {
             match self.next()? {
                 Reply::Ran(pass) => return Ok(pass),

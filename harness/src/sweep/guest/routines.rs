@@ -5,7 +5,7 @@ use std::{mem::forget, os::fd::AsFd, rc::Rc};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rdmalab_verbs::{Access, Ah, Buffer, Mr, Mw, Operation, QpShape, Srq};
 
-use super::worker::{Reply, reply};
+use super::worker::{Reply, Traffic, reply};
 use crate::{
     sweep::case::{EXIT, TRAFFIC},
     workload::{
@@ -17,12 +17,13 @@ use crate::{
 
 const IN_FLIGHT: usize = 8;
 
-pub fn run(name: &str, session: &Session) -> Outcome {
+pub fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
     let shape = QpShape::default();
+    let flow = |link: &Link| flow(link, session.size, traffic);
     match (name, workload::find(name)) {
         (EXIT, _) => abandon(session),
-        _ if name == TRAFFIC[0] => flow(&Link::new(session, &shape)?, session.size),
-        _ if name == TRAFFIC[1] => flow(&Connection::new(session, &shape)?.link, session.size),
+        _ if name == TRAFFIC[0] => flow(&Link::new(session, &shape)?),
+        _ if name == TRAFFIC[1] => flow(&Connection::new(session, &shape)?.link),
         (_, Some(workload)) => (workload.pass)(session),
         (_, None) => require(false, "this workload"),
     }
@@ -46,8 +47,8 @@ fn abandon(session: &Session) -> Outcome {
     Ok(())
 }
 
-/// Keeps writes in flight until one fails or the agent has something to say.
-fn flow(link: &Link, size: usize) -> Outcome {
+/// Keeps writes in flight until one fails or `traffic` is over.
+fn flow(link: &Link, size: usize, traffic: Traffic) -> Outcome {
     let region = || Mr::new(&link.pd, &Rc::new(Buffer::new(size)?), Access::READ_WRITE);
     let (source, target) = (region()?, region()?);
     let write = Operation::Write(target.remote(0));
@@ -57,10 +58,12 @@ fn flow(link: &Link, size: usize) -> Outcome {
             .post_send(0, write, source.slice(0, size), true)
     };
     (0..IN_FLIGHT).try_for_each(|_| post())?;
-    reply(&Reply::Flowing);
-    while !has_order() {
-        link.client.await_completion()?;
-        post()?;
+    if traffic == Traffic::UntilStopped {
+        reply(&Reply::Flowing);
+        while !has_order() {
+            link.client.await_completion()?;
+            post()?;
+        }
     }
     (0..IN_FLIGHT).try_for_each(|_| link.client.await_completion().map(drop))
 }

@@ -13,6 +13,7 @@ use super::{
     Firing, Seen, Stop, Unfreed, baseline,
     process::{Halt, Step, await_from},
     rig::{Injection, Rig},
+    worker::Traffic,
 };
 use crate::{
     accuracy::Injector,
@@ -137,7 +138,12 @@ impl Trial<'_> {
         self.rig.worker.fork(device.into())?;
         self.rig.arm(case)?;
         let mut disturbed_ns = None;
-        let pass = self.rig.worker.run_disturbed(&case.workload, |worker| {
+        let traffic = match FaultKind::UNDER_TRAFFIC.contains(&case.fault) {
+            true => Traffic::UntilStopped,
+            false => Traffic::Counted,
+        };
+        let worker = &mut self.rig.worker;
+        let pass = worker.run_disturbed(&case.workload, traffic, |worker| {
             thread::sleep(FLOW);
             match case.fault {
                 FaultKind::KillUnderTraffic => worker.kill(),

@@ -27,10 +27,18 @@ const MESSAGE_BYTES: usize = 16 << 10;
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Fork(Port),
-    Run(String),
+    Run(String, Traffic),
     /// Ends a traffic workload.
     Stop,
     Exit,
+}
+
+/// How long a traffic workload writes.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Traffic {
+    /// The same number of writes in every pass, so that a function's nth call is the same call.
+    Counted,
+    UntilStopped,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,14 +85,15 @@ fn obey(port: &Port) {
     let calls = record_calls();
     let mut session = None;
     reply(&Reply::Forked(std::process::id()));
-    while let Some(order @ (Order::Run(_) | Order::Stop)) = next_order() {
-        let Order::Run(workload) = order else {
+    while let Some(order @ (Order::Run(..) | Order::Stop)) = next_order() {
+        let Order::Run(workload, traffic) = order else {
             continue;
         };
         let opened = session
             .take()
             .map_or_else(|| Session::open(port, MESSAGE_BYTES), Ok);
-        let outcome = opened.and_then(|opened| routines::run(&workload, session.insert(opened)));
+        let outcome =
+            opened.and_then(|opened| routines::run(&workload, session.insert(opened), traffic));
         reply(&Reply::Ran(Pass {
             calls: calls.take(),
             stop: outcome.err().map(|stop| (kind(&stop), stop.to_string())),
