@@ -148,12 +148,15 @@ long fail_page(__u64 *ctx)
 	return fails(ctx, ctx[0]);
 }
 
-static __always_inline int allocated(void *ctx, __u64 address, __u64 bytes)
+static __always_inline int allocated(void *ctx, __u64 call_site, __u64 address, __u64 bytes)
 {
 	struct allocation_rule *rule = rule_here(ctx);
 	struct allocation_record record = { .bytes = bytes };
 	struct caller caller = {};
 
+	/* A module's own call of the allocator ends here, so a loop's next turn is a new request. */
+	if (rule && is_rdma_code(call_site))
+		rule->chain = 0;
 	/* An empty allocation is a small constant, and is never freed. */
 	if (rule && address > LARGEST_RCU_OFFSET && trace(ctx, &record, &caller) &&
 	    bpf_map_update_elem(&alloc_live, &address, &record, BPF_ANY))
@@ -173,14 +176,14 @@ static __always_inline __u64 object_of(__u64 *ctx)
 SEC("tp_btf/kmalloc")
 int on_kmalloc(__u64 *ctx)
 {
-	return allocated(ctx, object_of(ctx), ctx[2]);
+	return allocated(ctx, ctx[0], object_of(ctx), ctx[2]);
 }
 
 /* The kernel's own named caches hold on to objects, so only a driver's are followed. */
 SEC("tp_btf/kmem_cache_alloc")
 int on_cache_alloc(__u64 *ctx)
 {
-	return is_rdma_code(ctx[0]) ? allocated(ctx, object_of(ctx), 0) : 0;
+	return is_rdma_code(ctx[0]) ? allocated(ctx, ctx[0], object_of(ctx), 0) : 0;
 }
 
 SEC("tp_btf/kfree")

@@ -1,5 +1,9 @@
 //! Drives real verbs workloads, injects driver faults, and measures a tracer's accuracy and cost.
 
+// These ignore a closed pipe, so that a run is still saved when its reader has left.
+#[macro_use(eprintln, print, println)]
+extern crate anstream;
+
 pub mod accuracy;
 pub mod agent;
 pub mod cli;

@@ -29,6 +29,12 @@ pub struct Report {
     pub rdmalab: String,
     pub seed: u64,
     pub environment: Environment,
+    /// The options that replay a scenario or a finding as it ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
+    /// Findings from skipped functions fail the verdict too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub strict: bool,
     /// Why the command ended before its work was done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
@@ -85,6 +91,8 @@ impl Report {
             rdmalab: env!("CARGO_PKG_VERSION").into(),
             seed,
             environment,
+            options: Vec::new(),
+            strict: false,
             stopped: None,
             exec: None,
             accuracy: None,

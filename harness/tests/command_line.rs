@@ -35,6 +35,32 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
+fn a_closed_pipe_loses_no_file() {
+    let (folder, (reader, writer)) = (tempfile::tempdir().unwrap(), io::pipe().unwrap());
+    drop(reader);
+    let mut report = Command::new(RDMALAB);
+    report.args(["report", "../results/peers", "--format=html,junit", "--out"]);
+    let status = report.arg(folder.path()).stdout(writer).status();
+    assert!(status.unwrap().success() && folder.path().join("report.xml").exists());
+}
+
+#[test]
+fn output_to_a_full_disk_is_an_error_and_no_panic() {
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = Command::new(RDMALAB)
+        .args(["run", "--list"])
+        .stdout(full)
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        said.starts_with("rdmalab: ") && said.contains("No space left"),
+        "{said}"
+    );
+    assert_eq!(output.status.code(), Some(3));
+}
+
+#[test]
 fn no_color_is_honoured_on_a_terminal() {
     let has_colour = |no_color| {
         let line = shell_words::join([RDMALAB, "--help"]);

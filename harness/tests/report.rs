@@ -4,10 +4,10 @@ mod common;
 
 use std::fs;
 
-use common::{project_root, rdmalab};
+use common::{Run, project_root, rdmalab};
 use serde_json::{Value, json};
 
-const HOSTILE: &str = "=1+1 <script>x</script> | [a](b) \"q\" ]]>\n# heading\u{1}";
+const HOSTILE: &str = "=1+1 <script>x</script> | [a](b) \"q\" ]]>\n# heading\u{1}\u{ffff}";
 
 fn reference(name: &str) -> Value {
     let path = project_root()
@@ -15,6 +15,17 @@ fn reference(name: &str) -> Value {
         .join(name)
         .join("result.json");
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn report_of(results: &[Value]) -> Run {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut words = vec!["report".to_owned(), "--format=html,md,csv,junit".into()];
+    for (number, result) in results.iter().enumerate() {
+        let path = scratch.path().join(format!("{number}.json"));
+        fs::write(&path, result.to_string()).unwrap();
+        words.push(path.display().to_string());
+    }
+    rdmalab(&Vec::from_iter(words.iter().map(String::as_str))).exits(0)
 }
 
 #[test]
@@ -57,14 +68,7 @@ fn text_stays_text_in_every_format() {
         result["findings"][0][key] = json!(HOSTILE);
     }
     result["findings"][0]["real"] = json!(true);
-    let scratch = tempfile::tempdir().unwrap();
-    fs::write(scratch.path().join("result.json"), result.to_string()).unwrap();
-    let run = rdmalab(&[
-        "report",
-        scratch.path().to_str().unwrap(),
-        "--format=html,md,csv,junit",
-    ])
-    .exits(0);
+    let run = report_of(&[result]);
 
     for name in ["report.html", "report.xml"] {
         let text = run.file(name);
@@ -73,7 +77,7 @@ fn text_stays_text_in_every_format() {
             "{name}"
         );
     }
-    assert!(!run.file("report.xml").contains('\u{1}'));
+    assert!(!run.file("report.xml").contains(['\u{1}', '\u{ffff}']));
     let markdown = run.file("report.md");
     let mut prose = markdown.lines().filter(|line| !line.starts_with("    "));
     assert!(prose.all(|line| !line.contains("[a]") && !line.starts_with("# heading")));
@@ -98,4 +102,51 @@ fn a_truncated_or_newer_result_is_refused() {
         let refusal = rdmalab(&["report", scratch.path().to_str().unwrap()]).exits(2);
         assert!(refusal.stderr.contains(complaint), "{}", refusal.stderr);
     }
+}
+
+#[test]
+fn a_passing_sweep_with_regressions_says_so_at_the_top() {
+    let warns = |old| {
+        let run = report_of(&[reference(old), reference("sweep-rxe")]);
+        run.file("report.md")
+            .contains("**The verdict is the last sweep's alone")
+    };
+    assert_eq!([warns("sweep-rxe-6.1"), warns("sweep-rxe")], [true, false]);
+}
+
+#[test]
+fn junit_has_the_findings_that_failed_a_strict_sweep() {
+    let mut result = reference("sweep-rxe");
+    (result["strict"], result["verdict"]) = (json!(true), json!("fail"));
+    let findings = result["findings"].as_array().unwrap().len();
+    let xml = report_of(&[result]).file("report.xml");
+    assert!(findings > 1);
+    assert_eq!(xml.matches("<failure").count(), findings);
+}
+
+#[test]
+fn a_trend_never_takes_a_peer_for_the_tracer() {
+    let mut result = reference("peers");
+    let is_charted = |result: &Value| {
+        let page = report_of(&[result.clone(), result.clone()]).file("report.html");
+        let trend = page.split("</section>").next().unwrap();
+        trend.contains("<svg")
+    };
+    assert!(is_charted(&result));
+    let rows = result["overhead"].as_array_mut().unwrap();
+    rows.retain(|row| row["tracer"] != "rdmatrace");
+    assert!(!is_charted(&result));
+}
+
+#[test]
+fn an_earlier_report_moves_aside() {
+    let site = tempfile::tempdir().unwrap();
+    for folder in ["results/sweep-rxe", "results/peers"] {
+        let mut report = common::command(&["report", folder, "--format=md,csv"], site.path());
+        assert!(report.output().unwrap().status.success());
+    }
+    let earlier = fs::read_to_string(site.path().join("earlier-1/report.md"));
+    assert!(earlier.unwrap().contains("## Findings"));
+    let has = |name| site.path().join(name).exists();
+    assert!(has("earlier-1/report-findings.csv") && !has("report-findings.csv"));
 }

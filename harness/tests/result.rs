@@ -57,16 +57,19 @@ fn observations_survive_a_torn_line_and_refuse_a_newer_schema() {
 #[test]
 fn a_full_disk_is_named_and_loses_nothing() {
     let script = r#"
-        mkdir /tmp/small && mount -t tmpfs -o size=1m none /tmp/small
+        mkdir /tmp/small && mount -t tmpfs -o size=1m,nr_inodes=16 none /tmp/small
         cp results/peers/result.json /tmp/small && cd /tmp/small
         rdmalab report . >/dev/null
         cksum * >/tmp/before
         cat /dev/zero >.filler 2>/dev/null
         rdmalab report .
         echo "exit $?"
+        for name in $(seq 16); do mkdir ".$name" 2>/dev/null; done
+        rdmalab report . --out new
+        echo "exit $?"
         cksum * | cmp - /tmp/before && echo unchanged"#;
     let run = common::rdmalab(&["exec", "--no-tracer", "sh", "-c", script]).exits(0);
-    assert_eq!(run.stdout, "exit 3\nunchanged\n");
+    assert_eq!(run.stdout, "exit 3\nexit 3\nunchanged\n");
     assert!(run.stderr.contains("report.html: No space left"), "{run:?}");
 }
 

@@ -113,11 +113,14 @@ fn a_silent_a_misleading_and_an_inventive_tracer_each_fail() {
     let score = |name, edit: &str| {
         let body = format!("trap : INT\n{quick_tracer} | (trap '' INT; exec sed -u '{edit}')");
         let tracer = script(scratch.path(), name, &body);
-        let run = rdmalab(&["run", &file, "--tracer", &tracer]).exits(1);
-        assert!(
-            run.stdout
-                .contains(&format!("replay: rdmalab run {file} --site rxe_alloc_pd"))
-        );
+        let run = rdmalab(&["run", &file, "--tracer", &tracer, "--cpus=1"]).exits(1);
+        let replay =
+            format!("replay: rdmalab run {file} --site rxe_alloc_pd --tracer {tracer} --cpus 1\n");
+        let mut again = Command::new(common::RDMALAB);
+        let again = again.arg("score").arg(&run.out).output().unwrap();
+        for said in [&*run.stdout, &String::from_utf8_lossy(&again.stdout)] {
+            assert!(said.contains(&replay), "{said}");
+        }
         let result = run.result();
         assert_eq!(result["accuracy"]["troubles"], serde_json::json!([]));
         ["detected", "origin_wrong", "false_alarms"].map(|key| number(&result["accuracy"][key]))

@@ -2,6 +2,10 @@
 //!
 //! This crate is light on purpose: its program can build a kernel while cargo builds the rest.
 
+// These ignore a closed pipe, which is no reason to lose a build.
+#[macro_use(eprintln, println)]
+extern crate anstream;
+
 mod build;
 mod cache;
 pub mod cli;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cli::{common::Common, ending},
-    error::{Context, Error, Result},
+    error::{Context, Error, Result, Verdict},
     input::{Source, did_you_mean},
     overhead,
     result::{self, Folder, Report},
@@ -91,10 +91,13 @@ impl Command {
                     println!("{:#}", serde_json::json!(score));
                 } else {
                     println!("{}", summary::figures(&score));
-                    print!(
-                        "{}",
-                        summary::failures(&score, |name, site| replay(name, site, []))
-                    );
+                    // A run that was killed has left no result, and so no options.
+                    let options = Report::read(&folder).map(|run| run.options);
+                    let replay = |name: &str, site: Option<&str>| match &options {
+                        Ok(options) => replay(name, site, options),
+                        Err(_) => replay(name, site, &[]) + "  # add the run's options",
+                    };
+                    print!("{}", summary::failures(&score, replay));
                     println!(
                         "{}: {}",
                         ending::word(score.verdict()),
@@ -203,6 +206,8 @@ impl Run {
             (report.verdict, ended) = (report.verdict.max(other.verdict), ended.and(ran));
             report.peer = Some(Box::new(other));
         }
+        report.options = self.replay_options();
+        let mut cost_trouble = None;
         let shows = !matches!(ended, Err(Error::BadInput(_) | Error::CannotRun(_)));
         if shows {
             print_figures(&report);
@@ -211,9 +216,11 @@ impl Run {
             Some(Ok(measured)) => {
                 measured.print();
                 println!();
+                cost_trouble = (measured.verdict != Verdict::Pass).then(|| measured.outcome());
                 measured.add_to(&mut report);
             }
             Some(Err(error)) => {
+                cost_trouble = Some("it was cut short".into());
                 report.stop(&error);
                 ended = ended.and(Err(error));
             }
@@ -221,7 +228,7 @@ impl Run {
         }
         folder.finish(&report)?;
         if shows {
-            self.conclude(&report, &folder);
+            conclude(&report, cost_trouble, &folder);
         }
         ended.map(|()| report.verdict.exit_code())
     }
@@ -260,28 +267,34 @@ impl Run {
         Ok(sources)
     }
 
-    fn conclude(&self, report: &Report, folder: &Folder) {
-        let peer = self
-            .peer_target
-            .iter()
-            .map(|place| format!("--peer-target={place}"));
-        let options: Vec<_> = self
-            .common
-            .replay_options()
-            .into_iter()
+    fn replay_options(&self) -> Vec<String> {
+        let peer = (self.peer_target.iter()).map(|place| format!("--peer-target={place}"));
+        let cpus = (self.cpus != Machine::default().cpus)
+            .then(|| ["--cpus".into(), self.cpus.to_string()]);
+        let common = self.common.replay_options().into_iter();
+        common
             .chain(peer)
-            .collect();
-        for (heading, score) in scores(report) {
-            let failures =
-                summary::failures(score, |name, site| replay(name, site, options.clone()));
-            if !failures.is_empty() {
-                print!("{heading}{failures}");
-            }
-        }
-        if let Some(score) = &report.accuracy {
-            ending::print_verdict(report.verdict, &summary::passed(score), folder.path());
+            .chain(cpus.into_iter().flatten())
+            .collect()
+    }
+}
+
+/// `cost_trouble` is why the overhead pass did not pass.
+fn conclude(report: &Report, cost_trouble: Option<String>, folder: &Folder) {
+    for (heading, score) in scores(report) {
+        let failures = summary::failures(score, |name, site| replay(name, site, &report.options));
+        if !failures.is_empty() {
+            print!("{heading}{failures}");
         }
     }
+    let mut parts = Vec::from_iter(report.accuracy.as_ref().map(summary::passed));
+    let peer = report.peer.iter().flat_map(|peer| &peer.accuracy);
+    parts.extend(peer.map(|score| format!("on the peer, {}", summary::passed(score))));
+    if let Some(why) = cost_trouble {
+        println!("replay: {}", ending::same_command());
+        parts.push(format!("overhead: {why}"));
+    }
+    ending::print_verdict(report.verdict, &parts.join("; "), folder.path());
 }
 
 /// Each host's score, under its name if there are two.
@@ -301,12 +314,12 @@ fn print_figures(report: &Report) {
     scores(report).for_each(|(heading, score)| println!("{heading}{}", summary::figures(score)));
 }
 
-fn replay(scenario: &str, site: Option<&str>, options: impl IntoIterator<Item = String>) -> String {
+fn replay(scenario: &str, site: Option<&str>, options: &[String]) -> String {
     let mut words = vec!["rdmalab".to_owned(), "run".into(), scenario.into()];
     words.extend(
         site.into_iter()
             .flat_map(|site| ["--site".into(), site.into()]),
     );
-    words.extend(options);
+    words.extend_from_slice(options);
     shell_words::join(words)
 }

@@ -8,12 +8,22 @@ mod keyboard;
 mod manuals;
 pub mod table;
 
-use std::{env, ffi::OsString, path::Path, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
 use clap::Parser;
 
 use crate::{
-    accuracy, agent, error::Result, overhead, repro, sweep, target::kernel_error, workload,
+    accuracy, agent,
+    error::{Error, Result},
+    overhead, repro, sweep,
+    target::kernel_error,
+    workload,
 };
 
 const EXAMPLES: &str = "Examples:
@@ -89,19 +99,22 @@ pub fn main() -> ExitCode {
     if Path::new(&name).ends_with("rdmatrace") {
         return rdmatrace::main();
     }
-    end_quietly_on_a_closed_pipe();
+    end_plainly_if_output_fails();
     ExitCode::from(Command::parse().run().unwrap_or_else(|error| {
         eprintln!("rdmalab: {}", error.to_string().trim_end());
         error.exit_code()
     }))
 }
 
-/// `println!` panics on one. SIGPIPE cannot do this job, since the pipes to agents may close too.
-fn end_quietly_on_a_closed_pipe() {
+/// `println!` panics when the file behind standard output is on a full disk.
+fn end_plainly_if_output_fails() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
-        Some(text) if text.starts_with("failed printing to") && text.contains("Broken pipe") => {
-            std::process::exit(128 + libc::SIGPIPE)
+        Some(text) if text.starts_with("failed printing to") => {
+            let error = Error::CannotRun(text.into());
+            // Standard error may be what failed.
+            let _ = writeln!(io::stderr(), "rdmalab: {error}");
+            std::process::exit(error.exit_code().into())
         }
         _ => report(panic),
     }));

@@ -91,7 +91,7 @@ impl Measured {
         }
     }
 
-    pub(super) fn outcome(&self) -> String {
+    pub fn outcome(&self) -> String {
         let details = &self.details;
         let tracers = details.tracers.iter().filter(|row| !row.attached);
         let checks = (details.perftest.iter()).filter(|check| check.verdict != Verdict::Pass);

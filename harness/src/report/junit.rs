@@ -11,6 +11,7 @@ use crate::{
 
 /// What is inconclusive is an error and not a skipped test, which CI servers show as a success.
 fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
+    let (name, message) = (in_xml(name), &in_xml(message));
     let mut status = match verdict {
         Verdict::Pass => TestCaseStatus::success(),
         Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
@@ -23,6 +24,11 @@ fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
     let mut case = TestCase::new(name, status);
     case.set_classname("rdmalab").set_system_out(message);
     case
+}
+
+/// XML has no such characters, and quick-junit takes out only the control characters.
+fn in_xml(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
 pub fn xml(report: &Report) -> Result<String> {
@@ -46,7 +52,10 @@ fn suite(report: &Report) -> TestSuite {
         (scenario.name.clone(), scenario.verdict, notes.join("\n"))
     }));
     checks.extend(report.overhead_details.gate.iter().flat_map(gate));
-    let findings = report.findings.iter().filter(|found| found.fails(false));
+    let findings = report
+        .findings
+        .iter()
+        .filter(|found| found.fails(report.strict));
     checks.extend(findings.map(|found| {
         let text = format!("{}\n{}", found.headline(), found.text);
         (
@@ -57,14 +66,24 @@ fn suite(report: &Report) -> TestSuite {
     }));
     // So that the file fails whenever the run did, whatever the reason.
     if report.stopped.is_some() || checks.iter().all(|check| check.1 != report.verdict) {
-        let why = report.stopped.clone().unwrap_or_default();
-        checks.push(("verdict".into(), report.verdict, why));
+        let sweep =
+            (report.sweep.iter()).flat_map(|sweep| sweep.skipped.iter().chain(&sweep.doubts));
+        let comparison = report.comparison.iter().flat_map(|both| &both.doubts);
+        let why = Vec::from_iter(
+            report
+                .stopped
+                .iter()
+                .chain(sweep)
+                .chain(comparison)
+                .cloned(),
+        );
+        checks.push(("verdict".into(), report.verdict, why.join("\n")));
     }
     let (provider, host) = (
         report.environment.provider,
         &report.environment.hardware.host,
     );
-    let mut suite = TestSuite::new(format!("{provider} on {host}"));
+    let mut suite = TestSuite::new(in_xml(&format!("{provider} on {host}")));
     suite.add_test_cases(
         checks
             .iter()

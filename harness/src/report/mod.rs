@@ -77,7 +77,7 @@ impl Command {
         } else {
             path.parent().unwrap_or(path)
         };
-        let folder = Folder::amend(self.out.as_deref().unwrap_or(beside))?;
+        let folder = Folder::add_to(self.out.as_deref().unwrap_or(beside))?;
         let document = document(&results, latest);
         for format in &self.format {
             let files = match format {
@@ -86,6 +86,10 @@ impl Command {
                 Format::Csv => plain::csv(&document)?,
                 Format::Junit => vec![("report.xml".into(), junit::xml(latest)?)],
             };
+            if *format == Format::Csv {
+                // An earlier report may have had other sections.
+                folder.retire(|name| name.starts_with("report-") && name.ends_with(".csv"))?;
+            }
             for (name, text) in files {
                 folder.write(&name, text)?;
                 println!("{}", folder.path().join(name).display());
@@ -105,9 +109,11 @@ pub fn write_for_ci(report: &Report, folder: &Folder) -> Result<()> {
 
 fn document(results: &[(String, Report)], latest: &Report) -> Document {
     let mut sections = trend::sections(results);
-    if let [.., (_, old), (_, new)] = results {
-        sections.extend(sweep::side_by_side(old, new));
-    }
+    let (releases, regressions) = match results {
+        [.., (_, old), (_, new)] => sweep::side_by_side(old, new).unwrap_or_default(),
+        _ => Default::default(),
+    };
+    sections.extend(releases);
     sections.extend(of_one_host(latest));
     if let Some(peer) = &latest.peer {
         let host = &peer.environment.hardware.host;
@@ -121,11 +127,15 @@ fn document(results: &[(String, Report)], latest: &Report) -> Document {
     Document {
         title: format!("{} on Linux {}", environment.provider, environment.kernel),
         verdict: latest.verdict,
-        warnings: [&latest.stopped, &latest.overhead_details.overhead_warning]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect(),
+        warnings: [
+            &latest.stopped,
+            &latest.overhead_details.overhead_warning,
+            &regressions,
+        ]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect(),
         sections,
     }
 }

@@ -18,7 +18,8 @@ fn literal(text: &str) -> String {
             character
         });
     }
-    escaped
+    // GitHub would make links of addresses and mentions, and an escape does not stop the second.
+    escaped.replace("www.", "www\\.").replace('@', "@<!-- -->")
 }
 
 pub fn markdown(document: &Document) -> String {

@@ -21,18 +21,19 @@ pub fn sections(report: &Report) -> Vec<Section> {
     sections
 }
 
-/// Nothing, unless both are sweeps of one driver.
-pub fn side_by_side(old: &Report, new: &Report) -> Vec<Section> {
+/// For two sweeps of one driver: the sections, and a warning if the new one has regressions.
+pub fn side_by_side(old: &Report, new: &Report) -> Option<(Vec<Section>, Option<String>)> {
     let both = old.sweep.as_ref().zip(new.sweep.as_ref());
-    let Some((was, is)) = both.filter(|_| old.environment.provider == new.environment.provider)
-    else {
-        return Vec::new();
-    };
+    let (was, is) = both.filter(|_| old.environment.provider == new.environment.provider)?;
     let (comparison, news) = compare((old, was), (new, is));
+    let regressions = news.iter().filter(|found| found.fails(new.strict)).count();
+    let warning = (regressions > 0).then(|| {
+        format!("The verdict is the last sweep's alone. Regressions against the one before it: {regressions}.")
+    });
     let mut sections = releases(&comparison);
     sections.insert(1, findings("new", "New and changed", &news));
     sections.retain(|section| !section.is_empty());
-    sections
+    Some((sections, warning))
 }
 
 fn findings(name: &str, title: &str, findings: &[Finding]) -> Section {

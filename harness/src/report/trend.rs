@@ -36,8 +36,12 @@ pub fn sections(results: &[(String, Report)]) -> Vec<Section> {
         let set = |all: &mut Vec<Series>, name: &str, value| {
             Series::named(all, name, results.len()).points[step] = value
         };
-        // The first row's is the tracer under test. Clocks are never mixed.
-        let under_test = report.overhead.first().map(|row| &row.tracer);
+        // The first is the tracer under test, which has no rows if it never attached.
+        let under_test = report
+            .overhead_details
+            .tracers
+            .first()
+            .map(|row| &row.tracer);
         for row in report
             .overhead
             .iter()

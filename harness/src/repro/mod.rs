@@ -12,7 +12,7 @@ mod scale;
 mod simulated;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -65,7 +65,7 @@ impl Command {
     pub fn run(self) -> Result<u8> {
         let mut document = Document::new(self.read()?, self.common.provider(), &self.command);
         if document.failures.is_empty() {
-            self.say(&render::diagnosis(&document, 0))?;
+            self.say(&render::diagnosis(&document, 0));
             self.print_json(&document)?;
             return Ok(Verdict::Fail.exit_code());
         }
@@ -88,7 +88,7 @@ impl Command {
         if let Some(folder) = &folder {
             write_scenarios(folder, &mut document.failures[..taken])?;
         }
-        self.say(&render::diagnosis(&document, taken))?;
+        self.say(&render::diagnosis(&document, taken));
         let mut verdict = Ok(Verdict::Pass);
         if let Some(folder) = &folder {
             if self.run {
@@ -136,7 +136,7 @@ impl Command {
     fn attempt(&self, folder: &Folder, cases: &mut [Case]) -> Result<Verdict> {
         let suspects = || cases.iter().flat_map(|case| &case.candidates);
         if suspects().all(|suspect| suspect.drafts.is_empty()) {
-            self.say("\ninconclusive: no candidate has a scenario to run\n")?;
+            self.say("\ninconclusive: no candidate has a scenario to run\n");
             return Ok(Verdict::Inconclusive);
         }
         let step = "trying each candidate's scenario, under faults and conditions";
@@ -156,7 +156,7 @@ impl Command {
             self.say(&format!(
                 "\nOn {} and {}, for \"{}\":\n",
                 environment.kernel, environment.provider, case.failure.symptom
-            ))?;
+            ));
             for suspect in case
                 .candidates
                 .iter_mut()
@@ -168,7 +168,7 @@ impl Command {
                     folder.write(&name, printed)?;
                     suspect.program_output = Some(folder.path().join(name).display().to_string());
                 }
-                self.say(&(render::outcome(suspect) + "\n"))?;
+                self.say(&(render::outcome(suspect) + "\n"));
             }
         }
         bench.stop()?;
@@ -188,31 +188,22 @@ impl Command {
         self.say(&format!(
             "\n{summary}; results are in {}\n",
             folder.path().display()
-        ))?;
+        ));
         Ok(verdict)
     }
 
-    fn say(&self, text: &str) -> Result<()> {
-        if self.json { Ok(()) } else { print(text) }
+    fn say(&self, text: &str) {
+        if !self.json {
+            print!("{text}");
+        }
     }
 
     fn print_json(&self, document: &Document) -> Result<()> {
-        match self.json {
-            true => print(
-                &(serde_json::to_string_pretty(document)
-                    .or_cannot_run("cannot print the diagnosis")?
-                    + "\n"),
-            ),
-            false => Ok(()),
+        if self.json {
+            let text = serde_json::to_string_pretty(document);
+            println!("{}", text.or_cannot_run("cannot print the diagnosis")?);
         }
-    }
-}
-
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        // The reader has seen enough, as `head` does.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.or_cannot_run("cannot print"),
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File, TryLockError},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, Read, Seek, Write},
     path::{Component, Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
@@ -38,41 +38,35 @@ impl Folder {
 
     /// The first of `parent/name-1`, `parent/name-2`, ... that does not exist yet.
     pub fn numbered(parent: &Path, name: &str) -> Result<Self> {
-        let what = || format!("cannot make {}; choose --out", parent.display());
-        fs::create_dir_all(parent).or_bad_input(what())?;
+        fs::create_dir_all(parent).map_err(unusable(parent))?;
         loop {
             let path = first_free(parent, name);
             match fs::create_dir(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                made => return made.or_bad_input(what()).and_then(|()| Self::open(&path)),
+                made => {
+                    return made
+                        .map_err(unusable(parent))
+                        .and_then(|()| Self::open(&path));
+                }
             }
         }
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = Self::lock(path)?;
-        let what = format!("cannot use {} for results", path.display());
-        folder.retire_last_run().or_bad_input(what)?;
+        let folder = Self::add_to(path)?;
+        folder.retire(|_| true)?;
+        let emptied = (folder.move_aside("result.json")).and_then(|()| folder.index.set_len(0));
+        emptied.map_err(unusable(path))?;
         Ok(folder)
     }
 
-    /// Adds to the last run's files, and may write them again.
-    pub fn amend(path: &Path) -> Result<Self> {
-        let mut folder = Self::lock(path)?;
-        let names = folder.last_run().or_bad_input(path.display())?;
-        folder.written = Mutex::new(names.into_iter().collect());
-        Ok(folder)
-    }
-
-    /// Goes on with the last run. Its log `name` loses a last line that was cut short.
+    /// Goes on with the last run, and may write its files again. Its log `name` loses a last line
+    /// that was cut short.
     pub fn resume(path: &Path, name: &str) -> Result<Self> {
-        let (mut folder, log) = (Self::amend(path)?, path.join(name));
+        let (mut folder, log) = (Self::add_to(path)?, path.join(name));
+        let names = folder.last_run().map_err(unusable(path))?;
         // A copy of the folder may lack its hidden index.
-        folder
-            .written
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(name.into());
+        folder.written = Mutex::new(names.into_iter().chain([name.into()]).collect());
         let trim = || {
             let end = fs::read(&log)?.iter().rposition(|&byte| byte == b'\n');
             File::options()
@@ -84,15 +78,15 @@ impl Folder {
         Ok(folder)
     }
 
-    fn lock(path: &Path) -> Result<Self> {
-        let what = format!("cannot use {} for results", path.display());
-        fs::create_dir_all(path).or_bad_input(&what)?;
+    /// Leaves the last run's files in place, but for those that are in the way.
+    pub fn add_to(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).map_err(unusable(path))?;
         let mut options = File::options();
         options.read(true).append(true).create(true);
-        let index = options.open(path.join(INDEX)).or_bad_input(&what)?;
+        let index = options.open(path.join(INDEX)).map_err(unusable(path))?;
         // Some network file systems have no locks, which is no reason to refuse them.
         if let Err(TryLockError::WouldBlock) = index.try_lock() {
-            return Err(Error::BadInput(format!("{what}: another run is using it")));
+            return Err(unusable(path)(io::Error::other("another run is using it")));
         }
         Ok(Self {
             path: path.into(),
@@ -109,12 +103,11 @@ impl Folder {
     /// A reader sees the whole file or none of it.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
         let write = || {
-            let path = self.claim(name)?;
             let draft = self.claim(&format!("{name}.partial"))?;
             let written = File::create(&draft).and_then(|mut file| {
                 file.write_all(contents.as_ref())?;
                 file.sync_all()?;
-                fs::rename(&draft, path)
+                fs::rename(&draft, self.claim(name)?)
             });
             // On a full disk, half a file would only keep it full.
             written.inspect_err(|_| drop(fs::remove_file(&draft)))
@@ -153,6 +146,7 @@ impl Folder {
 
     fn last_run(&self) -> io::Result<Vec<String>> {
         let mut names = String::new();
+        (&self.index).rewind()?;
         (&self.index).read_to_string(&mut names)?;
         let is_inside = |name: &&str| {
             let mut parts = Path::new(name).components();
@@ -161,16 +155,11 @@ impl Folder {
         Ok(names.lines().filter(is_inside).map(String::from).collect())
     }
 
-    fn retire_last_run(&self) -> io::Result<()> {
-        for name in self
-            .last_run()?
-            .iter()
-            .map(String::as_str)
-            .chain(["result.json"])
-        {
-            self.move_aside(name)?;
-        }
-        self.index.set_len(0)
+    /// Moves the chosen ones of the last run's files aside.
+    pub fn retire(&self, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+        let names = self.last_run().map_err(unusable(&self.path))?;
+        let mut chosen = names.iter().filter(|name| is_chosen(name));
+        (chosen.try_for_each(|name| self.move_aside(name))).map_err(unusable(&self.path))
     }
 
     /// Makes `name` this run's to write.
@@ -198,6 +187,17 @@ impl Folder {
         }
         to.parent().map(fs::create_dir_all).transpose()?;
         fs::rename(from, to)
+    }
+}
+
+/// A full disk is the machine's lack. Anything else is the wrong folder.
+fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| {
+        let text = format!("cannot use {} for results: {error}", path.display());
+        match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Error::CannotRun(text),
+            _ => Error::BadInput(text + "; choose another with --out"),
+        }
     }
 }
 

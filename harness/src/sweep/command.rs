@@ -17,7 +17,7 @@ use crate::{
     cli::common::Common,
     error::{Error, Result},
     input::did_you_mean,
-    result::Folder,
+    result::{Folder, Report},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -135,14 +135,16 @@ impl Args {
         let Some(path) = &self.common.out else {
             return Ok(None);
         };
+        // The last case can be in the journal before the result is written.
+        let has_result = Report::read(path).is_ok_and(|report| report.stopped.is_none());
         let Some(journal) = Journal::read(path)
             .ok()
-            .filter(|journal| !journal.is_complete())
+            .filter(|journal| !journal.is_complete() || !has_result)
         else {
             return Ok(None);
         };
         let other_shard = (journal.start.shard != self.shard).then(|| "it is another shard".into());
-        if let Some(why) = identity.difference(&journal.start.identity).or(other_shard) {
+        if let Some(why) = journal::difference(identity, &journal.start.identity).or(other_shard) {
             eprintln!(
                 "rdmalab: the unfinished sweep in {} cannot go on: {why}",
                 path.display()

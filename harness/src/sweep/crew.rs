@@ -44,18 +44,19 @@ impl Book {
         Ok(())
     }
 
-    /// The case's own symptom, unless an earlier case has shown the same alone.
-    fn doubt(&self, planned: &Planned, tried: &Tried) -> Option<Symptom> {
+    /// The case's defects, but for those that an earlier case has shown alone.
+    fn doubted(&self, planned: &Planned, tried: &Tried) -> Vec<Symptom> {
         let journal = &self.open().0;
-        let symptom = journal.own_symptom(&tried.case, &tried.outcome)?;
-        let mut earlier = journal.cases().take_while(|(other, _)| *other != planned);
-        let confirms = |(other, tried): (&Planned, Option<&Tried>)| {
-            let shown = tried
-                .filter(|t| t.alone)
-                .and_then(|t| journal.own_symptom(&t.case, &t.outcome));
-            shown.is_some_and(|shown| judge::is_duplicate((other, shown), (planned, symptom)))
+        let is_confirmed = |symptom: &Symptom| {
+            let mut earlier = journal.cases().take_while(|(other, _)| *other != planned);
+            earlier.any(|(other, tried)| {
+                let alone = tried.filter(|t| t.alone).into_iter();
+                (alone.flat_map(|t| journal.defects(&t.case, &t.outcome)))
+                    .any(|shown| judge::is_duplicate((other, shown), (planned, symptom)))
+            })
         };
-        (!earlier.any(confirms)).then(|| symptom.clone())
+        let defects = journal.defects(&tried.case, &tried.outcome).into_iter();
+        defects.filter(|s| !is_confirmed(s)).cloned().collect()
     }
 
     /// Tries a case, and again on a clean target if it shows something new.
@@ -70,10 +71,11 @@ impl Book {
             traced: false,
             unconfirmed: None,
         };
-        if let Some(symptom) = self.doubt(planned, &tried).filter(|_| !tried.alone) {
+        let doubted = self.doubted(planned, &tried);
+        if !tried.alone && !doubted.is_empty() {
             station.start_afresh();
             match station.attempt(planned, all, false) {
-                Ok(outcome) => (tried.outcome, tried.alone) = (outcome, true),
+                Ok(outcome) => tried.confirm(doubted, outcome),
                 // It is kept unconfirmed, or the sweep would lose the same host again when it goes on.
                 Err(error @ Error::CannotRun(_)) => {
                     return self
@@ -82,12 +84,6 @@ impl Book {
                 }
                 Err(error) => return Err(error),
             }
-            let recurs = self
-                .open()
-                .0
-                .own_symptom(&tried.case, &tried.outcome)
-                .is_some();
-            tried.unconfirmed = (!recurs).then_some(symptom);
         }
         self.record(Observation::Tried(Box::new(tried.clone())))?;
         Ok(tried)
@@ -114,9 +110,7 @@ impl Book {
                 (outcome.symptoms.into_iter().filter(is_news))
                     .partition(|symptom| symptom.kind == Kind::Swallowed);
             tried.outcome.symptoms.extend(dropped);
-            tried.unconfirmed = tried
-                .unconfirmed
-                .or(others.into_iter().find(Symptom::is_fatal));
+            tried.unconfirmed = (others.into_iter().find(Symptom::is_fatal)).or(tried.unconfirmed);
             (tried.outcome.origin, tried.traced) = (outcome.origin, true);
             self.record(Observation::Tried(Box::new(tried)))?;
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     case::{Case, FaultKind},
-    report::Shard,
+    report::{Scope, Shard},
     station::Equipment,
     waiver::Waiver,
 };
@@ -15,7 +15,7 @@ pub use super::{
     symptom::{Outcome, Symptom},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Context, Error, Result},
     result::{Log, read_observations},
     target::Environment,
 };
@@ -48,13 +48,22 @@ impl Identity {
         })
     }
 
-    /// The first field that differs, with both values.
-    pub fn difference(&self, other: &Self) -> Option<String> {
-        let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
-        let mut fields = ours.as_object()?.iter();
-        let (name, value) = fields.find(|(name, value)| theirs[name] != **value)?;
-        Some(format!("its {name} is {}, not {value}", theirs[name]))
+    pub fn scope(&self) -> Scope {
+        Scope {
+            workloads: self.workloads.clone(),
+            sites: self.sites.iter().cloned().collect(),
+            core: self.core,
+            traced: self.tracer.is_some(),
+        }
     }
+}
+
+/// The first field that differs, with both values.
+pub fn difference<T: Serialize>(ours: &T, theirs: &T) -> Option<String> {
+    let (ours, theirs) = (serde_json::json!(ours), serde_json::json!(theirs));
+    let mut fields = ours.as_object()?.iter();
+    let (name, value) = fields.find(|(name, value)| theirs[name] != **value)?;
+    Some(format!("its `{name}` is {}, not {value}", theirs[name]))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +89,19 @@ pub struct Tried {
     /// What it showed among other cases, and not alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed: Option<Symptom>,
+}
+
+impl Tried {
+    /// Takes what the case showed alone. A symptom that is gone then is kept as unconfirmed.
+    pub fn confirm(&mut self, doubted: Vec<Symptom>, alone: Outcome) {
+        // Damage to a kernel seldom shows in the same way twice.
+        let recurs = |first: &Symptom| {
+            let is_same = |s: &Symptom| s.is_like(first) || (s.is_fatal() && first.is_fatal());
+            alone.symptoms.iter().any(is_same)
+        };
+        self.unconfirmed = doubted.into_iter().find(|symptom| !recurs(symptom));
+        (self.outcome, self.alone) = (alone, true);
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +145,9 @@ impl Journal {
         };
         let mut journal = Self::new(*start);
         observations.for_each(|observation| journal.add(observation));
+        if let Some(shard) = journal.start.shard {
+            shard.check().or_bad_input(path.display())?;
+        }
         Ok(journal)
     }
 
@@ -166,19 +191,25 @@ impl Journal {
                 .all(|(_, tried)| tried.is_some_and(|tried| !self.awaits_tracer(tried)))
     }
 
-    /// The worst symptom that is the fault's doing: a workload shows its own without any fault.
-    pub fn own_symptom<'a>(&self, case: &Case, outcome: &'a Outcome) -> Option<&'a Symptom> {
-        let is_background = |symptom: &Symptom| {
-            let controls = self
-                .tried
-                .values()
-                .filter(|t| t.case.fault == FaultKind::None);
-            let mut background = controls.flat_map(|control| &control.outcome.symptoms);
-            case.fault != FaultKind::None && background.any(|known| known.is_like(symptom))
+    /// The symptoms that are the fault's doing: a workload shows its own without any fault.
+    pub fn own_symptoms<'a>(&self, case: &Case, outcome: &'a Outcome) -> Vec<&'a Symptom> {
+        let control = (case.fault != FaultKind::None)
+            .then(|| self.tried.get(&Case::control(&case.workload).to_string()))
+            .flatten();
+        let is_own = |symptom: &&Symptom| {
+            let mut background = control.iter().flat_map(|t| &t.outcome.symptoms);
+            !background.any(|known| known.is_like(symptom) && known.amount >= symptom.amount)
         };
-        outcome
-            .symptoms
-            .iter()
-            .find(|symptom| !is_background(symptom))
+        outcome.symptoms.iter().filter(is_own).collect()
+    }
+
+    /// The own symptoms that each make a finding, so that a known one cannot hide a new one. What
+    /// is lost on a kernel that can no longer be trusted proves no second defect.
+    pub fn defects<'a>(&self, case: &Case, outcome: &'a Outcome) -> Vec<&'a Symptom> {
+        let mut symptoms = self.own_symptoms(case, outcome);
+        if symptoms.iter().any(|symptom| symptom.is_fatal()) {
+            symptoms.retain(|symptom| symptom.is_fatal());
+        }
+        symptoms
     }
 }

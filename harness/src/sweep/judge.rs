@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     case::FaultKind,
-    journal::{Journal, Planned, Symptom, Tried},
+    journal::{Journal, Outcome, Planned, Symptom, Tried},
     replay,
     report::{Answer, Finding, Sites, Sweep, Tally},
     symptom::SUCCESS,
@@ -22,8 +22,24 @@ pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> b
 
 pub fn report(journal: &Journal) -> Report {
     let start = &journal.start;
-    let (sweep, mut findings) = (coverage(journal), findings(journal));
-    waiver::apply(&start.waivers, &mut findings);
+    let (sweep, findings) = (coverage(journal), findings(journal));
+    let verdict = if findings.iter().any(|finding| finding.fails(start.strict)) {
+        Verdict::Fail
+    } else if journal.is_complete() && sweep.skipped.is_empty() && sweep.doubts.is_empty() {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    };
+    Report {
+        options: start.options.clone(),
+        strict: start.strict,
+        sweep: Some(sweep),
+        findings,
+        ..Report::new(verdict, start.environment.clone(), start.seed)
+    }
+}
+
+fn doubts(journal: &Journal) -> Vec<String> {
     let fired_really = |tried: &Tried| {
         tried.outcome.fired
             && (tried.case.is_firmware()
@@ -32,25 +48,14 @@ pub fn report(journal: &Journal) -> Report {
                     FaultKind::Allocation | FaultKind::Allocations
                 ))
     };
-    let is_doubtful = |tried: &Tried| {
-        tried.case.is_real() && tried.unconfirmed.as_ref().is_some_and(Symptom::is_fatal)
-    };
-    let verdict = if findings.iter().any(|finding| finding.fails(start.strict)) {
-        Verdict::Fail
-    } else if journal.is_complete()
-        && sweep.skipped.is_empty()
-        && journal.tried.values().any(fired_really)
-        && !journal.tried.values().any(is_doubtful)
-    {
-        Verdict::Pass
-    } else {
-        Verdict::Inconclusive
-    };
-    Report {
-        sweep: Some(sweep),
-        findings,
-        ..Report::new(verdict, start.environment.clone(), start.seed)
-    }
+    let unconfirmed = journal.tried.values().filter_map(|tried| {
+        let (case, symptom) = (&tried.case, tried.unconfirmed.as_ref()?);
+        (case.is_real() && symptom.is_fatal())
+            .then(|| format!("met a {} that did not recur alone [{case}]", symptom.kind))
+    });
+    let no_fault = (!journal.tried.values().any(fired_really))
+        .then(|| "failed no allocation or firmware command".into());
+    unconfirmed.chain(no_fault).collect()
 }
 
 /// Writes the result, and each finding's scenario.
@@ -67,47 +72,57 @@ fn findings(journal: &Journal) -> Vec<Finding> {
         let Some(Tried { case, outcome, .. }) = tried else {
             continue;
         };
-        let Some(symptom) = journal.own_symptom(case, outcome) else {
-            continue;
-        };
-        let known = groups
-            .iter_mut()
-            .find(|(first, _)| is_duplicate(*first, (planned, symptom)));
-        if let Some((_, finding)) = known {
-            finding.duplicates.push(case.to_string());
-            continue;
+        for symptom in journal.defects(case, outcome) {
+            let mut finding = finding(planned, outcome, symptom);
+            // Case by case, or a waiver of one site would cover its duplicates at others.
+            waiver::apply(&journal.start.waivers, std::slice::from_mut(&mut finding));
+            let known = groups.iter_mut().find(|(first, known)| {
+                let would_hide = known.waived.is_some() && finding.fails(journal.start.strict);
+                is_duplicate(*first, (planned, symptom)) && !would_hide
+            });
+            match known {
+                Some((_, known)) => known.duplicates.push(case.to_string()),
+                None => {
+                    finding.scenario = format!("findings/{}.toml", groups.len() + 1);
+                    groups.push(((planned, symptom), finding));
+                }
+            }
         }
-        let others = outcome.symptoms.iter().filter(|other| *other != symptom);
-        let also = others.map(|other| {
-            let place = other.place.as_ref().map(|place| format!(" ({place})"));
-            format!("also: {}{}", other.what, place.unwrap_or_default())
-        });
-        let text: Vec<_> = symptom.text.lines().map(String::from).chain(also).collect();
-        let finding = Finding {
-            kind: symptom.kind,
-            verb: planned.verb.clone().or(symptom.verb.clone()),
-            site: case.function().map(String::from).or(symptom.place.clone()),
-            scenario: format!("findings/{}.toml", groups.len() + 1),
-            real: case.is_real(),
-            what: symptom.what.clone(),
-            place: symptom.place.clone(),
-            text: text.join("\n"),
-            case: case.clone(),
-            chain: outcome.chain.clone(),
-            duplicates: Vec::new(),
-            waived: None,
-        };
-        groups.push(((planned, symptom), finding));
     }
     groups.into_iter().map(|(_, finding)| finding).collect()
+}
+
+fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {
+    let case = &planned.case;
+    let others = outcome.symptoms.iter().filter(|other| *other != symptom);
+    let also = others.map(|other| {
+        let place = other.place.as_ref().map(|place| format!(" ({place})"));
+        format!("also: {}{}", other.what, place.unwrap_or_default())
+    });
+    let text: Vec<_> = symptom.text.lines().map(String::from).chain(also).collect();
+    Finding {
+        kind: symptom.kind,
+        verb: planned.verb.clone().or(symptom.verb.clone()),
+        site: case.function().map(String::from).or(symptom.place.clone()),
+        scenario: String::new(),
+        real: case.is_real(),
+        what: symptom.what.clone(),
+        place: symptom.place.clone(),
+        text: text.join("\n"),
+        case: case.clone(),
+        chain: outcome.chain.clone(),
+        duplicates: Vec::new(),
+        waived: None,
+    }
 }
 
 fn coverage(journal: &Journal) -> Sweep {
     let plan = journal.plan.clone().unwrap_or_default();
     let mut sweep = Sweep {
         build: journal.start.identity.build.clone(),
-        options: journal.start.options.clone(),
+        scope: journal.start.identity.scope(),
         shard: journal.start.shard,
+        doubts: doubts(journal),
         skipped: plan.skipped,
         inapplicable: plan.inapplicable,
         costs: journal.costs.clone().unwrap_or_default(),

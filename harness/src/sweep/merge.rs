@@ -1,14 +1,18 @@
 //! `rdmalab merge`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use super::{
-    journal::{self, Journal},
+    journal::{self, Journal, Tried},
     judge,
     report::Shard,
     summary, waiver,
 };
 use crate::{
+    cli::ending::printable,
     error::{Error, Result},
     result::Folder,
 };
@@ -19,7 +23,7 @@ pub struct Args {
     /// The result folders of every shard
     #[arg(required = true, value_name = "FOLDER")]
     shards: Vec<PathBuf>,
-    /// Known findings, each with a reason [default: the first shard's]
+    /// Known findings, each with a reason [default: the shards' own]
     #[arg(long, value_name = "FILE")]
     waivers: Option<PathBuf>,
     /// Where results go [default: rdmalab-out/merge-N]
@@ -30,10 +34,15 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<u8> {
         let read = |path: &'_ PathBuf| Ok((path.clone(), Journal::read(path)?));
-        let mut whole = join(self.shards.iter().map(read).collect::<Result<_>>()?)?;
+        let mut shards: Vec<_> = self.shards.iter().map(read).collect::<Result<_>>()?;
         if self.waivers.is_some() {
-            whole.start.waivers = waiver::read(self.waivers.as_deref())?;
+            let waivers = waiver::read(self.waivers.as_deref())?;
+            for (_, journal) in &mut shards {
+                journal.start.waivers.clone_from(&waivers);
+            }
         }
+        check(&shards)?;
+        let whole = join(shards.into_iter().map(|(_, journal)| journal).collect());
         let folder = Folder::choose(self.out.as_deref(), "merge")?;
         whole.write(&mut folder.observations(journal::FILE)?)?;
         let report = judge::report(&whole);
@@ -43,15 +52,34 @@ impl Args {
     }
 }
 
-fn join(mut shards: Vec<(PathBuf, Journal)>) -> Result<Journal> {
-    let part = |journal: &Journal| journal.start.shard.unwrap_or(Shard { index: 1, count: 1 });
+fn part(journal: &Journal) -> Shard {
+    journal.start.shard.unwrap_or(Shard { index: 1, count: 1 })
+}
+
+/// What must be the same in every shard, beyond the sweep's identity.
+fn terms(journal: &Journal) -> serde_json::Value {
+    let start = &journal.start;
+    let inapplicable = journal.plan.as_ref().map(|plan| &plan.inapplicable);
+    serde_json::json!({
+        "strict": start.strict, "seed": start.seed, "waivers": start.waivers, "inapplicable": inapplicable,
+    })
+}
+
+fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
     let refuse =
         |path: &Path, why: String| Err(Error::BadInput(format!("{}: {why}", path.display())));
-    let (first_path, first) = shards[0].clone();
-    let count = part(&first).count;
+    let (first_path, first) = &shards[0];
+    let count = part(first).count;
     for (position, (path, journal)) in shards.iter().enumerate() {
         let shard = part(journal);
-        let foreign = first.start.identity.difference(&journal.start.identity);
+        if !journal.is_complete() {
+            return refuse(
+                path,
+                format!("shard {shard} is unfinished: repeat its command"),
+            );
+        }
+        let foreign = journal::difference(&first.start.identity, &journal.start.identity)
+            .or_else(|| journal::difference(&terms(first), &terms(journal)));
         let split =
             (shard.count != count).then(|| format!("it is one of {}, not of {count}", shard.count));
         if let Some(why) = foreign.or(split) {
@@ -65,12 +93,6 @@ fn join(mut shards: Vec<(PathBuf, Journal)>) -> Result<Journal> {
             .any(|(_, earlier)| part(earlier) == shard)
         {
             return refuse(path, format!("shard {shard} is given twice"));
-        }
-        if !journal.is_complete() {
-            return refuse(
-                path,
-                format!("shard {shard} is unfinished: repeat its command"),
-            );
         }
     }
     let is_missing = |&index: &u32| {
@@ -88,31 +110,60 @@ fn join(mut shards: Vec<(PathBuf, Journal)>) -> Result<Journal> {
             missing.join(", ")
         )));
     }
+    Ok(())
+}
 
-    shards.sort_by_key(|(_, journal)| part(journal).index);
-    let mut whole = shards[0].1.clone();
-    let mut cases = Vec::new();
+/// Each shard has surveyed for itself, and has run every control.
+fn join(mut shards: Vec<Journal>) -> Journal {
+    shards.sort_by_key(|journal| part(journal).index);
+    let mut whole = shards[0].clone();
+    let (mut plan, mut cases) = (whole.plan.take().unwrap_or_default(), Vec::new());
+    let mut surveyed = BTreeSet::new();
     whole.start.shard = None;
     whole.tried.clear();
-    for (_, journal) in &shards {
-        let all = journal.plan.iter().flat_map(|plan| &plan.cases);
-        for (position, planned) in all.enumerate() {
+    for journal in shards {
+        let own = journal.plan.unwrap_or_default();
+        for (position, planned) in own.cases.into_iter().enumerate() {
             let name = planned.case.to_string();
-            // Of a control that every shard ran, the first that shows something counts.
-            let is_news = whole
-                .tried
-                .get(&name)
-                .is_none_or(|known| known.outcome.symptoms.is_empty());
-            if let Some(tried) = journal.tried.get(&name).filter(|_| is_news)
-                && whole.tried.insert(name, tried.clone()).is_none()
-            {
-                cases.push((position, planned.clone()));
+            surveyed.insert(name.clone());
+            let Some(tried) = journal.tried.get(&name) else {
+                continue;
+            };
+            let known = whole.tried.entry(name).or_insert_with(|| {
+                cases.push((position, planned));
+                tried.clone()
+            });
+            add_repeat(known, tried);
+        }
+        for skipped in own.skipped {
+            if !plan.skipped.contains(&skipped) {
+                plan.skipped.push(skipped);
             }
         }
     }
-    cases.sort_by_key(|(position, planned)| (!planned.case.is_real(), *position));
-    if let Some(plan) = &mut whole.plan {
-        plan.cases = cases.into_iter().map(|(_, planned)| planned).collect();
+    for name in surveyed.iter().filter(|n| !whole.tried.contains_key(*n)) {
+        eprintln!(
+            "rdmalab: not tried, since its own shard's survey did not reach it: {}",
+            printable(name)
+        );
     }
-    Ok(whole)
+    cases.sort_by_key(|(position, planned)| (!planned.case.is_real(), *position));
+    plan.cases = cases.into_iter().map(|(_, planned)| planned).collect();
+    whole.plan = Some(plan);
+    whole
+}
+
+/// What any shard's run of a control showed counts.
+fn add_repeat(known: &mut Tried, repeat: &Tried) {
+    for symptom in &repeat.outcome.symptoms {
+        if !known.outcome.symptoms.iter().any(|s| s.is_like(symptom)) {
+            known.outcome.symptoms.push(symptom.clone());
+        }
+    }
+    let both = known
+        .unconfirmed
+        .take()
+        .into_iter()
+        .chain(repeat.unconfirmed.clone());
+    known.unconfirmed = both.min_by_key(|symptom| !symptom.is_fatal());
 }

@@ -11,6 +11,9 @@ use super::{
 };
 use crate::accuracy::{Layer, Site, Value};
 
+/// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
+const TURNS: u32 = 3;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Planned {
     pub case: Case,
@@ -53,8 +56,8 @@ impl Planner<'_> {
     pub fn extend(&self, plan: &mut Plan, surveys: &[(String, Reach)]) {
         let mut seen = BTreeSet::new();
         let requests = each(surveys, |reach| &reach.requests)
-            .filter(|(_, request)| !is_by_chance(request))
-            .filter(|(_, r)| seen.insert((&r.verb, &r.chain, &r.offsets)));
+            .filter(|(_, request)| !is_by_chance(request) && request.turn <= TURNS)
+            .filter(|(_, r)| seen.insert((&r.verb, &r.chain, &r.offsets, r.turn)));
         let mut requests: Vec<_> = requests.collect();
         for fault in [FaultKind::Allocation, FaultKind::Allocations] {
             plan.cases

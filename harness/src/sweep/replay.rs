@@ -144,6 +144,11 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
         log.append(&tried).map(|()| journal.add(tried))
     });
     let mut report = judge::report(&journal);
+    // A replay vouches for its own cases, and not for the driver.
+    report
+        .sweep
+        .iter_mut()
+        .for_each(|sweep| sweep.doubts.clear());
     let is_tested = |tried: &Tried| {
         tried.outcome.lacks.is_none()
             && (tried.outcome.fired || tried.case.fault == FaultKind::None)

@@ -1,6 +1,10 @@
 //! The sweep's part of `result.json`.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -60,6 +64,11 @@ impl Finding {
         format!("{}{}", self.what, place.unwrap_or_default())
     }
 
+    /// Whether this case shows it.
+    pub fn has(&self, case: &Case) -> bool {
+        self.case == *case || self.duplicates.contains(&case.to_string())
+    }
+
     pub fn fails(&self, strict: bool) -> bool {
         (self.real || strict || self.kind == Kind::Changed) && self.waived.is_none()
     }
@@ -69,8 +78,8 @@ impl Finding {
 pub struct Sweep {
     /// The cache key of the kernel, which covers a replaced driver.
     pub build: String,
-    /// The options that replay a finding on the same driver.
-    pub options: Vec<String>,
+    #[serde(default)]
+    pub scope: Scope,
     /// Absent for a whole sweep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
@@ -85,9 +94,22 @@ pub struct Sweep {
     pub inapplicable: Vec<String>,
     /// Symptoms that did not recur when their case ran alone.
     pub unconfirmed: Vec<String>,
+    /// Why finding nothing would prove nothing, even if every case has been tried.
+    #[serde(default)]
+    pub doubts: Vec<String>,
     /// Each verb's median CPU cost with no fault, on the environment's clock.
     pub costs: BTreeMap<String, u64>,
     pub answers: Vec<Answer>,
+}
+
+/// What the sweep's options chose.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Scope {
+    pub workloads: Vec<String>,
+    /// Empty for every site.
+    pub sites: BTreeSet<String>,
+    pub core: bool,
+    pub traced: bool,
 }
 
 /// A site is a function that can fail, or one of a function's ways of asking for memory.
@@ -132,6 +154,18 @@ pub struct Shard {
 impl Shard {
     const MOST: u32 = 1024;
 
+    fn form() -> String {
+        format!(
+            "a shard is I/N, with I from 1 to N and N up to {}",
+            Self::MOST
+        )
+    }
+
+    pub fn check(self) -> Result<Self, String> {
+        let is_valid = (1..=self.count).contains(&self.index) && self.count <= Self::MOST;
+        is_valid.then_some(self).ok_or_else(Self::form)
+    }
+
     /// Every shard runs the controls. The rest goes by name, so that shards need not agree on order.
     pub fn holds(self, case: &Case) -> bool {
         let stir = |seed: u64, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..);
@@ -148,13 +182,8 @@ impl FromStr for Shard {
             .split_once('/')
             .map(|(i, n)| (i.trim().parse(), n.trim().parse()));
         match numbers {
-            Some((Ok(index), Ok(count))) if (1..=count).contains(&index) && count <= Self::MOST => {
-                Ok(Self { index, count })
-            }
-            _ => Err(format!(
-                "a shard is I/N, with I from 1 to N and N up to {}",
-                Self::MOST
-            )),
+            Some((Ok(index), Ok(count))) => Self { index, count }.check(),
+            _ => Err(Self::form()),
         }
     }
 }

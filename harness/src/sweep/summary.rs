@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     cli::{
-        ending::{print_verdict, printable},
+        ending::{print_verdict, printable, same_command},
         table::table,
     },
+    error::Verdict,
     result::Report,
 };
 
@@ -27,7 +28,9 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
         ("did not recur alone", &sweep.unconfirmed),
     ];
     for (label, lines) in notes {
-        lines.iter().for_each(|line| println!("{label}: {line}"));
+        lines
+            .iter()
+            .for_each(|line| println!("{label}: {}", printable(line)));
     }
     for waiver in &start.waivers {
         if sweep.shard.is_none() && !report.findings.iter().any(|found| waiver.covers(found)) {
@@ -49,6 +52,12 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
     }
     for finding in &failing {
         print_finding(finding, folder, &start.options);
+    }
+    if report.verdict == Verdict::Inconclusive {
+        for doubt in &sweep.doubts {
+            println!("the sweep {}", printable(doubt));
+        }
+        println!("replay: {}", same_command());
     }
     let untried = (sweep.untried > 0).then(|| format!(", {} cases not tried", sweep.untried));
     let (count, others, untried) = (failing.len(), others.len(), untried.unwrap_or_default());

@@ -39,6 +39,9 @@ pub struct Symptom {
     pub place: Option<String>,
     /// The verb that took what leaked.
     pub verb: Option<String>,
+    /// How many allocations leaked, or how far a count is from its baseline.
+    #[serde(default)]
+    pub amount: u64,
     pub text: String,
 }
 
@@ -63,7 +66,6 @@ pub struct Outcome {
     pub answer: Option<String>,
     /// The tracer's chain, from the origin outwards.
     pub origin: Vec<String>,
-    /// The worst comes first.
     pub symptoms: Vec<Symptom>,
     /// The device lacks this, which the workload needs.
     pub lacks: Option<String>,
@@ -147,6 +149,7 @@ impl Examiner<'_> {
             what: what.into(),
             place: frame.map(|frame| plain_name(frame.symbol).into()),
             verb: None,
+            amount: 1,
             text,
         }
     }
@@ -229,12 +232,16 @@ impl Examiner<'_> {
         });
         let counts = seen.kept.iter().map(|(name, change)| {
             let what = format!("{name} did not return to the baseline");
-            self.symptom(Kind::Leak, &what, format!("{name}: {change:+}"))
+            Symptom {
+                amount: change.unsigned_abs(),
+                ..self.symptom(Kind::Leak, &what, format!("{name}: {change:+}"))
+            }
         });
         let mut leaks: Vec<Symptom> = Vec::new();
         for leak in memory.chain(counts) {
-            if !leaks.iter().any(|known| known.is_like(&leak)) {
-                leaks.push(leak);
+            match leaks.iter_mut().find(|known| known.is_like(&leak)) {
+                Some(known) => known.amount += leak.amount,
+                None => leaks.push(leak),
             }
         }
         leaks

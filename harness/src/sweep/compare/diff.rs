@@ -1,16 +1,20 @@
 //! What differs between two sweeps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::anchor::{Anchors, Key};
+use super::{
+    anchor::{Anchors, Key},
+    matching::{self, Matched},
+    pairing::{Aspect, changes},
+};
 use crate::{
     overhead::Unit,
     result::Report,
     sweep::{
-        case::FaultKind,
+        journal::difference,
         report::{Answer, Finding, Kind, Sweep},
         symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
     },
@@ -58,39 +62,19 @@ impl Cost {
     }
 }
 
-type Release<'a> = (&'a Report, &'a Sweep);
-type Aspect<'a> = &'a dyn Fn(&Answer) -> Option<String>;
-type Groups<'a> = BTreeMap<Key, Vec<&'a Answer>>;
+pub(super) type Release<'a> = (&'a Report, &'a Sweep);
+pub(super) type Groups<'a> = BTreeMap<Key, Vec<&'a Answer>>;
 
 /// Also gives the findings that are new or changed.
 pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
     let anchors = Anchors::of(&old.1.answers, &new.1.answers);
     let (was, is) = (groups(&anchors, old.1), groups(&anchors, new.1));
-    let (old_findings, new_findings) = (keyed(&anchors, old), keyed(&anchors, new));
-    let mut findings = Vec::new();
-    for found in &new_findings {
-        if !old_findings.iter().any(|known| known.is_same(found)) {
-            let mut finding = found.finding.clone();
-            if let Some(before) = old_findings
-                .iter()
-                .find(|known| known.shares_a_fault(found))
-            {
-                let (kind, headline) = (before.finding.kind, before.finding.headline());
-                finding.text += &format!("\nbefore, this fault gave a {kind}: {headline}");
-            }
-            findings.push(finding);
-        }
-    }
-    let unchanged = new_findings.len() - findings.len();
-    let gone = old_findings.iter().filter(|known| {
-        !new_findings
-            .iter()
-            .any(|found| known.is_same(found) || known.shares_a_fault(found))
-    });
-    let (fixed, untried): (Vec<_>, Vec<_>) = gone.partition(|known| {
-        known.finding.case.fault == FaultKind::None
-            || known.keys.iter().any(|key| is.contains_key(key))
-    });
+    let Matched {
+        mut findings,
+        fixed,
+        untried,
+        unchanged,
+    } = matching::findings(&anchors, (old, &was), (new, &is));
     for (key, answers) in &is {
         let change = was
             .get(key)
@@ -122,21 +106,25 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
                 },
             ))
         });
-    let owned = |found: Vec<&Keyed>| found.iter().map(|keyed| keyed.finding.clone()).collect();
     let compared = is
         .iter()
         .filter(|(key, _)| was.contains_key(key))
         .map(|(_, all)| all.len())
         .sum();
-    let mut doubts = [doubt("old", old), doubt("new", new)].concat();
+    let mut doubts = [
+        partial("old", old),
+        partial("new", new),
+        unlike(old.1, new.1),
+    ]
+    .concat();
     doubts.extend((compared == 0).then(|| "the sweeps have no fault in common".into()));
     let comparison = Comparison {
         old: side(old),
         new: side(new),
         compared,
         unchanged,
-        fixed: owned(fixed),
-        untried: owned(untried),
+        fixed,
+        untried,
         unit: new.0.environment.clock.into(),
         costs: costs.collect(),
         doubts,
@@ -155,48 +143,6 @@ fn groups<'a>(anchors: &Anchors, sweep: &'a Sweep) -> Groups<'a> {
     groups
 }
 
-/// A finding, with the keys of every fault that shows it.
-struct Keyed<'a> {
-    finding: &'a Finding,
-    keys: BTreeSet<Key>,
-}
-
-impl Keyed<'_> {
-    fn shares_a_fault(&self, other: &Self) -> bool {
-        !self.keys.is_disjoint(&other.keys)
-    }
-
-    fn is_same(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.finding, other.finding);
-        let same_place =
-            ours.place.is_some() && (&ours.place, &ours.verb) == (&theirs.place, &theirs.verb);
-        // What only skipping a function showed is new once a real fault shows it.
-        (ours.kind, &ours.what) == (theirs.kind, &theirs.what)
-            && (ours.real || !theirs.real)
-            && (same_place || self.shares_a_fault(other))
-    }
-}
-
-fn keyed<'a>(anchors: &Anchors, (report, sweep): Release<'a>) -> Vec<Keyed<'a>> {
-    let with_keys = |finding: &'a Finding| {
-        let duplicates = sweep
-            .answers
-            .iter()
-            .filter(|a| finding.duplicates.contains(&a.case.to_string()));
-        let own = anchors.key(
-            &finding.case,
-            finding.verb.as_deref(),
-            &finding.chain.join(" "),
-        );
-        let keys = duplicates
-            .map(|answer| anchors.key_of(answer))
-            .chain([own])
-            .collect();
-        Keyed { finding, keys }
-    };
-    report.findings.iter().map(with_keys).collect()
-}
-
 /// After a fault in rdma_cm, the two ends and TCP's random back-off race to decide whether the
 /// connection works. Only what the calls returned is the same each time.
 fn repeatable_answer(answer: &Answer) -> Option<String> {
@@ -207,7 +153,7 @@ fn repeatable_answer(answer: &Answer) -> Option<String> {
     }
 }
 
-/// An errno or an origin that one fault now gives, and never gave before.
+/// An errno or an origin that one fault now gives, and did not give before.
 fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Finding> {
     let origin = |answer: &Answer| {
         let found = anchors.find(answer.verb.as_deref(), answer.origin.split(' '));
@@ -216,19 +162,14 @@ fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Find
     let aspects: [(&str, Aspect); 2] =
         [("the answer", &repeatable_answer), ("the origin", &origin)];
     aspects.into_iter().find_map(|(name, of)| {
-        let known: BTreeSet<_> = before.iter().filter_map(|answer| of(answer)).collect();
-        let is_new = |value: &String| !known.is_empty() && !known.contains(value);
-        let (answer, value) = now.iter().find_map(|&a| Some((a, of(a).filter(is_new)?)))?;
+        let (answer, known, value) = changes((before, of), (now, of)).into_iter().next()?;
         Some(Finding {
             kind: Kind::Changed,
             verb: answer.verb.clone(),
             site: answer.case.function().map(String::from),
             scenario: String::new(),
             real: answer.case.is_real(),
-            what: format!(
-                "{name} was {}, and is {value}",
-                Vec::from_iter(known).join(" or ")
-            ),
+            what: format!("{name} was {known}, and is {value}"),
             place: answer.origin.split_whitespace().next().map(String::from),
             text: String::new(),
             case: answer.case.clone(),
@@ -251,7 +192,7 @@ fn side((report, sweep): Release) -> Side {
     }
 }
 
-fn doubt(name: &str, (report, sweep): Release) -> Vec<String> {
+fn partial(name: &str, (report, sweep): Release) -> Vec<String> {
     let partial = [
         sweep.shard.map(|shard| format!("is only shard {shard}")),
         (sweep.untried > 0 || report.stopped.is_some()).then(|| "is unfinished".into()),
@@ -262,4 +203,18 @@ fn doubt(name: &str, (report, sweep): Release) -> Vec<String> {
         .flatten()
         .map(|why| format!("the {name} sweep {why}"))
         .collect()
+}
+
+/// Why the new sweep cannot vouch for what the old one covered.
+fn unlike(old: &Sweep, new: &Sweep) -> Vec<String> {
+    let options = difference(&old.scope, &new.scope).map(|why| format!("has other options: {why}"));
+    let lost = (new.inapplicable.iter())
+        .filter(|lack| !old.inapplicable.contains(lack))
+        .map(|lack| format!("left out what the old one did not: {lack}"));
+    (options
+        .into_iter()
+        .chain(lost)
+        .chain(new.doubts.iter().cloned()))
+    .map(|why| format!("the new sweep {why}"))
+    .collect()
 }

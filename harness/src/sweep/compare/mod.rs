@@ -2,13 +2,18 @@
 
 mod anchor;
 mod diff;
+mod matching;
+mod pairing;
 
 use std::path::{Path, PathBuf};
 
 pub use self::diff::{Comparison, Cost, Side, compare};
 use super::{judge, report::Sweep, summary, waiver};
 use crate::{
-    cli::{ending::print_verdict, table::table},
+    cli::{
+        ending::{print_verdict, printable},
+        table::table,
+    },
     error::{Error, Result, Verdict},
     result::{Folder, Report},
 };
@@ -56,6 +61,8 @@ impl Args {
             _ => Verdict::Fail,
         };
         let report = Report {
+            options: new.options.clone(),
+            strict: self.strict,
             comparison: Some(comparison.clone()),
             findings,
             ..Report::new(verdict, new.environment.clone(), new.seed)
@@ -75,7 +82,7 @@ impl Args {
         comparison
             .doubts
             .iter()
-            .for_each(|doubt| println!("{doubt}"));
+            .for_each(|doubt| println!("{}", printable(doubt)));
         let (failing, others): (Vec<_>, Vec<_>) = report
             .findings
             .iter()
@@ -84,7 +91,7 @@ impl Args {
             println!("new, and no regression: {}", summary::line(finding));
         }
         for finding in failing {
-            summary::print_finding(finding, folder.path(), &new_sweep.options);
+            summary::print_finding(finding, folder.path(), &report.options);
         }
         let (fixed, unchanged) = (comparison.fixed.len(), comparison.unchanged);
         println!();

@@ -52,6 +52,8 @@ pub struct Request {
     pub offsets: Vec<u64>,
     pub callee: String,
     pub through_driver: bool,
+    /// From 1, among the same requests of one call of the verb.
+    pub turn: u32,
     pub nth: u32,
 }
 
@@ -120,6 +122,7 @@ fn verb_at(pass: &Pass, time_ns: u64) -> String {
 
 fn requests(rig: &mut Rig, pass: &Pass, driver: &str) -> Vec<Request> {
     let mut counts: BTreeMap<_, u32> = BTreeMap::new();
+    let mut turns: BTreeMap<_, u32> = BTreeMap::new();
     let listed = rig.allocations.requests();
     let request = |allocation| {
         let (frames, callee) = rig.request(allocation);
@@ -128,9 +131,16 @@ fn requests(rig: &mut Rig, pass: &Pass, driver: &str) -> Vec<Request> {
             .entry((chain.first()?.clone(), callee.clone()))
             .or_default();
         *nth += 1;
+        let offsets: Vec<_> = frames.iter().map(|(_, offset)| *offset).collect();
+        let call = pass.call_at(allocation.time_ns).map(|call| call.start_ns);
+        let turn = turns
+            .entry((call, chain.clone(), offsets.clone()))
+            .or_default();
+        *turn += 1;
         Some(Request {
             verb: verb_at(pass, allocation.time_ns),
-            offsets: frames.iter().map(|(_, offset)| *offset).collect(),
+            offsets,
+            turn: *turn,
             through_driver: frames.iter().any(|(symbol, _)| *symbol.module == *driver),
             chain,
             callee,
