@@ -11,6 +11,7 @@ pub mod inject;
 pub mod kprobes;
 mod maps;
 mod object;
+pub mod preflight;
 pub mod statistics;
 mod sys;
 pub mod trace;

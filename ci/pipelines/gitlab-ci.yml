@@ -9,7 +9,7 @@ overhead-gate:
     # rdmalab keys the kernels inside by source and config, so a stale cache costs only a build.
     key:
       prefix: rdmalab-kernel
-      files: [kernel/lab/lab.config]
+      files: [harness/kernel/lab/lab.config]
     paths: [.rdmalab-cache]
     when: always
   script:

@@ -26,3 +26,15 @@ impl Error {
         }
     }
 }
+
+impl From<rdmatrace_kmod::offline::Error> for Error {
+    fn from(error: rdmatrace_kmod::offline::Error) -> Self {
+        Self::BadInput(error.to_string())
+    }
+}
+
+impl From<rdmalab_bpf::preflight::Lack> for Error {
+    fn from(lack: rdmalab_bpf::preflight::Lack) -> Self {
+        Self::CannotRun(lack.to_string())
+    }
+}

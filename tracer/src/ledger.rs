@@ -6,7 +6,7 @@ use rdmalab_bpf::trace::records::{CALL_ACCOUNTED, CALL_ALONE, call};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    evidence,
+    evidence::evidence,
     host::restrack::TRACKED,
     record::{Caller, Evidence, Mismatch, MismatchKind},
     verb,

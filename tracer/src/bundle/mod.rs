@@ -2,7 +2,6 @@
 
 mod disguise;
 mod files;
-pub mod format;
 mod incidents;
 mod machine;
 mod process;
@@ -14,6 +13,7 @@ use std::{
     path::PathBuf,
 };
 
+pub use rdmatrace_model::bundle as format;
 use serde_json::json;
 
 use self::{disguise::Disguise, format::Part, process::Viewpoint};

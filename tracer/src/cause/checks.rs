@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use rdmalab_bpf::trace::records::{self, mapping};
 
 use super::Facts;
-use crate::{evidence, host::gid::Gid, incident::origin::Seen, record::Evidence};
+use crate::{evidence::evidence, host::gid::Gid, incident::origin::Seen, record::Evidence};
 
 // From <rdma/ib_user_ioctl_verbs.h> and <infiniband/verbs.h>.
 const LOCAL_WRITE: u32 = 1;
@@ -347,4 +347,38 @@ pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
     ];
     (facts.verb == "rdma_bind_addr" && !facts.is_rdma_address && facts.began_inside(&translators))
         .then(|| request(facts))
+}
+
+/// Gives the deciding values, if they show its cause.
+type Check = fn(&Facts<'_>) -> Option<Evidence>;
+
+/// The test of the cause of this name.
+pub fn of(cause: &str) -> Option<Check> {
+    Some(match cause {
+        "firmware_refused" => firmware_refused,
+        "memlock_zero" => memlock_zero,
+        "memlock_limit" => memlock_limit,
+        "read_only_buffer" => read_only_buffer,
+        "hole_in_buffer" => hole_in_buffer,
+        "inaccessible_buffer" => inaccessible_buffer,
+        "device_memory" => device_memory,
+        "access_flags" => access_flags,
+        "cgroup_limit" => cgroup_limit,
+        "descriptor_limit" => descriptor_limit,
+        "invalid_port" => invalid_port,
+        "missing_grh" => missing_grh,
+        "empty_gid_slot" => empty_gid_slot,
+        "gid_index_beyond_table" => gid_index_beyond_table,
+        "peer_gid_empty" => peer_gid_empty,
+        "gid_family_mismatch" => gid_family_mismatch,
+        "foreign_gid" => foreign_gid,
+        "silent_neighbour" => silent_neighbour,
+        "no_route" => no_route,
+        "invalid_qp_transition" => invalid_qp_transition,
+        "device_limit" => device_limit,
+        "object_in_use" => object_in_use,
+        "address_in_use" => address_in_use,
+        "address_not_rdma" => address_not_rdma,
+        _ => return None,
+    })
 }

@@ -1,34 +1,13 @@
 //! Why a call failed. A cause is given only when captured values support it.
 
 mod checks;
-mod table;
-mod unproven;
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use rdmalab_bpf::trace::records::{call, device_facts, request};
-pub use table::CAUSES;
-use unproven::UNPROVEN;
+pub use rdmatrace_model::cause::{CAUSES, Cause, all};
 
 use crate::{errno::Errno, host::gid::Gid, incident::origin::Origin, record::Evidence};
-
-pub struct Cause {
-    pub name: &'static str,
-    /// The verbs, completion statuses and events in which users meet it. Empty means any verb.
-    pub shows_in: &'static [&'static str],
-    /// The errnos that it can give. Empty means any.
-    pub errnos: &'static [i32],
-    /// How a person tells it from the causes that look alike.
-    pub confirm: &'static str,
-    pub remedy: &'static str,
-    /// The deciding values, if they show this cause.
-    check: fn(&Facts<'_>) -> Option<Evidence>,
-}
-
-/// The causes that the tracer can prove, and then those that only a log suggests.
-pub fn all() -> impl Iterator<Item = &'static Cause> {
-    CAUSES.iter().chain(UNPROVEN)
-}
 
 /// All that is known of one failure.
 pub struct Facts<'a> {
@@ -54,7 +33,7 @@ pub fn diagnose(facts: &Facts<'_>) -> (Option<&'static Cause>, Evidence) {
     let mut possible = CAUSES
         .iter()
         .filter(|cause| cause.errnos.is_empty() || cause.errnos.contains(&facts.errno.0));
-    match possible.find_map(|cause| Some((cause, (cause.check)(facts)?))) {
+    match possible.find_map(|cause| Some((cause, checks::of(cause.name)?(facts)?))) {
         Some((cause, evidence)) => (Some(cause), evidence),
         None => (None, checks::request(facts)),
     }

@@ -182,3 +182,10 @@ fn a_firmware_status_counts_only_under_a_failed_command() {
         "unknown"
     );
 }
+
+#[test]
+fn every_provable_cause_has_a_test() {
+    for cause in CAUSES {
+        assert!(checks::of(cause.name).is_some(), "{}", cause.name);
+    }
+}

@@ -3,9 +3,9 @@
 pub mod cgroup;
 pub mod gid;
 pub mod modules;
-pub mod nldev;
 pub mod preflight;
-pub mod restrack;
+
+pub use rdmatrace_nldev::{self as nldev, restrack};
 
 /// CLOCK_MONOTONIC, the clock of BPF programs.
 pub fn now_ns() -> u64 {

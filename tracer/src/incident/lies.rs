@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     errno::Errno,
-    evidence,
+    evidence::evidence,
     plan::CLEANUP,
     record::{Evidence, MismatchKind},
 };

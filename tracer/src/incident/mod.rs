@@ -21,7 +21,7 @@ use trail::Trail;
 use crate::{
     cause::{self, Facts},
     errno::Errno,
-    evidence,
+    evidence::evidence,
     host::gid::Gid,
     record::{Caller, Incident, Mismatch, MismatchKind},
     verb,

@@ -5,12 +5,11 @@ pub mod methods;
 pub mod offline;
 mod place;
 pub mod show;
-pub mod stack;
-pub mod survey;
 
 use std::collections::BTreeMap;
 
 use graph::Graph;
+pub use rdmatrace_kmod::{stack, survey};
 use stack::{Callee, FunctionId, Stack};
 
 use crate::code::{

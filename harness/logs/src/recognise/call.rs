@@ -1,0 +1,168 @@
+//! Lines about a call that failed.
+
+use std::{collections::HashSet, ops::Range, sync::LazyLock};
+
+use rdmatrace_model::{errno::Errno, verb};
+
+use super::{Sequel, Sighting, Weight, errno, mlx5, phrase};
+use crate::{Software, Symptom, line::Line, pattern::pattern};
+
+/// Library calls that make no system call of their own name.
+const LIBRARY_ONLY: [&str; 17] = [
+    "get_device_list",
+    "fork_init",
+    "query_ece",
+    "set_ece",
+    "query_pkey",
+    "destroy_comp_channel",
+    "alloc_td",
+    "alloc_parent_domain",
+    "wr_complete",
+    "rdma_create_qp",
+    "rdma_destroy_qp",
+    "rdma_create_ep",
+    "rdma_getaddrinfo",
+    "rdma_get_devices",
+    "rdma_establish",
+    "rdma_get_request",
+    "rdma_reg_msgs",
+];
+/// Libraries try these at start-up, and carry on without them.
+const OPTIONAL: [&str; 5] = [
+    "query_ece",
+    "set_ece",
+    "reg_dmabuf_mr",
+    "alloc_dm",
+    "fork_init",
+];
+/// libfabric tries these on every address of the host.
+const ADDRESS_PROBES: [&str; 4] = [
+    "rdma_create_ep",
+    "rdma_getaddrinfo",
+    "rdma_bind_addr",
+    "rdma_resolve_addr",
+];
+
+/// The tracer's name for a library function.
+pub fn verb_named(function: &str) -> Option<&'static str> {
+    static KNOWN: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| verb::names().chain(LIBRARY_ONLY).collect());
+    let prefixes = [
+        "wrap_", "ibv_", "mlx5dv_", "efadv_", "exp_", "cmd_", "direct_",
+    ];
+    let name = prefixes.iter().fold(function, |name, prefix| {
+        name.strip_prefix(prefix).unwrap_or(name)
+    });
+    let suffixes = ["_ex", "_ex2", "_iova2", "_iova"];
+    let name = suffixes.iter().fold(name, |name, suffix| {
+        name.strip_suffix(suffix).unwrap_or(name)
+    });
+    KNOWN.get(name).copied()
+}
+
+/// Of several verbs, the last before the word `fail`.
+fn named_verb(lower: &str) -> Option<(Range<usize>, &'static str)> {
+    let names = pattern!(
+        r"\b(?:(?:wrap_)?(?:ibv|rdma|mlx5dv|efadv)_\w+|[a-z]+_(?:dmabuf_)?(?:mr|qp|cq|pd|ah|srq)\w*)"
+    );
+    // These follow a file's name, or the name of the function that is printing.
+    let is_place = |rest: &str| {
+        pattern!(r"^(?:\.(?:c|cc|cpp|h|py)\b|(?:\(\))?:\d+[:<\]]|: \*|\] )").is_in(rest)
+    };
+    let mut verbs = names
+        .spans(lower)
+        .filter(|span| !is_place(&lower[span.end..]));
+    let known = |span: Range<usize>| Some((span.clone(), verb_named(&lower[span])?));
+    let first = verbs.find_map(known)?;
+    let failed_at = lower[first.0.end..]
+        .find("fail")
+        .map_or(0, |at| first.0.end + at);
+    verbs
+        .take_while(|span| span.end <= failed_at)
+        .filter_map(known)
+        .last()
+        .or(Some(first))
+}
+
+pub fn failed(line: &Line) -> Option<Sighting> {
+    let mut sighting = (mlx5::devx(line))
+        .or_else(|| by_name(line))
+        .or_else(|| gloo(line))
+        .or_else(|| phrase::failed(line))?;
+    let verb = sighting.symptom.verb.as_deref().unwrap_or_default();
+    let level = pattern!(
+        r"ucx (?:debug|trace|data|req)\b|<(?:debug|trace)>|\*debug\*|ucx diag|<info>|nccl info"
+    );
+    match level.find(&line.lower) {
+        None => {}
+        Some(_) if OPTIONAL.contains(&verb) => return None,
+        // NCCL reports its retries at this level.
+        Some("nccl info") => {}
+        Some("<info>" | "ucx diag") if !ADDRESS_PROBES.contains(&verb) => {
+            sighting.weight = sighting.weight.max(Weight::Minor)
+        }
+        Some(_) => return None,
+    }
+    let is_unsupported = sighting
+        .symptom
+        .errno
+        .is_some_and(|errno| matches!(errno.0, libc::EOPNOTSUPP | libc::EPROTONOSUPPORT));
+    if is_unsupported && OPTIONAL.contains(&verb) {
+        sighting.weight = Weight::Minor;
+    }
+    if sighting.sequel == Sequel::None {
+        sighting.sequel = Sequel::Short;
+    }
+    Some(sighting)
+}
+
+pub(super) fn errno_after(line: &Line, at: usize) -> Option<Errno> {
+    errno::stated(&line.text[at..], &line.lower[at..])
+}
+
+fn by_name(line: &Line) -> Option<Sighting> {
+    let lower = &*line.lower;
+    let (span, verb) = named_verb(lower)?;
+    let before = &lower[..span.start];
+    let errno = errno_after(line, span.end)
+        .or_else(|| errno::labelled(before))
+        .or_else(|| {
+            let (found, errno) = errno::text_in(before)?;
+            // As in `Bad address in ibv_reg_mr`; one from further back is about something else.
+            (span.start - found.end < 24).then_some(errno)
+        });
+    let says_failed = || {
+        pattern!(r"\bfail(?:ed|s|ure)?\b|couldn'?t|could not|unable to|returned (?:null|-1)")
+            .is_in(lower)
+    };
+    let says_error = || {
+        let is_fine =
+            pattern!(r"succe(?:eded|ss)|\b(?:no|0|without) errors?\b|(?:err\w*|status)[ =:]+0\b");
+        pattern!(r"\berror\b").is_in(lower) && !is_fine.is_in(lower)
+    };
+    let is_fine = || pattern!(r"\b(?:failed|failures)[=:] ?0\b|\b0 fail").is_in(lower);
+    (errno.is_some() || ((says_failed() || says_error()) && !is_fine()))
+        .then(|| Symptom::call(Some(verb), errno).into())
+}
+
+/// gloo prints the check that failed: a status against 0, or an object against null.
+fn gloo(line: &Line) -> Option<Sighting> {
+    let place = pattern!(r"enforce fail at [^\]]*ibverbs/[^\]]*\]").span(&line.lower)?;
+    let check = &line.lower[place.end..];
+    let verb =
+        pattern!(r"^ ?(?:\w+->)?(mr|qp|cq|pd|context|comp_channel)_?(?: != nullptr)?(?:\.|$)")
+            .group(check);
+    let verb = verb.map(|object| match object {
+        "mr" => "reg_mr",
+        "qp" => "create_qp",
+        "cq" => "create_cq",
+        "pd" => "alloc_pd",
+        "context" => "open_device",
+        _ => "create_comp_channel",
+    });
+    let is_status = pattern!(r"^ ?(?:rv|rc|ret) == 0").is_in(check);
+    (verb.is_some() || is_status).then(|| Sighting {
+        software: Some(Software::Gloo),
+        ..Symptom::call(verb, errno_after(line, place.end)).into()
+    })
+}

@@ -1,0 +1,76 @@
+//! The errno that a message states: as text, by name, or as a number that is labelled as one.
+
+use std::{collections::HashMap, io, ops::Range, sync::LazyLock};
+
+use rdmatrace_model::errno::Errno;
+
+use crate::pattern::{Pattern, pattern};
+
+/// Each errno's text in lower case, and a pattern that finds the longest.
+static TEXTS: LazyLock<(HashMap<String, Errno>, Pattern)> = LazyLock::new(|| {
+    let text = |errno: Errno| {
+        let message = io::Error::from_raw_os_error(errno.0).to_string();
+        let text = message.split(" (os error").next().unwrap_or_default();
+        (text.to_ascii_lowercase(), errno)
+    };
+    let texts: HashMap<_, _> = Errno::named().map(text).collect();
+    let mut longest_first: Vec<_> = texts.keys().map(|text| regex::escape(text)).collect();
+    longest_first.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+    let pattern = Pattern::new(&format!(r"(?:{})\b", longest_first.join("|")));
+    (texts, pattern)
+});
+
+pub fn text_in(lower: &str) -> Option<(Range<usize>, Errno)> {
+    let (texts, pattern) = &*TEXTS;
+    let span = pattern.span(lower)?;
+    Some((span.clone(), *texts.get(&lower[span])?))
+}
+
+pub fn numbered(number: u64) -> Option<Errno> {
+    static NAMED: LazyLock<Vec<Errno>> = LazyLock::new(|| Errno::named().collect());
+    let errno = Errno(i32::try_from(number).ok()?);
+    NAMED.contains(&errno).then_some(errno)
+}
+
+pub fn name_in(text: &str) -> Option<Errno> {
+    static BY_NAME: LazyLock<HashMap<String, Errno>> = LazyLock::new(|| {
+        let aliases =
+            ["ENOTSUP", "EWOULDBLOCK"].map(|name| Some((name.into(), name.parse().ok()?)));
+        (Errno::named()
+            .map(|errno| (errno.to_string(), errno))
+            .chain(aliases.into_iter().flatten()))
+        .collect()
+    });
+    let mut words = pattern!(r"\bE[A-Z2]{2,15}\b").spans(text);
+    words.find_map(|span| BY_NAME.get(&text[span]).copied())
+}
+
+/// A number that is called an errno. NVSHMEM calls a verb's result its status.
+pub fn labelled(lower: &str) -> Option<Errno> {
+    numbered(
+        pattern!(r"\b(?:errno(?: is| says)?|unknown error|non-zero status)[ =:(\[-]*(\d{1,4})\b")
+            .number(lower)?,
+    )
+}
+
+/// `text` is what follows the verb, and `lower` is the same in lower case.
+pub fn stated(text: &str, lower: &str) -> Option<Errno> {
+    // 1 and -1 only say that the call failed.
+    let code = |pattern: &Pattern| numbered(pattern.number(lower).filter(|&number| number > 1)?);
+    // A verb that returns its error need not set errno, so the text beside it can be an old one.
+    let returned = || code(pattern!(r"\breturned -?(\d{1,4})\b"));
+    let bare = || {
+        code(pattern!(
+            r"\b(?:err(?:or)?(?:[ _]?(?:code|no|number))?|ret(?:urn)?(?:[ _]?(?:val|value|code))?|rc|rv|res|status)",
+            r"[ =:(\[]+-?([1-9]\d{0,3})(?:$|[^\w.:]|[.:](?:$|\D))|failed(?: with|:|,)? [(\[]?-?(\d{1,4})(?:$|[)\],;]|\.$| \()|",
+            r"\bwith -?(\d{1,4})$|\b(\d{1,4}) vs 0\b|^(?:\(\))?: (?:-|\(-?)(\d{1,4})\)?$"
+        ))
+    };
+    (lower.contains("returned").then(returned).flatten())
+        .or_else(|| Some(text_in(lower)?.1))
+        .or_else(|| name_in(text))
+        .or_else(|| labelled(lower))
+        // perftest's label for errno, so 1 is one too.
+        .or_else(|| numbered(pattern!(r"\berror=(\d{1,4})\b").number(lower)?))
+        .or_else(bare)
+}

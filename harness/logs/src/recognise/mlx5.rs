@@ -1,0 +1,125 @@
+//! What mlx5's firmware says: commands that it refused, and its own completion codes.
+
+use rdmatrace_model::errno::Errno;
+
+use super::{Sighting, Weight, call::errno_after, errno};
+use crate::{
+    Software, Symptom,
+    line::Line,
+    names,
+    pattern::{number, pattern},
+};
+
+/// The verb that a firmware command serves. The inner value is absent if it serves several, and the
+/// outer if it is not about RDMA, as the many that ethtool makes are not.
+fn verb_of(command: &str) -> Option<Option<&'static str>> {
+    Some(Some(match command {
+        "create_mkey" | "mkey" => "reg_mr",
+        "destroy_mkey" => "dereg_mr",
+        "create_qp" | "qp" | "create_dct" | "dct" => "create_qp",
+        "destroy_qp" => "destroy_qp",
+        "create_cq" | "cq" => "create_cq",
+        "destroy_cq" => "destroy_cq",
+        "create_srq" | "create_xrc_srq" | "create_rmp" | "rmp" | "create_xrq" | "xrq" => {
+            "create_srq"
+        }
+        "alloc_pd" => "alloc_pd",
+        "dealloc_pd" => "dealloc_pd",
+        "create_uctx" => "open_device",
+        "attach_to_mcg" => "attach_mcast",
+        "alloc_uar"
+        | "alloc_transport_domain"
+        | "create_umem"
+        | "alloc_memic"
+        | "alloc_q_counter" => return Some(None),
+        _ if command.contains('2') && command.ends_with("_qp") => "modify_qp",
+        _ => return None,
+    }))
+}
+
+/// As the driver's `cmd_status_to_err` has it.
+fn errno_of(status: u64) -> Errno {
+    Errno(match status {
+        0x2 | 0x3 | 0x5 | 0x9 | 0xa | 0x10 | 0x30 | 0x40 => libc::EINVAL,
+        0x6 => libc::EBUSY,
+        0x7 | 0xf => libc::EAGAIN,
+        0x8 => libc::ENOMEM,
+        _ => libc::EIO,
+    })
+}
+
+pub fn command(line: &Line) -> Option<Sighting> {
+    if !line.lower.contains("op_mod") {
+        return None;
+    }
+    let [command, opcode, status, syndrome, err] = pattern!(
+        r"(\w+)\((0x[0-9a-f]+)\) op_mod\(0x[0-9a-f]+\) failed, status .*?\((0x[0-9a-f]+)\), ",
+        r"syndrome \((0x[0-9a-f]+)\)(?:, err ?\(-(\d+)\))?"
+    )
+    .groups(&line.lower)?;
+    let errno = number(err)
+        .and_then(errno::numbered)
+        .or(number(status).map(errno_of));
+    let mut sighting = Sighting {
+        software: Some(Software::Kernel),
+        ..Symptom::call(verb_of(command)?, errno).into()
+    };
+    for (key, value) in [
+        ("opcode", opcode),
+        ("status", status),
+        ("syndrome", syndrome),
+    ] {
+        sighting.details.set(key, value);
+    }
+    if let Some((from, to)) = command
+        .strip_suffix("_qp")
+        .and_then(|states| states.split_once('2'))
+    {
+        let state = |name: &str| name.replace("rst", "reset").to_ascii_uppercase();
+        sighting.details.set("from_state", &state(from));
+        sighting.details.set("to_state", &state(to));
+    }
+    Some(sighting)
+}
+
+/// DEVX passes firmware commands on. The object that one names determines the verb.
+pub fn devx(line: &Line) -> Option<Sighting> {
+    let call = pattern!(r"mlx5dv_devx_\w+(?:\(\w*)?").span(&line.lower)?;
+    let text = &line.lower[call.start + "mlx5dv_devx_".len()..call.end];
+    let (method, object) = text.split_once('(').unwrap_or((text, ""));
+    let verb = match method {
+        "obj_create" => verb_of(object).flatten().unwrap_or("mlx5_devx_obj_create"),
+        "qp_modify" => "modify_qp",
+        "obj_modify" => verb_of(object).flatten().unwrap_or("mlx5_devx_obj_modify"),
+        "obj_destroy" => "mlx5_devx_obj_destroy",
+        "umem_reg" => "mlx5_devx_umem_reg",
+        "alloc_uar" => "mlx5_devx_alloc_uar",
+        _ => "mlx5_devx_other",
+    };
+    let mut sighting = Sighting::from(Symptom::call(Some(verb), errno_after(line, call.end)));
+    if verb == "mlx5_devx_other" {
+        sighting.weight = Weight::Minor;
+    }
+    let syndrome = pattern!(r"syndrome (?:0x)?([0-9a-f]+)\b").group(&line.lower);
+    let syndrome = syndrome.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    sighting
+        .details
+        .set_number("syndrome", syndrome.filter(|&syndrome| syndrome != 0));
+    line.lower.contains("fail").then_some(sighting)
+}
+
+/// The status that the library gives for a completion entry's syndrome.
+pub fn status(syndrome: u64) -> Option<&'static str> {
+    names::status(match syndrome {
+        0x01 | 0x02 | 0x04..=0x06 => syndrome,
+        0x10..=0x16 => syndrome - 0x10 + 7,
+        0x22 => 16,
+        _ => return None,
+    })
+}
+
+/// The bytes of one row of a dumped completion entry, as words or one by one.
+pub fn dump_row(lower: &str) -> Option<u128> {
+    let row = pattern!(r"(?: ?\b[0-9a-f]{8}){4} ?$|(?: [0-9a-f]{2}){16} ?$").find(lower)?;
+    u128::from_str_radix(&row.replace(' ', ""), 16).ok()
+}

@@ -1,0 +1,107 @@
+//! The tracer's records, as JSON and as its lines for people.
+
+use rdmatrace_model::{cause, errno::Errno, record::MismatchKind};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Sighting;
+use crate::{Software, Symptom, Trace, details::is_name, line::Line, pattern::pattern};
+
+const LONGEST_CHAIN: usize = 32;
+
+/// An incident or a mismatch, of which a person may have pasted only some fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    verb: Option<String>,
+    errno: Option<Errno>,
+    kind: Option<MismatchKind>,
+    origin: Option<String>,
+    chain: Vec<String>,
+    cause: Option<String>,
+    evidence: Map<String, Value>,
+    benign: bool,
+    count: Option<u64>,
+    device: Option<String>,
+    #[serde(alias = "time_ns")]
+    pub first_ns: Option<u64>,
+    pub pid: Option<u64>,
+}
+
+impl Record {
+    pub fn sighting(&self) -> Option<Sighting> {
+        let verb = self.verb.clone().filter(|verb| is_name(verb));
+        if self.benign || (verb.is_none() && self.errno.is_none() && self.kind.is_none()) {
+            return None;
+        }
+        let callers = self
+            .chain
+            .iter()
+            .skip_while(|name| Some(*name) == self.origin.as_ref());
+        let names = self
+            .origin
+            .iter()
+            .chain(callers)
+            .filter_map(|name| name.split('.').next());
+        let cause = cause::CAUSES
+            .iter()
+            .find(|known| Some(known.name) == self.cause.as_deref());
+        let mut sighting = Sighting {
+            symptom: Symptom {
+                verb: verb.map(Into::into),
+                errno: self.errno,
+                mismatch: self.kind,
+                ..Symptom::default()
+            },
+            trace: Some(Trace {
+                chain: names
+                    .filter(|name| is_name(name))
+                    .take(LONGEST_CHAIN)
+                    .map(String::from)
+                    .collect(),
+                cause: cause.map(|cause| cause.name),
+            }),
+            software: Some(Software::Rdmatrace),
+            count: self.count.filter(|&count| count > 0),
+            ..Sighting::default()
+        };
+        for (key, value) in &self.evidence {
+            sighting.details.set_json(key, value);
+        }
+        sighting
+            .details
+            .set("device", self.device.as_deref().unwrap_or_default());
+        Some(sighting)
+    }
+}
+
+pub fn from_text(line: &Line) -> Option<Sighting> {
+    if !line.text.contains("; cause: ") {
+        return None;
+    }
+    let [device, verb, errno, times, again, chain, cause, evidence] = pattern!(
+        r"(?: on (\w+))?: (\w+) failed with (\w+)(?: (\d+) times| again \(\+(\d+)\))? in ([\w <.]*); ",
+        r"cause: (\w+)(?: \(([^)]*)\))?"
+    )
+    .groups(&line.text)?;
+    let pairs = evidence.split(' ').filter_map(|pair| pair.split_once('='));
+    let record = Record {
+        verb: Some(verb.into()),
+        errno: errno.parse().ok(),
+        chain: chain.split(" < ").map(String::from).collect(),
+        cause: Some(cause.into()),
+        evidence: pairs
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+        count: times.parse().or(again.parse()).ok(),
+        device: Some(device.into()),
+        ..Record::default()
+    };
+    // The caller cannot be told "nothing", or it would read the line as any program's.
+    let is_probe = cause != "unknown" && cause::CAUSES.iter().all(|known| known.name != cause);
+    if is_probe {
+        Some(Sighting::default())
+    } else {
+        record.sighting()
+    }
+}

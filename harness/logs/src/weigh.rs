@@ -1,0 +1,350 @@
+//! What the values in a log, and in a bundle, say for and against each cause.
+
+use rdmatrace_model::{
+    bundle::{Device, Limit, Port},
+    cause::Cause,
+};
+
+use crate::{
+    Bundle, Details, Failure,
+    Standing::{self, Likely, RuledOut, Unlikely},
+};
+
+// From <infiniband/verbs.h>.
+const LOCAL_WRITE: u64 = 1;
+const REMOTE_WRITE_OR_ATOMIC: u64 = 2 | 8;
+const WRITES: u64 = LOCAL_WRITE | REMOTE_WRITE_OR_ATOMIC | 16;
+
+type Weighed = Option<(Standing, String)>;
+
+fn say(standing: Standing, why: impl Into<String>) -> Weighed {
+    Some((standing, why.into()))
+}
+
+/// Firmware has a part in the verbs that make or change an object, and its statuses become these errnos.
+pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
+    let is_its_errno = |errno: i32| {
+        matches!(
+            errno,
+            libc::ENOMEM | libc::EAGAIN | libc::EINVAL | libc::EIO | libc::EREMOTEIO
+        )
+    };
+    let verbs = [
+        "reg_mr",
+        "create_qp",
+        "create_cq",
+        "create_srq",
+        "alloc_pd",
+        "open_device",
+        "modify_qp",
+    ];
+    cause.name == "firmware_refused"
+        && failure.symptom.report().is_none()
+        && failure
+            .plain_verb()
+            .is_none_or(|verb| verbs.contains(&verb) || verb.starts_with("mlx5_"))
+        && failure
+            .symptom
+            .errno
+            .is_none_or(|errno| is_its_errno(errno.0))
+}
+
+pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Weighed {
+    let details = &failure.details;
+    let from_log = memory(cause, details)
+        .or_else(|| addressing(cause, failure))
+        .or_else(|| other(cause, failure));
+    let from_bundle = bundle.and_then(|bundle| {
+        limits(cause, details, bundle).or_else(|| devices(cause, details, bundle))
+    });
+    // The log is of the moment of failure, and the bundle of some time after.
+    match from_log {
+        Some((Likely | RuledOut, _)) => from_log,
+        _ => from_bundle.or(from_log),
+    }
+}
+
+fn memory(cause: &str, details: &Details) -> Weighed {
+    let (limit, access) = (details.number("limit_bytes"), details.number("access"));
+    let lacks_local_write =
+        |access: u64| access & REMOTE_WRITE_OR_ATOMIC != 0 && access & LOCAL_WRITE == 0;
+    match (cause, details.name("memory")) {
+        ("memlock_limit" | "memlock_zero", _) => {
+            let fits = (limit? == 0) == (cause == "memlock_zero");
+            say(
+                if fits { Likely } else { Unlikely },
+                format!("the log gives a locked-memory limit of {} bytes", limit?),
+            )
+        }
+        ("inaccessible_buffer", Some("gpu")) => say(Likely, "the buffer is GPU memory"),
+        ("read_only_buffer" | "hole_in_buffer", Some("gpu")) => {
+            say(Unlikely, "the buffer is GPU memory")
+        }
+        ("inaccessible_buffer" | "device_memory", Some("host")) => {
+            say(Unlikely, "the library takes the buffer for host memory")
+        }
+        ("read_only_buffer", _) if access? & WRITES == 0 => {
+            say(RuledOut, "no write access was asked for")
+        }
+        ("access_flags", _) if lacks_local_write(access?) => {
+            say(Likely, "remote access was asked for without local write")
+        }
+        ("access_flags", _) => say(RuledOut, format!("the flags {:#x} are valid", access?)),
+        _ => None,
+    }
+}
+
+fn addressing(cause: &str, failure: &Failure) -> Weighed {
+    let details = &failure.details;
+    let (gid, peer) = (details.address("gid"), details.address("peer"));
+    let (from, to) = (details.name("from_state"), details.name("to_state"));
+    let needs_path = matches!(
+        cause,
+        "missing_grh"
+            | "empty_gid_slot"
+            | "gid_index_beyond_table"
+            | "peer_gid_empty"
+            | "gid_family_mismatch"
+            | "foreign_gid"
+            | "silent_neighbour"
+            | "no_route"
+    );
+    if needs_path && let Some(state) = to.filter(|&state| state != "RTR") {
+        return say(RuledOut, format!("the step to {state} names no peer"));
+    }
+    if needs_path && cause != "empty_gid_slot" && details.name("link_layer") == Some("infiniband") {
+        return say(Unlikely, "the link is InfiniBand, not RoCE");
+    }
+    match cause {
+        "empty_gid_slot" if gid?.is_unspecified() => say(Likely, "the local GID is ::"),
+        "empty_gid_slot" | "gid_index_beyond_table" if !gid?.is_unspecified() => {
+            say(RuledOut, "the local GID is set")
+        }
+        "peer_gid_empty" if peer?.is_unspecified() => say(Likely, "the remote GID is ::"),
+        "peer_gid_empty" => say(RuledOut, "the remote GID is set"),
+        "gid_family_mismatch" if gid?.is_unspecified() || peer?.is_unspecified() => {
+            say(RuledOut, "one GID is empty")
+        }
+        "gid_family_mismatch" => {
+            match gid?.to_ipv4_mapped().is_some() == peer?.to_ipv4_mapped().is_some() {
+                true => say(RuledOut, "both GIDs are of one family"),
+                false => say(Likely, "one GID is IPv4 and the other IPv6"),
+            }
+        }
+        "missing_grh" => say(
+            Unlikely,
+            format!("the job has GID index {}", details.number("gid_index")?),
+        ),
+        "silent_neighbour" | "no_route" if peer.is_some_and(|peer| peer.is_unspecified()) => {
+            say(Unlikely, "the remote GID is ::")
+        }
+        "silent_neighbour" if gid?.is_unicast_link_local() => {
+            say(Likely, "the GID is link-local, and does not cross a router")
+        }
+        "invalid_port" if to? != "INIT" => say(
+            Unlikely,
+            "the step to INIT, which names the port, had passed",
+        ),
+        "invalid_qp_transition" => match (from, to?) {
+            (Some("RESET"), "RTR" | "RTS")
+            | (Some("INIT"), "RTS")
+            | (Some("RTR" | "RTS" | "ERR"), "RTR" | "INIT")
+            | (Some("ERR"), "RTS") => say(Likely, format!("{} cannot follow {}", to?, from?)),
+            (Some(_), _) => say(Unlikely, format!("{} may follow {}", to?, from?)),
+            (None, _) => None,
+        },
+        _ => None,
+    }
+}
+
+fn other(cause: &str, failure: &Failure) -> Weighed {
+    let details = &failure.details;
+    let errno = failure.symptom.errno.map(|errno| errno.0);
+    let above = |key, most| {
+        details
+            .number(key)
+            .filter(|&asked| asked > most)
+            .map(|asked| format!("{key} is {asked}"))
+    };
+    match cause {
+        "firmware_refused"
+            if details
+                .name("device")
+                .is_some_and(|name| name.starts_with("rxe") || name.starts_with("siw")) =>
+        {
+            say(RuledOut, "the device is a software one")
+        }
+        "firmware_refused" if errno == Some(libc::EREMOTEIO) => {
+            say(Likely, "DEVX gives this errno when the firmware refuses")
+        }
+        "firmware_refused" if !matches!(errno, Some(libc::ENOMEM | libc::EAGAIN)) => {
+            say(Unlikely, "it is rare without a line in dmesg")
+        }
+        "device_limit" => {
+            let large = (above("max_inline_data", 1024).or(above("cqe", 1 << 22)))
+                .or(above("max_send_wr", 1 << 15).or(above("max_recv_wr", 1 << 15)))
+                .or(above("max_send_sge", 32).or(above("max_recv_sge", 32)));
+            match large {
+                Some(what) => say(
+                    Likely,
+                    format!("{what}, which is more than most devices take"),
+                ),
+                None if errno == Some(libc::ENOMEM) => {
+                    say(Unlikely, "most drivers give EINVAL for it")
+                }
+                None => None,
+            }
+        }
+        "peer_memory_blocked" if details.number("vendor_error")? == 0x51 => say(
+            Likely,
+            "public reports of vendor error 0x51 are mostly of GPU memory",
+        ),
+        _ => None,
+    }
+}
+
+/// Whether a count is so near its limit that the limit may have been hit.
+fn near(used: u64, limit: u64, what: &str) -> Weighed {
+    let standing = if used >= limit - limit / 10 {
+        Likely
+    } else {
+        Unlikely
+    };
+    say(
+        standing,
+        format!("the bundle's process has {used} {what}, of {limit} allowed"),
+    )
+}
+
+fn limits(cause: &str, details: &Details, Bundle { host, process, .. }: &Bundle) -> Weighed {
+    match cause {
+        "memlock_limit" | "memlock_zero" => match (process.may_lock, process.memlock_bytes?) {
+            (Some(true), _) => say(RuledOut, "the bundle's process has CAP_IPC_LOCK"),
+            (_, Limit::Unlimited) => {
+                say(RuledOut, "the bundle's process may lock unlimited memory")
+            }
+            (_, Limit::Of(bytes)) => {
+                let fits = (bytes == 0) == (cause == "memlock_zero");
+                say(
+                    if fits { Likely } else { RuledOut },
+                    format!("the bundle's process may lock {bytes} bytes"),
+                )
+            }
+        },
+        "descriptor_limit" => match process.open_files_limit? {
+            Limit::Of(limit) => near(process.open_files?, limit, "open files"),
+            Limit::Unlimited => None,
+        },
+        "map_count_limit" => near(process.mappings?, host.max_map_count?, "mappings"),
+        "out_of_memory" => {
+            let (free, asked) = (host.available_bytes?, details.number("length_bytes")?);
+            say(
+                if asked > free { Likely } else { Unlikely },
+                format!("the bundle's host had {free} bytes available"),
+            )
+        }
+        "inaccessible_buffer" if !host.peer_memory_modules.is_empty() => {
+            say(Unlikely, "a peer-memory module is loaded")
+        }
+        _ => None,
+    }
+}
+
+fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Weighed {
+    let (devices, ports) = (bundle.devices(details), bundle.ports(details));
+    if devices.is_empty() {
+        return None;
+    }
+    let index = details.number("gid_index");
+    let slot = |port: &Port| {
+        port.gids
+            .iter()
+            .find(|gid| Some(gid.index) == index)
+            .cloned()
+    };
+    // Without a device's name, a cause is ruled out only if it is on every port.
+    let on_ports = |holds: &dyn Fn(&Port) -> bool, yes: &str, no: &str| match ports
+        .iter()
+        .filter(|port| holds(port))
+        .count()
+    {
+        _ if ports.is_empty() => None,
+        0 => say(RuledOut, format!("in the bundle, {no}")),
+        count if count == ports.len() => say(Likely, format!("in the bundle, {yes}")),
+        _ => None,
+    };
+    let limit = |device: &&Device| {
+        [device.cgroup_objects, device.cgroup_handles]
+            .into_iter()
+            .find_map(|limit| match limit? {
+                Limit::Of(most) => Some(most),
+                Limit::Unlimited => None,
+            })
+    };
+    match cause {
+        "cgroup_limit" => match devices.iter().find_map(limit) {
+            Some(most) => say(
+                Likely,
+                format!("the bundle's process has an rdma.max of {most}"),
+            ),
+            None => say(Unlikely, "the bundle shows no rdma.max"),
+        },
+        "device_permissions"
+            if devices
+                .iter()
+                .any(|device| device.node_usable == Some(false)) =>
+        {
+            say(
+                Likely,
+                "the bundle's process may not open the device's node",
+            )
+        }
+        "invalid_port" if details.number("port").is_some() => match ports.is_empty() {
+            true => say(Likely, "the bundle's device has no such port"),
+            false => say(RuledOut, "the bundle's device has that port"),
+        },
+        "empty_gid_slot" if index.is_some() => on_ports(
+            &|port| index < Some(port.gid_slots) && slot(port).is_none(),
+            "that GID slot is empty",
+            "that GID slot is not an empty one",
+        ),
+        "gid_index_beyond_table" if index.is_some() => on_ports(
+            &|port| index >= Some(port.gid_slots),
+            "the GID table is shorter",
+            "the GID table has that index",
+        ),
+        "foreign_gid" if index.is_some() && !bundle.process.interfaces.is_empty() => {
+            let is_foreign = |port: &Port| {
+                slot(port)
+                    .and_then(|gid| gid.interface)
+                    .is_some_and(|name| !bundle.process.interfaces.contains(&name))
+            };
+            on_ports(
+                &is_foreign,
+                "that GID's interface is not the process's",
+                "that GID has no interface outside the process's namespace",
+            )
+        }
+        "missing_grh" | "silent_neighbour" | "no_route"
+            if !ports.is_empty() && ports.iter().all(|port| port.link_layer == "InfiniBand") =>
+        {
+            say(RuledOut, "in the bundle, the link is InfiniBand")
+        }
+        "link_lost" if !ports.is_empty() => {
+            let fell =
+                |port: &&Port| port.state != "ACTIVE" || port.counters.contains_key("link_downed");
+            ports
+                .iter()
+                .all(fell)
+                .then(|| (Likely, "in the bundle, the port is down or has been".into()))
+        }
+        "receiver_not_ready"
+            if ports
+                .iter()
+                .any(|port| port.counters.contains_key("out_of_buffer")) =>
+        {
+            say(Likely, "in the bundle, out_of_buffer has risen")
+        }
+        _ => None,
+    }
+}

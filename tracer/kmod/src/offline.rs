@@ -1,0 +1,82 @@
+//! Reads a kernel's modules from files alone, so that a plan needs neither that kernel nor its CPU.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use rdmalab_bpf::btf::Types;
+
+use super::stack::{CORE, Layout, Stack};
+
+/// Why a kernel's files cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {source}", path.display())]
+    Unreadable {
+        path: PathBuf,
+        source: std::io::Error,
+    },
+    #[error("{}: no BTF in it; give vmlinux, or /sys/kernel/btf/vmlinux", .0.display())]
+    NoTypes(PathBuf),
+    #[error("cannot read the module {name}: {why}")]
+    Module { name: String, why: String },
+    #[error("{0} is not an RDMA driver")]
+    NoDriver(String),
+    #[error("ib_core has no BTF that fits this kernel")]
+    NoLayout,
+}
+
+/// The start of little-endian BTF of version 1, with its types first.
+const BTF_HEADER: &[u8] = b"\x9f\xeb\x01\x00\x18\0\0\0\0\0\0\0";
+
+/// `kernel` is raw BTF, or an uncompressed kernel image that holds some.
+pub fn read_types(kernel: &Path) -> Result<Types, Error> {
+    let image = fs::read(kernel).map_err(|source| Error::Unreadable {
+        path: kernel.into(),
+        source,
+    })?;
+    let starts = image
+        .windows(BTF_HEADER.len())
+        .enumerate()
+        .filter(|(_, bytes)| *bytes == BTF_HEADER);
+    let mut candidates =
+        starts.filter_map(|(start, _)| Types::kernel_from(image[start..].to_vec()).ok());
+    candidates
+        .next()
+        .ok_or_else(|| Error::NoTypes(kernel.into()))
+}
+
+/// The core modules and `drivers`. `types` are those of the kernel that they were built for.
+pub fn read_stack(folders: &[PathBuf], types: Types, drivers: &[String]) -> Result<Stack, Error> {
+    let names: Vec<_> = CORE
+        .iter()
+        .map(|&name| name.to_owned())
+        .chain(drivers.iter().cloned())
+        .collect();
+    let stack = Stack::read(folders, &names, Layout::default(), |_| None);
+    if let Some((name, why)) = stack.unread.iter().find(|(name, _)| names.contains(name)) {
+        let (name, why) = (name.clone(), why.clone());
+        return Err(Error::Module { name, why });
+    }
+    if let Some(name) = drivers
+        .iter()
+        .find(|&name| !stack.modules.iter().any(|module| *module.name == **name))
+    {
+        return Err(Error::NoDriver(name.clone()));
+    }
+    let core = stack
+        .modules
+        .iter()
+        .find(|module| &*module.name == "ib_core");
+    let core = core.and_then(|core| {
+        types
+            .module_from("ib_core", core.section_bytes(".BTF")?.to_vec())
+            .ok()
+    });
+    let layout = core
+        .as_ref()
+        .and_then(Layout::read)
+        .ok_or(Error::NoLayout)?;
+    Ok(stack.with_layout(layout))
+}

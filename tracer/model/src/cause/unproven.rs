@@ -1,0 +1,147 @@
+//! Causes that the tracer never gives: they fail no RDMA system call, or leave no value that proves them.
+
+use libc::{EACCES, ENOENT, ENOMEM, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
+
+use super::entry::Cause;
+
+pub static UNPROVEN: &[Cause] = &[
+    Cause {
+        name: "dmabuf_unsupported",
+        shows_in: &["reg_dmabuf_mr"],
+        errnos: &[EOPNOTSUPP, EPROTONOSUPPORT],
+        confirm: "the same memory registers through ibv_reg_mr with a peer-memory module",
+        remedy: "use a driver and kernel with dma-buf support, or turn dma-buf off (NCCL_DMABUF_ENABLE=0)",
+    },
+    Cause {
+        name: "map_count_limit",
+        shows_in: &["create_cq", "create_qp", "create_srq", "reg_mr"],
+        errnos: &[ENOMEM],
+        confirm: "`wc -l /proc/PID/maps` is near `sysctl vm.max_map_count`",
+        remedy: "raise vm.max_map_count, or use fewer queues and regions",
+    },
+    Cause {
+        name: "out_of_memory",
+        shows_in: &["reg_mr", "create_qp", "create_cq", "create_srq"],
+        errnos: &[ENOMEM],
+        confirm: "dmesg has a page allocation failure, or `oom` rises in the cgroup's memory.events",
+        remedy: "free memory or raise the job's memory limit; pinned pages cannot be reclaimed",
+    },
+    Cause {
+        name: "device_permissions",
+        shows_in: &["open_device"],
+        errnos: &[EACCES, EPERM, ENOENT],
+        confirm: "the job's user cannot open /dev/infiniband/uverbs* for reading and writing",
+        remedy: "give the job the device nodes: mode 0666, or --device=/dev/infiniband for a container",
+    },
+    Cause {
+        name: "peer_gone",
+        shows_in: &["RETRY_EXC_ERR"],
+        errnos: &[],
+        confirm: "the peer's log ends, or shows an error, before this one",
+        remedy: "fix what ended the peer's process or broke its QP; this side only noticed",
+    },
+    Cause {
+        name: "link_lost",
+        shows_in: &["RETRY_EXC_ERR", "PORT_ERR"],
+        errnos: &[],
+        confirm: "link_downed in ports/PORT/counters or hw_counters rose, on either host or a switch between",
+        remedy: "repair the link; to ride out a flap, raise the QP's timeout (NCCL_IB_TIMEOUT, UCX_RC_TIMEOUT)",
+    },
+    Cause {
+        name: "fabric_drops",
+        shows_in: &["RETRY_EXC_ERR", "CM_UNREACHABLE"],
+        errnos: &[],
+        confirm: "ib_write_bw between the same two ports, with the job's GID index and size, fails too",
+        remedy: "make the path carry RDMA: GID index and RoCE version, MTU, PFC and ECN, routes between rails",
+    },
+    Cause {
+        name: "receiver_not_ready",
+        shows_in: &["RNR_RETRY_EXC_ERR"],
+        errnos: &[],
+        confirm: "out_of_buffer rises in the receiver's hw_counters",
+        remedy: "post receives before the peer sends, or set rnr_retry to 7, which never gives up",
+    },
+    Cause {
+        name: "bad_remote_key",
+        shows_in: &["REM_ACCESS_ERR", "QP_ACCESS_ERR"],
+        errnos: &[],
+        confirm: "the peer had deregistered the region, or the range runs past its end",
+        remedy: "keep the region registered until its peers are done, and send them its current key and length",
+    },
+    Cause {
+        name: "remote_access_denied",
+        shows_in: &["REM_ACCESS_ERR", "QP_ACCESS_ERR"],
+        errnos: &[],
+        confirm: "the very first access to the region fails",
+        remedy: "register the region with the remote access that the peer uses",
+    },
+    Cause {
+        name: "bad_local_key",
+        shows_in: &["LOC_PROT_ERR"],
+        errnos: &[],
+        confirm: "the request's key is not of a live region that holds its whole range",
+        remedy: "keep the buffer registered until its request completes",
+    },
+    Cause {
+        name: "peer_memory_blocked",
+        shows_in: &["LOC_PROT_ERR", "REM_OP_ERR"],
+        errnos: &[],
+        confirm: "it fails with GPU memory only, and `lspci -vvv` shows ACS on a bridge (SrcValid+)",
+        remedy: "turn off PCI ACS, or set the IOMMU to pass-through, between the NIC and the GPU",
+    },
+    Cause {
+        name: "short_receive",
+        shows_in: &["REM_INV_REQ_ERR", "LOC_LEN_ERR", "QP_REQ_ERR"],
+        errnos: &[],
+        confirm: "the two sides disagree on the message's size or on the MTU",
+        remedy: "post receives that hold the largest message, and give both sides the same settings",
+    },
+    Cause {
+        name: "operation_not_enabled",
+        shows_in: &["REM_INV_REQ_ERR", "QP_REQ_ERR"],
+        errnos: &[],
+        confirm: "the request is a read, a write or an atomic, and the first of its kind",
+        remedy: "allow the operation in the peer's qp_access_flags, with max_dest_rd_atomic no lower than this side's max_rd_atomic",
+    },
+    Cause {
+        name: "bad_receive_buffer",
+        shows_in: &["REM_OP_ERR"],
+        errnos: &[],
+        confirm: "the peer's log has a local error on a receive at the same time",
+        remedy: "fix the peer's receive: its buffer must stay registered, with local write access",
+    },
+    Cause {
+        name: "cq_overrun",
+        shows_in: &["CQ_ERR"],
+        errnos: &[],
+        confirm: "the CQ has fewer entries than its QPs can have requests in flight",
+        remedy: "make the CQ as deep as all its queues together, or poll it sooner",
+    },
+    Cause {
+        name: "no_listener",
+        shows_in: &["CM_REJECTED"],
+        errnos: &[],
+        confirm: "`rdma resource show cm_id` on the server lists no LISTEN on that port",
+        remedy: "start the server first, on the address and port that the client uses",
+    },
+    Cause {
+        name: "device_fault",
+        shows_in: &[
+            "DEVICE_FATAL",
+            "CM_DEVICE_REMOVAL",
+            "QP_FATAL",
+            "FATAL_ERR",
+            "GENERAL_ERR",
+        ],
+        errnos: &[],
+        confirm: "dmesg has a health report, a reset or a PCI error of the NIC at that time",
+        remedy: "give the vendor that report (`devlink health show`), and restart the job once the device is back",
+    },
+    Cause {
+        name: "driver_error",
+        shows_in: &[],
+        errnos: &[],
+        confirm: "rdmatrace, on the failing host, names the function that failed",
+        remedy: "give the driver's maintainers the output of `rdmatrace bundle`",
+    },
+];

@@ -1,0 +1,8 @@
+//! The words that the tracer, the log reader and the harness share. Nothing here needs a kernel.
+
+pub mod bundle;
+pub mod cause;
+pub mod errno;
+pub mod record;
+pub mod symbol;
+pub mod verb;

@@ -1,0 +1,164 @@
+//! The records that a tracer prints, one JSON object a line.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::errno::Errno;
+
+/// The version of this format, given in the `stats` record.
+pub const SCHEMA: u32 = 1;
+
+/// The deciding values, by name.
+pub type Evidence = BTreeMap<Cow<'static, str>, serde_json::Value>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Record {
+    /// Every hook is in place.
+    Ready,
+    Incident(Box<Incident>),
+    Mismatch(Box<Mismatch>),
+    /// Failures that were counted, but whose detail was dropped.
+    Lost {
+        count: u64,
+    },
+    /// A hooked function returned. Only with `--export all`.
+    Return {
+        function: Arc<str>,
+        value: i64,
+        time_ns: u64,
+        pid: u32,
+        tid: u32,
+    },
+    /// The last record.
+    Stats(Stats),
+    /// A record of a type that this release does not know.
+    #[serde(other)]
+    Other,
+}
+
+/// Totals since the start, from the kernel's counters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stats {
+    pub schema: u32,
+    /// Every failed call, the benign and the lost included.
+    pub failures: u64,
+    pub benign: u64,
+    pub lost: u64,
+    pub lost_returns: u64,
+    /// By kind of probe.
+    pub probes: BTreeMap<String, ProbeUsage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProbeUsage {
+    pub placed: u64,
+    /// How many of them were hit at all.
+    pub hit: u64,
+    pub hits: u64,
+}
+
+/// Who made a call, and on what.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Caller {
+    pub pid: u32,
+    pub tid: u32,
+    /// Untrusted text: a process chooses its own name.
+    pub comm: Arc<str>,
+    /// The path of the process's cgroup, in the unified hierarchy.
+    pub cgroup: Option<Arc<str>>,
+    pub cgroup_id: u64,
+    pub device: Option<Arc<str>>,
+}
+
+/// `count` calls of one thread that failed in the same way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Incident {
+    pub verb: Arc<str>,
+    pub errno: Errno,
+    /// The deepest function known to have failed.
+    #[serde(default)]
+    pub origin: Option<Arc<str>>,
+    /// The origin, then its callers.
+    #[serde(default)]
+    pub chain: Vec<Arc<str>>,
+    #[serde(default = "unknown")]
+    pub cause: Cow<'static, str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Cow<'static, str>>,
+    #[serde(default)]
+    pub evidence: Evidence,
+    /// The first instruction of this call that no successful call runs, as `function+offset`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parted_at: Option<Arc<str>>,
+    /// A library probed for a feature on purpose.
+    #[serde(default)]
+    pub benign: bool,
+    /// Records with the same id are one incident, and their counts add up.
+    #[serde(default)]
+    pub id: u64,
+    #[serde(default = "one")]
+    pub count: u64,
+    /// CLOCK_MONOTONIC.
+    pub first_ns: u64,
+    pub last_ns: u64,
+    #[serde(flatten)]
+    pub caller: Caller,
+}
+
+/// The application and the kernel disagree on what happened, or on what exists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub kind: MismatchKind,
+    #[serde(default)]
+    pub verb: Option<Arc<str>>,
+    #[serde(default)]
+    pub origin: Option<Arc<str>>,
+    #[serde(default)]
+    pub evidence: Evidence,
+    /// CLOCK_MONOTONIC.
+    pub time_ns: u64,
+    #[serde(flatten)]
+    pub caller: Caller,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum MismatchKind {
+    /// A destroy succeeded, and the object still has effects.
+    OutlivedDestroy,
+    /// A process closed the device, and one of its objects could not be destroyed.
+    OutlivedProcess,
+    /// A create failed, and something that it took was not given back.
+    FailedCreateKept,
+    /// A driver function failed, and the call reported success.
+    Swallowed,
+    /// A call returned neither success nor an errno.
+    BadStatus,
+    /// The kernel's resource tracking and the application's calls give different counts.
+    CountsDiffer,
+}
+
+fn unknown() -> Cow<'static, str> {
+    "unknown".into()
+}
+
+fn one() -> u64 {
+    1
+}

@@ -1,0 +1,115 @@
+//! Requests, and the attributes of their answers.
+
+use std::{io, os::fd::AsRawFd};
+
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+
+// From <rdma/rdma_netlink.h>.
+const NLDEV: u16 = 5 << 10;
+const GET: u16 = 1;
+pub const DEVICE_INDEX: u16 = 1;
+pub const DEVICE_NAME: u16 = 2;
+
+const MESSAGE_HEADER_BYTES: usize = 16;
+const ATTRIBUTE_HEADER_BYTES: usize = 4;
+
+#[derive(Clone, Copy)]
+pub enum Scope {
+    One,
+    /// Every object of the kind.
+    Dump,
+}
+
+/// Sends one command, and shows `each` the attributes of every message in the answer.
+pub fn ask(
+    command: u16,
+    scope: Scope,
+    arguments: &[(u16, &[u8])],
+    mut each: impl FnMut(&[u8]),
+) -> io::Result<()> {
+    let mut body = Vec::new();
+    for (id, value) in arguments {
+        body.extend(((ATTRIBUTE_HEADER_BYTES + value.len()) as u16).to_ne_bytes());
+        body.extend(id.to_ne_bytes());
+        body.extend(*value);
+        body.resize(body.len().next_multiple_of(4), 0);
+    }
+    let flags = libc::NLM_F_REQUEST
+        | match scope {
+            Scope::One => libc::NLM_F_ACK,
+            Scope::Dump => libc::NLM_F_DUMP,
+        };
+    let request: [&[u8]; 5] = [
+        &((MESSAGE_HEADER_BYTES + body.len()) as u32).to_ne_bytes(),
+        &(NLDEV + command).to_ne_bytes(),
+        &(flags as u16).to_ne_bytes(),
+        &[0; 8],
+        &body,
+    ];
+    let socket = socket::socket(
+        AddressFamily::Netlink,
+        SockType::Raw,
+        SockFlag::SOCK_CLOEXEC,
+        SockProtocol::NetlinkRDMA,
+    )?;
+    socket::send(socket.as_raw_fd(), &request.concat(), MsgFlags::empty())?;
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        let length = socket::recv(socket.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
+        for (message, body) in items(&buffer[..length], MESSAGE_HEADER_BYTES) {
+            let status = body.first_chunk().map_or(0, |s| i32::from_ne_bytes(*s));
+            match i32::from(message) {
+                libc::NLMSG_DONE | libc::NLMSG_ERROR if status < 0 => {
+                    return Err(io::Error::from_raw_os_error(-status));
+                }
+                libc::NLMSG_DONE | libc::NLMSG_ERROR => return Ok(()),
+                _ => each(body),
+            }
+        }
+    }
+}
+
+pub fn device_index(name: &str) -> io::Result<u32> {
+    let mut found = None;
+    ask(GET, Scope::Dump, &[], |device| {
+        if attribute(device, DEVICE_NAME).map(text).as_deref() == Some(name) {
+            found = attribute(device, DEVICE_INDEX)
+                .and_then(<[u8]>::first_chunk)
+                .copied();
+        }
+    })?;
+    let absent = || io::Error::from_raw_os_error(libc::ENODEV);
+    found.map(u32::from_ne_bytes).ok_or_else(absent)
+}
+
+pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(id, body)| (id == wanted).then_some(body))
+}
+
+/// The entries of the list that the attribute `list` holds.
+pub fn entries(bytes: &[u8], list: u16) -> impl Iterator<Item = &[u8]> {
+    attributes(attribute(bytes, list).unwrap_or_default()).map(|(_, entry)| entry)
+}
+
+pub fn text(terminated: &[u8]) -> String {
+    let text = terminated.strip_suffix(&[0]).unwrap_or(terminated);
+    String::from_utf8_lossy(text).into()
+}
+
+fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    items(bytes, ATTRIBUTE_HEADER_BYTES).map(|(id, body)| (id & libc::NLA_TYPE_MASK as u16, body))
+}
+
+/// Messages and attributes alike are a length, a type and a body, padded to four bytes.
+fn items(mut bytes: &[u8], header: usize) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let half = |at: usize| Some(u16::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
+        let (length, kind) = match header {
+            MESSAGE_HEADER_BYTES => (u32::from_ne_bytes(*bytes.first_chunk()?) as usize, half(4)?),
+            _ => (half(0)?.into(), half(2)?),
+        };
+        let body = bytes.get(header..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or(&[]);
+        Some((kind, body))
+    })
+}

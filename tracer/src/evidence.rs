@@ -1,0 +1,10 @@
+//! A short way to write the evidence of a record.
+
+/// `evidence! { limit_bytes: 65536 }`
+macro_rules! evidence {
+    ($($name:ident: $value:expr),* $(,)?) => {
+        $crate::record::Evidence::from([$((stringify!($name).into(), $value.into())),*])
+    };
+}
+
+pub(crate) use evidence;
