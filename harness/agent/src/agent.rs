@@ -1,0 +1,92 @@
+//! The agent's state, which lasts from job to job.
+
+use std::{
+    any::{Any, TypeId},
+    collections::HashMap,
+    ffi::OsStr,
+    path::PathBuf,
+    process::Command,
+};
+
+use rdmalab_protocol::{Licence, Result};
+
+use crate::{cgroup::Cgroup, device::Device, kernel_log::KernelLog, system::search_path};
+
+pub struct Agent {
+    pub(crate) device: Device,
+    pub(crate) cgroup: Cgroup,
+    pub(crate) program: PathBuf,
+    pub(crate) licence: Licence,
+    pub(crate) is_lab: bool,
+    pub(crate) kept: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
+}
+
+impl Agent {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn device_mut(&mut self) -> &mut Device {
+        &mut self.device
+    }
+
+    pub fn workload_cgroup(&self) -> &Cgroup {
+        &self.cgroup
+    }
+
+    pub fn licence(&self) -> Licence {
+        self.licence
+    }
+
+    pub fn is_lab(&self) -> bool {
+        self.is_lab
+    }
+
+    /// Marks the present end of the kernel's log.
+    pub fn kernel_log(&self) -> Result<KernelLog> {
+        KernelLog::mark()
+    }
+
+    /// Any program, inside the workload cgroup.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.with_device(program);
+        self.cgroup.adopt(&mut command);
+        command
+    }
+
+    /// `rdmalab workload`, inside the workload cgroup.
+    pub fn workload_command(&self) -> Command {
+        let mut command = self.bystander_command();
+        self.cgroup.adopt(&mut command);
+        command
+    }
+
+    /// `rdmalab workload`, where no fault may reach it.
+    pub fn bystander_command(&self) -> Command {
+        let mut command = self.with_device(&self.program);
+        command.arg("workload");
+        command
+    }
+
+    /// Holds one value of each type for a later job.
+    pub fn keep<T: Any + Send>(&mut self, value: T) {
+        let shareable = std::sync::Mutex::new(value);
+        self.kept.insert(TypeId::of::<T>(), Box::new(shareable));
+    }
+
+    pub fn take<T: Any + Send>(&mut self) -> Option<T> {
+        let kept = self.kept.remove(&TypeId::of::<T>())?;
+        let shareable = kept.downcast::<std::sync::Mutex<T>>().ok()?;
+        shareable.into_inner().ok()
+    }
+
+    fn with_device(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env("PATH", search_path())
+            .env("RDMALAB_DEVICE", &self.device.name)
+            .env("RDMALAB_GID_INDEX", self.device.gid_index.to_string())
+            .env("RDMALAB_ADDRESS", self.device.ipv4.to_string());
+        command
+    }
+}

@@ -1,0 +1,74 @@
+//! The cgroup that holds workloads, and so marks the processes that faults may reach.
+
+use std::{
+    fs,
+    fs::File,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use rdmalab_protocol::{Context, Result};
+use rdmalab_verbs::child::Preparation;
+
+const HIERARCHY: &str = "/sys/fs/cgroup";
+
+pub const ON_A_HOST: &str = "rdmalab";
+
+/// Kills its members, and says whether it is gone.
+pub fn remove(name: &str) -> bool {
+    let path = Path::new(HIERARCHY).join(name);
+    let _ = fs::write(path.join("cgroup.kill"), "1");
+    fs::remove_dir(&path).is_ok() || !path.exists()
+}
+
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    path: PathBuf,
+    id: u64,
+    procs: Arc<File>,
+}
+
+impl Cgroup {
+    pub fn create(name: &str) -> Result<Self> {
+        let path = Path::new(HIERARCHY).join(name);
+        let create = || -> std::io::Result<Self> {
+            fs::create_dir_all(&path)?;
+            let procs = File::options().write(true).open(path.join("cgroup.procs"));
+            Ok(Self {
+                id: path.metadata()?.ino(),
+                procs: Arc::new(procs?),
+                path: path.clone(),
+            })
+        };
+        create().or_cannot_run(format!(
+            "cannot make {}, which needs root and cgroup v2",
+            path.display()
+        ))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What `bpf_get_current_cgroup_id` returns for a member.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Makes the command's process a member before it runs its first instruction.
+    pub fn adopt(&self, command: &mut Command) {
+        Preparation::JoinCgroup(self.procs.clone()).add_to(command);
+    }
+
+    /// Sends SIGKILL to every member, and does not wait.
+    pub fn kill_all(&self) -> Result<()> {
+        fs::write(self.path.join("cgroup.kill"), "1").or_cannot_run("cannot end the workload")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        fs::read_to_string(self.path.join("cgroup.events"))
+            .is_ok_and(|events| events.contains("populated 0"))
+    }
+}

@@ -1,0 +1,57 @@
+//! The agent's two clocks: its own, and the host's.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use nix::time::{ClockId, clock_gettime};
+
+static HOST_SECONDS: AtomicU64 = AtomicU64::new(0);
+
+/// CLOCK_MONOTONIC, which tracers and workloads stamp their records with.
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
+    Duration::from(now).as_nanos() as u64
+}
+
+pub fn host_ticked() {
+    HOST_SECONDS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// Ends the agent, and so its faults, once the connection is dead without having closed.
+pub fn end_without_ticks(silence: Duration, workloads: crate::cgroup::Cgroup) {
+    /// With no workload a fault can do nothing, and the other side may be waiting for a peer.
+    const WHILE_IDLE: u32 = 30;
+    std::thread::spawn(move || {
+        let (mut seen, mut silent) = (0, Duration::ZERO);
+        while silent <= silence * if workloads.is_empty() { WHILE_IDLE } else { 1 } {
+            std::thread::sleep(Duration::from_secs(1));
+            let ticks = HOST_SECONDS.load(Ordering::Relaxed);
+            silent = if ticks == seen {
+                silent + Duration::from_secs(1)
+            } else {
+                Duration::ZERO
+            };
+            seen = ticks;
+        }
+        std::process::exit(1);
+    });
+}
+
+/// A time-out on the host's clock, up to a second late.
+///
+/// On the instruction clock an idle guest's time leaps, so its own time-outs end at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline(u64);
+
+impl Deadline {
+    pub fn after(duration: Duration) -> Self {
+        let seconds = duration.as_secs_f64().ceil() as u64;
+        Self(HOST_SECONDS.load(Ordering::Relaxed).saturating_add(seconds))
+    }
+
+    pub fn passed(&self) -> bool {
+        HOST_SECONDS.load(Ordering::Relaxed) > self.0
+    }
+}

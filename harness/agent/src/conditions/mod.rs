@@ -1,0 +1,8 @@
+//! Brings conditions about on the target, and puts everything back.
+
+mod changes;
+mod impose;
+mod network;
+mod watch;
+
+pub use impose::Imposed;

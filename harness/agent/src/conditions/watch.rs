@@ -1,0 +1,69 @@
+//! Does something to a link once traffic flows on it.
+
+use std::{
+    fs,
+    sync::{
+        mpsc,
+        mpsc::{RecvTimeoutError, Sender},
+    },
+    thread,
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use rdmalab_protocol::{Error, Result};
+
+use crate::clock::Deadline;
+
+const POLL: Duration = Duration::from_millis(2);
+
+/// Dropping it gives up waiting, or lets the act finish.
+pub struct Watch(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Watch {
+    pub fn new(
+        netdev: &str,
+        packets: u64,
+        act: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Self {
+        let path = format!("/sys/class/net/{netdev}/statistics/rx_packets");
+        let received = move || {
+            let text = fs::read_to_string(&path).unwrap_or_default();
+            text.trim().parse().unwrap_or(0_u64)
+        };
+        let (enough, (sender, stop)) = (received() + packets, mpsc::channel());
+        let watch = move || {
+            while received() < enough {
+                if stop.recv_timeout(POLL) != Err(RecvTimeoutError::Timeout) {
+                    return eprintln!("rdmalab agent: too little traffic came to break the link");
+                }
+            }
+            if let Err(error) = act() {
+                eprintln!("rdmalab agent: cannot break the link: {error}");
+            }
+        };
+        Self(Some((sender, thread::spawn(watch))))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some((keep_watching, thread)) = self.0.take() {
+            drop(keep_watching);
+            thread.join().expect("watching does not panic");
+        }
+    }
+}
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
+    let deadline = Deadline::after(PATIENCE);
+    while !deadline.passed() {
+        if let Some(found) = look() {
+            return Ok(found);
+        }
+        thread::sleep(5 * POLL);
+    }
+    Err(Error::CannotRun(format!("waited in vain for {what}")))
+}

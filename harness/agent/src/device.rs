@@ -1,0 +1,159 @@
+//! The RDMA device that workloads use.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, Ipv6Addr},
+    path::Path,
+    thread,
+    time::Duration,
+};
+
+use rdmalab_protocol::{Context, Error, Provider, Result, workload::Port};
+use rdmatrace_kmod::stack::CORE;
+use rdmatrace_nldev as nldev;
+use rdmatrace_nldev::Scope;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    clock::Deadline,
+    system::{SYSFS, run},
+};
+
+// From <rdma/rdma_netlink.h>.
+const NEW_LINK: u16 = 3;
+const DELETE_LINK: u16 = 4;
+const NETDEV_NAME: u16 = 51;
+const LINK_TYPE: u16 = 65;
+
+const ACTIVATION: Duration = Duration::from_secs(30);
+const GIDS_SEARCHED: u8 = 32;
+
+/// An address that the device does not have is the unspecified one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    pub port: u8,
+    /// On RoCE, the GID that holds `ipv4`.
+    pub gid_index: u8,
+    pub provider: Provider,
+    /// The module that provides its verbs.
+    pub module: String,
+    pub netdev: String,
+    pub ipv4: Ipv4Addr,
+    pub ipv6: Ipv6Addr,
+    /// An address on the link that nobody has.
+    pub silent_ipv4: Ipv4Addr,
+    pub peer_ipv4: Option<Ipv4Addr>,
+    /// Absent for the port's own.
+    pub mtu_bytes: Option<usize>,
+    /// The agent made it, and so may remove it.
+    pub is_ours: bool,
+    /// The same for its interface and address.
+    pub link_is_ours: bool,
+}
+
+impl Default for Device {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            port: 1,
+            gid_index: 0,
+            provider: Provider::Other,
+            module: String::new(),
+            netdev: String::new(),
+            ipv4: Ipv4Addr::UNSPECIFIED,
+            ipv6: Ipv6Addr::UNSPECIFIED,
+            silent_ipv4: Ipv4Addr::UNSPECIFIED,
+            peer_ipv4: None,
+            mtu_bytes: None,
+            is_ours: false,
+            link_is_ours: false,
+        }
+    }
+}
+
+impl Device {
+    pub fn driver(&self) -> &str {
+        &self.module
+    }
+
+    /// The modules of the RDMA core and of the driver that are loaded.
+    pub fn modules(&self) -> Vec<String> {
+        let firmware = (self.provider == Provider::Mlx5).then_some("mlx5_core");
+        let loaded = |module: &&str| Path::new("/sys/module").join(module).exists();
+        let modules = CORE.into_iter().chain([self.driver()]).chain(firmware);
+        modules.filter(loaded).map(String::from).collect()
+    }
+
+    pub fn add(&mut self) -> Result<()> {
+        let texts =
+            [&self.name, &self.provider.to_string(), &self.netdev].map(|text| format!("{text}\0"));
+        let ids = [nldev::DEVICE_NAME, LINK_TYPE, NETDEV_NAME];
+        let arguments: Vec<_> = ids
+            .into_iter()
+            .zip(texts.iter().map(String::as_bytes))
+            .collect();
+        nldev::ask(NEW_LINK, Scope::One, &arguments, |_| {}).or_cannot_run(format_args!(
+            "add the device {} on {}",
+            self.name, self.netdev
+        ))?;
+        self.await_usable()
+    }
+
+    /// Gives the link its IPv4 address, or takes it away.
+    pub fn set_address(&self, present: bool) -> Result<()> {
+        let verb = if present { "add" } else { "delete" };
+        run(&format!(
+            "ip address {verb} {}/24 dev {}",
+            self.ipv4, self.netdev
+        ))
+    }
+
+    /// The kernel fills a software device's GID table some time after the link is added.
+    pub fn await_usable(&mut self) -> Result<()> {
+        let port = format!("{SYSFS}/{}/ports/{}", self.name, self.port);
+        let read = |file: &str| fs::read_to_string(Path::new(&port).join(file)).unwrap_or_default();
+        let holds_address = |index: &u8| {
+            self.provider == Provider::Siw
+                || read(&format!("gids/{index}")).trim().parse() == Ok(self.ipv4.to_ipv6_mapped())
+        };
+        let deadline = Deadline::after(ACTIVATION);
+        while !deadline.passed() {
+            if read("state").contains("ACTIVE")
+                && let Some(index) = (0..GIDS_SEARCHED).find(holds_address)
+            {
+                self.gid_index = index;
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        Err(Error::CannotRun(format!(
+            "{} did not become active with the address {}",
+            self.name, self.ipv4
+        )))
+    }
+}
+
+/// Only a software device can be removed.
+pub fn remove(name: &str) -> Result<()> {
+    let remove = |index: u32| {
+        let device = [(nldev::DEVICE_INDEX, &index.to_ne_bytes()[..])];
+        nldev::ask(DELETE_LINK, Scope::One, &device, |_| {})
+    };
+    (nldev::device_index(name).and_then(remove))
+        .or_cannot_run(format_args!("remove the device {name}"))
+}
+
+impl From<&Device> for Port {
+    fn from(device: &Device) -> Self {
+        Self {
+            device: device.name.clone(),
+            number: device.port,
+            gid_index: device.gid_index,
+            ipv4: device.ipv4,
+            silent_ipv4: device.silent_ipv4,
+            peer_ipv4: device.peer_ipv4,
+            mtu_bytes: device.mtu_bytes,
+        }
+    }
+}

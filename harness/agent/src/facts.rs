@@ -1,0 +1,74 @@
+//! What a target says of itself.
+
+use std::{fs, num::NonZero, thread};
+
+use rdmalab_protocol::{Accelerator, Clock, Context, Environment, Hardware, Result};
+
+use crate::{device::Device, system::SYSFS};
+
+/// The side that started the agent fills in what only it knows.
+pub fn environment(device: &Device) -> Result<Environment> {
+    let names = nix::sys::utsname::uname().or_cannot_run("uname")?;
+    let of_device = |file| text(&format!("{SYSFS}/{}/{file}", device.name));
+    let memory_kib = field("/proc/meminfo", "MemTotal");
+    let memory_kib = memory_kib.and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
+    Ok(Environment {
+        kernel: names.release().to_string_lossy().into(),
+        kernel_config: String::new(),
+        provider: device.provider,
+        device: device.name.clone(),
+        clock: Clock::Wall,
+        accelerator: match &rdmalab_verbs::host::hypervisor() {
+            b"TCGTCGTCGTCG" => Accelerator::Tcg,
+            b"KVMKVMKVM\0\0\0" => Accelerator::Kvm,
+            _ => Accelerator::None,
+        },
+        arch: std::env::consts::ARCH.into(),
+        cpus: thread::available_parallelism().map_or(1, NonZero::get) as u32,
+        memory_mib: (memory_kib.unwrap_or_default() >> 10) as u32,
+        rdma_core: rdma_core_version(),
+        qemu: String::new(),
+        target: String::new(),
+        hardware: Hardware {
+            host: names.nodename().to_string_lossy().into(),
+            driver: device.module.clone(),
+            driver_version: text(&format!("/sys/module/{}/version", device.module)),
+            firmware: of_device("fw_ver"),
+            port: device.port,
+            gid_index: device.gid_index,
+            cpu: field("/proc/cpuinfo", "model name"),
+            allowed_cpus: field("/proc/self/status", "Cpus_allowed_list"),
+            governor: text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        },
+    })
+}
+
+fn text(path: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// From a file of `name: value` lines.
+fn field(path: &str, name: &str) -> Option<String> {
+    let value = |line: &str| {
+        Some(
+            line.strip_prefix(name)?
+                .split_once(':')?
+                .1
+                .trim()
+                .to_owned(),
+        )
+    };
+    text(path)?.lines().find_map(value)
+}
+
+/// rdma-core 44.0 names its library `libibverbs.so.1.14.44.0`.
+fn rdma_core_version() -> Option<String> {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let installed = fs::read_link("/usr/lib/x86_64-linux-gnu/libibverbs.so.1").unwrap_or_default();
+    [maps.as_str(), installed.to_str()?]
+        .into_iter()
+        .flat_map(str::lines)
+        .find_map(|line| line.split_once("libibverbs.so.1.")?.1.split_once('.'))
+        .map(|(_, version)| version.into())
+}

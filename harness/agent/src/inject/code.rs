@@ -1,0 +1,107 @@
+//! What the modules' machine code says and BTF does not. It decides which value suits a site and
+//! who called it, never which sites are tried.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rdmalab_protocol::{
+    Site,
+    operations::{Operation, Serves},
+    plain_verb,
+};
+use rdmatrace_kmod::{
+    body::Body,
+    failures,
+    failures::Convention,
+    stack::{FunctionId, Stack},
+    survey::Survey,
+};
+use rdmatrace_model::symbol::plain_name;
+use serde::{Deserialize, Serialize};
+
+use super::fails::Fails;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Code {
+    tested_as: BTreeMap<String, Fails>,
+    tail_callers: BTreeMap<String, Vec<String>>,
+    /// Each member of `ib_device_ops`, with the driver's function for it if it has one.
+    operations: BTreeMap<String, Option<String>>,
+}
+
+impl Code {
+    pub fn of(stack: &Stack) -> Self {
+        let survey = Survey::of(stack);
+        let mut code = Self::default();
+        for module in &stack.modules {
+            let defined = module.functions.iter().map(|function| &function.name);
+            for name in defined.chain(&module.imports).map(|name| plain_name(name)) {
+                let fails = match survey.convention(name) {
+                    Some(Convention::Errno) => Some(Fails::Errno { bytes: 4 }),
+                    Some(Convention::ErrorPointer) => Some(Fails::ErrPtr),
+                    Some(Convention::Null) => Some(Fails::Null),
+                    Some(Convention::Untested) | None => None,
+                };
+                code.tested_as
+                    .extend(fails.map(|fails| (name.to_owned(), fails)));
+                if let callers @ [_, ..] = survey.tail_callers(name) {
+                    code.tail_callers.insert(name.to_owned(), callers.to_vec());
+                }
+            }
+        }
+        for (offset, member) in &stack.layout.operations {
+            let function = stack
+                .implementations
+                .get(offset)
+                .and_then(|all| all.first());
+            // The core passes some results on untested. It tests every pointer, so these are statuses.
+            if let Some(&id) = function.filter(|&&id| fails_by_itself(stack, id)) {
+                let tested = code.tested_as.entry(plain_name(stack.name(id)).into());
+                tested.or_insert(Fails::Errno { bytes: 4 });
+            }
+            let function = function.map(|&id| plain_name(stack.name(id)).into());
+            code.operations.insert(member.to_string(), function);
+        }
+        code
+    }
+
+    /// Turns an operation, or the verb that it serves, into the driver's function for it.
+    pub fn resolve(&self, site: &mut Site) -> Result<(), String> {
+        let name = match Operation::of(&plain_verb(&site.function)).map(|found| found.serves) {
+            Some(Serves::Driver(member)) => member,
+            _ => &site.function,
+        };
+        if let Some(function) = self.operations.get(name).filter(|_| site.module.is_none()) {
+            site.function = function
+                .clone()
+                .ok_or_else(|| format!("the driver has no operation {name}"))?;
+        }
+        Ok(())
+    }
+
+    /// How the function's callers test its result, if any does.
+    pub fn tested_as(&self, function: &str) -> Option<Fails> {
+        self.tested_as.get(function).copied()
+    }
+
+    /// Every function that can end by jumping to one of these, and so be missing from a stack.
+    pub fn hidden_callers<'a>(
+        &'a self,
+        functions: impl Iterator<Item = &'a str>,
+    ) -> BTreeSet<&'a str> {
+        let (mut found, mut queue) = (BTreeSet::new(), Vec::from_iter(functions));
+        while let Some(function) = queue.pop() {
+            let callers = self.tail_callers.get(function).into_iter().flatten();
+            queue.extend(
+                callers
+                    .map(|name| plain_name(name))
+                    .filter(|name| found.insert(*name)),
+            );
+        }
+        found
+    }
+}
+
+fn fails_by_itself(stack: &Stack, id: FunctionId) -> bool {
+    let body = Body::of(&stack.modules[id.module], id.index);
+    !failures::find(&body, false, |_| false).own.is_empty()
+}

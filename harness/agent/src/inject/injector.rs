@@ -1,0 +1,254 @@
+//! Arms faults, and reads their firings.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    sync::Arc,
+};
+
+use rdmalab_bpf::{
+    inject as bpf,
+    inject::{MAX_RULES, RULES_PER_SITE},
+};
+use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, Site};
+
+use super::{
+    code::Code,
+    optin,
+    optin::OptIn,
+    site::{Found, Inspector},
+};
+use crate::{agent::Agent, system::TRACEFS};
+
+/// Dropping it disarms every fault.
+pub struct Injector {
+    bpf: bpf::Injector,
+    inspector: Inspector,
+    code: Code,
+    can_override: bool,
+    driver: String,
+    armed: Vec<Armed>,
+    dropped_before: u64,
+    _listed: optin::Loaded,
+}
+
+struct Armed {
+    site: Site,
+    in_driver: bool,
+    mechanism: Mechanism,
+    /// Naming a stack is slow, and a site has few.
+    stacks: HashMap<Vec<u64>, (Layer, Vec<Arc<str>>)>,
+}
+
+/// What the injector counted since it was armed.
+pub struct Counts {
+    /// How often each fault's site was reached.
+    pub hits: Vec<u64>,
+    /// Firings that could not be reported.
+    pub dropped: u64,
+}
+
+fn check(inspector: &mut Inspector, code: &Code, fault: &Fault) -> Result<Found> {
+    let found = inspector.check(fault, code);
+    found.map_err(|refusal| Error::BadInput(format!("{}: {}", fault.source, refusal.why)))
+}
+
+impl Injector {
+    /// Opts in the site of every fault that will be armed, and refuses one that does not suit.
+    pub fn open(agent: &mut Agent, optin: &OptIn, faults: &[Fault]) -> Result<Self> {
+        for fault in faults {
+            agent
+                .licence()
+                .covers(fault.licence(), &format!("a fault in {}", fault.site))?;
+        }
+        let mut inspector = Inspector::take(agent)?;
+        let mut addresses = Vec::new();
+        for fault in &Fault::with_releases(faults) {
+            let found = check(&mut inspector, &optin.code, fault)?;
+            addresses.extend(found.entries.iter().map(|entry| entry.address));
+        }
+        addresses.sort_unstable();
+        addresses.dedup();
+        let bpf = bpf::Injector::load(agent.workload_cgroup().id());
+        Ok(Self {
+            bpf: bpf.or_cannot_run("start the injector")?,
+            _listed: optin.load(&addresses)?,
+            inspector,
+            code: optin.code.clone(),
+            can_override: optin.can_override,
+            driver: agent.device().driver().into(),
+            armed: Vec::new(),
+            dropped_before: 0,
+        })
+    }
+
+    /// Replaces the armed faults. Call it once the tracer is ready, since the tracer's hooks decide
+    /// which mechanism can work. The faults reach the workload's cgroup only.
+    pub fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
+        self.bpf.detach();
+        self.armed.clear();
+        while self.bpf.next_firing().is_some() {}
+        let armed = self.attach(&Fault::with_releases(faults), seed);
+        if armed.is_err() {
+            self.bpf.detach();
+            self.armed.clear();
+        }
+        armed
+    }
+
+    fn attach(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
+        if faults.len() > MAX_RULES {
+            return Err(Error::BadInput(format!(
+                "at most {MAX_RULES} faults can be armed together"
+            )));
+        }
+        self.dropped_before = self.bpf.dropped().or_cannot_run("arm faults")?;
+        let trampolines = trampolines()?;
+        let mut by_address: BTreeMap<u64, (Mechanism, Vec<u32>)> = BTreeMap::new();
+        for (index, fault) in (0..).zip(faults) {
+            let Fault { site, source, .. } = fault;
+            let failed = format!("{source}: arm {site}");
+            let found = check(&mut self.inspector, &self.code, fault)?;
+            let hooked = trampolines.contains(&site.function);
+            let mechanism = choose(fault, &found, hooked, self.can_override)
+                .map_err(|why| Error::CannotRun(format!("{source}: {site} {why}")))?;
+            // Two faults at one site must not make the same random choices.
+            let earlier = faults[..index as usize]
+                .iter()
+                .filter(|other| other.site == *site);
+            let mut rule = fault.rule(seed.wrapping_add(earlier.count() as u64));
+            (rule.under_start, rule.under_end) = found.under;
+            self.bpf.set_rule(index, rule).or_cannot_run(&failed)?;
+            for entry in &found.entries {
+                let (chosen, rules) = by_address
+                    .entry(entry.address)
+                    .or_insert((mechanism, Vec::new()));
+                rules.push(index);
+                if *chosen != mechanism || rules.len() > RULES_PER_SITE {
+                    return Err(Error::BadInput(format!(
+                        "{source}: a site takes up to {RULES_PER_SITE} faults, all by one mechanism"
+                    )));
+                }
+                self.bpf
+                    .set_site(entry.address, rules)
+                    .or_cannot_run(&failed)?;
+                let attached = match (mechanism, &found.function) {
+                    _ if rules.len() > 1 => Ok(()),
+                    (Mechanism::FmodRet, Some(function)) => {
+                        self.bpf.attach_fmod_ret(&self.inspector.kernel, function)
+                    }
+                    _ => {
+                        let (symbol, offset) = self.inspector.symbols.landmark(entry);
+                        self.bpf.attach_override(symbol, offset)
+                    }
+                };
+                attached.or_cannot_run(&failed)?;
+            }
+            self.armed.push(Armed {
+                site: site.clone(),
+                in_driver: *found.entries[0].module == *self.driver,
+                mechanism,
+                stacks: HashMap::new(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Stops the faults. Their firings and counts can still be read.
+    pub fn disarm(&mut self) {
+        self.bpf.disarm();
+    }
+
+    /// The firings since the last call.
+    pub fn firings(&mut self) -> Vec<Firing> {
+        let mut firings = Vec::new();
+        while let Some(raw) = self.bpf.next_firing() {
+            let fault = raw.rule as usize;
+            let Some(armed) = self.armed.get_mut(fault) else {
+                continue;
+            };
+            let stack = raw.stack.into_iter().take_while(|&address| address != 0);
+            let known = armed.stacks.entry(stack.collect());
+            let (layer, callers) = known.or_insert_with_key(|stack| {
+                let frames = self.inspector.callers(&armed.site, stack);
+                let layer = match frames.first() {
+                    _ if armed.in_driver => Layer::Driver,
+                    Some(caller) if *caller.module == *self.driver => Layer::CalledByDriver,
+                    _ => Layer::Core,
+                };
+                let seen = frames.iter().map(|frame| &*frame.function);
+                let hidden = self
+                    .code
+                    .hidden_callers(seen.clone().chain([&*armed.site.function]));
+                (layer, seen.chain(hidden).map(Arc::from).collect())
+            });
+            firings.push(Firing {
+                fault,
+                mechanism: armed.mechanism,
+                layer: *layer,
+                tid: raw.tid,
+                time_ns: raw.time_ns,
+                value: raw.value,
+                callers: callers.clone(),
+            });
+        }
+        firings
+    }
+
+    pub fn counts(&mut self) -> Result<Counts> {
+        let rules = (0..self.armed.len() as u32).map(|index| self.bpf.rule(index));
+        let hits = rules
+            .map(|rule| rule.map(|rule| rule.hits + rule.passed_over))
+            .collect::<Result<_, _>>();
+        Ok(Counts {
+            hits: hits.or_cannot_run("count hits")?,
+            dropped: self.bpf.dropped().or_cannot_run("count firings")? - self.dropped_before,
+        })
+    }
+}
+
+/// A BPF trampoline that calls the function itself, as fexit's does, silently undoes an override.
+fn choose(
+    fault: &Fault,
+    found: &Found,
+    hooked: bool,
+    can_override: bool,
+) -> Result<Mechanism, String> {
+    let against_override = if !can_override {
+        Some("this kernel lacks CONFIG_BPF_KPROBE_OVERRIDE")
+    } else {
+        hooked.then_some("a BPF trampoline on it would cancel the override")
+    };
+    let against_fmod_ret = if fault.values.iter().any(|value| value.bits() == 0) {
+        Some("fmod_ret cannot return zero")
+    } else if found.function.is_none() {
+        Some("fmod_ret needs its BTF")
+    } else {
+        (found.entries.len() > 1).then_some("fmod_ret cannot tell its copies apart")
+    };
+    match (fault.mechanism, against_override, against_fmod_ret) {
+        (None | Some(Mechanism::Override), None, _) => Ok(Mechanism::Override),
+        (None | Some(Mechanism::FmodRet), _, None) => Ok(Mechanism::FmodRet),
+        (Some(Mechanism::Override), Some(why), _) | (Some(Mechanism::FmodRet), _, Some(why)) => {
+            Err(format!(
+                "cannot take the mechanism that is asked for: {why}"
+            ))
+        }
+        (None, Some(one), Some(other)) => {
+            Err(format!("takes neither mechanism: {one}, and {other}"))
+        }
+    }
+}
+
+/// The functions that carry a BPF trampoline, as the kernel lists them.
+fn trampolines() -> Result<Vec<String>> {
+    let path = format!("{TRACEFS}/enabled_functions");
+    let text = fs::read_to_string(&path).or_cannot_run(format_args!("read {path}"))?;
+    let direct = text.lines().filter_map(|line| {
+        // `NAME [MODULE] (COUNT) FLAGS<tab>DETAILS`
+        let mut words = line.split('\t').next()?.split_whitespace();
+        let name = words.next()?;
+        words.any(|flag| flag == "D").then(|| name.to_owned())
+    });
+    Ok(direct.collect())
+}

@@ -1,0 +1,176 @@
+//! Finds sites in the running kernel, and says which values suit them.
+
+use std::{collections::HashMap, fs, sync::Arc};
+
+use rdmalab_bpf::btf::{Function, Returns, Types};
+use rdmalab_protocol::{Context, Fault, Result, Site, did_you_mean};
+use rdmatrace_model::symbol::plain_name;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    code::Code,
+    fails::Fails,
+    optin,
+    symbols::{Symbol, Symbols, VMLINUX},
+};
+use crate::agent::Agent;
+
+/// Why a fault cannot be armed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The kernel has no such function, as when this build inlined it.
+    pub absent: bool,
+    pub why: String,
+}
+
+pub struct Found {
+    pub entries: Vec<Symbol>,
+    /// Absent for a module without BTF, and for a function that the compiler rewrote.
+    pub function: Option<Function>,
+    pub fails: Fails,
+    /// The addresses of the function that a fault must be under, or zeros.
+    pub under: (u64, u64),
+}
+
+/// What is known of the running kernel. Reading it takes seconds under emulation, so the agent
+/// keeps it until a module comes, goes or moves.
+pub struct Inspector {
+    loaded: Vec<(String, String)>,
+    pub symbols: Arc<Symbols>,
+    pub kernel: Types,
+    modules: HashMap<Arc<str>, Option<Types>>,
+}
+
+/// Each module's name and address.
+fn loaded_modules() -> Result<Vec<(String, String)>> {
+    let text = fs::read_to_string("/proc/modules").or_cannot_run("read /proc/modules")?;
+    let modules = text.lines().filter_map(|line| {
+        let mut fields = line.split(' ');
+        Some((fields.next()?.to_owned(), fields.nth(4)?.to_owned()))
+    });
+    let ours = optin::NAME.to_string_lossy();
+    Ok(modules.filter(|(name, _)| *name != ours).collect())
+}
+
+impl Inspector {
+    /// Give it back with [`Agent::keep`].
+    pub fn take(agent: &mut Agent) -> Result<Self> {
+        let loaded = loaded_modules()?;
+        match agent.take::<Self>() {
+            Some(kept) if kept.loaded == loaded => Ok(kept),
+            _ => Ok(Self {
+                loaded,
+                symbols: Symbols::read()?.into(),
+                kernel: Types::kernel().or_cannot_run("read the kernel's types")?,
+                modules: HashMap::new(),
+            }),
+        }
+    }
+
+    pub fn find(&mut self, site: &Site, code: &Code) -> Result<Found, Refusal> {
+        let name = &site.function;
+        let named = |symbol: &&Symbol| site.module.as_ref().is_none_or(|m| **m == *symbol.module);
+        let entries: Vec<_> = self.symbols.entries(name).filter(named).cloned().collect();
+        let Some(module) = entries.first().map(|entry| entry.module.clone()) else {
+            let hint = did_you_mean(name, self.symbols.names().filter(|other| other != name));
+            return Err(Refusal {
+                absent: true,
+                why: format!("this kernel has no function `{site}`, unless it is inlined{hint}"),
+            });
+        };
+        if let Some(other) = entries.iter().find(|entry| entry.module != module) {
+            let other = &other.module;
+            return Err(Refusal {
+                absent: false,
+                why: format!("`{name}` is ambiguous: write `{name}@{module}` or `{name}@{other}`"),
+            });
+        }
+        // A rewritten copy need not return what its source does.
+        let rewritten = entries.iter().any(|entry| *entry.name != **name);
+        let types = self.types(&module).filter(|_| !rewritten);
+        let function = types.and_then(|types| types.function(name));
+        let fails = match function.as_ref().map(|function| function.returns) {
+            Some(Returns::Signed { bytes }) => Fails::Errno { bytes },
+            Some(Returns::Bool) => Fails::False,
+            Some(Returns::Unsigned { .. } | Returns::Enum) => Fails::Number,
+            Some(Returns::Void | Returns::Other) => Fails::Never,
+            Some(Returns::Pointer) => match code.tested_as(name) {
+                Some(tested @ (Fails::ErrPtr | Fails::Null)) => tested,
+                _ => Fails::Pointer,
+            },
+            None => code.tested_as(name).unwrap_or(Fails::Unknown),
+        };
+        Ok(Found {
+            entries,
+            function,
+            fails,
+            under: (0, 0),
+        })
+    }
+
+    /// Finds a fault's site, if its values suit it.
+    pub fn check(&mut self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
+        let mut found = self.find(&fault.site, code)?;
+        if let Some(caller) = &fault.under {
+            let entry = self.find(caller, code)?.entries.swap_remove(0);
+            found.under = (entry.address, self.symbols.end_of(&entry));
+        }
+        match fault
+            .values
+            .iter()
+            .find(|value| !found.fails.suits(**value))
+        {
+            None => Ok(found),
+            Some(value) => Err(Refusal {
+                absent: false,
+                why: format!(
+                    "`{value}` does not suit {}, which {}",
+                    fault.site,
+                    found.fails.describe()
+                ),
+            }),
+        }
+    }
+
+    /// The shortest name for the function that holds `address`, if it is entered there.
+    pub fn site_at(&self, address: u64) -> Option<Site> {
+        let symbol = self.symbols.at(address)?;
+        let function = plain_name(&symbol.name);
+        let entries: Vec<_> = self.symbols.entries(function).collect();
+        let shared = entries.iter().any(|other| other.module != symbol.module);
+        entries.contains(&symbol).then(|| Site {
+            function: function.to_owned(),
+            module: shared.then(|| symbol.module.to_string()),
+        })
+    }
+
+    fn types(&mut self, module: &Arc<str>) -> Option<&Types> {
+        if &**module == VMLINUX {
+            return Some(&self.kernel);
+        }
+        let types = self.modules.entry(module.clone());
+        types
+            .or_insert_with(|| self.kernel.module(module).ok())
+            .as_ref()
+    }
+
+    /// The callers of `site` in a stack, innermost first.
+    pub fn callers(&self, site: &Site, stack: &[u64]) -> Vec<Frame> {
+        // A return address can lie just past a function that ends in a call.
+        let found = stack.iter().enumerate().filter_map(|(depth, &address)| {
+            self.symbols.at(address.checked_sub(u64::from(depth > 0))?)
+        });
+        let frames = found.map(|symbol| Frame {
+            function: plain_name(&symbol.name).into(),
+            module: symbol.module.clone(),
+        });
+        frames
+            .filter(|frame| *frame.function != site.function)
+            .collect()
+    }
+}
+
+pub struct Frame {
+    pub function: Arc<str>,
+    pub module: Arc<str>,
+}

@@ -1,0 +1,213 @@
+//! The running kernel's functions, from kallsyms.
+
+use std::{fs, ops::Range, sync::Arc};
+
+use rdmalab_protocol::{Context, Error, Result};
+use rdmatrace_model::symbol::plain_name;
+
+/// The name that stands for the kernel proper where a module's is expected.
+pub const VMLINUX: &str = "vmlinux";
+
+/// Nothing says where a module's last function ends.
+const LAST_FUNCTION_BYTES: u64 = 0x1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub address: u64,
+    /// With any suffix that the compiler added.
+    pub name: Box<str>,
+    pub module: Arc<str>,
+}
+
+pub struct Symbols {
+    /// In order of address.
+    all: Vec<Symbol>,
+    /// A hash of each plain name with its index, sorted. Numbers sort far faster than names.
+    by_name: Vec<(u64, usize)>,
+}
+
+fn hash(symbol: &str) -> u64 {
+    let stir = |hash: u64, byte| hash.wrapping_mul(131).wrapping_add(u64::from(byte));
+    symbol
+        .bytes()
+        .take_while(|&byte| byte != b'.')
+        .fold(0, stir)
+}
+
+impl Symbols {
+    pub fn read() -> Result<Self> {
+        let text = fs::read_to_string("/proc/kallsyms").or_cannot_run("read /proc/kallsyms")?;
+        let symbols = Self::parse(&text);
+        if symbols.all.last().is_none_or(|last| last.address == 0) {
+            return Err(Error::CannotRun(
+                "/proc/kallsyms hides its addresses: run as root, with kernel.kptr_restrict below 2"
+                    .into(),
+            ));
+        }
+        Ok(symbols)
+    }
+
+    fn parse(text: &str) -> Self {
+        let mut current: Arc<str> = VMLINUX.into();
+        let parse = |line: &str| {
+            let (address, rest) = line.split_at_checked(16)?;
+            let (" t " | " T " | " w " | " W ", rest) = rest.split_at_checked(3)? else {
+                return None;
+            };
+            // These mark the padding before each function.
+            if rest.starts_with("__pfx_") {
+                return None;
+            }
+            let (name, module) = rest.split_once('\t').unwrap_or((rest, VMLINUX));
+            let module = module.trim_matches(['[', ']']);
+            if *current != *module {
+                current = module.into();
+            }
+            Some(Symbol {
+                address: u64::from_str_radix(address, 16).ok()?,
+                name: name.into(),
+                module: current.clone(),
+            })
+        };
+        let mut symbols: Vec<_> = text.lines().filter_map(parse).collect();
+        symbols.sort_by_key(|symbol| symbol.address);
+        let mut by_name: Vec<_> = symbols
+            .iter()
+            .map(|symbol| hash(&symbol.name))
+            .zip(0..)
+            .collect();
+        by_name.sort_unstable();
+        Self {
+            all: symbols,
+            by_name,
+        }
+    }
+
+    /// Every symbol of this name, with any suffix, and perhaps some others.
+    fn like(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
+        let wanted = hash(name);
+        let start = self.by_name.partition_point(|&(hash, _)| hash < wanted);
+        let alike = self.by_name[start..]
+            .iter()
+            .take_while(move |&&(hash, _)| hash == wanted);
+        alike.map(|&(_, index)| &self.all[index])
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(|symbol| plain_name(&symbol.name))
+    }
+
+    /// Every entry into the function: a compiler can make several copies of one.
+    pub fn entries<'a>(&'a self, function: &'a str) -> impl Iterator<Item = &'a Symbol> {
+        self.like(function).filter(move |symbol| {
+            let suffix = symbol.name.strip_prefix(function);
+            // Cold blocks are jumped to, and a `.part` is a body without its first checks.
+            let is_copy =
+                |s: &str| s.starts_with('.') && !s.contains(".cold") && !s.contains(".part");
+            suffix.is_some_and(|suffix| suffix.is_empty() || is_copy(suffix))
+        })
+    }
+
+    /// The code of the function, and of each part that the compiler split from it.
+    pub fn extents(&self, function: &str) -> Vec<Range<u64>> {
+        let parts = self
+            .like(function)
+            .filter(|s| plain_name(&s.name) == function);
+        let extent = |symbol: &Symbol| symbol.address..self.end_of(symbol);
+        parts.map(extent).collect()
+    }
+
+    /// From a module's first function to the start of its last.
+    pub fn span(&self, module: &str) -> Option<Range<u64>> {
+        let mut own = self.all.iter().filter(|symbol| *symbol.module == *module);
+        let first = own.next()?;
+        Some(first.address..own.next_back().unwrap_or(first).address)
+    }
+
+    /// The function that holds `address`. Code that was generated since kallsyms was read, such as
+    /// a BPF trampoline, has none.
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
+        let after = self.all.partition_point(|symbol| symbol.address <= address);
+        let symbol = &self.all[after.checked_sub(1)?];
+        let bounded = self
+            .all
+            .get(after)
+            .is_some_and(|next| next.module == symbol.module);
+        let generated = &*symbol.module == "bpf" || symbol.module.starts_with("__builtin__");
+        (!generated && (bounded || address - symbol.address < LAST_FUNCTION_BYTES))
+            .then_some(symbol)
+    }
+
+    /// Where the next function starts.
+    pub fn end_of(&self, symbol: &Symbol) -> u64 {
+        let after = self
+            .all
+            .partition_point(|other| other.address <= symbol.address);
+        let next = self
+            .all
+            .get(after)
+            .filter(|next| next.module == symbol.module);
+        next.map_or(symbol.address + LAST_FUNCTION_BYTES, |next| next.address)
+    }
+
+    /// A name and an offset that lead to `symbol`. Kprobes refuse a name that two functions share.
+    pub fn landmark(&self, symbol: &Symbol) -> (&str, u64) {
+        let upto = self
+            .all
+            .partition_point(|other| other.address <= symbol.address);
+        let is_unique =
+            |one: &&Symbol| self.like(&one.name).filter(|s| s.name == one.name).count() == 1;
+        let found = self.all[..upto]
+            .iter()
+            .rev()
+            .find(is_unique)
+            .unwrap_or(&self.all[0]);
+        (&found.name, symbol.address - found.address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KALLSYMS: &str = "\
+ffffffff81000000 T _stext
+ffffffff81000100 t lookup
+ffffffff82000000 D table
+ffffffffa0000000 t __pfx_drv_init\t[drv]
+ffffffffa0000010 t drv_init\t[drv]
+ffffffffa0000080 t lookup\t[drv]
+ffffffffa0000100 t check.isra.0\t[drv]
+ffffffffa0000200 t check.isra.0.cold\t[drv]
+ffffffffa0000300 t check.part.0\t[drv]
+ffffffffa0000400 t checker\t[drv]
+ffffffffa0100000 t bpf_trampoline_1\t[bpf]
+";
+
+    #[test]
+    fn a_function_is_entered_at_its_copies_only() {
+        let symbols = Symbols::parse(KALLSYMS);
+        let entries: Vec<_> = symbols.entries("check").map(|s| &*s.name).collect();
+        assert_eq!(entries, ["check.isra.0"]);
+        assert_eq!(symbols.entries("table").count(), 0);
+    }
+
+    #[test]
+    fn a_shared_name_is_reached_from_a_neighbour() {
+        let symbols = Symbols::parse(KALLSYMS);
+        let landmarks: Vec<_> = symbols
+            .entries("lookup")
+            .map(|s| symbols.landmark(s))
+            .collect();
+        assert_eq!(landmarks, [("_stext", 0x100), ("drv_init", 0x70)]);
+    }
+
+    #[test]
+    fn generated_code_has_no_name() {
+        let symbols = Symbols::parse(KALLSYMS);
+        let name = |address| symbols.at(address).map(|symbol| &*symbol.name);
+        assert_eq!(name(0xffff_ffff_a000_0410), Some("checker"));
+        assert_eq!(name(0xffff_ffff_a005_0000), None);
+        assert_eq!(name(0xffff_ffff_a010_0008), None);
+    }
+}

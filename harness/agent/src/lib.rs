@@ -1,0 +1,38 @@
+//! The part of `rdmalab` that runs on a target, as root, and does what the host asks.
+
+// These ignore a closed pipe, so that a run is still saved when its reader has left.
+#[macro_use(eprintln)]
+extern crate anstream;
+
+pub mod adapters;
+pub mod agent;
+pub mod cgroup;
+pub mod clock;
+pub mod conditions;
+pub mod device;
+pub mod discover;
+pub mod doctor;
+pub mod exec;
+pub mod facts;
+pub mod function_trace;
+pub mod group;
+pub mod inject;
+pub mod janitor;
+pub mod job;
+pub mod kernel_log;
+pub mod meter;
+pub mod overhead;
+pub mod process;
+pub mod program;
+pub mod serve;
+pub mod setup;
+pub mod software;
+pub mod sweep;
+pub mod system;
+pub mod task;
+pub mod tracer;
+pub mod trial;
+pub mod undo;
+pub mod wire;
+pub mod wishes;
+pub mod workload;

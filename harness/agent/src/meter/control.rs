@@ -1,0 +1,76 @@
+//! Steps of the control path: each makes something and destroys it.
+
+use std::rc::Rc;
+
+use rdmalab_protocol::overhead::Control;
+use rdmalab_verbs as verbs;
+use rdmalab_verbs::{Access, Ah, Buffer, CompChannel, Context, Cq, Mr, Mw, Pd, Qp, QpShape, Srq};
+
+use super::step::{Step, step};
+use crate::workload::{
+    link::Connection,
+    session::{Outcome, Session, Stop, require},
+};
+
+pub fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Outcome<Step> {
+    let (session, context) = (session.clone(), session.context.clone());
+    let (pd, shape) = (session.pd()?, QpShape::default());
+    Ok(match which {
+        Control::RegMr => {
+            let buffer = Rc::new(Buffer::new(size)?);
+            step(move || Ok(Mr::new(&pd, &buffer, Access::READ_WRITE)?.destroy()?))
+        }
+        Control::AllocPd => step(move || Ok(Pd::new(&context)?.destroy()?)),
+        Control::CreateQp => {
+            let cq = session.cq()?;
+            step(move || Ok(Qp::new(&pd, &cq, &shape)?.destroy()?))
+        }
+        Control::CreateCq => step(move || Ok(Cq::new(&context, 64, None)?.destroy()?)),
+        Control::CreateSrq => {
+            require(session.limits.srq_requests > 0, "shared receive queues")?;
+            step(move || Ok(Srq::new(&pd, 16)?.destroy()?))
+        }
+        Control::CreateAh => {
+            session.require_addressing()?;
+            step(move || Ok(Ah::new(&pd, &session.loopback())?.destroy()?))
+        }
+        Control::AllocMw => {
+            require(session.limits.has_memory_windows, "memory windows")?;
+            let mr = Rc::new(session.mr(&pd, Access::LOCAL_WRITE.and(Access::MW_BIND))?);
+            step(move || Ok(Mw::new(&mr)?.destroy()?))
+        }
+        Control::CreateCompChannel => step(move || Ok(CompChannel::new(&context)?.destroy()?)),
+        Control::OpenDevice => step(move || Ok(Context::open(&session.port.device)?.destroy()?)),
+        Control::QpBringUp => {
+            session.require_addressing()?;
+            let cq = session.cq()?;
+            step(move || {
+                let qp = Qp::new(&pd, &cq, &shape)?;
+                session.bring_up(&qp, qp.number())?;
+                Ok(qp.destroy()?)
+            })
+        }
+        Control::CmConnect => step(move || Connection::new(&session, &shape)?.disconnect()),
+        Control::ErrorPath => step(move || refused_cq(&session).map(drop)),
+    })
+}
+
+/// Asks for a CQ beyond the device's limit, and gives the errno that refused it.
+pub fn refused_cq(session: &Session) -> Outcome<i32> {
+    refusal(Cq::new(&session.context, session.limits.cq_entries + 1, None).map(drop))
+}
+
+/// Frees a PD that is in use, and gives the errno that refused it.
+pub fn refused_dealloc(session: &Session) -> Outcome<i32> {
+    let pd = session.pd()?;
+    let _user = session.mr(&pd, Access::LOCAL_WRITE)?;
+    refusal(pd.destroy())
+}
+
+fn refusal(outcome: verbs::Result<()>) -> Outcome<i32> {
+    match outcome {
+        Err(verbs::Error::Verb { errno, .. }) => Ok(errno),
+        Err(other) => Err(other.into()),
+        Ok(()) => Err(Stop::Corruption("a call that must fail succeeded".into())),
+    }
+}

@@ -1,0 +1,132 @@
+//! Answers the agent's requests for measurements.
+
+use std::{
+    io::{BufRead, Write},
+    sync::{Arc, Barrier, mpsc},
+};
+
+use rdmalab_protocol::{
+    Clock, Context, Result,
+    overhead::{Case, Operation, Sample},
+    workload::Port,
+};
+use rdmalab_verbs as verbs;
+use rdmatrace_model::errno::Errno;
+
+use super::{
+    control, data,
+    message::{Canary, Reply, Request},
+    worker::{Timings, Worker},
+};
+use crate::workload::session::{Outcome, Stop};
+
+type Order = (Case, u32, Arc<Barrier>, mpsc::Sender<Outcome<Timings>>);
+
+struct Crew {
+    port: Port,
+    clock: Clock,
+    first: Worker,
+    others: Vec<mpsc::Sender<Order>>,
+}
+
+/// Answers requests until its input ends.
+pub fn serve(port: Port, clock: Clock) -> Result<()> {
+    let mut crew = Crew {
+        first: Worker::new(&port, clock).or_cannot_run(format_args!("open {}", port.device))?,
+        others: Vec::new(),
+        port,
+        clock,
+    };
+    for line in std::io::stdin().lock().lines() {
+        let request = serde_json::from_str(&line.or_cannot_run("read a request")?);
+        let reply = match crew.answer(request.or_bad_input("a request")?) {
+            Ok(reply) => reply,
+            Err(Stop::Verbs(lack @ verbs::Error::Unsupported(_))) => {
+                Reply::Unsupported(lack.to_string())
+            }
+            Err(stop) => Reply::Broken(stop.to_string()),
+        };
+        let text = serde_json::to_string(&reply).expect("a reply is plain data");
+        writeln!(std::io::stdout(), "{text}").or_cannot_run("reply to the agent")?;
+    }
+    Ok(())
+}
+
+impl Crew {
+    fn answer(&mut self, request: Request) -> Outcome<Reply> {
+        let refused = match request {
+            Request::Measure { case, iterations } => {
+                return self.measure(case, iterations).map(Reply::Measured);
+            }
+            Request::Settle => return self.first.settle().map(|()| Reply::Settled),
+            Request::Fail(Canary::PdInUse) => control::refused_dealloc,
+            Request::Fail(Canary::CqBeyondLimit) => control::refused_cq,
+        };
+        Ok(Reply::Failed(Errno(refused(&self.first.session)?)))
+    }
+
+    fn measure(&mut self, case: Case, iterations: u32) -> Outcome<Sample> {
+        let threads = case.threads as usize;
+        while self.others.len() + 1 < threads {
+            self.others.push(hire(self.port.clone(), self.clock)?);
+        }
+        let (start, (reply, replies)) = (Arc::new(Barrier::new(threads)), mpsc::channel());
+        for other in &self.others[..threads - 1] {
+            let order = (case, iterations, start.clone(), reply.clone());
+            other
+                .send(order)
+                .expect("a worker lasts as long as its crew");
+        }
+        drop(reply);
+        let mut outcomes = vec![self.first.measure(case, iterations, &start)];
+        outcomes.extend(replies);
+        let timings = outcomes.into_iter().collect::<Outcome<Vec<_>>>()?;
+        Ok(self.combine(&case, iterations, timings))
+    }
+
+    fn combine(&self, case: &Case, iterations: u32, timings: Vec<Timings>) -> Sample {
+        let start = timings.iter().map(|thread| thread.start).min();
+        let end = timings.iter().map(|thread| thread.end).max();
+        let elapsed = end.unwrap_or(0) - start.unwrap_or(0);
+        let warm_up_steps: usize = timings.iter().map(|thread| thread.warm_up_steps).sum();
+        let costs = timings
+            .into_iter()
+            .flat_map(|thread| thread.costs)
+            .collect();
+        let bytes = data::message_size(&self.first.session, case) as u64;
+        let messages = u64::from(iterations) * u64::from(case.qps * case.threads);
+        let (costs, operations_per_step, bytes) = match case.operation {
+            Operation::Control(_) => (costs, 1, 0),
+            // Half of a wait in the queue would mean nothing, so a paced ping-pong stays whole.
+            Operation::Latency(verb) if data::is_ping_pong(verb) && case.rate.is_none() => {
+                (costs, 2, bytes)
+            }
+            Operation::Latency(_) => (costs, 1, bytes),
+            Operation::Bandwidth(_) if case.threads == 1 => (costs, messages, bytes),
+            Operation::Bandwidth(_) => (vec![elapsed], messages, bytes),
+        };
+        Sample {
+            steps: Sample::tally(costs),
+            operations_per_step,
+            warm_up_operations: warm_up_steps as u64 * operations_per_step,
+            elapsed,
+            bytes,
+        }
+    }
+}
+
+/// Starts a thread with a device context of its own.
+fn hire(port: Port, clock: Clock) -> Outcome<mpsc::Sender<Order>> {
+    let ((orders, inbox), (opened, outcome)) = (mpsc::channel::<Order>(), mpsc::channel());
+    std::thread::spawn(move || match Worker::new(&port, clock) {
+        Err(stop) => drop(opened.send(Err(stop))),
+        Ok(mut worker) => {
+            drop(opened.send(Ok(())));
+            for (case, iterations, start, reply) in inbox {
+                drop(reply.send(worker.measure(case, iterations, &start)));
+            }
+        }
+    });
+    outcome.recv().expect("the thread reports first")?;
+    Ok(orders)
+}

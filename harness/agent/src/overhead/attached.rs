@@ -1,0 +1,148 @@
+//! A subject while it is measured, and the proof that it really was attached. Runs in the agent.
+
+use std::time::Duration;
+
+use rdmalab_protocol::{
+    Result,
+    overhead::{How, PID, Proof, Subject},
+};
+use rdmatrace_model::{errno::Errno, record::Record};
+
+use super::{meter::Meter, peers, peers::FunctionGraph, usage};
+use crate::{agent::Agent, meter::message::Canary, tracer::Tracer};
+
+/// How long a tool that prints no records may take to say something about a failed call.
+const REACTION: Duration = Duration::from_secs(5);
+
+pub enum Attached {
+    /// It must report a canary from before the measurements, and another from after them.
+    Reporting(Tracer, Errno),
+    /// With the number of hooks that the kernel had before it started.
+    Opaque(Tracer, usize),
+    FunctionGraph(FunctionGraph),
+}
+
+impl Attached {
+    pub fn start(
+        subject: &Subject,
+        keeps_probes: bool,
+        agent: &Agent,
+        meter: &mut Meter,
+    ) -> Result<Self> {
+        let mut command = match &subject.how {
+            How::Command(command) => command.clone(),
+            How::Bpftrace => peers::bpftrace()?,
+            How::FunctionGraph => {
+                return FunctionGraph::start(&agent.device().modules()).map(Self::FunctionGraph);
+            }
+        };
+        command.keeps_probes = keeps_probes;
+        if subject.is_peer {
+            for word in &mut command.words {
+                *word = word.replace(PID, &meter.pid().to_string());
+            }
+        }
+        if command.prints_records() {
+            let tracer = Tracer::start(&command)?;
+            return Ok(Self::Reporting(tracer, meter.fail(Canary::CqBeyondLimit)?));
+        }
+        let hooks = usage::hooks(meter.pid());
+        Ok(Self::Opaque(Tracer::start(&command)?, hooks))
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        match self {
+            Self::Reporting(tracer, _) | Self::Opaque(tracer, _) => Some(tracer.pid()),
+            Self::FunctionGraph(_) => None,
+        }
+    }
+
+    pub fn stop(self, meter: &mut Meter) -> Result<Proof> {
+        match self {
+            Self::Reporting(tracer, first) => stop_reporting(tracer, first, meter),
+            Self::Opaque(tracer, hooks) => stop_opaque(tracer, hooks, meter),
+            Self::FunctionGraph(graph) => {
+                let before = graph.events();
+                meter.fail(Canary::PdInUse)?;
+                Ok(match graph.events() > before {
+                    true => Ok("it traced the canary".into()),
+                    false => Err("it traced nothing of the canary".into()),
+                })
+            }
+        }
+    }
+}
+
+fn stop_reporting(tracer: Tracer, first: Errno, meter: &mut Meter) -> Result<Proof> {
+    let last = meter.fail(Canary::PdInUse)?;
+    let stopped = tracer.stop();
+    if let Some(how) = stopped.died_early {
+        return Ok(Err(format!("it ended early: {how}")));
+    }
+    let canaries = [(Canary::CqBeyondLimit, first), (Canary::PdInUse, last)];
+    let lines = stopped.lines.iter().map(|line| line.text.as_str());
+    Ok(find_canaries(lines, meter.pid(), canaries.to_vec()))
+}
+
+fn find_canaries<'a>(
+    lines: impl Iterator<Item = &'a str>,
+    tid: u32,
+    mut unseen: Vec<(Canary, Errno)>,
+) -> Proof {
+    for line in lines.filter(|line| line.contains("incident")) {
+        if let Ok(Record::Incident(incident)) = serde_json::from_str(line)
+            && incident.caller.tid == tid
+            && !incident.benign
+        {
+            unseen.retain(|(canary, errno)| {
+                (canary.verb(), *errno) != (&incident.verb, incident.errno)
+            });
+        }
+    }
+    match unseen.first() {
+        None => Ok("it reported both canaries".into()),
+        Some((canary, errno)) => Err(format!(
+            "it did not report the canary, a {} that failed with {errno}",
+            canary.verb()
+        )),
+    }
+}
+
+fn stop_opaque(tracer: Tracer, hooks_before: usize, meter: &mut Meter) -> Result<Proof> {
+    // What it still had to say of the measurements must not pass for a reaction.
+    std::thread::sleep(Duration::from_millis(200));
+    tracer.drain();
+    meter.fail(Canary::PdInUse)?;
+    let has_hooks = usage::hooks(meter.pid()) > hooks_before;
+    let reacted = tracer.next_line(REACTION).is_some();
+    Ok(match (tracer.stop().died_early, has_hooks, reacted) {
+        (Some(how), ..) => Err(format!("it ended early: {how}")),
+        (None, false, _) => Err("the kernel shows no hook of its".into()),
+        (None, true, true) => {
+            Ok("the kernel showed its hooks, and it wrote after the canary".into())
+        }
+        (None, true, false) => Ok("the kernel showed its hooks".into()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_canary_needs_the_right_verb_errno_and_thread() {
+        let proves = |verb, errno, tid, benign| {
+            let line = format!(
+                r#"{{"type":"incident","verb":"{verb}","errno":"{errno}","tid":{tid},
+                "benign":{benign},"first_ns":0,"last_ns":0}}"#
+            );
+            let canary = vec![(Canary::PdInUse, Errno(libc::EBUSY))];
+            find_canaries(["incident", &line].into_iter(), 7, canary).is_ok()
+        };
+        assert!(proves("dealloc_pd", "EBUSY", 7, false));
+        assert!(!proves("alloc_pd", "EBUSY", 7, false));
+        assert!(!proves("dealloc_pd", "EINVAL", 7, false));
+        assert!(!proves("dealloc_pd", "EBUSY", 8, false));
+        assert!(!proves("dealloc_pd", "EBUSY", 7, true));
+    }
+}

@@ -1,0 +1,87 @@
+//! The measuring process, as the agent sees it.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    process::{Child, ChildStdin, ChildStdout},
+};
+
+use rdmalab_protocol::{
+    Clock, Context, Error, Result,
+    overhead::{Case, Sample},
+};
+use rdmatrace_model::errno::Errno;
+
+use crate::{
+    agent::Agent,
+    meter::message::{Canary, Reply, Request},
+    task::Task,
+};
+
+pub struct Meter {
+    child: Child,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Meter {
+    pub fn start(agent: &Agent, clock: Clock) -> Result<Self> {
+        let mut child =
+            Task::Measure(agent.device().into(), clock).spawn(agent.workload_command())?;
+        Ok(Self {
+            requests: child.stdin.take().expect("stdin is piped"),
+            replies: BufReader::new(child.stdout.take().expect("stdout is piped")),
+            child,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The inner error says what the device lacks.
+    pub fn measure(&mut self, case: Case, iterations: u32) -> Result<Result<Sample, String>> {
+        match self.ask(&Request::Measure { case, iterations })? {
+            Reply::Measured(sample) => Ok(Ok(sample)),
+            Reply::Unsupported(why) => Ok(Err(why)),
+            other => Err(broken(case, other)),
+        }
+    }
+
+    pub fn settle(&mut self) -> Result<()> {
+        match self.ask(&Request::Settle)? {
+            Reply::Settled => Ok(()),
+            other => Err(broken("warming up", other)),
+        }
+    }
+
+    /// The call is made by the main thread, whose id is [`Meter::pid`].
+    pub fn fail(&mut self, canary: Canary) -> Result<Errno> {
+        match self.ask(&Request::Fail(canary))? {
+            Reply::Failed(errno) => Ok(errno),
+            other => Err(broken("the canary", other)),
+        }
+    }
+
+    fn ask(&mut self, request: &Request) -> Result<Reply> {
+        let line = serde_json::to_string(request).expect("a request is plain data") + "\n";
+        (self.requests.write_all(line.as_bytes())).or_cannot_run("reach the measuring process")?;
+        // Providers print their own remarks here too.
+        let mut lines = (&mut self.replies).lines().map_while(|line| line.ok());
+        let reply = lines.find_map(|line| serde_json::from_str(&line).ok());
+        reply.ok_or_else(|| Error::CannotRun("the measuring process died".into()))
+    }
+}
+
+fn broken(what: impl std::fmt::Display, reply: Reply) -> Error {
+    Error::CannotRun(match reply {
+        Reply::Broken(why) | Reply::Unsupported(why) => format!("{what}: {why}"),
+        _ => format!("{what}: the measuring process answered another request"),
+    })
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,86 @@
+//! Puts a guest on the instruction clock into the same state before each measurement. Runs in the agent.
+
+use std::{fs, sync::mpsc, thread, time::Duration};
+
+use rdmalab_protocol::{Context, Result};
+
+/// With one CPU, the kernel keeps up to 32 MiB of freed vmalloc areas in a tree.
+const LAZY_VMALLOC_BYTES: usize = 33 << 20;
+
+const SPARE_THREADS: usize = 160;
+const SPARE_STACK_BYTES: usize = 64 << 10;
+
+/// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
+pub fn await_deferred_work() {
+    thread::sleep(Duration::from_millis(300));
+}
+
+pub fn prepare() -> Result<()> {
+    // Software drivers take their queues from vmalloc, so a create costs more as that tree grows.
+    // Freeing more than it may hold empties it.
+    rdmalab_verbs::host::cycle_vmalloc(LAZY_VMALLOC_BYTES);
+    // Until the pool fills, at some moment in mid-run, each key that rxe draws for a region costs
+    // 9,000 instructions more.
+    rdmalab_verbs::host::declare_random_pool_full().or_cannot_run("prepare the guest")?;
+    hurry_kernel_workers()
+}
+
+/// Makes the kernel's worker threads run as soon as they are woken. Software drivers move data in
+/// them, and the fair scheduler would batch that work differently in each round. Workers come and go.
+fn hurry_kernel_workers() -> Result<()> {
+    for entry in fs::read_dir("/proc")
+        .or_cannot_run("list processes")?
+        .flatten()
+    {
+        if let Some(pid) = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok())
+            && fs::read(entry.path().join("comm")).is_ok_and(|name| name.starts_with(b"kworker/"))
+        {
+            // It fails only for a worker that has just ended.
+            let _ = rdmalab_verbs::host::make_real_time(pid);
+        }
+    }
+    Ok(())
+}
+
+/// Each start of a tracer leaves the kernel's tree of vmalloc areas in another shape, which moves
+/// the cost of making a queue by 0.3%. While this lives, queues go into the gaps between the kernel
+/// stacks of idle threads, so their depth in the tree depends mostly on the seed.
+pub struct VmallocLayout {
+    _threads: Vec<IdleThread>,
+}
+
+impl VmallocLayout {
+    pub fn new(seed: u64) -> Result<Self> {
+        let threads: Result<Vec<_>> = (0..SPARE_THREADS).map(|_| IdleThread::start()).collect();
+        let mut threads = threads?;
+        fastrand::Rng::with_seed(seed).shuffle(&mut threads);
+        threads.truncate(SPARE_THREADS / 2);
+        await_deferred_work();
+        Ok(Self { _threads: threads })
+    }
+}
+
+struct IdleThread {
+    wake: mpsc::Sender<()>,
+    handle: Option<thread::JoinHandle<bool>>,
+}
+
+impl IdleThread {
+    fn start() -> Result<Self> {
+        let (wake, woken) = mpsc::channel();
+        let builder = thread::Builder::new().stack_size(SPARE_STACK_BYTES);
+        let handle = builder.spawn(move || woken.recv().is_ok());
+        let handle = Some(handle.or_cannot_run("prepare the guest")?);
+        Ok(Self { wake, handle })
+    }
+}
+
+impl Drop for IdleThread {
+    fn drop(&mut self) {
+        let _ = self.wake.send(());
+        let _ = self.handle.take().map(thread::JoinHandle::join);
+    }
+}

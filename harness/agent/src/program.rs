@@ -1,0 +1,214 @@
+//! A user's program, running in the workload cgroup under some conditions.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io,
+    io::{Read, Write},
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    process::{Child, Command, Stdio},
+    sync::{
+        mpsc,
+        mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use rdmalab_protocol::{
+    Context, Error, Result,
+    exec::{Chunk, Event},
+    workload::Conditions,
+};
+use rdmalab_verbs::child::Preparation;
+use rustix::termios::{Winsize, tcsetwinsize};
+use serde::{Deserialize, Serialize};
+
+use crate::{agent::Agent, cgroup::Cgroup, conditions::Imposed};
+
+const POLL: Duration = Duration::from_millis(20);
+const CHUNK_BYTES: usize = 32 << 10;
+const CHUNKS_IN_FLIGHT: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    /// No input, and the two outputs apart.
+    #[default]
+    Batch,
+    /// No input, and one output, as in a job's log.
+    Logged,
+    Piped,
+    Terminal(Window),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+pub struct Program {
+    child: Child,
+    cgroup: Cgroup,
+    output: Receiver<Event>,
+    input: Option<Sender<Vec<u8>>>,
+    terminal: Option<File>,
+    _imposed: Imposed,
+}
+
+impl Program {
+    pub fn start(
+        agent: &Agent,
+        words: &[OsString],
+        conditions: &Conditions,
+        streams: Streams,
+    ) -> Result<Self> {
+        let Some((program, arguments)) = words.split_first() else {
+            return Err(Error::BadInput("no command to run".into()));
+        };
+        let imposed = Imposed::new(agent, conditions)?;
+        let mut command = agent.command(program);
+        imposed.apply(command.args(arguments));
+        let joint =
+            connect(&mut command, streams).or_cannot_run("cannot set up the command's streams")?;
+        let mut child = command
+            .spawn()
+            .or_bad_input(format!("cannot run {}", program.display()))?;
+
+        let (sender, output) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
+        let terminal = joint
+            .as_ref()
+            .filter(|_| matches!(streams, Streams::Terminal(_)));
+        let copy = || terminal.and_then(|terminal| terminal.try_clone().ok());
+        let stdin = child
+            .stdin
+            .take()
+            .map(|pipe| File::from(OwnedFd::from(pipe)));
+        let (input, terminal) = (copy().or(stdin).map(feed), copy());
+        forward(joint, Event::Stdout, &sender);
+        forward(child.stdout.take(), Event::Stdout, &sender);
+        forward(child.stderr.take(), Event::Stderr, &sender);
+        Ok(Self {
+            child,
+            cgroup: agent.workload_cgroup().clone(),
+            output,
+            input,
+            terminal,
+            _imposed: imposed,
+        })
+    }
+
+    /// Passes on a moment's output. Once the program has ended, passes on the rest and gives its
+    /// exit code as a shell would: 128 plus the number of a fatal signal.
+    pub fn pump(&mut self, mut emit: impl FnMut(Event)) -> Result<Option<u8>> {
+        let until = Instant::now() + POLL;
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            match self.output.recv_timeout(left) {
+                Ok(event) => emit(event),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => thread::sleep(left),
+            }
+        }
+        let Some(status) = self
+            .child
+            .try_wait()
+            .or_cannot_run("cannot wait for the command")?
+        else {
+            return Ok(None);
+        };
+        // What the command left in the background would hold its output open.
+        self.kill()?;
+        self.output.iter().for_each(emit);
+        Ok(Some(
+            status
+                .code()
+                .or(status.signal().map(|signal| 128 + signal))
+                .unwrap_or(1) as u8,
+        ))
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.cgroup.kill_all()
+    }
+
+    pub fn type_in(&mut self, bytes: &[u8]) {
+        // A program need not read its input.
+        let _ = self.input.as_ref().map(|input| input.send(bytes.into()));
+    }
+
+    pub fn close_input(&mut self) {
+        self.input = None;
+    }
+
+    pub fn resize(&self, window: Window) {
+        if let Some(terminal) = &self.terminal {
+            // A program that has closed its terminal does not care.
+            let _ = tcsetwinsize(terminal, window.size());
+        }
+    }
+}
+
+impl Window {
+    fn size(self) -> Winsize {
+        Winsize {
+            ws_row: self.rows,
+            ws_col: self.columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        }
+    }
+}
+
+/// Gives our end of the one stream that carries both outputs, if there is one.
+fn connect(command: &mut Command, streams: Streams) -> io::Result<Option<File>> {
+    let (ours, theirs): (OwnedFd, OwnedFd) = match streams {
+        Streams::Batch | Streams::Piped => {
+            let input = if streams == Streams::Piped {
+                Stdio::piped()
+            } else {
+                Stdio::null()
+            };
+            command
+                .stdin(input)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped());
+            return Ok(None);
+        }
+        Streams::Logged => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
+        Streams::Terminal(window) => {
+            let pair = nix::pty::openpty(None, None)?;
+            tcsetwinsize(&pair.master, window.size())?;
+            for end in [&pair.master, &pair.slave] {
+                fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+            }
+            Preparation::TakeTerminal.add_to(command.stdin(pair.slave.try_clone()?));
+            (pair.master, pair.slave)
+        }
+    };
+    command.stdout(theirs.try_clone()?).stderr(theirs);
+    Ok(Some(ours.into()))
+}
+
+fn forward(
+    stream: Option<impl Read + Send + 'static>,
+    event: fn(Chunk) -> Event,
+    sender: &SyncSender<Event>,
+) {
+    let (Some(mut stream), sender) = (stream, sender.clone()) else {
+        return;
+    };
+    thread::spawn(move || {
+        let mut buffer = vec![0; CHUNK_BYTES];
+        while let Ok(length @ 1..) = stream.read(&mut buffer)
+            && sender.send(event(Chunk::new(&buffer[..length]))).is_ok()
+        {}
+    });
+}
+
+/// On a thread, since a program that does not read would hold up the agent.
+fn feed(mut stream: File) -> Sender<Vec<u8>> {
+    let (sender, typed) = mpsc::channel::<Vec<u8>>();
+    thread::spawn(move || typed.iter().try_for_each(|bytes| stream.write_all(&bytes)));
+    sender
+}

@@ -1,0 +1,174 @@
+//! The first jobs on every target.
+
+use std::{env, fs, fs::File, os::unix::fs::symlink, path::Path};
+
+use nix::{
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    unistd::Pid,
+};
+use rdmalab_protocol::{Context, Error, Licence, Provider, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    adapters,
+    agent::Agent,
+    cgroup,
+    cgroup::Cgroup,
+    clock,
+    device::Device,
+    facts,
+    inject::{KernelFiles, OptIn},
+    janitor,
+    job::Job,
+    system::{PROGRAMS, SYSFS},
+    wire::Facts,
+    wishes::Wishes,
+};
+
+#[derive(Serialize, Deserialize)]
+pub enum Setup {
+    Lab {
+        provider: Provider,
+        /// Which end of the link to another guest this is.
+        side: Option<u8>,
+    },
+    Host(Wishes),
+}
+
+impl Setup {
+    pub const NAME: &str = "setup";
+
+    /// `stream` leads to the host.
+    pub fn into_agent(self, stream: Option<File>) -> Result<Agent> {
+        let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
+        let is_lab = matches!(self, Self::Lab { .. });
+        let (device, cgroup, licence) = match self {
+            Self::Lab { provider, side } => {
+                let device = Device::create_in_lab(provider, side)?;
+                (device, Cgroup::create("workload")?, Licence::Wedge)
+            }
+            Self::Host(wishes) => {
+                // Only this process's end may close the janitor's pipe.
+                std::mem::forget(janitor::hire(&program, stream)?);
+                let cgroup = Cgroup::create(cgroup::ON_A_HOST)?;
+                clock::end_without_ticks(wishes.silence, cgroup.clone());
+                link_tracer(&program)?;
+                (wishes.device()?, cgroup, wishes.licence)
+            }
+        };
+        Ok(Agent {
+            device,
+            cgroup,
+            licence,
+            is_lab,
+            program,
+            kept: Default::default(),
+        })
+    }
+}
+
+/// Under the name rdmatrace, the agent's own program is the tracer.
+fn link_tracer(program: &Path) -> Result<()> {
+    let link = Path::new(PROGRAMS).join("rdmatrace");
+    let _ = fs::remove_file(&link);
+    let made = fs::create_dir_all(PROGRAMS).and_then(|()| symlink(program, &link));
+    made.or_cannot_run(link.display())
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Describe;
+
+impl Job for Describe {
+    const NAME: &'static str = "describe";
+    type Event = Facts;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Facts) + Sync)) -> Result<()> {
+        emit(Facts {
+            environment: facts::environment(agent.device())?,
+            device: agent.device().clone(),
+        });
+        Ok(())
+    }
+}
+
+/// Builds the opt-in module against the host's own headers.
+#[derive(Serialize, Deserialize)]
+pub struct PrepareOptIn;
+
+impl Job for PrepareOptIn {
+    const NAME: &'static str = "optin";
+    type Event = OptIn;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(OptIn) + Sync)) -> Result<()> {
+        emit(OptIn::prepare(
+            &KernelFiles::running()?,
+            agent.device().driver(),
+        )?);
+        Ok(())
+    }
+}
+
+/// Tells an agent the address of the other host's device.
+#[derive(Serialize, Deserialize)]
+pub struct Introduce(pub std::net::Ipv4Addr);
+
+impl Job for Introduce {
+    const NAME: &'static str = "introduce";
+    type Event = ();
+
+    fn run(self, agent: &mut Agent, _: &(dyn Fn(()) + Sync)) -> Result<()> {
+        agent.device_mut().peer_ipv4 = Some(self.0);
+        Ok(())
+    }
+}
+
+impl Wishes {
+    pub fn device(&self) -> Result<Device> {
+        let found = match &self.create_on {
+            Some(interface) => {
+                self.licence.covers(Licence::Change, "creating a device")?;
+                Device::create_on_host(self.provider.unwrap_or_default(), interface)
+            }
+            None => adapters::choose(Path::new(SYSFS), self),
+        };
+        let mut device = match found {
+            Err(Error::CannotRun(_)) if self.can_lack_device => Device::default(),
+            other => other?,
+        };
+        device.mtu_bytes = self.mtu_bytes;
+        stay_near(&device.name);
+        Ok(device)
+    }
+}
+
+/// Keeps this process, and so its children, on the allowed CPUs that are local to the adapter.
+fn stay_near(device: &str) {
+    let this = Pid::from_raw(0);
+    let list = fs::read_to_string(format!("{SYSFS}/{device}/device/local_cpulist"));
+    let (Ok(list), Ok(allowed)) = (list, sched_getaffinity(this)) else {
+        return;
+    };
+    let mut near = CpuSet::new();
+    for cpu in cpus(&list).filter(|&cpu| allowed.is_set(cpu) == Ok(true)) {
+        let _ = near.set(cpu);
+    }
+    // An empty set is refused, which leaves things as they were.
+    let _ = sched_setaffinity(this, &near);
+}
+
+/// Reads `0-3,8`.
+fn cpus(list: &str) -> impl Iterator<Item = usize> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reads_a_list_of_cpus() {
+        assert_eq!(super::cpus("0-2,8\n").collect::<Vec<_>>(), [0, 1, 2, 8]);
+    }
+}

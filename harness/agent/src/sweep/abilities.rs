@@ -1,0 +1,55 @@
+//! What a sweep must know of a target's kernel and driver before it plans.
+
+use std::fs;
+
+use rdmalab_protocol::{Result, sweep::Errnos};
+use serde::{Deserialize, Serialize};
+
+use crate::{agent::Agent, inject::KernelFiles, job::Job};
+
+pub const ALLOCATION_OPTIONS: [&str; 3] =
+    ["FAILSLAB", "FAIL_PAGE_ALLOC", "FUNCTION_ERROR_INJECTION"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Abilities {
+    /// Tells this kernel and driver from any other.
+    pub build: String,
+    /// The error says why this kernel cannot fail allocations.
+    pub allocations: Result<(), String>,
+    /// Absent if it cannot fail functions.
+    pub errnos: Option<Errnos>,
+}
+
+/// On a real host this is a job, since the kernel's files are there.
+#[derive(Serialize, Deserialize)]
+pub struct Assess {
+    pub fails_functions: bool,
+}
+
+impl Assess {
+    pub fn of(&self, files: &KernelFiles, driver: &str, build: String) -> Result<Abilities> {
+        let stack = self
+            .fails_functions
+            .then(|| files.stack(driver))
+            .transpose()?;
+        Ok(Abilities {
+            build,
+            allocations: files.require(&ALLOCATION_OPTIONS),
+            errnos: stack.map(|stack| super::errnos::of(&stack, driver)),
+        })
+    }
+}
+
+impl Job for Assess {
+    const NAME: &'static str = "sweep.assess";
+    type Event = Abilities;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Abilities) + Sync)) -> Result<()> {
+        let (files, driver) = (KernelFiles::running()?, agent.device().driver());
+        let note = fs::read(format!("/sys/module/{driver}/notes/.note.gnu.build-id"));
+        let note = note.unwrap_or_default();
+        let id = note.last_chunk().map_or(0, |end| u64::from_be_bytes(*end));
+        emit(self.of(&files, driver, format!("{}-{id:016x}", files.release))?);
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! The jobs of a sweep.
+
+pub mod abilities;
+pub mod baseline;
+pub mod costs;
+pub mod errnos;
+pub mod message;
+pub mod process;
+pub mod rig;
+pub mod routines;
+pub mod survey;
+pub mod trial;
+pub mod worker;

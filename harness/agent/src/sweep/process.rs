@@ -1,0 +1,184 @@
+//! The workload's processes, as the agent sees them.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    process::Child,
+    sync::{
+        mpsc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use rdmalab_protocol::{Error, sweep::Pass, workload::Port};
+
+use super::message::{Order, Reply, Traffic};
+use crate::{agent::Agent, clock::Deadline, task::Task};
+
+/// Longer than any time-out in rxe, whose 50 s for an object's last reference may come twice.
+const STUCK: Duration = Duration::from_secs(180);
+/// The instruction clock leaps while the guest reads the host's files, so the host must agree.
+const STUCK_ON_THE_HOST: Duration = Duration::from_secs(2);
+/// On that clock, a busy loop would take many minutes to reach `STUCK`.
+const SPINNING_ON_THE_HOST: Duration = Duration::from_secs(90);
+
+/// Why a case cannot go on.
+pub enum Halt {
+    /// What never ended, and its kernel stack.
+    Hang(String, String),
+    Error(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Hang(what, stack) => Self::CannotRun(format!("{what}\n{stack}")),
+            Halt::Error(error) => error,
+        }
+    }
+}
+
+pub type Step<T = ()> = Result<T, Halt>;
+
+/// Waits for what the thread `tid` owes. `what` says that it never came.
+pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
+    let began = Instant::now();
+    let [agreed, spinning] = [STUCK_ON_THE_HOST, SPINNING_ON_THE_HOST].map(Deadline::after);
+    while !(spinning.passed() || (began.elapsed() > STUCK && agreed.passed())) {
+        match source.recv_timeout(Duration::from_secs(1)) {
+            Ok(item) => return Ok(item),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Error::CannotRun("the workload's first process died".into()).into());
+            }
+        }
+    }
+    let stack = fs::read_to_string(format!("/proc/{tid}/stack")).unwrap_or_default();
+    Err(Halt::Hang(what.into(), stack))
+}
+
+pub struct Worker {
+    parent: Child,
+    replies: Receiver<Reply>,
+    /// The child, while it lives.
+    pid: Option<u32>,
+    /// What ended a child, if a signal did.
+    pub signal: Option<i32>,
+}
+
+impl Worker {
+    pub fn start(agent: &Agent) -> Step<Self> {
+        let mut parent = Task::Sweep(agent.device().into()).spawn(agent.workload_command())?;
+        let output = BufReader::new(parent.stdout.take().expect("stdout is piped"));
+        let (sender, replies) = mpsc::channel();
+        thread::spawn(move || {
+            let lines = output.split(b'\n').map_while(Result::ok);
+            // Providers print their own remarks here too.
+            let mut replies = lines.filter_map(|line| serde_json::from_slice(&line).ok());
+            replies.try_for_each(|reply| sender.send(reply))
+        });
+        Ok(Self {
+            parent,
+            replies,
+            pid: None,
+            signal: None,
+        })
+    }
+
+    /// Gives the child's id. It has not opened the device yet.
+    pub fn fork(&mut self, port: Port) -> Step<u32> {
+        self.send(&Order::Fork(port));
+        while self.pid.is_none() {
+            self.next()?;
+        }
+        Ok(self.pid.unwrap_or_default())
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.pid.is_some()
+    }
+
+    pub fn run(&mut self, workload: &str) -> Step<Pass> {
+        self.run_disturbed(workload, Traffic::Counted, |_| Ok(()))
+    }
+
+    /// Calls `disturb` once `UntilStopped` traffic is in full flow. A killed pass has no calls.
+    pub fn run_disturbed(
+        &mut self,
+        workload: &str,
+        traffic: Traffic,
+        mut disturb: impl FnMut(&Self) -> Step,
+    ) -> Step<Pass> {
+        self.send(&Order::Run(workload.into(), traffic));
+        while self.is_alive() {
+            match self.next()? {
+                Reply::Ran(pass) => return Ok(pass),
+                Reply::Flowing => {
+                    disturb(self)?;
+                    self.send(&Order::Stop);
+                }
+                _ => {}
+            }
+        }
+        Ok(Pass::default())
+    }
+
+    /// Gives the KiB that the child still had pinned.
+    pub fn exit(&mut self) -> Step<i64> {
+        let mut pinned = 0;
+        if self.is_alive() {
+            self.send(&Order::Exit);
+        }
+        while self.is_alive() {
+            if let Reply::Pinned(kib) = self.next()? {
+                pinned = kib;
+            }
+        }
+        Ok(pinned)
+    }
+
+    pub fn kill(&self) {
+        if let Some(pid) = self.pid {
+            // It has just ended, if this fails.
+            let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
+        }
+    }
+
+    fn send(&mut self, order: &Order) {
+        let line = serde_json::to_string(order).expect("an order is plain data") + "\n";
+        // A closed pipe shows when the reply is awaited.
+        let _ = (self.parent.stdin.as_mut()).map(|input| input.write_all(line.as_bytes()));
+    }
+
+    fn next(&mut self) -> Step<Reply> {
+        let tid = self.pid.unwrap_or(self.parent.id());
+        let reply = await_from(&self.replies, tid, "the process is stuck")?;
+        match reply {
+            Reply::Forked(pid) => self.pid = Some(pid),
+            Reply::Ended(signal) => (self.pid, self.signal) = (None, self.signal.or(signal)),
+            _ => {}
+        }
+        Ok(reply)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = self.parent.kill();
+        // Waiting could hold up the agent for good, if it is stuck in the driver.
+        let _ = self.parent.try_wait();
+    }
+}

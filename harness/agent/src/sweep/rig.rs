@@ -1,0 +1,169 @@
+//! What stays in the agent from case to case.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
+use rdmalab_protocol::{
+    Context, Fault, Result, TracerCommand,
+    sweep::{Case, FaultKind, Firing},
+};
+use rdmatrace_model::symbol::plain_name;
+use serde::{Deserialize, Serialize};
+
+use super::process::{Step, Worker};
+use crate::{
+    agent::Agent,
+    function_trace::FunctionTrace,
+    inject::{Injector, Inspector, OptIn, Symbol, Symbols},
+    tracer::Tracer,
+};
+
+/// Every function fault that a target may be asked for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Injection {
+    pub optin: OptIn,
+    pub faults: Vec<Fault>,
+}
+
+pub struct Rig {
+    pub worker: Worker,
+    pub symbols: Arc<Symbols>,
+    /// The RDMA core and the driver.
+    pub modules: Vec<String>,
+    pub allocations: Allocations,
+    pub injector: Option<Injector>,
+    pub tracer: Option<Tracer>,
+    pub function_trace: Option<FunctionTrace>,
+    /// The workloads that have run here, and so made what the kernel makes on first use.
+    pub warm: BTreeSet<String>,
+}
+
+impl Rig {
+    /// Give it back with [`Agent::keep`].
+    pub fn take(agent: &mut Agent, fails_allocations: bool) -> Step<Self> {
+        if let Some(rig) = agent.take() {
+            return Ok(rig);
+        }
+        let inspector = Inspector::take(agent)?;
+        let modules = agent.device().modules();
+        let symbols = inspector.symbols.clone();
+        let code: Vec<_> = modules.iter().filter_map(|m| symbols.span(m)).collect();
+        let cgroup = agent.workload_cgroup().id();
+        let mut allocations = Allocations::follow(&inspector.kernel, cgroup, &code)
+            .or_cannot_run("follow kernel memory")?;
+        if fails_allocations {
+            (allocations.enable_faults(&inspector.kernel)).or_cannot_run("fail allocations")?;
+        }
+        agent.keep(inspector);
+        Ok(Self {
+            worker: Worker::start(agent)?,
+            symbols,
+            modules,
+            allocations,
+            injector: None,
+            tracer: None,
+            function_trace: None,
+            warm: BTreeSet::new(),
+        })
+    }
+
+    /// Starts or stops the tracer, unless it is as wanted.
+    pub fn trace_with(&mut self, wanted: Option<&TracerCommand>) -> Result<()> {
+        match (self.tracer.take(), wanted) {
+            (Some(running), Some(_)) => self.tracer = Some(running),
+            (Some(running), None) => drop(running.stop()),
+            (None, wanted) => self.tracer = wanted.map(Tracer::start).transpose()?,
+        }
+        Ok(())
+    }
+
+    pub fn arm(&mut self, case: &Case) -> Result<()> {
+        if let (Some(injector), Some(fault)) = (&mut self.injector, case.function_fault()) {
+            return injector.arm(&[fault], 0);
+        }
+        let mode = match case.fault {
+            FaultKind::Allocation => Mode::FailOnce,
+            FaultKind::Allocations => Mode::FailOnwards,
+            FaultKind::Kill => Mode::Kill,
+            _ => return Ok(()),
+        };
+        let extents = |name: Option<&str>| self.symbols.extents(name.unwrap_or_default());
+        let choice = Choice {
+            site: extents(case.function()),
+            callee: extents(case.callee.as_deref()),
+            nth: case.nth.unwrap_or(1).into(),
+        };
+        (self.allocations.set(mode, &choice)).or_cannot_run("arm an allocation fault")
+    }
+
+    /// Ends the fault, and gives its firings.
+    pub fn disarm(&mut self, case: &Case) -> Result<Vec<Firing>> {
+        if let (Some(injector), FaultKind::Function) = (&mut self.injector, case.fault) {
+            injector.disarm();
+            let fired = injector.firings();
+            injector.arm(&[], 0)?;
+            let is_ours = |name: &&str| self.symbols.entries(name).any(|s| self.holds(s));
+            let firing = |fired: rdmalab_protocol::Firing| {
+                let callers = fired.callers.iter().map(|name| &**name).filter(is_ours);
+                Firing {
+                    time_ns: fired.time_ns,
+                    chain: (case.function().into_iter().chain(callers))
+                        .map(String::from)
+                        .collect(),
+                }
+            };
+            return Ok(fired.into_iter().map(firing).collect());
+        }
+        let requests = self.allocations.requests();
+        let firing = |request: &Allocation| Firing {
+            time_ns: request.time_ns,
+            chain: names(&self.request(request).0),
+        };
+        let firings = requests.iter().map(firing).collect();
+        self.watch(Mode::Ignore)?;
+        Ok(firings)
+    }
+
+    pub fn watch(&mut self, mode: Mode) -> Result<()> {
+        (self.allocations.set(mode, &Choice::default())).or_cannot_run("watch allocations")
+    }
+
+    fn holds(&self, symbol: &Symbol) -> bool {
+        self.modules.iter().any(|module| **module == *symbol.module)
+    }
+
+    /// Each frame of a stack, with its offset.
+    fn frames<'a>(&'a self, of: &Allocation) -> Vec<(&'a Symbol, u64)> {
+        // A return address can lie just past a function that ends in a call.
+        let frame = |&address: &u64| {
+            let symbol = self.symbols.at(address.checked_sub(1)?)?;
+            Some((symbol, address - symbol.address))
+        };
+        of.stack.iter().filter_map(frame).collect()
+    }
+
+    /// The frames of a stack that are in the RDMA modules, and what the innermost of them called.
+    pub fn request(&self, of: &Allocation) -> (Vec<(&Symbol, u64)>, Option<&str>) {
+        let mut frames = self.frames(of);
+        let outside = frames.iter().take_while(|(symbol, _)| !self.holds(symbol));
+        let callee = outside.last().map(|&(symbol, _)| plain_name(&symbol.name));
+        frames.retain(|(symbol, _)| self.holds(symbol));
+        (frames, callee)
+    }
+
+    /// A stack as the kernel prints it.
+    pub fn print(&self, of: &Allocation) -> Vec<String> {
+        let line = |(symbol, offset): (&Symbol, u64)| match self.holds(symbol) {
+            true => format!("{}+{offset:#x} [{}]", symbol.name, symbol.module),
+            false => format!("{}+{offset:#x}", symbol.name),
+        };
+        let frames = self.frames(of).into_iter();
+        let beyond_the_probe = frames.skip_while(|(symbol, _)| symbol.name.contains("bpf_"));
+        beyond_the_probe.map(line).collect()
+    }
+}
+
+pub fn names(frames: &[(&Symbol, u64)]) -> Vec<String> {
+    let name = |(symbol, _): &(&Symbol, u64)| plain_name(&symbol.name).to_owned();
+    frames.iter().map(name).collect()
+}

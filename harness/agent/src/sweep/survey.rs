@@ -1,0 +1,148 @@
+//! Finds what each verb of a workload allocates and executes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rdmalab_bpf::allocation::Mode;
+use rdmalab_protocol::{
+    Layer, Result, Site,
+    sweep::{EXIT, Execution, Pass, Reach, Request},
+};
+use rdmatrace_model::symbol::plain_name;
+use serde::{Deserialize, Serialize};
+
+use super::rig::{Rig, names};
+use crate::{
+    agent::Agent,
+    function_trace,
+    function_trace::FunctionTrace,
+    inject::{Code, Fails, Inspector},
+    job::Job,
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct Survey {
+    pub workload: String,
+    pub fails_allocations: bool,
+    /// Absent if this kernel cannot fail functions.
+    pub code: Option<Code>,
+}
+
+impl Job for Survey {
+    const NAME: &'static str = "sweep.survey";
+    type Event = Reach;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Reach) + Sync)) -> Result<()> {
+        let mut rig = Rig::take(agent, self.fails_allocations)?;
+        if self.code.is_some() && rig.function_trace.is_none() {
+            rig.function_trace = Some(FunctionTrace::new(&rig.modules)?);
+        }
+        let pid = rig.worker.fork(agent.device().into())?;
+        rig.watch(Mode::List)?;
+        rig.function_trace
+            .iter()
+            .try_for_each(|trace| trace.start(&[pid]))?;
+        let pass = rig.worker.run(&self.workload)?;
+        if self.workload == EXIT {
+            rig.worker.exit()?;
+        }
+        let trace = rig
+            .function_trace
+            .as_ref()
+            .map(FunctionTrace::stop)
+            .transpose()?;
+        rig.watch(Mode::Ignore)?;
+        rig.worker.exit()?;
+        let mut reach = Reach {
+            requests: requests(&mut rig, &pass, agent.device().driver()),
+            ..Reach::default()
+        };
+        if let (Some(trace), Some(code)) = (trace, &self.code) {
+            reach.executions = executions(agent, &trace, &pass, code)?;
+            // The trace's clock is coarse, so by chance a call can seem to lie outside every verb.
+            reach
+                .executions
+                .retain(|call| call.verb != EXIT || self.workload == EXIT);
+        }
+        // The next case starts from a new device, as every case does.
+        if agent.device().is_ours {
+            crate::device::remove(&agent.device().name)?;
+            agent.device_mut().add()?;
+        }
+        agent.keep(rig);
+        emit(reach);
+        Ok(())
+    }
+}
+
+fn verb_at(pass: &Pass, time_ns: u64) -> String {
+    pass.call_at(time_ns).map_or(EXIT, |call| &call.verb).into()
+}
+
+fn requests(rig: &mut Rig, pass: &Pass, driver: &str) -> Vec<Request> {
+    let mut counts: BTreeMap<_, u32> = BTreeMap::new();
+    let mut turns: BTreeMap<_, u32> = BTreeMap::new();
+    let listed = rig.allocations.requests();
+    let request = |allocation| {
+        let (frames, callee) = rig.request(allocation);
+        let (chain, callee) = (names(&frames), callee?.to_owned());
+        let nth = counts
+            .entry((chain.first()?.clone(), callee.clone()))
+            .or_default();
+        *nth += 1;
+        let offsets: Vec<_> = frames.iter().map(|(_, offset)| *offset).collect();
+        let call = pass.call_at(allocation.time_ns).map(|call| call.start_ns);
+        let turn = turns
+            .entry((call, chain.clone(), offsets.clone()))
+            .or_default();
+        *turn += 1;
+        Some(Request {
+            verb: verb_at(pass, allocation.time_ns),
+            offsets,
+            turn: *turn,
+            through_driver: frames.iter().any(|(symbol, _)| *symbol.module == *driver),
+            chain,
+            callee,
+            nth: *nth,
+        })
+    };
+    listed.iter().filter_map(request).collect()
+}
+
+fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Result<Vec<Execution>> {
+    let mut inspector = Inspector::take(agent)?;
+    let symbols = inspector.symbols.clone();
+    let driver = agent.device().driver();
+    let in_driver = |address| symbols.at(address).is_some_and(|s| *s.module == *driver);
+    let mut sites = HashMap::new();
+    let mut counts: BTreeMap<Site, u32> = BTreeMap::new();
+    let mut found = Vec::new();
+    for call in function_trace::calls(trace) {
+        let fallible = sites.entry(call.address).or_insert_with(|| {
+            let site = inspector.site_at(call.address)?;
+            match inspector.find(&site, code).ok()?.fails {
+                Fails::Errno { .. } | Fails::ErrPtr => Some((site, false)),
+                Fails::Null => Some((site, true)),
+                _ => None,
+            }
+        });
+        let Some((site, null)) = fallible.clone() else {
+            continue;
+        };
+        let nth = counts.entry(site.clone()).or_default();
+        *nth += 1;
+        found.push(Execution {
+            verb: verb_at(pass, call.time_ns),
+            site,
+            caller: plain_name(call.caller).into(),
+            layer: match (in_driver(call.address), in_driver(call.caller_address)) {
+                (true, _) => Layer::Driver,
+                (false, true) => Layer::CalledByDriver,
+                (false, false) => Layer::Core,
+            },
+            null,
+            nth: *nth,
+        });
+    }
+    agent.keep(inspector);
+    Ok(found)
+}

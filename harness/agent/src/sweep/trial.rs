@@ -1,0 +1,313 @@
+//! Runs one case, and every check that follows it.
+
+use std::{
+    sync::{mpsc, mpsc::Receiver},
+    thread,
+    time::Duration,
+};
+
+use rdmalab_protocol::{
+    Context, Error, Result, TracerCommand,
+    sweep::{Case, EXIT, FaultKind, Firing, Seen, Stop, Unfreed},
+};
+use rdmatrace_model::record::{MismatchKind, Record};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    baseline,
+    message::Traffic,
+    process::{Halt, Step, await_from},
+    rig::{Injection, Rig},
+};
+use crate::{agent::Agent, clock::monotonic_ns, device::Device, inject::Injector, job::Job};
+
+/// The workloads that check their own data. Any other is followed by the first.
+const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];
+/// How long traffic goes on around a disturbance.
+const FLOW: Duration = Duration::from_millis(2);
+/// A tracer may hold a record back to fold it.
+const TRACER_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, Deserialize)]
+pub struct Try {
+    pub case: Case,
+    pub tracer: Option<TracerCommand>,
+    pub fails_allocations: bool,
+    /// With a target's first function fault.
+    pub injection: Option<Injection>,
+}
+
+impl Job for Try {
+    const NAME: &'static str = "sweep.try";
+    type Event = Seen;
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Seen) + Sync)) -> Result<()> {
+        let mut log = agent.kernel_log()?;
+        let mut rig = Rig::take(agent, self.fails_allocations)?;
+        if self.case.fault != FaultKind::None {
+            rig.function_trace = None;
+        }
+        // A tracer holds module references, so it comes before any baseline.
+        rig.trace_with(self.tracer.as_ref())?;
+        if let Some(Injection { optin, faults }) = &self.injection {
+            rig.injector = Some(Injector::open(agent, optin, faults)?);
+        }
+        let warm_up = (rig.warm.insert(self.case.workload.clone()))
+            .then(|| attempt(&mut rig, agent, &Case::control(&self.case.workload), false));
+        let mut seen = match warm_up.transpose()? {
+            Some(seen) if seen.hang.is_some() => seen,
+            _ => attempt(&mut rig, agent, &self.case, true)?,
+        };
+        seen.kernel_log = log.read();
+        agent.keep(rig);
+        emit(seen);
+        Ok(())
+    }
+}
+
+fn attempt(rig: &mut Rig, agent: &mut Agent, case: &Case, checked: bool) -> Result<Seen> {
+    let mut trial = Trial {
+        rig,
+        device: agent.device_mut(),
+        case,
+        checked,
+        seen: Seen::default(),
+        removal: None,
+    };
+    match trial.run() {
+        Ok(()) => {}
+        Err(Halt::Hang(what, stack)) => trial.seen.hang = Some((what, stack)),
+        Err(Halt::Error(error)) => return Err(error),
+    }
+    Ok(trial.seen)
+}
+
+struct Trial<'a> {
+    rig: &'a mut Rig,
+    device: &'a mut Device,
+    case: &'a Case,
+    /// False for a warm-up, which is expected to leave caches behind.
+    checked: bool,
+    seen: Seen,
+    removal: Option<Removal>,
+}
+
+impl Trial<'_> {
+    fn run(&mut self) -> Step {
+        let objects = baseline::objects(&self.device.name)?;
+        let holdings = baseline::holdings(&self.rig.modules)?;
+        self.rig.allocations.forget_live();
+        let dropped = self.dropped()?;
+        self.provoke()?;
+        self.recover()?;
+        self.seen.signal = self.rig.worker.signal.take();
+        self.read_tracer()?;
+
+        let name = self.device.name.clone();
+        self.compare(&objects, || baseline::objects(&name))?;
+        if self.device.is_ours {
+            Removal::begin(self.device).finish()?;
+        }
+        self.find_unfreed()?;
+        if self.device.is_ours {
+            self.device.add()?;
+        }
+        let modules = self.rig.modules.clone();
+        self.compare(&holdings, || baseline::holdings(&modules))?;
+        baseline::check_poison();
+        match self.dropped()? - dropped {
+            0 => Ok(()),
+            lost => {
+                Err(Error::CannotRun(format!("{lost} allocations could not be followed")).into())
+            }
+        }
+    }
+
+    fn dropped(&self) -> Result<u64> {
+        self.rig
+            .allocations
+            .dropped()
+            .or_cannot_run("follow kernel memory")
+    }
+
+    /// The pass with the fault armed.
+    fn provoke(&mut self) -> Step {
+        let (case, device) = (self.case, &*self.device);
+        self.rig.worker.fork(device.into())?;
+        self.rig.arm(case)?;
+        let mut disturbed_ns = None;
+        let traffic = match FaultKind::UNDER_TRAFFIC.contains(&case.fault) {
+            true => Traffic::UntilStopped,
+            false => Traffic::Counted,
+        };
+        let worker = &mut self.rig.worker;
+        let pass = worker.run_disturbed(&case.workload, traffic, |worker| {
+            thread::sleep(FLOW);
+            match case.fault {
+                FaultKind::KillUnderTraffic => worker.kill(),
+                FaultKind::RemoveAddress => device.set_address(false)?,
+                FaultKind::RemoveDevice => self.removal = Some(Removal::begin(device)),
+                _ => return Ok(()),
+            }
+            disturbed_ns = Some(monotonic_ns());
+            thread::sleep(FLOW);
+            Ok(())
+        });
+        // A driver may hold up a removal until the device is closed.
+        let exits = case.workload == EXIT || disturbed_ns.is_some();
+        let ended = pass.and_then(|pass| {
+            self.seen.pass = pass;
+            exits.then(|| self.rig.worker.exit()).transpose()
+        });
+        self.seen.firings = self.rig.disarm(case)?;
+        ended?;
+        let disturbance = disturbed_ns.map(|time_ns| Firing {
+            time_ns,
+            chain: Vec::new(),
+        });
+        self.seen.firings.extend(disturbance);
+        if case.fault.kills() {
+            self.rig
+                .worker
+                .signal
+                .take_if(|signal| *signal == libc::SIGKILL);
+        }
+        if let Some(removal) = self.removal.take() {
+            removal.finish()?;
+            self.device.add()?;
+        } else if case.fault == FaultKind::RemoveAddress && disturbed_ns.is_some() {
+            self.device.set_address(true)?;
+            self.device.await_usable()?;
+        }
+        Ok(())
+    }
+
+    /// The same calls again, in the same process if it lives, and then data.
+    fn recover(&mut self) -> Step {
+        let (worker, workload) = (&mut self.rig.worker, self.case.workload.as_str());
+        if !worker.is_alive() {
+            worker.fork((&*self.device).into())?;
+        }
+        let lacking = matches!(self.seen.pass.stop, Some((Stop::Unsupported, _)));
+        let again = (workload != EXIT && !lacking).then_some(workload);
+        let data = (!MOVE_DATA.contains(&workload)).then_some(MOVE_DATA[0]);
+        for workload in again.into_iter().chain(data) {
+            if self.seen.recovery.is_none() && worker.is_alive() {
+                self.seen.recovery = worker.run(workload)?.complaint();
+            }
+        }
+        let pinned_kib = worker.exit()?;
+        // A region that could not be destroyed is rightly still pinned.
+        let is_kept = |call: &rdmalab_protocol::sweep::Call| call.failed && call.verb == "dereg_mr";
+        if pinned_kib != 0
+            && self.seen.recovery.is_none()
+            && !self.seen.pass.calls.iter().any(is_kept)
+        {
+            let what = "KiB charged to the process's memlock limit";
+            self.seen.kept.push((what.into(), pinned_kib));
+        }
+        Ok(())
+    }
+
+    fn read_tracer(&mut self) -> Result<()> {
+        let Some(tracer) = &mut self.rig.tracer else {
+            return Ok(());
+        };
+        thread::sleep(TRACER_DELAY);
+        if !tracer.is_running() {
+            return Err(Error::CannotRun("the tracer ended in mid-sweep".into()));
+        }
+        let (seen, lines) = (&mut self.seen, tracer.drain());
+        for record in lines
+            .iter()
+            .filter_map(|line| serde_json::from_str(&line.text).ok())
+        {
+            match (record, seen.pass.first_failure()) {
+                (Record::Incident(incident), Some(call))
+                    if !incident.benign
+                        && seen.origin.is_empty()
+                        && call.spans(incident.first_ns) =>
+                {
+                    seen.origin = incident.chain.iter().map(ToString::to_string).collect();
+                }
+                (Record::Mismatch(lie), _)
+                    if lie.kind == MismatchKind::Swallowed
+                        && seen.pass.call_at(lie.time_ns).is_some() =>
+                {
+                    seen.swallowed = lie.origin.as_deref().map(String::from);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(
+        &mut self,
+        before: &baseline::Counts,
+        count: impl Fn() -> Result<baseline::Counts>,
+    ) -> Result<()> {
+        if self.checked {
+            let kept = baseline::once_settled(|| Ok(baseline::differences(before, count()?)))?;
+            self.seen.kept.extend(kept);
+        }
+        Ok(())
+    }
+
+    fn find_unfreed(&mut self) -> Result<()> {
+        if !self.checked {
+            return Ok(());
+        }
+        let live = baseline::once_settled(|| Ok(self.rig.allocations.live()))?;
+        let followed = live.iter().map(|allocation| Unfreed {
+            time_ns: allocation.time_ns,
+            bytes: allocation.bytes,
+            stack: self.rig.print(allocation),
+        });
+        let is_ours = |line: &String| {
+            self.rig
+                .modules
+                .iter()
+                .any(|m| line.contains(&format!("[{m}]")))
+        };
+        let scanned = baseline::unreferenced_memory().into_iter();
+        let scanned = scanned
+            .filter(|stack| stack.iter().any(is_ours))
+            .map(|stack| Unfreed {
+                time_ns: 0,
+                bytes: 0,
+                stack,
+            });
+        self.seen.unfreed = followed.chain(scanned).collect();
+        Ok(())
+    }
+}
+
+/// A removal of the device, on a thread that may never come back.
+struct Removal {
+    tid: u32,
+    outcome: Receiver<Result<()>>,
+}
+
+impl Removal {
+    fn begin(device: &Device) -> Self {
+        let ((started, tid), (done, outcome)) = (mpsc::channel(), mpsc::channel());
+        let name = device.name.clone();
+        thread::spawn(move || {
+            let _ = started.send(nix::unistd::gettid().as_raw() as u32);
+            let _ = done.send(crate::device::remove(&name));
+        });
+        Self {
+            tid: tid.recv().unwrap_or_default(),
+            outcome,
+        }
+    }
+
+    fn finish(self) -> Step {
+        Ok(await_from(
+            &self.outcome,
+            self.tid,
+            "the device cannot be removed",
+        )??)
+    }
+}

@@ -1,0 +1,41 @@
+//! The agent's folders, and the system's programs.
+
+use std::{ffi::OsString, process::Command};
+
+use rdmalab_protocol::{Context, Error, Result};
+
+pub const TRACEFS: &str = "/sys/kernel/tracing";
+
+/// Has `rdmatrace`, whatever else is installed.
+pub const PROGRAMS: &str = "/run/rdmalab/bin";
+
+/// The PATH of all that an agent starts.
+pub fn search_path() -> OsString {
+    let mut path = rdmalab_kernel::search_path();
+    path.push(format!(":{PROGRAMS}"));
+    path
+}
+
+pub const SYSFS: &str = "/sys/class/infiniband";
+
+/// Root's alone, and empty again after a reboot, as is all that it speaks of.
+pub const STATE: &str = "/run/rdmalab";
+
+/// Splits `command` at spaces.
+pub fn run(command: &str) -> Result<()> {
+    let mut words = command.split(' ');
+    let program = words.next().unwrap_or_default();
+    let output = Command::new(program)
+        .env("PATH", search_path())
+        .args(words)
+        .output();
+    let output = output.or_cannot_run(format!("cannot run {program}"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(Error::CannotRun(format!(
+        "`{command}` failed: {}",
+        complaint.trim()
+    )))
+}

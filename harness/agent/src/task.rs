@@ -1,0 +1,34 @@
+//! What the agent asks of a workload process.
+
+use std::process::{Child, Command, Stdio};
+
+use rdmalab_protocol::{
+    Context, Result,
+    workload::{Port, Spec},
+};
+use serde::{Deserialize, Serialize};
+
+/// The last line of a workload that did all its work.
+pub const DONE: &str = "done";
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    /// Waits for a line, makes and records the calls, and waits for the end of its input.
+    Record(Box<Spec>, Port),
+    /// Answers requests for measurements.
+    Measure(Port, rdmalab_protocol::Clock),
+    /// Forks a process for each case of a sweep.
+    Sweep(Port),
+}
+
+impl Task {
+    /// `command` must run `rdmalab workload`. Its input and output become pipes.
+    pub fn spawn(&self, mut command: Command) -> Result<Child> {
+        command
+            .arg(serde_json::to_string(self).expect("a task is plain data"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .or_cannot_run("start the workload")
+    }
+}

@@ -1,0 +1,6 @@
+//! The tracer under test. All that the harness knows of it is what it prints.
+
+mod output;
+mod process;
+
+pub use self::{output::*, process::*};

@@ -1,0 +1,187 @@
+//! Starts and stops the tracer.
+
+use std::{
+    os::unix::process::CommandExt,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
+use rdmalab_protocol::{Context, Error, Line, Result, Stopped, TracerCommand};
+use rdmalab_verbs::child::Preparation;
+
+use super::output::Output;
+use crate::clock::{Deadline, monotonic_ns};
+
+/// On the host's clock, and long enough for an emulated guest on a busy machine.
+const READY_SECONDS: u64 = 120;
+const STOP_SECONDS: u64 = 60;
+const AFTER_KILL: Duration = Duration::from_secs(10);
+const SHORTEST_POLL: Duration = Duration::from_millis(10);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+
+pub struct Tracer {
+    child: Child,
+    output: Output,
+    startup_ns: u64,
+}
+
+impl Tracer {
+    /// Returns once the tracer is ready.
+    pub fn start(command: &TracerCommand) -> Result<Self> {
+        let ready_pattern = command.ready_pattern()?;
+        let started_ns = monotonic_ns();
+        let mut process = Command::new(command.program());
+        Preparation::SignalAtParentsEnd(Signal::SIGINT).add_to(&mut process);
+        let mut child = process
+            .env("PATH", crate::system::search_path())
+            .envs(
+                command
+                    .keeps_probes
+                    .then_some(("RDMATRACE_KEEP_PROBES", "1")),
+            )
+            .args(&command.words[1..])
+            .process_group(0)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .or_bad_input(format!("cannot start the tracer `{}`", command.text()))?;
+        let mut tracer = Self {
+            output: Output::follow(&mut child, ready_pattern),
+            child,
+            startup_ns: 0,
+        };
+        let patience = patience(READY_SECONDS);
+        wait(patience, || {
+            tracer.output.ready_ns().is_some() || !tracer.is_running()
+        });
+        let ended = tracer.exit_status();
+        if ended.is_some() {
+            wait(AFTER_KILL, || tracer.output.has_ended());
+        }
+        let Some(ready_ns) = tracer.output.ready_ns() else {
+            return Err(tracer.never_ready(command, ended, patience));
+        };
+        tracer.startup_ns = ready_ns - started_ns;
+        Ok(tracer)
+    }
+
+    fn never_ready(
+        &self,
+        command: &TracerCommand,
+        ended: Option<String>,
+        waited: Duration,
+    ) -> Error {
+        let how = match ended {
+            Some(status) => format!("it ended first ({status})"),
+            None => format!("{} s passed", waited.as_secs()),
+        };
+        let sign = if command.prints_records() {
+            r#"A tracer must print {"type":"ready"}; for other tools use --tracer-ready."#
+        } else {
+            "No line matched --tracer-ready."
+        };
+        let message = format!(
+            "the tracer `{}` never became ready: {how}. {sign}\n{}",
+            command.text(),
+            self.output.stderr()
+        );
+        Error::BadInput(message.trim_end().into())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// From the start of the process to its ready line, on the target's clock.
+    pub fn startup_ns(&self) -> u64 {
+        self.startup_ns
+    }
+
+    /// The lines that have arrived, apart from the ready line.
+    pub fn drain(&self) -> Vec<Line> {
+        self.output.lines.try_iter().collect()
+    }
+
+    /// `timeout` is on the target's clock.
+    pub fn next_line(&self, timeout: Duration) -> Option<Line> {
+        self.output.lines.recv_timeout(timeout).ok()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.exit_status().is_none()
+    }
+
+    /// Signals the tracer's first process, and not its children.
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill(self.group(), signal);
+    }
+
+    /// Interrupts the tracer's process group as Ctrl-C would, and kills what remains.
+    pub fn stop(mut self) -> Stopped {
+        let died_early = self.exit_status();
+        let asked_ns = monotonic_ns();
+        let _ = killpg(self.group(), Signal::SIGINT);
+        let _ = killpg(self.group(), Signal::SIGCONT);
+        // A wrapper script may end before the tracer that it started has flushed.
+        let ended = wait(patience(STOP_SECONDS), || {
+            !self.is_running() && self.output.has_ended()
+        });
+        let stop_ns = monotonic_ns() - asked_ns;
+        let killed = !ended && self.is_running();
+        self.kill();
+        Stopped {
+            lines: self.drain(),
+            died_early,
+            killed,
+            stderr: self.output.stderr(),
+            stop_ns,
+        }
+    }
+
+    fn kill(&mut self) {
+        if killpg(self.group(), Signal::SIGKILL).is_ok() {
+            wait(AFTER_KILL, || !self.is_running() && self.output.has_ended());
+        }
+    }
+
+    fn exit_status(&mut self) -> Option<String> {
+        Some(self.child.try_wait().ok()??.to_string())
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn patience(default_seconds: u64) -> Duration {
+    let seconds = std::env::var("RDMALAB_TRACER_SECONDS").ok();
+    Duration::from_secs(
+        seconds
+            .and_then(|seconds| seconds.parse().ok())
+            .unwrap_or(default_seconds),
+    )
+}
+
+/// False if `patience` ran out first.
+fn wait(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Deadline::after(patience);
+    let began = Instant::now();
+    while !done() {
+        if deadline.passed() {
+            return false;
+        }
+        thread::sleep((began.elapsed() / 50).clamp(SHORTEST_POLL, LONGEST_POLL));
+    }
+    true
+}

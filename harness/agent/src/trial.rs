@@ -1,0 +1,340 @@
+//! The jobs that run trials on the target, under one tracer.
+
+use std::{
+    sync::{
+        mpsc,
+        mpsc::{RecvTimeoutError, Sender},
+    },
+    thread,
+    time::Duration,
+};
+
+use rdmalab_protocol::{
+    Ending, Error, Fault, Line, Observation, Result, TracerCommand, Trial, exec,
+    workload::{Event, Problem},
+};
+use rdmatrace_model::record::Record;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    agent::Agent,
+    clock::{Deadline, monotonic_ns},
+    group::Group,
+    inject::{Code, Injector, Inspector, OptIn, Refusal},
+    job::Job,
+    program::{Program, Streams},
+    tracer::Tracer,
+};
+
+const POLL: Duration = Duration::from_millis(20);
+/// How long killed processes get to end. One that is stuck in a driver never does.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long a trial waits for records. Later ones still count, unless the next trial crashes.
+const SETTLE_NS: u64 = 500_000_000;
+/// A tracer may look for mismatches only now and then.
+const MISMATCH_SETTLE_NS: u64 = 5_000_000_000;
+/// Of a program's output. The rest is dropped.
+const MOST_PRINTED_BYTES: usize = 8 << 20;
+const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for more than"];
+
+type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
+
+/// Says which faults this kernel refuses, by index.
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub faults: Vec<Fault>,
+    pub code: Code,
+}
+
+impl Job for Check {
+    const NAME: &'static str = "accuracy.check";
+    type Event = (usize, Refusal);
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
+        let mut inspector = Inspector::take(agent)?;
+        for (index, fault) in self.faults.iter().enumerate() {
+            if let Err(refusal) = inspector.check(fault, &self.code) {
+                emit((index, refusal));
+            }
+        }
+        agent.keep(inspector);
+        Ok(())
+    }
+}
+
+/// Starts the tracer, and opts in the sites of the trials to come.
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    pub tracer: TracerCommand,
+    pub optin: Option<OptIn>,
+    pub faults: Vec<Fault>,
+}
+
+/// What stays in the agent from [`Start`] to [`Stop`].
+struct Rig {
+    tracer: Tracer,
+    injector: Option<Injector>,
+}
+
+impl Rig {
+    fn take(agent: &mut Agent) -> Result<Self> {
+        let rig = agent.take();
+        rig.ok_or_else(|| Error::CannotRun("no tracer has been started".into()))
+    }
+}
+
+impl Job for Start {
+    const NAME: &'static str = "accuracy.start";
+    type Event = Observation;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let optin = self.optin.filter(|_| !self.faults.is_empty());
+        let injector = optin.map(|optin| Injector::open(agent, &optin, &self.faults));
+        agent.keep(Rig {
+            injector: injector.transpose()?,
+            tracer: Tracer::start(&self.tracer)?,
+        });
+        emit(Observation::TracerStarted);
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stop;
+
+impl Job for Stop {
+    const NAME: &'static str = "accuracy.stop";
+    type Event = Observation;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let stopped = Rig::take(agent)?.tracer.stop();
+        for Line { at_ns, text } in stopped.lines {
+            emit(Observation::Line { at_ns, text });
+        }
+        let stuck = stopped
+            .killed
+            .then(|| "it did not end on SIGINT".to_owned());
+        if let Some(why) = stopped.died_early.or(stuck) {
+            let why = format!("{why}\n{}", stopped.stderr).trim_end().to_owned();
+            emit(Observation::TracerDied { why });
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub trial: Trial,
+    pub seed: u64,
+}
+
+impl Job for Run {
+    const NAME: &'static str = "accuracy.trial";
+    type Event = Observation;
+
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let mut rig = Rig::take(agent)?;
+        emit(Observation::Begin {
+            trial: Box::new(self.trial.clone()),
+            at_ns: monotonic_ns(),
+        });
+        let mut watch = Watch {
+            rig: &mut rig,
+            emit,
+            unreported: 0,
+            mismatches: Vec::new(),
+        };
+        let ending = watch.trial(agent, &self.trial, self.seed);
+        agent.keep(rig);
+        emit(Observation::End(ending?));
+        Ok(())
+    }
+}
+
+/// Passes on what the workload, the injector and the tracer say during one trial.
+struct Watch<'a> {
+    rig: &'a mut Rig,
+    emit: Emit<'a>,
+    /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
+    unreported: i128,
+    mismatches: Vec<rdmatrace_model::record::MismatchKind>,
+}
+
+impl Watch<'_> {
+    fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending> {
+        let mut kernel_log = agent.kernel_log()?;
+        let mut ending = match self.arm_and_work(agent, trial, seed) {
+            Err(Error::CannotRun(why)) => {
+                self.rig.injector.iter_mut().for_each(Injector::disarm);
+                (self.emit)(Observation::Workload(Event::Skipped { why }));
+                return Ok(Ending::default());
+            }
+            ended => ended?,
+        };
+        if let Some(injector) = &mut self.rig.injector {
+            injector.disarm();
+            let counts = injector.counts()?;
+            (ending.hits, ending.dropped) = (counts.hits, counts.dropped);
+        }
+        self.settle(trial);
+        ending.warnings = kernel_log.read();
+        ending
+            .warnings
+            .retain(|line| COMPLAINTS.iter().any(|word| line.contains(word)));
+        Ok(ending)
+    }
+
+    fn arm_and_work(&mut self, agent: &Agent, trial: &Trial, seed: u64) -> Result<Ending> {
+        let mut groups = Vec::new();
+        if !trial.workload.is_program() {
+            groups.push((Group::spawn(agent, &trial.workload)?, false));
+        }
+        if trial.bystander {
+            groups.push((Group::bystander(agent, &trial.workload)?, true));
+        }
+        if let Some(injector) = &mut self.rig.injector {
+            injector.arm(&trial.faults, seed)?;
+        }
+        if trial.workload.is_program() {
+            return self.program(agent, trial);
+        }
+        Ok(Ending {
+            timed_out: !self.work(groups, trial),
+            ..Ending::default()
+        })
+    }
+
+    fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending> {
+        let spec = &trial.workload;
+        let words: Vec<_> = spec.command.iter().map(Into::into).collect();
+        let mut program = Program::start(agent, &words, &spec.conditions, Streams::Logged)?;
+        let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
+        let (mut ending, mut printed) = (Ending::default(), 0);
+        while ending.exit_code.is_none() && !(ending.timed_out && deadline.passed()) {
+            ending.exit_code = program.pump(|event| {
+                if let exec::Event::Stdout(chunk) = event
+                    && printed < MOST_PRINTED_BYTES
+                {
+                    printed += chunk.as_bytes().len();
+                    let text = String::from_utf8_lossy(chunk.as_bytes()).into();
+                    (self.emit)(Observation::Printed { text });
+                }
+            })?;
+            self.poll();
+            if ending.exit_code.is_none() && !ending.timed_out && deadline.passed() {
+                program.kill()?;
+                (ending.timed_out, deadline) = (true, Deadline::after(GRACE));
+            }
+        }
+        // Nobody knows how many of its calls failed, so the wait for records is a full one.
+        self.unreported = i128::MAX;
+        Ok(ending)
+    }
+
+    /// Says whether the processes ended in time.
+    fn work(&mut self, groups: Vec<(Group, bool)>, trial: &Trial) -> bool {
+        let killers: Vec<_> = groups.iter().map(|(group, _)| group.killer()).collect();
+        let (sender, events) = mpsc::channel();
+        for (group, bystander) in groups {
+            let sender = sender.clone();
+            // Not scoped: a process that is stuck in a driver must not hold up the agent.
+            thread::spawn(move || relay(group, bystander, &sender));
+        }
+        drop(sender);
+        let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
+        let (mut in_time, mut polled_ns) = (true, 0);
+        loop {
+            match events.recv_timeout(POLL) {
+                Ok(observation) => {
+                    // Each fault at such a site costs seconds of waiting, and fails no call.
+                    if trial.discovered && is_timeout(&observation) {
+                        self.rig.injector.iter_mut().for_each(Injector::disarm);
+                    }
+                    self.pass_on(observation);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return in_time,
+            }
+            if monotonic_ns() - polled_ns < POLL.as_nanos() as u64 {
+                continue;
+            }
+            polled_ns = monotonic_ns();
+            self.poll();
+            if deadline.passed() {
+                if !in_time {
+                    return false;
+                }
+                killers.iter().for_each(|killer| killer.kill());
+                (in_time, deadline) = (false, Deadline::after(GRACE));
+            }
+        }
+    }
+
+    fn settle(&mut self, trial: &Trial) {
+        let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
+        let patience = if awaited.is_empty() {
+            SETTLE_NS
+        } else {
+            MISMATCH_SETTLE_NS
+        };
+        let until_ns = monotonic_ns() + patience;
+        self.poll();
+        while (self.unreported > 0 || awaited.iter().any(|kind| !self.mismatches.contains(kind)))
+            && monotonic_ns() < until_ns
+        {
+            thread::sleep(POLL);
+            self.poll();
+        }
+    }
+
+    fn poll(&mut self) {
+        let firings = self.rig.injector.as_mut().map(Injector::firings);
+        for firing in firings.into_iter().flatten() {
+            self.pass_on(Observation::Fired(firing));
+        }
+        for Line { at_ns, text } in self.rig.tracer.drain() {
+            self.pass_on(Observation::Line { at_ns, text });
+        }
+    }
+
+    fn pass_on(&mut self, observation: Observation) {
+        match &observation {
+            Observation::Workload(Event::Call(call)) if call.errno.is_some() => {
+                self.unreported += 1
+            }
+            Observation::Workload(Event::Repeated { call, count }) if call.errno.is_some() => {
+                self.unreported += i128::from(*count);
+            }
+            Observation::Line { text, .. } => match serde_json::from_str(text) {
+                Ok(Record::Incident(incident)) if !incident.benign => {
+                    self.unreported -= i128::from(incident.count);
+                }
+                Ok(Record::Mismatch(mismatch)) => self.mismatches.push(mismatch.kind),
+                _ => {}
+            },
+            _ => {}
+        }
+        (self.emit)(observation);
+    }
+}
+
+fn is_timeout(observation: &Observation) -> bool {
+    matches!(
+        observation,
+        Observation::Workload(Event::Problem {
+            kind: Problem::Timeout,
+            ..
+        })
+    )
+}
+
+fn relay(mut group: Group, bystander: bool, sender: &Sender<Observation>) {
+    group.run(&|event| {
+        // Nobody listens once the trial has been given up.
+        let _ = sender.send(match bystander {
+            true => Observation::Bystander(event),
+            false => Observation::Workload(event),
+        });
+    });
+    group.finish();
+}

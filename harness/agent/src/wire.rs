@@ -1,0 +1,40 @@
+//! What the host and an agent say to each other, one JSON value a line.
+
+use rdmalab_protocol::{Environment, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::device::Device;
+
+/// Starts a line that holds a job's event, which is passed on without being parsed twice.
+pub const EVENT_MARK: u8 = b'!';
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToAgent {
+    /// `job` is JSON, in the shape that `name` implies.
+    Job { name: String, job: String },
+    /// One second has passed on the host.
+    Tick,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToHost {
+    /// The first message. The host says nothing until it has come.
+    Hello { version: String },
+    /// Answers a tick.
+    Alive,
+    /// Ends a job.
+    Done(Result<()>),
+}
+
+/// What an agent knows of its machine.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Facts {
+    pub environment: Environment,
+    pub device: Device,
+}
+
+pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,190 @@
+//! Two connected QPs on one port.
+
+use std::{net::SocketAddr, rc::Rc, time::Duration};
+
+use rdmalab_verbs as verbs;
+use rdmalab_verbs::{
+    Ah, CmChannel, CmEvent, CmId, Completion, Context, Cq, Operation, Pd, Qp, QpShape, Transport,
+    monotonic_ns,
+};
+
+use super::session::{Outcome, PATIENCE, Session};
+
+/// The room that a datagram's receiver must leave for the routing header.
+pub const GRH_BYTES: usize = 40;
+
+pub struct End {
+    pub qp: Qp,
+    pub cq: Rc<Cq>,
+}
+
+pub struct Link {
+    pub client: End,
+    pub server: End,
+    pub pd: Rc<Pd>,
+    ah: Option<Ah>,
+}
+
+/// A link that rdma_cm made. The server's side drops first: an iWARP client's id cannot be
+/// destroyed while its request has no answer.
+pub struct Connection {
+    pub link: Link,
+    server: Side,
+    client: Side,
+}
+
+struct Side {
+    id: Rc<CmId>,
+    events: Rc<CmChannel>,
+}
+
+impl Side {
+    fn new() -> Outcome<Self> {
+        let events = Rc::new(CmChannel::new()?);
+        let id = Rc::new(CmId::new(&events)?);
+        Ok(Self { id, events })
+    }
+
+    fn expect(&self, event: CmEvent) -> Outcome<Option<CmId>> {
+        Ok(self.events.expect(event, PATIENCE)?)
+    }
+}
+
+impl End {
+    pub fn new(pd: &Rc<Pd>, id: Option<&Rc<CmId>>, shape: &QpShape) -> Outcome<Self> {
+        let entries = shape.send_requests + shape.receive_requests;
+        let cq = Rc::new(Cq::new(pd.context(), entries, None)?);
+        let qp = match id {
+            Some(id) => Qp::managed(id, pd, &cq, shape)?,
+            None => Qp::new(pd, &cq, shape)?,
+        };
+        Ok(Self { qp, cq })
+    }
+
+    pub fn await_completion(&self) -> Outcome<Completion> {
+        let (mut next, mut waiter) = (None, Waiter::default());
+        loop {
+            self.cq.poll(1, |completion| next = Some(completion))?;
+            match next {
+                Some(completion) => return Ok(completion),
+                None => waiter.pause()?,
+            }
+        }
+    }
+}
+
+impl Link {
+    /// Connects in the way that the device allows.
+    pub fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
+        if shape.transport == Transport::Ud {
+            session.require_addressing()?;
+        } else if session.limits.is_iwarp {
+            return Ok(Connection::new(session, shape)?.link);
+        }
+        let pd = session.pd()?;
+        let (client, server) = (End::new(&pd, None, shape)?, End::new(&pd, None, shape)?);
+        session.bring_up(&client.qp, server.qp.number())?;
+        session.bring_up(&server.qp, client.qp.number())?;
+        let ah = match shape.transport {
+            Transport::Ud => Some(Ah::new(&pd, &session.loopback())?),
+            Transport::Rc => None,
+        };
+        Ok(Self {
+            client,
+            server,
+            pd,
+            ah,
+        })
+    }
+
+    /// A send that `receiver` gets.
+    pub fn send_to(&self, receiver: &End) -> Operation<'_> {
+        match &self.ah {
+            Some(ah) => Operation::SendTo(ah, receiver.qp.number()),
+            None => Operation::Send,
+        }
+    }
+
+    /// What comes before each message in a receiver's buffer.
+    pub fn header_bytes(&self) -> usize {
+        if self.ah.is_some() { GRH_BYTES } else { 0 }
+    }
+}
+
+impl Connection {
+    pub fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
+        session.require_ip()?;
+        let client = Side::new()?;
+        let listener = Side::new()?;
+        let address = |port| SocketAddr::new(session.port.ipv4.into(), port);
+        listener.id.bind(address(0))?;
+        listener.id.listen()?;
+
+        let peer = address(listener.id.local_port()?);
+        client.id.resolve_address(session.port.ipv4.into(), peer)?;
+        client.expect(CmEvent::AddressResolved)?;
+        client.id.resolve_route()?;
+        client.expect(CmEvent::RouteResolved)?;
+        let pd = Rc::new(Pd::new(&Rc::new(Context::of(&client.id)?))?);
+        let client_end = End::new(&pd, Some(&client.id), shape)?;
+        client.id.connect(session.limits.reads_in_flight)?;
+
+        let request = listener.expect(CmEvent::ConnectRequest)?;
+        let server = Side {
+            id: Rc::new(request.ok_or(verbs::Error::Destroyed)?),
+            events: listener.events.clone(),
+        };
+        let server_end = End::new(&pd, Some(&server.id), shape)?;
+        server.id.accept(session.limits.reads_in_flight)?;
+        client.expect(CmEvent::Established)?;
+        server.expect(CmEvent::Established)?;
+        let link = Link {
+            client: client_end,
+            server: server_end,
+            pd,
+            ah: None,
+        };
+        Ok(Self {
+            link,
+            server,
+            client,
+        })
+    }
+
+    pub fn disconnect(self) -> Outcome {
+        self.client.id.disconnect()?;
+        self.server.expect(CmEvent::Disconnected)?;
+        self.server.id.disconnect()?;
+        self.client.expect(CmEvent::Disconnected)?;
+        Ok(())
+    }
+}
+
+/// Paces a polling loop, and ends it when nothing comes.
+#[derive(Default)]
+pub struct Waiter {
+    pauses: u32,
+    since_ns: u64,
+}
+
+impl Waiter {
+    /// Spinning for all of [`PATIENCE`] would take minutes on the instruction clock.
+    const SPINS: u32 = 20_000;
+
+    pub fn pause(&mut self) -> Outcome {
+        self.pauses += 1;
+        if self.pauses < Self::SPINS {
+            // Software drivers do their work in kernel threads, which may need this CPU.
+            std::thread::yield_now();
+            return Ok(());
+        }
+        if self.pauses == Self::SPINS {
+            self.since_ns = monotonic_ns();
+        }
+        if Duration::from_nanos(monotonic_ns() - self.since_ns) > PATIENCE {
+            return Err(verbs::Error::Timeout("completion").into());
+        }
+        std::thread::sleep(Duration::from_micros(200));
+        Ok(())
+    }
+}

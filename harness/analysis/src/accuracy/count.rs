@@ -1,0 +1,154 @@
+//! Turns each thread's matching into tallies.
+
+use std::collections::BTreeMap;
+
+use rdmalab_protocol::{Layer, Mechanism};
+use rdmatrace_model::errno::Errno;
+
+use super::{
+    matching,
+    matching::Fit,
+    session::{Session, Thread, TrialLog, Verbs, trial_at},
+    sheet::Sheet,
+    truth,
+    truth::Class,
+};
+use crate::result::Tally;
+
+/// What one trial came to, over all its threads.
+#[derive(Default)]
+pub struct Counts {
+    pub failures: BTreeMap<Kind, Outcome>,
+    /// By fault.
+    pub firings: Vec<Firings>,
+    /// By what the tracer claimed.
+    pub invented: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub verb: String,
+    pub errno: Errno,
+    /// The first fault to fire in the call, unless it failed naturally.
+    pub fault: Option<(usize, Mechanism)>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub tally: Tally,
+    pub said: BTreeMap<Said, u64>,
+}
+
+/// A tracer's account of a failure.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Said {
+    pub fit: Fit,
+    pub origin: Option<std::sync::Arc<str>>,
+    pub cause: std::borrow::Cow<'static, str>,
+}
+
+#[derive(Clone, Default)]
+pub struct Firings {
+    pub fired: u64,
+    pub absorbed: u64,
+    pub layer: Option<Layer>,
+}
+
+/// One [`Counts`] for each of the session's trials.
+pub fn count(session: &mut Session, sheet: &mut Sheet) -> Vec<Counts> {
+    let mut counts: Vec<_> = (session.trials.iter())
+        .map(|log| Counts {
+            firings: vec![Firings::default(); log.trial.faults.len()],
+            ..Counts::default()
+        })
+        .collect();
+    for (_, thread) in session.threads.drain() {
+        count_thread(thread, &session.trials, &session.verbs, &mut counts, sheet);
+    }
+    counts
+}
+
+fn count_thread(
+    mut thread: Thread,
+    trials: &[TrialLog],
+    verbs: &Verbs,
+    counts: &mut [Counts],
+    sheet: &mut Sheet,
+) {
+    // A trial that was cut short lost calls and records alike, so nothing of it is scored.
+    let whole = |trial: usize| trials[trial].ending.is_some();
+    thread.calls.retain(|call| whole(call.trial as usize));
+    thread.firings.retain(|(trial, _)| whole(*trial));
+    thread
+        .reports
+        .retain(|report| whole(trial_at(trials, report.incident.first_ns)));
+
+    let mut truth = truth::join(&mut thread, trials, verbs);
+    for (trial, firing) in &thread.firings {
+        let firings = &mut counts[*trial].firings[firing.fault];
+        firings.fired += 1;
+        firings.layer = firings.layer.into_iter().chain([firing.layer]).min();
+    }
+    for &(trial, fault) in &truth.absorbed {
+        counts[trial].firings[fault].absorbed += 1;
+    }
+    let kind = |class: &Class| Kind {
+        verb: verbs.name(class.verb).to_owned(),
+        errno: class.errno,
+        fault: class.faults.first().copied(),
+    };
+    for (class, failures) in &mut truth.classes {
+        let outcome = counts[class.trial].failures.entry(kind(class)).or_default();
+        let calls: u64 = failures.iter().map(|failure| failure.count).sum();
+        outcome.tally.faults += calls;
+        if class.origins.is_empty() {
+            outcome.tally.origin_unscored += calls;
+        }
+        // With no failure to pair with, an alarm about a probe is a false one.
+        if is_probe(&trials[class.trial], verbs.name(class.verb), class.errno) {
+            failures.clear();
+        }
+    }
+
+    let matching = matching::pair(&truth, &mut thread.reports, verbs);
+    let kinds: Vec<_> = truth.classes.iter().map(|(class, _)| kind(class)).collect();
+    for pair in matching.pairs {
+        let (class, failures) = &truth.classes[pair.class];
+        let (failure, report) = (&failures[pair.failure], &thread.reports[pair.report]);
+        let outcome = counts[class.trial].failures.get_mut(&kinds[pair.class]);
+        let Outcome { tally, said } = outcome.expect("every class was counted");
+        tally.detected += pair.count;
+        match pair.fit {
+            Fit::Exact => tally.origin_exact += pair.count,
+            Fit::Ancestor => tally.origin_ancestor += pair.count,
+            Fit::Missing => tally.origin_missing += pair.count,
+            Fit::Wrong => tally.origin_wrong += pair.count,
+            Fit::Unscored => {}
+        }
+        let account = Said {
+            fit: pair.fit,
+            origin: report.incident.origin.clone(),
+            cause: report.incident.cause.clone(),
+        };
+        *said.entry(account).or_default() += pair.count;
+        let latencies = match failure.retry || failure.count > 1 {
+            true => &mut sheet.retry_latency,
+            false => &mut sheet.latency,
+        };
+        latencies.record(report.arrived_ns.saturating_sub(failure.end_ns), pair.count);
+    }
+    sheet.report.excused += matching.excused;
+    for (report, surplus) in matching.invented {
+        let incident = &thread.reports[report].incident;
+        let origin = incident.origin.as_deref().unwrap_or("no origin");
+        let claim = format!("{} {} at {origin}", incident.verb, incident.errno);
+        let invented = &mut counts[trial_at(trials, incident.first_ns)].invented;
+        let total = invented.entry(claim).or_default();
+        *total = total.saturating_add(surplus);
+    }
+}
+
+pub fn is_probe(log: &TrialLog, verb: &str, errno: Errno) -> bool {
+    let mut expects = log.trial.expects.iter();
+    expects.any(|expect| (expect.benign || expect.unseen) && expect.selects(verb, errno))
+}

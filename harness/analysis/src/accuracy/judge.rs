@@ -1,0 +1,40 @@
+//! Writes the notes on one trial.
+
+use rdmalab_protocol::{
+    Verdict,
+    Verdict::{Fail, Pass},
+};
+
+use super::{count::Counts, session::TrialLog, sheet::Sheet};
+
+pub struct Judge<'a> {
+    pub log: &'a TrialLog,
+    pub counts: &'a Counts,
+    pub sheet: &'a mut Sheet,
+}
+
+impl Judge<'_> {
+    pub fn note(&mut self, verdict: Verdict, text: String, count: u64) {
+        let site = match self.log.trial.faults.as_slice() {
+            [only] => Some(only.site.to_string()),
+            _ => None,
+        };
+        let page = self.sheet.page(&self.log.trial.scenario);
+        page.note_many(verdict, site, text, count);
+    }
+
+    pub fn false_alarm(&mut self, claim: &str, count: u64) {
+        let total = &mut self.sheet.page(&self.log.trial.scenario).false_alarms;
+        *total = total.saturating_add(count);
+        self.note(Fail, format!("false alarm: {claim}"), count);
+    }
+
+    /// A site that a campaign chose owes nobody an effect, or a kernel that survives it.
+    pub fn unless_discovered(&self, verdict: Verdict) -> Verdict {
+        if self.log.trial.discovered {
+            Pass
+        } else {
+            verdict
+        }
+    }
+}

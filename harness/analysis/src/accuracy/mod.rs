@@ -1,0 +1,18 @@
+//! Scores a tracer against what the workloads saw.
+
+mod count;
+mod expect;
+mod judge;
+mod matching;
+mod program;
+mod scorer;
+mod session;
+mod sheet;
+pub mod summary;
+mod trial;
+mod truth;
+
+pub use self::{
+    program::symptoms_in,
+    scorer::{Scorer, score},
+};

@@ -1,0 +1,70 @@
+//! Sorts observations as they arrive.
+
+use rdmalab_protocol::{Observation, Verdict};
+
+use super::{session::Session, sheet::Sheet, trial};
+use crate::result::Accuracy;
+
+/// Takes observations in the order in which they were made.
+#[derive(Default)]
+pub struct Scorer {
+    sheet: Sheet,
+    session: Session,
+}
+
+impl Scorer {
+    pub fn add(&mut self, observation: Observation) {
+        match observation {
+            Observation::Planned {
+                scenario,
+                trials,
+                goal,
+            } => self.sheet.plan(&scenario, trials, goal),
+            Observation::Inapplicable { scenario } => self.sheet.report.inapplicable.push(scenario),
+            Observation::Skipped { scenario, why } => {
+                let page = self.sheet.page(&scenario);
+                page.note(Verdict::Inconclusive, None, format!("skipped: {why}"));
+            }
+            Observation::Unsuited { site, why } => {
+                self.sheet.report.unsuited.insert(site, why);
+            }
+            Observation::TracerStarted => self.close_session(),
+            Observation::TracerDied { why } => {
+                self.sheet
+                    .report
+                    .troubles
+                    .push(format!("the tracer died: {why}"));
+            }
+            Observation::Crashed { what, console } => {
+                let text = format!("{what}\n{console}");
+                if let Some(text) = self.session.crash(text) {
+                    self.sheet.report.troubles.push(text);
+                }
+            }
+            Observation::Begin { trial, at_ns } => self.session.begin(*trial, at_ns),
+            Observation::Workload(event) => self.session.workload(event),
+            Observation::Bystander(event) => self.session.bystander(event),
+            Observation::Printed { text } => self.session.printed(&text),
+            Observation::Fired(firing) => self.session.fired(firing),
+            Observation::Line { at_ns, text } => self.session.line(at_ns, &text),
+            Observation::End(ending) => self.session.end(ending),
+        }
+    }
+
+    fn close_session(&mut self) {
+        trial::judge(std::mem::take(&mut self.session), &mut self.sheet);
+    }
+
+    pub fn finish(mut self) -> Accuracy {
+        self.close_session();
+        self.sheet.finish()
+    }
+}
+
+pub fn score(observations: impl IntoIterator<Item = Observation>) -> Accuracy {
+    let mut scorer = Scorer::default();
+    for observation in observations {
+        scorer.add(observation);
+    }
+    scorer.finish()
+}

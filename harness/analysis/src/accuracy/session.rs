@@ -1,0 +1,214 @@
+//! Everything seen while one tracer ran, sorted by kind.
+
+use std::collections::HashMap;
+
+use rdmalab_protocol::{
+    Ending, Firing, Trial, workload,
+    workload::{Event, Problem},
+};
+use rdmatrace_model::{
+    errno::Errno,
+    record::{Incident, Mismatch, Record},
+};
+
+#[derive(Default)]
+pub struct Session {
+    pub trials: Vec<TrialLog>,
+    pub threads: HashMap<u32, Thread>,
+    pub verbs: Verbs,
+    pub mismatches: Vec<Mismatch>,
+    pub lost: u64,
+    /// Lines that claim to be records, and why each is not one.
+    pub unreadable: Vec<String>,
+}
+
+pub struct TrialLog {
+    pub trial: Trial,
+    pub begin_ns: u64,
+    /// Absent if the trial was cut short.
+    pub ending: Option<Ending>,
+    pub crash: Option<String>,
+    pub skipped: Option<String>,
+    pub problems: Vec<(Problem, String)>,
+    pub pids: Vec<u32>,
+    pub calls: u64,
+    pub bystander_calls: u64,
+    pub bystander_harm: Vec<String>,
+    /// By the user's own program.
+    pub printed: String,
+    /// What the tracer said while that ran.
+    pub incidents: Vec<Incident>,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub calls: Vec<Call>,
+    /// With the index of each one's trial.
+    pub firings: Vec<(usize, Firing)>,
+    pub reports: Vec<Report>,
+}
+
+/// Small, because there can be millions.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub count: u64,
+    pub errno: Option<Errno>,
+    pub verb: u32,
+    pub trial: u32,
+}
+
+/// An alarm from the tracer.
+pub struct Report {
+    pub arrived_ns: u64,
+    pub incident: Box<Incident>,
+}
+
+#[derive(Default)]
+pub struct Verbs {
+    ids: HashMap<String, u32>,
+    names: Vec<String>,
+}
+
+impl Verbs {
+    fn id(&mut self, name: &str) -> u32 {
+        if let Some(&id) = self.ids.get(name) {
+            return id;
+        }
+        let id = self.names.len() as u32;
+        self.ids.insert(name.to_owned(), id);
+        self.names.push(name.to_owned());
+        id
+    }
+
+    pub fn name(&self, id: u32) -> &str {
+        &self.names[id as usize]
+    }
+}
+
+impl Session {
+    pub fn begin(&mut self, trial: Trial, begin_ns: u64) {
+        self.trials.push(TrialLog {
+            trial,
+            begin_ns,
+            ending: None,
+            crash: None,
+            skipped: None,
+            problems: Vec::new(),
+            pids: Vec::new(),
+            calls: 0,
+            bystander_calls: 0,
+            bystander_harm: Vec::new(),
+            printed: String::new(),
+            incidents: Vec::new(),
+        });
+    }
+
+    pub fn end(&mut self, ending: Ending) {
+        if let Some(log) = self.trials.last_mut() {
+            log.ending = Some(ending);
+        }
+    }
+
+    /// Gives the text back if no trial was running.
+    pub fn crash(&mut self, text: String) -> Option<String> {
+        match self.trials.last_mut() {
+            Some(log) if log.ending.is_none() && log.crash.is_none() => log.crash.replace(text),
+            _ => Some(text),
+        }
+    }
+
+    pub fn workload(&mut self, event: Event) {
+        let Some(log) = self.trials.last_mut() else {
+            return;
+        };
+        match event {
+            Event::Call(call) => self.call(call, 1),
+            Event::Repeated { call, count } => self.call(call, count),
+            Event::Skipped { why } => log.skipped = Some(why),
+            Event::Problem { kind, detail, .. } => log.problems.push((kind, detail)),
+        }
+    }
+
+    fn call(&mut self, call: workload::Call, count: u64) {
+        let trial = self.trials.len() - 1;
+        let log = &mut self.trials[trial];
+        log.calls += count;
+        if !log.pids.contains(&call.pid) {
+            log.pids.push(call.pid);
+        }
+        self.threads.entry(call.tid).or_default().calls.push(Call {
+            start_ns: call.start_ns,
+            end_ns: call.end_ns,
+            count,
+            errno: call.errno,
+            verb: self.verbs.id(&call.verb),
+            trial: trial as u32,
+        });
+    }
+
+    pub fn bystander(&mut self, event: Event) {
+        let Some(log) = self.trials.last_mut() else {
+            return;
+        };
+        match event {
+            Event::Call(call) | Event::Repeated { call, .. } => {
+                log.bystander_calls += 1;
+                let harm = call.errno.map(|e| format!("{} failed with {e}", call.verb));
+                log.bystander_harm.extend(harm);
+            }
+            Event::Problem { detail, .. } => log.bystander_harm.push(detail),
+            Event::Skipped { .. } => {}
+        }
+    }
+
+    pub fn printed(&mut self, text: &str) {
+        if let Some(log) = self.trials.last_mut() {
+            log.printed += text;
+        }
+    }
+
+    pub fn fired(&mut self, firing: Firing) {
+        let Some(log) = self.trials.last() else {
+            return;
+        };
+        if firing.fault < log.trial.faults.len() {
+            let thread = self.threads.entry(firing.tid).or_default();
+            thread.firings.push((self.trials.len() - 1, firing));
+        }
+    }
+
+    pub fn line(&mut self, arrived_ns: u64, text: &str) {
+        match serde_json::from_str(text) {
+            // A benign incident is no alarm, and so it detects nothing either.
+            Ok(Record::Incident(incident)) if !incident.benign => {
+                let trial = trial_at(&self.trials, incident.first_ns);
+                if let Some(log) = self
+                    .trials
+                    .get_mut(trial)
+                    .filter(|log| log.trial.workload.is_program())
+                {
+                    return log.incidents.push(*incident);
+                }
+                let thread = self.threads.entry(incident.caller.tid).or_default();
+                thread.reports.push(Report {
+                    arrived_ns,
+                    incident,
+                });
+            }
+            Ok(Record::Mismatch(mismatch)) => self.mismatches.push(*mismatch),
+            Ok(Record::Lost { count }) => self.lost = self.lost.saturating_add(count),
+            Err(error) if text.trim_start().starts_with('{') => {
+                self.unreadable.push(format!("{error}: {text:.200}"));
+            }
+            Ok(_) | Err(_) => {}
+        }
+    }
+}
+
+/// The trial that a moment belongs to: the last to have begun, or else the first.
+pub fn trial_at(trials: &[TrialLog], time_ns: u64) -> usize {
+    let begun = trials.partition_point(|log| log.begin_ns <= time_ns);
+    begun.saturating_sub(1)
+}

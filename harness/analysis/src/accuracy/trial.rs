@@ -1,0 +1,196 @@
+//! Judges each trial of a session.
+
+use rdmalab_protocol::{
+    Ending, Mechanism,
+    Verdict::{Fail, Inconclusive, Pass},
+    workload::Problem,
+};
+use rdmatrace_model::record::Mismatch;
+
+use super::{
+    count,
+    count::{Kind, Outcome},
+    expect,
+    judge::Judge,
+    matching::Fit,
+    program,
+    session::{Session, trial_at},
+    sheet::Sheet,
+};
+
+pub fn judge(mut session: Session, sheet: &mut Sheet) {
+    sheet.report.lost = sheet.report.lost.saturating_add(session.lost);
+    if let Some(first) = session.unreadable.first() {
+        let count = session.unreadable.len();
+        let text = format!("{count} of the tracer's records cannot be read; the first: {first}");
+        sheet.report.troubles.push(text);
+    }
+    if session.trials.is_empty() {
+        return;
+    }
+    let counts = count::count(&mut session, sheet);
+    let mut mismatches = vec![Vec::new(); counts.len()];
+    for mismatch in session.mismatches {
+        // A process's end can be noticed after its trial's.
+        let (trials, pid) = (&session.trials, mismatch.caller.pid);
+        let latest = trial_at(trials, mismatch.time_ns);
+        let own = trials[..=latest]
+            .iter()
+            .rposition(|log| log.pids.contains(&pid));
+        mismatches[own.unwrap_or(latest)].push(mismatch);
+    }
+    for ((log, counts), mismatches) in session.trials.iter().zip(&counts).zip(&mismatches) {
+        Judge { log, counts, sheet }.trial(mismatches);
+    }
+}
+
+impl Judge<'_> {
+    fn trial(&mut self, mismatches: &[Mismatch]) {
+        let Self { log, counts, .. } = *self;
+        if let Some(text) = &log.crash {
+            self.sheet.page(&log.trial.scenario).trials += 1;
+            for fault in &log.trial.faults {
+                let sites = &mut self.sheet.report.sites;
+                sites.entry(fault.site.to_string()).or_default().crashes += 1;
+            }
+            return self.note(self.unless_discovered(Fail), text.clone(), 1);
+        }
+        let Some(ending) = &log.ending else { return };
+        self.sheet.page(&log.trial.scenario).trials += 1;
+        self.sheet.report.calls += log.calls;
+        for (kind, outcome) in &counts.failures {
+            if !count::is_probe(log, &kind.verb, kind.errno) {
+                self.failures(kind, outcome);
+            }
+        }
+        for (claim, &count) in &counts.invented {
+            self.false_alarm(claim, count);
+        }
+        if let Some(why) = &log.skipped {
+            return self.note(Inconclusive, format!("skipped: {why}"), 1);
+        }
+        if log.trial.workload.is_program() {
+            return program::check(self, ending);
+        }
+        self.faults(ending);
+        self.health(ending);
+        expect::check(self, mismatches);
+    }
+
+    fn failures(&mut self, kind: &Kind, Outcome { tally, said }: &Outcome) {
+        let trial = &self.log.trial;
+        let site = kind
+            .fault
+            .map(|(fault, _)| trial.faults[fault].site.to_string());
+        let report = &mut self.sheet.report;
+        *report.verbs.entry(kind.verb.clone()).or_default() += *tally;
+        *match kind.fault {
+            Some((_, Mechanism::Override)) => &mut report.mechanisms.r#override,
+            Some((_, Mechanism::FmodRet)) => &mut report.mechanisms.fmod_ret,
+            None => &mut report.mechanisms.natural,
+        } += *tally;
+        if let Some(site) = &site {
+            let score = report.sites.entry(site.clone()).or_default();
+            score.tally += *tally;
+            let inexact = said.keys().filter(|said| said.fit != Fit::Exact);
+            score
+                .blamed
+                .extend(inexact.filter_map(|said| Some(said.origin.as_ref()?.to_string())));
+        }
+        let page = self.sheet.page(&trial.scenario);
+        page.tally += *tally;
+        if let Some(site) = &site {
+            *page.sites.entry(site.clone()).or_default() += *tally;
+        }
+
+        let from = site.map_or_else(String::new, |site| format!(" from {site}"));
+        let failure = format!("{} {}{from}", kind.verb, kind.errno);
+        if tally.detected < tally.faults {
+            self.note(
+                Fail,
+                format!("missed: {failure}"),
+                tally.faults - tally.detected,
+            );
+        }
+        for (said, &count) in said.iter().filter(|(said, _)| said.fit == Fit::Wrong) {
+            let origin = said.origin.as_deref().unwrap_or_default();
+            self.note(
+                Fail,
+                format!("wrong origin: {failure} was blamed on {origin}"),
+                count,
+            );
+        }
+    }
+
+    fn faults(&mut self, ending: &Ending) {
+        let Self { log, counts, .. } = *self;
+        let trial = &log.trial;
+        let may_absorb = trial.expects.iter().any(|expect| !expect.is_about_calls());
+        for (index, (fault, firings)) in trial.faults.iter().zip(&counts.firings).enumerate() {
+            let site = fault.site.to_string();
+            self.sheet.report.absorbed += firings.absorbed;
+            let score = self.sheet.report.sites.entry(site.clone()).or_default();
+            score.fired += firings.fired;
+            score.layer = score.layer.into_iter().chain(firings.layer).min();
+            if trial.discovered {
+                continue;
+            }
+            if firings.fired == 0 {
+                let hits = ending.hits.get(index).copied().unwrap_or_default();
+                let text = format!("never fired: the workload reached {site} {hits} times");
+                self.note(Inconclusive, text, 1);
+            } else if firings.absorbed == firings.fired && !may_absorb {
+                let text = format!("absorbed: {site} fired, and no call failed");
+                self.note(Inconclusive, text, firings.fired);
+            }
+        }
+        if ending.dropped > 0 {
+            let text = "the injector dropped firings, so their origins are not known".into();
+            self.note(Inconclusive, text, ending.dropped);
+        }
+    }
+
+    /// What went wrong besides the calls that failed.
+    fn health(&mut self, ending: &Ending) {
+        let Self { log, counts, .. } = *self;
+        let fired = counts.firings.iter().any(|firings| firings.fired > 0);
+        for (kind, detail) in &log.problems {
+            let verdict = match kind {
+                Problem::Corruption => self.unless_discovered(Fail),
+                Problem::Died if ending.timed_out => continue,
+                Problem::Host | Problem::Died => self.unless_discovered(Inconclusive),
+                // One failure can come as several reports, such as a status and an event.
+                Problem::Reported
+                    if log
+                        .trial
+                        .expects
+                        .iter()
+                        .any(|expect| expect.report.is_some()) =>
+                {
+                    continue;
+                }
+                // An injected fault can surface as something other than a failed call.
+                _ if fired => Pass,
+                _ => Fail,
+            };
+            self.note(verdict, format!("the workload saw: {detail}"), 1);
+        }
+        if ending.timed_out {
+            let text = format!("the workload did not end within {} s", log.trial.timeout_s);
+            self.note(self.unless_discovered(Fail), text, 1);
+        }
+        for line in &ending.warnings {
+            self.note(Pass, format!("the kernel said: {line}"), 1);
+        }
+        for harm in &log.bystander_harm {
+            self.note(Fail, format!("a bystander was harmed: {harm}"), 1);
+        }
+        if log.trial.bystander && log.bystander_calls == 0 {
+            self.note(Inconclusive, "the bystander made no call".into(), 1);
+        }
+        if log.calls == 0 {
+            let verdict = self.unless_discovered(Inconclusive);
+            self.note(verdict, "the workload made no call".into(), 1);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The outcome of a benchmark, and its tables.
+
+use rdmalab_protocol::{
+    Accelerator, Clock, Environment, Folder, Result, Verdict, overhead::Observation,
+};
+
+use super::summary::Observed;
+use crate::{
+    result::{CrossCheck, Details, Distribution, Report, Row, TracerRow, Unit},
+    text::{printable, table},
+};
+
+pub const TCG_WARNING: &str =
+    "wall time under TCG emulation cannot be trusted: use the instruction clock, or KVM";
+
+pub fn is_untrustworthy(environment: &Environment) -> bool {
+    environment.clock == Clock::Wall && environment.accelerator == Accelerator::Tcg
+}
+
+pub struct Measured {
+    /// Fails if the tracer under test missed a canary. Inconclusive if anything went unmeasured.
+    pub verdict: Verdict,
+    pub environment: Environment,
+    pub rows: Vec<Row>,
+    pub details: Details,
+}
+
+impl Measured {
+    /// Also saves the histograms.
+    pub fn new(
+        observations: &[Observation],
+        under_test: &str,
+        environment: &Environment,
+        folder: &Folder,
+    ) -> Result<Self> {
+        let (observed, unit) = (Observed(observations), environment.clock.into());
+        folder.write("latency.hlog", &observed.histogram_log(unit)?)?;
+        let rows = observed.rows(unit);
+        let details = Details {
+            tracers: observed.tracers(),
+            skipped_workloads: observed.skipped(),
+            overhead_warning: is_untrustworthy(environment).then(|| TCG_WARNING.into()),
+            ..Details::default()
+        };
+        let mut detached = details.tracers.iter().filter(|row| !row.attached);
+        let verdict = if detached.clone().any(|row| row.tracer == under_test) {
+            Verdict::Fail
+        } else if detached.next().is_some()
+            || rows.is_empty()
+            || !details.skipped_workloads.is_empty()
+            || details.overhead_warning.is_some()
+        {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Pass
+        };
+        Ok(Self {
+            verdict,
+            environment: environment.clone(),
+            rows,
+            details,
+        })
+    }
+
+    /// The report's verdict becomes the worse of the two, and its clock that of the rows.
+    pub fn add_to(self, report: &mut Report) {
+        report.verdict = report.verdict.max(self.verdict);
+        report.environment.clock = self.environment.clock;
+        report.overhead = self.rows;
+        report.overhead_details = self.details;
+    }
+
+    pub fn print(&self) {
+        let unit = Unit::from(self.environment.clock);
+        if !self.rows.is_empty() {
+            println!(
+                "Overhead, in {unit} per operation\n{}",
+                cost_table(&self.rows)
+            );
+        }
+        for row in self.details.tracers.iter().filter(|row| !row.attached) {
+            println!("not measured: {}: {}", row.tracer, printable(&row.evidence));
+        }
+        for skipped in &self.details.skipped_workloads {
+            println!("skipped: {}: {}", skipped.workload, skipped.why);
+        }
+        if let Some(warning) = &self.details.overhead_warning {
+            println!("warning: {warning}");
+        }
+    }
+
+    pub fn outcome(&self) -> String {
+        let details = &self.details;
+        let tracers = details.tracers.iter().filter(|row| !row.attached);
+        let checks = (details.perftest.iter()).filter(|check| check.verdict != Verdict::Pass);
+        let mut parts = vec![format!("{} rows measured", self.rows.len())];
+        parts.extend(tracers.map(|row| format!("{} was not attached", row.tracer)));
+        parts.extend(
+            (details.skipped_workloads.iter()).map(|row| format!("{} was skipped", row.workload)),
+        );
+        parts.extend(checks.map(|check| format!("{} does not match perftest", check.workload)));
+        parts.extend(
+            (details.overhead_warning.iter()).map(|_| "the clock cannot be trusted".into()),
+        );
+        parts.join(", ")
+    }
+
+    pub fn print_details(&self) {
+        let unit = Unit::from(self.environment.clock);
+        if !self.rows.is_empty() {
+            let per = match unit {
+                Unit::Instructions => "10^9 instructions",
+                Unit::Nanoseconds => "second",
+            };
+            let table = distribution_table(&self.rows);
+            println!("\nTraced latency in {unit}, and throughput per {per}\n{table}");
+            let table = tracer_table(&self.details.tracers);
+            println!("\nThe tracers' own processes, with CPU in {unit}\n{table}");
+        }
+        if !self.details.perftest.is_empty() {
+            let table = perftest_table(&self.details.perftest);
+            println!("\nUntraced, against perftest, in {unit} per operation\n{table}");
+        }
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:+.2}%", share * 100.0)
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+fn cost_table(rows: &[Row]) -> String {
+    let header = [
+        "workload",
+        "tracer",
+        "untraced",
+        "traced",
+        "added",
+        "change",
+        "95% interval",
+    ];
+    let cells = |row: &Row| {
+        [
+            row.workload.clone(),
+            row.tracer.clone(),
+            format!("{:.0}", row.baseline_p50),
+            format!("{:.0}", row.traced_p50),
+            format!("{:.0}", row.added),
+            percent(row.ratio - 1.0),
+            row.ci95.map(|ratio| percent(ratio - 1.0)).join(" to "),
+        ]
+    };
+    table(header, 2, rows.iter().map(cells))
+}
+
+fn distribution_table(rows: &[Row]) -> String {
+    let header = [
+        "workload",
+        "tracer",
+        "p50",
+        "p99",
+        "p99.99",
+        "operations",
+        "MiB",
+        "BPF runs",
+        "BPF cost",
+    ];
+    let cells = |row: &Row| {
+        let Distribution {
+            latency,
+            bytes_per_giga_unit: bytes,
+            ..
+        } = row.traced;
+        [
+            row.workload.clone(),
+            row.tracer.clone(),
+            or_dash(latency.map(|latency| latency.p50)),
+            or_dash(latency.map(|latency| latency.p99)),
+            or_dash(latency.map(|latency| latency.p99_99)),
+            format!("{:.0}", row.traced.operations_per_giga_unit),
+            or_dash((bytes > 0.0).then(|| format!("{:.2}", bytes / f64::from(1 << 20)))),
+            or_dash(row.bpf.map(|bpf| format!("{:.1}", bpf.runs))),
+            or_dash(row.bpf.map(|bpf| format!("{:.0}", bpf.cost))),
+        ]
+    };
+    table(header, 2, rows.iter().map(cells))
+}
+
+fn tracer_table(rows: &[TracerRow]) -> String {
+    let header = [
+        "tracer",
+        "CPU to start",
+        "CPU running",
+        "resident KiB",
+        "maps KiB",
+        "host s to start",
+        "to stop",
+        "note",
+    ];
+    let cells = |row: &TracerRow| {
+        [
+            row.tracer.clone(),
+            or_dash(row.footprint.startup_cpu),
+            or_dash(row.footprint.running_cpu),
+            or_dash(row.footprint.resident_bytes.map(|bytes| bytes >> 10)),
+            or_dash(row.footprint.bpf_map_bytes.map(|bytes| bytes >> 10)),
+            format!("{:.1}", row.start_seconds),
+            format!("{:.1}", row.stop_seconds),
+            row.evidence.clone(),
+        ]
+    };
+    table(header, 1, rows.iter().filter(|row| row.attached).map(cells))
+}
+
+fn perftest_table(rows: &[CrossCheck]) -> String {
+    let cells = |row: &CrossCheck| {
+        [
+            row.workload.clone(),
+            format!("{:.0}", row.ours),
+            or_dash(row.perftest.map(f64::round)),
+            or_dash(row.perftest.map(|theirs| percent(row.ours / theirs - 1.0))),
+            row.note.clone(),
+        ]
+    };
+    let header = ["workload", "rdmalab", "perftest", "difference", "note"];
+    table(header, 1, rows.iter().map(cells))
+}

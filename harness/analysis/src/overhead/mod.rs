@@ -1,0 +1,5 @@
+//! From measurements to what a tracer costs.
+
+pub mod measured;
+pub mod stats;
+pub mod summary;

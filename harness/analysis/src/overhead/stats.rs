@@ -1,0 +1,93 @@
+//! Intervals for paired rounds, and the sequential test that the gate makes of them.
+
+use rdmalab_protocol::Verdict;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// The share of rounds that is set aside at each end. From five rounds on, one freak round no
+/// longer matters.
+const TRIM: f64 = 0.2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interval {
+    pub estimate: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut values = values.to_vec();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let values = sorted(values);
+    match values.len() {
+        0 => f64::NAN,
+        count => (values[(count - 1) / 2] + values[count / 2]) / 2.0,
+    }
+}
+
+/// The trimmed mean, with Tukey and McLaughlin's interval, which misses with probability `risk`.
+/// There is none for fewer than two values.
+///
+/// Rounds on the instruction clock often agree exactly. Their spread is then taken to be that of
+/// rounding to `resolution`, not zero.
+pub fn interval(values: &[f64], risk: f64, resolution: f64) -> Option<Interval> {
+    let values = sorted(values);
+    let cut = (values.len() as f64 * TRIM) as usize;
+    let kept = &values[cut..values.len() - cut];
+    let [least, .., most] = *kept else {
+        return None;
+    };
+    let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+    let winsorised: Vec<f64> = values.iter().map(|v| v.max(least).min(most)).collect();
+    let centre = mean(&winsorised);
+    let squares: f64 = winsorised.iter().map(|v| (v - centre).powi(2)).sum();
+    let freedom = (kept.len() - 1) as f64;
+    let variance = (squares / freedom).max(resolution.powi(2) / 12.0);
+    let quantile = StudentsT::new(0.0, 1.0, freedom)
+        .ok()?
+        .inverse_cdf(1.0 - risk / 2.0);
+    let (estimate, margin) = (mean(kept), quantile * (variance / kept.len() as f64).sqrt());
+    Some(Interval {
+        estimate,
+        low: estimate - margin,
+        high: estimate + margin,
+    })
+}
+
+/// Decides after each round whether a row's cost is within a threshold.
+#[derive(Clone, Copy, Debug)]
+pub struct SequentialTest {
+    pub threshold: f64,
+    pub rows: usize,
+}
+
+impl SequentialTest {
+    /// The chance that any interval of any row, at any look, misses the truth.
+    pub const RISK: f64 = 0.05;
+    /// Two rounds agree by chance too often to be believed.
+    pub const FIRST_LOOK: usize = 3;
+
+    /// Look k spends 1/(k(k+1)) of the risk, which sums to no more than all of it.
+    fn risk_at(&self, rounds: usize) -> f64 {
+        let look = (rounds + 1 - Self::FIRST_LOOK) as f64;
+        Self::RISK / self.rows as f64 / (look * (look + 1.0))
+    }
+
+    /// The first look at which the interval clears the threshold decides. Otherwise the last
+    /// interval is given, as inconclusive.
+    pub fn decide(&self, shares: &[f64], resolution: f64) -> (Verdict, Option<Interval>) {
+        let mut last = None;
+        for rounds in Self::FIRST_LOOK..=shares.len() {
+            last = interval(&shares[..rounds], self.risk_at(rounds), resolution);
+            match last {
+                Some(found) if found.high < self.threshold => return (Verdict::Pass, last),
+                Some(found) if found.low > self.threshold => return (Verdict::Fail, last),
+                _ => {}
+            }
+        }
+        (Verdict::Inconclusive, last)
+    }
+}

@@ -1,0 +1,132 @@
+//! The sections on a tracer's accuracy.
+
+use rdmalab_protocol::Verdict;
+
+use super::{
+    chart::{Bar, Chart},
+    section::{Section, or_blank, percent, row},
+};
+use crate::result::{Accuracy, Tally};
+
+const TALLY: [&str; 7] = [
+    "", "faults", "detected", "exact", "ancestor", "wrong", "missing",
+];
+
+pub fn sections(accuracy: &Accuracy) -> Vec<Section> {
+    let shares = [
+        ("detected", accuracy.recall),
+        ("precision", accuracy.precision),
+        ("exact origin", accuracy.exact),
+        ("sites that are always exact", accuracy.exact_sites),
+        ("expected mismatches", accuracy.mismatches),
+    ];
+    let shares = shares.into_iter().filter_map(|(name, share)| {
+        let [low, high] = share.ci95?;
+        Some(row![
+            name,
+            share.count,
+            share.of,
+            percent(share.value?),
+            percent(low),
+            percent(high)
+        ])
+    });
+    let latency = accuracy.latency.map(|latency| {
+        let ms = |ns| ns as f64 / 1e6;
+        format!(
+            " From failure to record: p50 {:.1} ms and p99 {:.1} ms of wall time.",
+            ms(latency.p50_ns),
+            ms(latency.p99_ns)
+        )
+    });
+    let note = format!(
+        "{} false alarms and {} lost events in {} calls. Intervals are Wilson's, at 95%.{}",
+        accuracy.false_alarms,
+        accuracy.lost,
+        accuracy.calls,
+        or_blank(latency)
+    );
+    let mechanisms = &accuracy.mechanisms;
+    let mechanisms = [
+        ("bpf_override_return", &mechanisms.r#override),
+        ("fmod_ret", &mechanisms.fmod_ret),
+        ("natural", &mechanisms.natural),
+    ];
+    let verbs = || {
+        accuracy
+            .verbs
+            .iter()
+            .map(|(verb, tally)| (verb.as_str(), tally))
+    };
+    let bars = verbs().filter_map(|(verb, tally)| {
+        let exact = tally.exact();
+        Some(Bar {
+            label: verb.into(),
+            value: exact.value? * 100.0,
+            interval: exact.ci95.map(|both| both.map(|share| share * 100.0)),
+        })
+    });
+    let sites = accuracy
+        .sites
+        .iter()
+        .map(|(site, score)| (site.as_str(), &score.tally));
+    vec![
+        Section::table(
+            "accuracy",
+            "Accuracy",
+            ["", "count", "of", "%", "low %", "high %"],
+            shares,
+        )
+        .noting(note),
+        troubles(accuracy),
+        tallies("verb", verbs()).showing([Chart::bars(
+            "Exact origins, with 95% intervals",
+            "%",
+            bars,
+        )]),
+        tallies("mechanism", mechanisms),
+        tallies("site", sites.filter(|(_, tally)| tally.faults > 0)),
+    ]
+}
+
+fn tallies<'a>(by: &'static str, rows: impl IntoIterator<Item = (&'a str, &'a Tally)>) -> Section {
+    let mut header = TALLY;
+    header[0] = by;
+    let rows = rows.into_iter().map(|(name, t)| {
+        row![
+            name,
+            t.faults,
+            t.detected,
+            t.origin_exact,
+            t.origin_ancestor,
+            t.origin_wrong,
+            t.origin_missing
+        ]
+    });
+    Section::table(
+        &format!("by-{by}"),
+        &format!("Accuracy by {by}"),
+        header,
+        rows,
+    )
+}
+
+fn troubles(accuracy: &Accuracy) -> Section {
+    let notes = accuracy.scenarios.iter().flat_map(|scenario| {
+        let notes = scenario
+            .notes
+            .iter()
+            .filter(|note| note.verdict != Verdict::Pass);
+        notes.map(|note| row![scenario.name, note.verdict, note.text])
+    });
+    let others = accuracy
+        .troubles
+        .iter()
+        .map(|text| row!["", Verdict::Fail, text]);
+    Section::table(
+        "troubles",
+        "What did not pass",
+        ["scenario", "verdict", "why"],
+        notes.chain(others),
+    )
+}

@@ -1,0 +1,109 @@
+//! A result as JUnit XML: a test case for each scenario, finding and row of the gate.
+
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use rdmalab_protocol::{Context, Result, Verdict};
+
+use super::section::percent;
+use crate::result::{GateReport, Report};
+
+/// What is inconclusive is an error and not a skipped test, which CI servers show as a success.
+fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
+    let (name, message) = (in_xml(name), &in_xml(message));
+    let mut status = match verdict {
+        Verdict::Pass => TestCaseStatus::success(),
+        Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+    };
+    // XML turns an attribute's line breaks into spaces.
+    let first_line = message.lines().next().unwrap_or_default();
+    status.set_type(verdict.to_string());
+    status.set_message(first_line).set_description(message);
+    let mut case = TestCase::new(name, status);
+    case.set_classname("rdmalab").set_system_out(message);
+    case
+}
+
+/// XML has no such characters, and quick-junit takes out only the control characters.
+fn in_xml(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
+pub fn xml(report: &Report) -> Result<String> {
+    let mut whole = quick_junit::Report::new("rdmalab");
+    whole.add_test_suites(
+        [Some(report), report.peer.as_deref()]
+            .into_iter()
+            .flatten()
+            .map(suite),
+    );
+    whole.to_string().or_cannot_run("write JUnit")
+}
+
+/// A name, its verdict, and why.
+type Check = (String, Verdict, String);
+
+fn suite(report: &Report) -> TestSuite {
+    let scenarios = report.accuracy.iter().flat_map(|score| &score.scenarios);
+    let mut checks = Vec::from_iter(scenarios.map(|scenario| {
+        let notes = Vec::from_iter(scenario.notes.iter().map(|note| note.text.as_str()));
+        (scenario.name.clone(), scenario.verdict, notes.join("\n"))
+    }));
+    checks.extend(report.overhead_details.gate.iter().flat_map(gate));
+    let findings = report
+        .findings
+        .iter()
+        .filter(|found| found.fails(report.strict));
+    checks.extend(findings.map(|found| {
+        let text = format!("{}\n{}", found.headline(), found.text);
+        (
+            format!("{}: {}", found.kind, found.case),
+            Verdict::Fail,
+            text,
+        )
+    }));
+    // So that the file fails whenever the run did, whatever the reason.
+    if report.stopped.is_some() || checks.iter().all(|check| check.1 != report.verdict) {
+        let sweep =
+            (report.sweep.iter()).flat_map(|sweep| sweep.skipped.iter().chain(&sweep.doubts));
+        let comparison = report.comparison.iter().flat_map(|both| &both.doubts);
+        let why = Vec::from_iter(
+            report
+                .stopped
+                .iter()
+                .chain(sweep)
+                .chain(comparison)
+                .cloned(),
+        );
+        checks.push(("verdict".into(), report.verdict, why.join("\n")));
+    }
+    let (provider, host) = (
+        report.environment.provider,
+        &report.environment.hardware.host,
+    );
+    let mut suite = TestSuite::new(in_xml(&format!("{provider} on {host}")));
+    suite.add_test_cases(
+        checks
+            .iter()
+            .map(|(name, verdict, why)| case(name, *verdict, why)),
+    );
+    suite
+}
+
+fn gate(gate: &GateReport) -> impl Iterator<Item = Check> {
+    let rows = gate.rows.iter().map(|row| {
+        let message = row.change.map_or("not measured".into(), |change| {
+            let [low, high] = change.interval.map(percent);
+            format!(
+                "{:.0} to {:.0} {}: {}% ({low} to {high}), with a threshold of {}%",
+                change.baseline_p50,
+                change.candidate_p50,
+                gate.unit,
+                percent(change.share),
+                percent(gate.threshold)
+            )
+        });
+        (row.workload.clone(), row.verdict, message)
+    });
+    let canary = ("canary".into(), gate.canary, gate.canary_evidence.clone());
+    [canary].into_iter().chain(rows)
+}

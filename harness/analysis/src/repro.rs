@@ -1,0 +1,159 @@
+//! Compares what happened in the lab with what the input reports.
+
+use rdmalab_logs::{Failure, Symptom};
+use rdmalab_protocol::{
+    Observation,
+    workload::{Event, Problem},
+};
+use rdmatrace_model::{
+    record::{Incident, Record},
+    verb::is_part_of,
+};
+use serde::Serialize;
+
+use crate::accuracy::symptoms_in;
+
+/// Each `_matched` is null where the input has nothing to compare with.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Outcome {
+    pub reproduced: bool,
+    /// The lab's failure.
+    pub saw: Option<Symptom>,
+    pub verb_matched: Option<bool>,
+    pub errno_matched: Option<bool>,
+    /// Of a completion status or an event.
+    pub status_matched: Option<bool>,
+    /// What the tracer said of the lab's failure.
+    pub origin: Option<String>,
+    pub cause: Option<String>,
+    /// Null unless the cause is natural, and was reproduced.
+    pub cured: Option<bool>,
+    /// Why the scenario, or its remedy, could not be tried.
+    pub problem: Option<String>,
+}
+
+/// What one trial came to.
+#[derive(Default)]
+pub struct Seen {
+    /// In order: the workload's own account, or else the tracer's and the program's.
+    symptoms: Vec<Symptom>,
+    incidents: Vec<Incident>,
+    pub printed: String,
+    pub fired: bool,
+    /// It was skipped or cut short.
+    pub problem: Option<String>,
+    /// Something went wrong that has no symptom.
+    is_troubled: bool,
+}
+
+impl Seen {
+    pub fn of(observations: &[Observation]) -> Self {
+        let (mut seen, mut begin_ns, mut is_program) = (Self::default(), 0, false);
+        for observation in observations {
+            match observation {
+                Observation::Begin { trial, at_ns } => {
+                    (begin_ns, is_program) = (*at_ns, trial.workload.is_program())
+                }
+                Observation::Workload(event) => seen.workload(event),
+                Observation::Printed { text } => seen.printed += text,
+                Observation::Fired(_) => seen.fired = true,
+                Observation::Line { text, .. } => match serde_json::from_str(text) {
+                    Ok(Record::Incident(incident))
+                        if !incident.benign && incident.first_ns >= begin_ns =>
+                    {
+                        seen.incidents.push(*incident)
+                    }
+                    _ => {}
+                },
+                Observation::End(ending) => {
+                    seen.is_troubled |=
+                        ending.timed_out || ending.exit_code.is_some_and(|code| code != 0)
+                }
+                Observation::Crashed { what, .. } => seen.problem = Some(what.clone()),
+                _ => {}
+            }
+        }
+        if is_program {
+            let traced = seen.incidents.iter().map(|incident| Symptom {
+                verb: Some(incident.verb.to_string().into()),
+                errno: Some(incident.errno),
+                ..Symptom::default()
+            });
+            let printed = symptoms_in(&seen.printed);
+            seen.is_troubled |= !printed.is_empty();
+            seen.symptoms = traced.chain(printed).collect();
+        } else {
+            seen.is_troubled |= !seen.symptoms.is_empty();
+            // A call that fails after the first is that one's consequence.
+            let first = seen.symptoms.first().cloned();
+            seen.symptoms
+                .retain(|symptom| symptom.report().is_some() || Some(symptom) == first.as_ref());
+        }
+        seen
+    }
+
+    fn workload(&mut self, event: &Event) {
+        match event {
+            Event::Call(call) | Event::Repeated { call, .. } if call.errno.is_some() => {
+                self.symptoms.push(Symptom {
+                    verb: Some(call.verb.clone()),
+                    errno: call.errno,
+                    ..Symptom::default()
+                })
+            }
+            Event::Problem {
+                kind: Problem::Reported,
+                detail,
+                ..
+            } => self.symptoms.extend(Symptom::named(detail)),
+            Event::Problem { .. } => self.is_troubled = true,
+            Event::Skipped { why } => self.problem = Some(why.clone()),
+            _ => {}
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        !self.is_troubled && self.problem.is_none()
+    }
+
+    pub fn compare(&self, failure: &Failure) -> Outcome {
+        let each: Vec<_> = self
+            .symptoms
+            .iter()
+            .map(|symptom| self.outcome(failure, symptom))
+            .collect();
+        let best = each
+            .iter()
+            .find(|outcome| outcome.reproduced)
+            .or(each.first());
+        Outcome {
+            problem: self.problem.clone(),
+            ..best.cloned().unwrap_or_default()
+        }
+    }
+
+    fn outcome(&self, failure: &Failure, saw: &Symptom) -> Outcome {
+        let (wanted, call) = (&failure.symptom, saw.verb.as_deref().unwrap_or_default());
+        // The tracer names system calls and a log names library calls, and either can be made of the other.
+        let verb_matched = failure
+            .plain_verb()
+            .map(|verb| is_part_of(verb, call) || is_part_of(call, verb));
+        let errno_matched = wanted.errno.map(|errno| saw.errno == Some(errno));
+        let status_matched = wanted.report().map(|name| saw.report() == Some(name));
+        let matches = [verb_matched, errno_matched, status_matched];
+        let traced = self
+            .incidents
+            .iter()
+            .find(|incident| Some(incident.errno) == saw.errno && is_part_of(&incident.verb, call));
+        Outcome {
+            reproduced: matches.contains(&Some(true)) && !matches.contains(&Some(false)),
+            saw: Some(saw.clone()),
+            verb_matched,
+            errno_matched,
+            status_matched,
+            origin: traced.and_then(|incident| Some(incident.origin.as_ref()?.to_string())),
+            cause: traced.map(|incident| incident.cause.to_string()),
+            ..Outcome::default()
+        }
+    }
+}

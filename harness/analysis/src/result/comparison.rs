@@ -1,0 +1,50 @@
+//! The `comparison` section of `result.json`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{overhead::Unit, sweep::Finding};
+
+/// The `comparison` section of `result.json`. What is new or changed is in `findings`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    pub old: Side,
+    pub new: Side,
+    /// How many faults both sweeps made.
+    pub compared: usize,
+    /// How many findings both have.
+    pub unchanged: usize,
+    pub fixed: Vec<Finding>,
+    /// Old findings whose fault the new sweep did not make.
+    pub untried: Vec<Finding>,
+    pub unit: Unit,
+    pub costs: BTreeMap<String, Cost>,
+    /// Why finding no regression would prove nothing.
+    pub doubts: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Side {
+    pub kernel: String,
+    pub build: String,
+    /// Sites.
+    pub found: usize,
+    pub fired: usize,
+    pub absorbed: usize,
+    pub unreachable: usize,
+    pub findings: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cost {
+    pub old: u64,
+    pub new: u64,
+}
+
+impl Cost {
+    pub fn change(self) -> f64 {
+        self.new as f64 / self.old.max(1) as f64 - 1.0
+    }
+}

@@ -1,0 +1,22 @@
+//! The `exec` section of `result.json`.
+
+use rdmalab_protocol::exec::Injected;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What `rdmalab exec` ran, and what the tracer said.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Executed {
+    pub command: Vec<String>,
+    pub tracer: Option<String>,
+    /// Null if the command never ended.
+    pub exit_code: Option<u8>,
+    /// Failed calls in the tracer's incidents, apart from benign ones.
+    pub failed_calls: u64,
+    pub mismatches: u64,
+    pub lost: u64,
+    /// Why the tracer's records may be incomplete.
+    pub tracer_problem: Option<String>,
+    /// One for each `--fault`, in order.
+    pub faults: Vec<Injected>,
+}

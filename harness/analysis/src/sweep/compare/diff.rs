@@ -1,0 +1,172 @@
+//! What differs between two sweeps.
+
+use super::{
+    anchor::{Anchors, Groups, Release},
+    matching,
+    matching::Matched,
+    pairing::{Aspect, changes},
+};
+use crate::{
+    result::{
+        Comparison, Cost, Side,
+        sweep::{Answer, Finding, Kind, Sweep},
+    },
+    sweep::{
+        journal::difference,
+        symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
+    },
+};
+
+/// Also gives the findings that are new or changed.
+pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
+    let anchors = Anchors::of(&old.1.answers, &new.1.answers);
+    let (was, is) = (groups(&anchors, old.1), groups(&anchors, new.1));
+    let Matched {
+        mut findings,
+        fixed,
+        untried,
+        unchanged,
+    } = matching::findings(&anchors, (old, &was), (new, &is));
+    for (key, answers) in &is {
+        let change = was
+            .get(key)
+            .and_then(|before| change(&anchors, before, answers));
+        let is_new = |change: &Finding| {
+            let said = |known: &Finding| {
+                (&known.what, &known.verb, &known.site)
+                    == (&change.what, &change.verb, &change.site)
+            };
+            !findings.iter().any(said)
+        };
+        findings.extend(change.filter(is_new));
+    }
+    for (number, finding) in (1..).zip(&mut findings) {
+        finding.scenario = format!("findings/{number}.toml");
+    }
+    let same_clock = old.0.environment.clock == new.0.environment.clock;
+    let costs = old
+        .1
+        .costs
+        .iter()
+        .filter(|_| same_clock)
+        .filter_map(|(verb, &old)| {
+            Some((
+                verb.clone(),
+                Cost {
+                    old,
+                    new: *new.1.costs.get(verb)?,
+                },
+            ))
+        });
+    let compared = is
+        .iter()
+        .filter(|(key, _)| was.contains_key(key))
+        .map(|(_, all)| all.len())
+        .sum();
+    let mut doubts = [
+        partial("old", old),
+        partial("new", new),
+        unlike(old.1, new.1),
+    ]
+    .concat();
+    doubts.extend((compared == 0).then(|| "the sweeps have no fault in common".into()));
+    let comparison = Comparison {
+        old: side(old),
+        new: side(new),
+        compared,
+        unchanged,
+        fixed,
+        untried,
+        unit: new.0.environment.clock.into(),
+        costs: costs.collect(),
+        doubts,
+    };
+    (comparison, findings)
+}
+
+fn groups<'a>(anchors: &Anchors, sweep: &'a Sweep) -> Groups<'a> {
+    let mut groups = Groups::new();
+    for answer in &sweep.answers {
+        groups
+            .entry(anchors.key_of(answer))
+            .or_default()
+            .push(answer);
+    }
+    groups
+}
+
+/// After a fault in rdma_cm, the two ends and TCP's random back-off race to decide whether the
+/// connection works. Only what the calls returned is the same each time.
+fn repeatable_answer(answer: &Answer) -> Option<String> {
+    let connects = (answer.verb.as_deref()).is_some_and(|verb| verb.starts_with("rdma_"));
+    match answer.answer.as_deref()? {
+        ERROR_COMPLETION | NO_COMPLETION if connects => Some(SUCCESS.into()),
+        said => Some(said.into()),
+    }
+}
+
+/// An errno or an origin that one fault now gives, and did not give before.
+fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Finding> {
+    let origin = |answer: &Answer| {
+        let found = anchors.find(answer.verb.as_deref(), answer.origin.split(' '));
+        found.filter(|name| !name.is_empty()).map(String::from)
+    };
+    let aspects: [(&str, Aspect); 2] =
+        [("the answer", &repeatable_answer), ("the origin", &origin)];
+    aspects.into_iter().find_map(|(name, of)| {
+        let (answer, known, value) = changes((before, of), (now, of)).into_iter().next()?;
+        Some(Finding {
+            kind: Kind::Changed,
+            verb: answer.verb.clone(),
+            site: answer.case.function().map(String::from),
+            scenario: String::new(),
+            real: answer.case.is_real(),
+            what: format!("{name} was {known}, and is {value}"),
+            place: answer.origin.split_whitespace().next().map(String::from),
+            text: String::new(),
+            case: answer.case.clone(),
+            chain: answer.chain.split(' ').map(String::from).collect(),
+            duplicates: Vec::new(),
+            waived: None,
+        })
+    })
+}
+
+fn side((report, sweep): Release) -> Side {
+    Side {
+        kernel: report.environment.kernel.clone(),
+        build: sweep.build.clone(),
+        found: sweep.sites.found,
+        fired: sweep.sites.fired,
+        absorbed: sweep.sites.absorbed,
+        unreachable: sweep.sites.unreachable.len(),
+        findings: report.findings.len(),
+    }
+}
+
+fn partial(name: &str, (report, sweep): Release) -> Vec<String> {
+    let partial = [
+        sweep.shard.map(|shard| format!("is only shard {shard}")),
+        (sweep.untried > 0 || report.stopped.is_some()).then(|| "is unfinished".into()),
+        sweep.skipped.first().map(|what| format!("skipped {what}")),
+    ];
+    partial
+        .into_iter()
+        .flatten()
+        .map(|why| format!("the {name} sweep {why}"))
+        .collect()
+}
+
+/// Why the new sweep cannot vouch for what the old one covered.
+fn unlike(old: &Sweep, new: &Sweep) -> Vec<String> {
+    let options = difference(&old.scope, &new.scope).map(|why| format!("has other options: {why}"));
+    let lost = (new.inapplicable.iter())
+        .filter(|lack| !old.inapplicable.contains(lack))
+        .map(|lack| format!("left out what the old one did not: {lack}"));
+    (options
+        .into_iter()
+        .chain(lost)
+        .chain(new.doubts.iter().cloned()))
+    .map(|why| format!("the new sweep {why}"))
+    .collect()
+}

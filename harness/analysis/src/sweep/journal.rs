@@ -1,0 +1,196 @@
+//! A sweep's observations. Each is saved as it is made, so a sweep can go on after any end.
+
+use std::{collections::BTreeMap, path::Path};
+
+use rdmalab_protocol::{
+    Context, Environment, Error, Log, Result, read_observations,
+    sweep::{Case, FaultKind, Plan, Planned},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    symptom::{Outcome, Symptom},
+    waiver::Waiver,
+};
+use crate::result::sweep::{Scope, Shard};
+
+pub const FILE: &str = "sweep.jsonl";
+
+/// What must be the same for cases to belong to one sweep.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub rdmalab: String,
+    pub build: String,
+    pub provider: String,
+    pub tracer: Option<String>,
+    pub workloads: Vec<String>,
+    pub sites: Vec<String>,
+    pub core: bool,
+}
+
+impl Identity {
+    pub fn scope(&self) -> Scope {
+        Scope {
+            workloads: self.workloads.clone(),
+            sites: self.sites.iter().cloned().collect(),
+            core: self.core,
+            traced: self.tracer.is_some(),
+        }
+    }
+}
+
+/// The first field that differs, with both values.
+pub fn difference<T: Serialize>(ours: &T, theirs: &T) -> Option<String> {
+    let (ours, theirs) = (serde_json::json!(ours), serde_json::json!(theirs));
+    let mut fields = ours.as_object()?.iter();
+    let (name, value) = fields.find(|(name, value)| theirs[name] != **value)?;
+    Some(format!("its `{name}` is {}, not {value}", theirs[name]))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub identity: Identity,
+    pub shard: Option<Shard>,
+    pub environment: Environment,
+    pub seed: u64,
+    pub strict: bool,
+    pub waivers: Vec<Waiver>,
+    /// The options that replay a finding on the same driver.
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tried {
+    pub case: Case,
+    pub outcome: Outcome,
+    /// No other case had run on its target.
+    pub alone: bool,
+    /// It has run under the tracer too.
+    pub traced: bool,
+    /// What it showed among other cases, and not alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfirmed: Option<Symptom>,
+}
+
+impl Tried {
+    /// Takes what the case showed alone. A symptom that is gone then is kept as unconfirmed.
+    pub fn confirm(&mut self, doubted: Vec<Symptom>, alone: Outcome) {
+        // Damage to a kernel seldom shows in the same way twice.
+        let recurs = |first: &Symptom| {
+            let is_same = |s: &Symptom| s.is_like(first) || (s.is_fatal() && first.is_fatal());
+            alone.symptoms.iter().any(is_same)
+        };
+        self.unconfirmed = doubted.into_iter().find(|symptom| !recurs(symptom));
+        (self.outcome, self.alone) = (alone, true);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    /// Again each time the sweep goes on.
+    Started(Box<Start>),
+    Planned(Plan),
+    /// Replaces an earlier one of the same case.
+    Tried(Box<Tried>),
+    Costs(BTreeMap<String, u64>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Journal {
+    pub start: Start,
+    pub plan: Option<Plan>,
+    /// By the case's name.
+    pub tried: BTreeMap<String, Tried>,
+    pub costs: Option<BTreeMap<String, u64>>,
+}
+
+impl Journal {
+    pub fn new(start: Start) -> Self {
+        Self {
+            start,
+            plan: None,
+            tried: BTreeMap::new(),
+            costs: None,
+        }
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        let mut observations = read_observations(&path)?.into_iter();
+        let Some(Observation::Started(start)) = observations.next() else {
+            return Err(Error::BadInput(format!(
+                "{} holds no sweep",
+                path.display()
+            )));
+        };
+        let mut journal = Self::new(*start);
+        observations.for_each(|observation| journal.add(observation));
+        if let Some(shard) = journal.start.shard {
+            shard.check().or_bad_input(path.display())?;
+        }
+        Ok(journal)
+    }
+
+    pub fn add(&mut self, observation: Observation) {
+        match observation {
+            Observation::Started(start) => self.start = *start,
+            Observation::Planned(plan) => self.plan = Some(plan),
+            Observation::Tried(tried) => drop(self.tried.insert(tried.case.to_string(), *tried)),
+            Observation::Costs(costs) => self.costs = Some(costs),
+        }
+    }
+
+    pub fn write(&self, log: &mut Log) -> Result<()> {
+        let tried = self.tried.values().cloned().map(Box::new);
+        [Observation::Started(Box::new(self.start.clone()))]
+            .into_iter()
+            .chain(self.plan.clone().map(Observation::Planned))
+            .chain(tried.map(Observation::Tried))
+            .chain(self.costs.clone().map(Observation::Costs))
+            .try_for_each(|observation| log.append(&observation))
+    }
+
+    /// This shard's cases in order, each with what it showed if it has been tried.
+    pub fn cases(&self) -> impl Iterator<Item = (&Planned, Option<&Tried>)> {
+        let all = self.plan.iter().flat_map(|plan| &plan.cases);
+        let own = all.filter(|planned| self.start.shard.is_none_or(|s| s.holds(&planned.case)));
+        own.map(|planned| (planned, self.tried.get(&planned.case.to_string())))
+    }
+
+    pub fn awaits_tracer(&self, tried: &Tried) -> bool {
+        let is_safe = !tried.outcome.symptoms.iter().any(Symptom::is_fatal);
+        let is_due = self.start.identity.tracer.is_some() && !tried.traced;
+        is_due && tried.case.has_origin() && tried.outcome.fired && is_safe
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.plan.is_some()
+            && self.costs.is_some()
+            && self
+                .cases()
+                .all(|(_, tried)| tried.is_some_and(|tried| !self.awaits_tracer(tried)))
+    }
+
+    /// The symptoms that are the fault's doing: a workload shows its own without any fault.
+    pub fn own_symptoms<'a>(&self, case: &Case, outcome: &'a Outcome) -> Vec<&'a Symptom> {
+        let control = (case.fault != FaultKind::None)
+            .then(|| self.tried.get(&Case::control(&case.workload).to_string()))
+            .flatten();
+        let is_own = |symptom: &&Symptom| {
+            let mut background = control.iter().flat_map(|t| &t.outcome.symptoms);
+            !background.any(|known| known.is_like(symptom) && known.amount >= symptom.amount)
+        };
+        outcome.symptoms.iter().filter(is_own).collect()
+    }
+
+    /// The own symptoms that each make a finding, so that a known one cannot hide a new one. What
+    /// is lost on a kernel that can no longer be trusted proves no second defect.
+    pub fn defects<'a>(&self, case: &Case, outcome: &'a Outcome) -> Vec<&'a Symptom> {
+        let mut symptoms = self.own_symptoms(case, outcome);
+        if symptoms.iter().any(|symptom| symptom.is_fatal()) {
+            symptoms.retain(|symptom| symptom.is_fatal());
+        }
+        symptoms
+    }
+}

@@ -1,0 +1,174 @@
+//! From a journal to findings, coverage and a verdict.
+
+use std::collections::BTreeMap;
+
+use rdmalab_protocol::{
+    Verdict,
+    sweep::{FaultKind, Planned},
+};
+
+use super::{
+    journal::{Journal, Tried},
+    symptom::{Outcome, SUCCESS, Symptom},
+    waiver,
+};
+use crate::result::{
+    Report,
+    sweep::{Answer, Finding, Sites, Sweep, Tally},
+};
+
+/// Whether two cases show one defect. The same leak in two verbs is two error paths.
+pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> bool {
+    one.1.is_like(other.1) && one.0.verb == other.0.verb
+}
+
+pub fn report(journal: &Journal) -> Report {
+    let start = &journal.start;
+    let (sweep, findings) = (coverage(journal), findings(journal));
+    let verdict = if findings.iter().any(|finding| finding.fails(start.strict)) {
+        Verdict::Fail
+    } else if journal.is_complete() && sweep.skipped.is_empty() && sweep.doubts.is_empty() {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    };
+    Report {
+        options: start.options.clone(),
+        strict: start.strict,
+        sweep: Some(sweep),
+        findings,
+        ..Report::new(verdict, start.environment.clone(), start.seed)
+    }
+}
+
+fn doubts(journal: &Journal) -> Vec<String> {
+    let fired_really = |tried: &Tried| {
+        tried.outcome.fired
+            && (tried.case.is_firmware()
+                || matches!(
+                    tried.case.fault,
+                    FaultKind::Allocation | FaultKind::Allocations
+                ))
+    };
+    let unconfirmed = journal.tried.values().filter_map(|tried| {
+        let (case, symptom) = (&tried.case, tried.unconfirmed.as_ref()?);
+        (case.is_real() && symptom.is_fatal())
+            .then(|| format!("met a {} that did not recur alone [{case}]", symptom.kind))
+    });
+    let no_fault = (!journal.tried.values().any(fired_really))
+        .then(|| "failed no allocation or firmware command".into());
+    unconfirmed.chain(no_fault).collect()
+}
+
+fn findings(journal: &Journal) -> Vec<Finding> {
+    let mut groups: Vec<((&Planned, &Symptom), Finding)> = Vec::new();
+    for (planned, tried) in journal.cases() {
+        let Some(Tried { case, outcome, .. }) = tried else {
+            continue;
+        };
+        for symptom in journal.defects(case, outcome) {
+            let mut finding = finding(planned, outcome, symptom);
+            // Case by case, or a waiver of one site would cover its duplicates at others.
+            waiver::apply(&journal.start.waivers, std::slice::from_mut(&mut finding));
+            let known = groups.iter_mut().find(|(first, known)| {
+                let would_hide = known.waived.is_some() && finding.fails(journal.start.strict);
+                is_duplicate(*first, (planned, symptom)) && !would_hide
+            });
+            match known {
+                Some((_, known)) => known.duplicates.push(case.to_string()),
+                None => {
+                    finding.scenario = format!("findings/{}.toml", groups.len() + 1);
+                    groups.push(((planned, symptom), finding));
+                }
+            }
+        }
+    }
+    groups.into_iter().map(|(_, finding)| finding).collect()
+}
+
+fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {
+    let case = &planned.case;
+    let others = outcome.symptoms.iter().filter(|other| *other != symptom);
+    let also = others.map(|other| {
+        let place = other.place.as_ref().map(|place| format!(" ({place})"));
+        format!("also: {}{}", other.what, place.unwrap_or_default())
+    });
+    let text: Vec<_> = symptom.text.lines().map(String::from).chain(also).collect();
+    Finding {
+        kind: symptom.kind,
+        verb: planned.verb.clone().or(symptom.verb.clone()),
+        site: case.function().map(String::from).or(symptom.place.clone()),
+        scenario: String::new(),
+        real: case.is_real(),
+        what: symptom.what.clone(),
+        place: symptom.place.clone(),
+        text: text.join("\n"),
+        case: case.clone(),
+        chain: outcome.chain.clone(),
+        duplicates: Vec::new(),
+        waived: None,
+    }
+}
+
+fn coverage(journal: &Journal) -> Sweep {
+    let plan = journal.plan.clone().unwrap_or_default();
+    let mut sweep = Sweep {
+        build: journal.start.identity.build.clone(),
+        scope: journal.start.identity.scope(),
+        shard: journal.start.shard,
+        doubts: doubts(journal),
+        skipped: plan.skipped,
+        inapplicable: plan.inapplicable,
+        costs: journal.costs.clone().unwrap_or_default(),
+        ..Sweep::default()
+    };
+    let mut sites: BTreeMap<_, Tally> = BTreeMap::new();
+    for (planned, tried) in journal.cases() {
+        let case = &planned.case;
+        let Some(Tried {
+            outcome,
+            unconfirmed,
+            ..
+        }) = tried
+        else {
+            sweep.untried += 1;
+            continue;
+        };
+        let site = case.function().map(|function| (function, &case.callee));
+        let tallies = [
+            Some(sweep.by_fault.entry(case.fault).or_default()),
+            planned
+                .verb
+                .clone()
+                .map(|verb| sweep.by_verb.entry(verb).or_default()),
+            site.filter(|_| !case.fault.kills())
+                .map(|site| sites.entry(site).or_default()),
+        ];
+        for tally in tallies.into_iter().flatten() {
+            tally.cases += 1;
+            tally.fired += usize::from(outcome.fired);
+            tally.absorbed += usize::from(outcome.answer.as_deref() == Some(SUCCESS));
+        }
+        let doubt = unconfirmed
+            .as_ref()
+            .map(|symptom| format!("{case}: {}", symptom.what));
+        sweep.unconfirmed.extend(doubt);
+        if outcome.fired {
+            sweep.answers.push(Answer {
+                case: case.clone(),
+                verb: planned.verb.clone(),
+                chain: outcome.chain.join(" "),
+                answer: outcome.answer.clone(),
+                origin: outcome.origin.join(" "),
+            });
+        }
+    }
+    let fired = || sites.values().filter(|site| site.fired > 0);
+    sweep.sites = Sites {
+        found: sites.len(),
+        fired: fired().count(),
+        absorbed: fired().filter(|site| site.absorbed == site.fired).count(),
+        unreachable: plan.unreachable,
+    };
+    sweep
+}

@@ -1,0 +1,159 @@
+//! Reads what a kernel prints when it finds something wrong.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use crate::result::sweep::Kind;
+
+const LINES_KEPT: usize = 70;
+
+/// The first match in a line decides, so the general signs come last.
+const SIGNS: [(&str, Kind, &str); 21] = [
+    ("KASAN: double-free", Kind::Corruption, "a double free"),
+    ("Object already free", Kind::Corruption, "a double free"),
+    ("use-after-free in", Kind::Corruption, "a use after free"),
+    ("Poison overwritten", Kind::Corruption, "a write after free"),
+    (
+        "Redzone overwritten",
+        Kind::Corruption,
+        "a write out of bounds",
+    ),
+    ("BUG: KASAN", Kind::Corruption, "a bad memory access"),
+    ("BUG kmalloc-", Kind::Corruption, "a bad free"),
+    ("BUG: Bad page", Kind::Corruption, "a page in a bad state"),
+    ("list_add corruption", Kind::Corruption, "a broken list"),
+    ("list_del corruption", Kind::Corruption, "a broken list"),
+    (
+        "NULL pointer dereference",
+        Kind::Crash,
+        "a NULL dereference",
+    ),
+    ("BUG: unable to handle", Kind::Crash, "a bad memory access"),
+    (
+        "general protection fault",
+        Kind::Crash,
+        "a bad memory access",
+    ),
+    ("kernel BUG at", Kind::Crash, "a BUG()"),
+    ("Oops:", Kind::Crash, "an oops"),
+    ("Kernel panic", Kind::Crash, "a panic"),
+    ("refcount_t:", Kind::Warning, "a bad reference count"),
+    (
+        "lock held when returning",
+        Kind::Warning,
+        "a lock left held",
+    ),
+    ("WARNING: possible", Kind::Warning, "a possible deadlock"),
+    ("WARNING:", Kind::Warning, "a warning"),
+    ("BUG:", Kind::Warning, "a broken rule"),
+];
+
+/// `function+0x12/0x40 [module]`, with or without the size.
+static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(\? )?([\w.]+)\+0x([0-9a-f]+)(?:/0x[0-9a-f]+)? \[(\w+)").expect("it is valid")
+});
+
+/// A function of a module, in a stack trace.
+pub struct Frame<'a> {
+    pub symbol: &'a str,
+    pub offset: u64,
+    pub module: &'a str,
+}
+
+/// The kernel marks with `?` what it only found lying on the stack.
+pub fn frame(line: &str) -> Option<Frame<'_>> {
+    let found = FRAME
+        .captures(line)
+        .filter(|found| found.get(1).is_none())?;
+    Some(Frame {
+        symbol: found.get(2)?.as_str(),
+        offset: u64::from_str_radix(&found[3], 16).ok()?,
+        module: found.get(4)?.as_str(),
+    })
+}
+
+pub struct Complaint {
+    pub kind: Kind,
+    pub what: &'static str,
+    /// Without times, registers and guesses.
+    pub lines: Vec<String>,
+}
+
+/// The first complaint, since later ones tend to follow from it.
+pub fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Option<Complaint> {
+    let sign = |line: &str| SIGNS.into_iter().find(|(sign, ..)| line.contains(sign));
+    let mut lines = log
+        .into_iter()
+        .map(without_time)
+        .skip_while(|line| sign(line).is_none());
+    let first = lines.next()?;
+    let (_, kind, what) = sign(first)?;
+    let rest = lines
+        .take_while(|line| !line.contains("end trace"))
+        .filter(|line| tells(line));
+    Some(Complaint {
+        kind,
+        what,
+        lines: [first]
+            .into_iter()
+            .chain(rest)
+            .take(LINES_KEPT)
+            .map(String::from)
+            .collect(),
+    })
+}
+
+fn without_time(line: &str) -> &str {
+    let stamped = line
+        .strip_prefix('[')
+        .and_then(|rest| rest.split_once("] "));
+    stamped.map_or(line, |(_, text)| text)
+}
+
+fn tells(line: &str) -> bool {
+    let noise = [
+        "? ",
+        "RSP:",
+        "RAX:",
+        "RDX:",
+        "RBP:",
+        "R10:",
+        "R13:",
+        "FS:",
+        "CS:",
+        "CR2:",
+        "Code:",
+        "Object  ",
+        "Redzone",
+        "Padding",
+        "Modules linked",
+        "Hardware name",
+        "Tainted:",
+        "PGD ",
+    ];
+    !noise
+        .iter()
+        .any(|start| line.trim_start().starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_complaint_is_read_without_its_noise() {
+        let log = "[  1.0] siw: loaded\n[  2.5] refcount_t: underflow; use-after-free.\n\
+                   [  2.5] RAX: 0\n[  2.5]  ? stale+0x1/0x2 [drv]\n[  2.5]  drv_put.isra.0+0x1f/0x40 [drv]\n\
+                   [  2.6] ---[ end trace ]---\n[  3.0] Kernel panic";
+        let complaint = first_complaint(log.lines()).unwrap();
+        assert_eq!((complaint.kind, complaint.lines.len()), (Kind::Warning, 2));
+        let frames: Vec<_> = log.lines().filter_map(frame).collect();
+        assert_eq!(frames.len(), 1);
+        assert_eq!(
+            (frames[0].symbol, frames[0].offset),
+            ("drv_put.isra.0", 0x1f)
+        );
+        assert!(first_complaint(["vmalloc error: size 4096, failed to allocate pages"]).is_none());
+    }
+}

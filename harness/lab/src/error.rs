@@ -1,0 +1,10 @@
+//! Errors of the layers below.
+
+use rdmalab_protocol::Error;
+
+pub fn kernel_error(error: rdmalab_kernel::Error) -> Error {
+    match error {
+        rdmalab_kernel::Error::BadInput(text) => Error::BadInput(text),
+        rdmalab_kernel::Error::CannotRun(text) => Error::CannotRun(text),
+    }
+}

@@ -1,0 +1,66 @@
+//! Boots a guest on the fastest accelerator that works.
+
+use std::{fs::File, path::Path, time::Duration};
+
+use rdmalab_kernel::Cache;
+use rdmalab_protocol::{Accelerator, Clock, Context, Error, Machine, Result};
+
+use crate::{
+    error::kernel_error,
+    kvm::Kvm,
+    place::LinkEnd,
+    qemu::{Files, Qemu},
+    session::{Session, Side},
+};
+
+pub const BOOT_DEADLINE: Duration = Duration::from_secs(300);
+/// KVM that takes longer than this to boot is no faster than emulation.
+const KVM_TRIAL_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Boot<'a> {
+    pub qemu: &'a Qemu,
+    pub machine: Machine,
+    pub image: &'a Path,
+    pub initramfs: &'a File,
+    pub link: Option<&'a LinkEnd>,
+}
+
+impl Boot<'_> {
+    /// Returns once the agent has spoken.
+    pub fn start_fastest(&self) -> Result<(Session, Accelerator)> {
+        let emulate = || self.start(Accelerator::Tcg, BOOT_DEADLINE);
+        if self.machine.clock == Clock::Instructions {
+            return emulate();
+        }
+        let cache = Cache::from_environment().map_err(kernel_error)?;
+        match Kvm::recall(&cache, &self.qemu.version)? {
+            Kvm::Works => self.start(Accelerator::Kvm, BOOT_DEADLINE),
+            Kvm::Unusable => emulate(),
+            Kvm::Untried(memo) => match self.start(Accelerator::Kvm, KVM_TRIAL_DEADLINE) {
+                // KVM is to blame only if the same guest boots without it.
+                Err(Error::TargetLost { .. }) => emulate().inspect(|_| memo.remember(false)),
+                trial => trial.inspect(|_| memo.remember(true)),
+            },
+        }
+    }
+
+    fn start(
+        &self,
+        accelerator: Accelerator,
+        deadline: Duration,
+    ) -> Result<(Session, Accelerator)> {
+        let command = |console: &File| {
+            let files = Files {
+                image: self.image,
+                initramfs: self.initramfs,
+                console,
+                link: self.link,
+            };
+            self.qemu.command(self.machine, accelerator, &files)
+        };
+        let mut session =
+            Session::spawn(Side::Guest, command).or_cannot_run("cannot start QEMU")?;
+        session.await_greeting(deadline, |_| Ok(Vec::new()))?;
+        Ok((session, accelerator))
+    }
+}

@@ -1,0 +1,151 @@
+//! The guest's initramfs: busybox, the init script, and the modules that reach the host's files.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    fs::File,
+    io,
+    io::{BufWriter, Write},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+};
+
+use object::{
+    Endianness,
+    elf::PT_INTERP,
+    read::elf::{ElfFile64, ProgramHeader},
+};
+use rdmalab_kernel::{Kernel, find_program, search_path};
+use rdmalab_protocol::{Context, Error, Result};
+
+const INIT: &str = include_str!("init.sh");
+/// The lab kernel has these built in, and a distribution's does not.
+const BOOT_MODULES: [&str; 5] = [
+    "virtio_pci",
+    "virtio_console",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+];
+const PROGRAM: u32 = 0o100755;
+const FOLDER: u32 = 0o040755;
+
+/// Returns a file without a name, so that nothing is left behind.
+pub fn build(kernel: &Kernel, agent: &Path) -> Result<File> {
+    let mut entries = vec![
+        ("busybox".into(), PROGRAM, static_busybox()?),
+        ("init".into(), PROGRAM, INIT.into()),
+        ("settings".into(), PROGRAM, settings(kernel, agent)?),
+        ("modules".into(), FOLDER, Vec::new()),
+    ];
+    let index = kernel.modules().join("modules.dep");
+    let index = fs::read_to_string(&index).or_cannot_run(index.display())?;
+    for (position, module) in load_order(&index, &BOOT_MODULES).into_iter().enumerate() {
+        let path = kernel.modules().join(module);
+        let contents = fs::read(&path).or_cannot_run(path.display())?;
+        // busybox unpacks a compressed module by itself.
+        let name = module.rsplit('/').next().unwrap_or(module);
+        entries.push((format!("modules/{position:02}-{name}"), PROGRAM, contents));
+    }
+    write_archive(entries).or_cannot_run("cannot write the initramfs")
+}
+
+fn write_archive(entries: Vec<(String, u32, Vec<u8>)>) -> io::Result<File> {
+    let mut archive = BufWriter::new(tempfile::tempfile()?);
+    for (name, mode, contents) in entries {
+        let header = cpio::NewcBuilder::new(&name).mode(mode);
+        let mut entry = header.write(archive, contents.len() as u32);
+        entry.write_all(&contents)?;
+        archive = entry.finish()?;
+    }
+    Ok(cpio::newc::trailer(archive)?.into_inner()?)
+}
+
+fn static_busybox() -> Result<Vec<u8>> {
+    let path = find_program("busybox", "busybox-static").map_err(crate::error::kernel_error)?;
+    let contents = fs::read(&path).or_cannot_run(path.display())?;
+    let elf = ElfFile64::<Endianness>::parse(&*contents).or_cannot_run(path.display())?;
+    let mut segments = elf.elf_program_headers().iter();
+    if segments.any(|segment| segment.p_type(elf.endian()) == PT_INTERP) {
+        return Err(Error::CannotRun(format!(
+            "{} is not static: apt-get install busybox-static",
+            path.display()
+        )));
+    }
+    Ok(contents)
+}
+
+/// The paths of `wanted` and of what they need, from `modules.dep`, each after its dependencies.
+fn load_order<'a>(index: &'a str, wanted: &[&str]) -> Vec<&'a str> {
+    let mut order = Vec::new();
+    for (module, needs) in index.lines().filter_map(|line| line.split_once(':')) {
+        let name = module.rsplit('/').next().and_then(|f| f.split('.').next());
+        if name.is_some_and(|name| wanted.contains(&name)) {
+            for path in needs.split_whitespace().rev().chain([module]) {
+                if !order.contains(&path) {
+                    order.push(path);
+                }
+            }
+        }
+    }
+    order
+}
+
+/// Shell text for the init script.
+fn settings(kernel: &Kernel, agent: &Path) -> Result<Vec<u8>> {
+    let folder = env::current_dir().or_cannot_run("cannot find the working directory")?;
+    // Under the name rdmatrace, the agent's own program is the tracer.
+    let sibling = agent.with_file_name("rdmatrace");
+    let tracer = if sibling.is_file() { &sibling } else { agent };
+    let mut text = Vec::new();
+    for (name, path) in [
+        ("lab_agent", agent),
+        ("lab_tracer", tracer),
+        ("lab_modules", &kernel.modules()),
+        ("lab_folder", &folder),
+    ] {
+        text.extend(assignment(name, path.as_os_str()));
+    }
+    text.extend(b"export_host_environment() {\n");
+    for (name, value) in guest_environment() {
+        text.extend(b"export ");
+        text.extend(assignment(&name, &value));
+    }
+    text.extend(b"}\n");
+    Ok(text)
+}
+
+fn guest_environment() -> impl Iterator<Item = (String, OsString)> {
+    let is_passed = |name: &String| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            // The host's temporary folder may be read-only in the guest.
+            && !["TMPDIR", "PATH", "PWD"].contains(&name.as_str())
+            && !name.starts_with("lab_")
+    };
+    env::vars_os()
+        .filter_map(move |(name, value)| Some((name.into_string().ok().filter(is_passed)?, value)))
+        .chain([("PATH".into(), search_path())])
+}
+
+/// Paths and variables need not be UTF-8, so this quotes bytes.
+fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
+    let pieces: Vec<_> = value.as_bytes().split(|byte| *byte == b'\'').collect();
+    [name.as_bytes(), b"='", &pieces.join(&b"'\\''"[..]), b"'\n"].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn modules_load_after_what_they_need() {
+        let index = "fs/9p.ko.xz: net/9pnet.ko.xz fs/netfs.ko.xz\nx/other.ko:\n\
+                     net/9pnet_virtio.ko.xz: net/9pnet.ko.xz\n";
+        assert_eq!(
+            load_order(index, &BOOT_MODULES).join(" "),
+            "fs/netfs.ko.xz net/9pnet.ko.xz fs/9p.ko.xz net/9pnet_virtio.ko.xz"
+        );
+    }
+}

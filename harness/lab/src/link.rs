@@ -1,0 +1,199 @@
+//! A child process with an agent behind its standard input and output.
+
+use std::{
+    io,
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
+
+use nix::sys::signal::Signal;
+use rdmalab_agent::{wire, wire::ToAgent};
+use rdmalab_verbs::child::Preparation;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    process::{ChildStdin, ChildStdout},
+    runtime,
+    runtime::Runtime,
+    time,
+    time::{Interval, MissedTickBehavior},
+};
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// Why no line came.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Broken {
+    Closed,
+    /// Not even a tick was answered.
+    Silent,
+    Overdue,
+    Interrupted,
+}
+
+pub struct Link {
+    stream: Stream,
+    child: Child,
+    /// Dropping this ends the thread that started the child.
+    _parent: mpsc::Sender<()>,
+    runtime: Runtime,
+}
+
+struct Stream {
+    /// Absent once we have hung up.
+    input: Option<ChildStdin>,
+    output: BufReader<ChildStdout>,
+    unsent: Vec<u8>,
+    partial: Vec<u8>,
+    ticks: Interval,
+    /// Ticks, rather than time, so that a suspended or blocked host is not taken for a hung guest.
+    silent_ticks: u64,
+    ticks_left: u64,
+    greeted: bool,
+}
+
+impl Link {
+    pub fn spawn(command: Command) -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let (mut child, parent) = spawn_tied(command)?;
+        let _context = runtime.enter();
+        let mut ticks = time::interval_at(time::Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let stream = Stream {
+            input: child.stdin.take().map(ChildStdin::from_std).transpose()?,
+            output: BufReader::new(ChildStdout::from_std(
+                child.stdout.take().expect("stdout is piped"),
+            )?),
+            unsent: Vec::new(),
+            partial: Vec::new(),
+            ticks,
+            silent_ticks: 0,
+            ticks_left: 0,
+            greeted: false,
+        };
+        Ok(Self {
+            stream,
+            child,
+            _parent: parent,
+            runtime,
+        })
+    }
+
+    /// Queues a line, which leaves during `receive`.
+    pub fn send(&mut self, line: &[u8]) {
+        self.stream.unsent.extend(line);
+    }
+
+    /// Until the agent has spoken, something else may be reading.
+    pub fn start_ticking(&mut self) {
+        self.stream.greeted = true;
+    }
+
+    /// Closes the agent's input, and waits for the end of its output.
+    pub fn hang_up(&mut self, patience: Duration) {
+        if self.stream.input.take().is_none() {
+            return;
+        }
+        let drained = async {
+            let mut sink = tokio::io::sink();
+            time::timeout(
+                patience,
+                tokio::io::copy(&mut self.stream.output, &mut sink),
+            )
+            .await
+        };
+        let _ = self.runtime.block_on(drained);
+        // A launcher such as srun has its own leave to take.
+        self.exit_status(Duration::from_secs(5));
+    }
+
+    /// Bounds the calls to `receive` that follow, taken together.
+    pub fn set_deadline(&mut self, deadline: Duration) {
+        self.stream.ticks_left = deadline.as_secs().saturating_add(1);
+    }
+
+    pub fn receive(&mut self, silence: Duration) -> Result<Vec<u8>, Broken> {
+        self.runtime.block_on(self.stream.receive(silence))
+    }
+
+    /// How the child ended, if it does so within `patience`.
+    pub fn exit_status(&mut self, patience: Duration) -> Option<ExitStatus> {
+        let step = Duration::from_millis(10);
+        (0..patience.div_duration_f32(step) as u32).find_map(|_| {
+            thread::sleep(step);
+            self.child.try_wait().ok()?
+        })
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Stream {
+    async fn receive(&mut self, silence: Duration) -> Result<Vec<u8>, Broken> {
+        loop {
+            let input = self.input.as_mut().ok_or(Broken::Closed)?;
+            tokio::select! {
+                biased;
+                () = crate::interrupt::raised() => return Err(Broken::Interrupted),
+                _ = self.ticks.tick() => self.tick(silence)?,
+                written = input.write(&self.unsent), if !self.unsent.is_empty() => {
+                    // A closed pipe shows on the reading side, after the lines that are still there.
+                    self.unsent.drain(..written.unwrap_or(self.unsent.len()));
+                }
+                read = self.output.read_until(b'\n', &mut self.partial) => {
+                    if read.is_err() || !self.partial.ends_with(b"\n") {
+                        return Err(Broken::Closed);
+                    }
+                    self.silent_ticks = 0;
+                    return Ok(std::mem::take(&mut self.partial));
+                }
+            }
+        }
+    }
+
+    fn tick(&mut self, silence: Duration) -> Result<(), Broken> {
+        self.silent_ticks += 1;
+        self.ticks_left = self.ticks_left.saturating_sub(1);
+        if self.silent_ticks > silence.as_secs() {
+            return Err(Broken::Silent);
+        }
+        if self.ticks_left == 0 {
+            return Err(Broken::Overdue);
+        }
+        if self.greeted {
+            let tick = wire::line(&ToAgent::Tick).expect("a tick has no data");
+            self.unsent.extend(tick);
+        }
+        Ok(())
+    }
+}
+
+/// Starts a child that the kernel kills when this process ends, even by SIGKILL.
+///
+/// The kernel watches the thread that forked, so each child gets a thread that lasts as long.
+fn spawn_tied(mut command: Command) -> io::Result<(Child, mpsc::Sender<()>)> {
+    // Its own group keeps the terminal's Ctrl-C from ending the child before we have.
+    command.process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    Preparation::SignalAtParentsEnd(Signal::SIGKILL).add_to(&mut command);
+    let (report, spawned) = mpsc::channel();
+    let (parent, released) = mpsc::channel();
+    thread::spawn(move || {
+        let _ = report.send(command.spawn());
+        let _ = released.recv();
+    });
+    Ok((spawned.recv().map_err(io::Error::other)??, parent))
+}

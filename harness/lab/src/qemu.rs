@@ -1,0 +1,131 @@
+//! QEMU's command line.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use rdmalab_kernel::find_program;
+use rdmalab_protocol::{Accelerator, Clock, Context, Machine, Result};
+use rdmalab_verbs::child::Preparation;
+
+use crate::{place::LinkEnd, tsc};
+
+/// A panic or an oops reboots at once, which ends QEMU. Warnings and worse reach the console.
+/// A busy host must not make the guest distrust its timers.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t \
+     no_timer_check tsc=reliable dummy.numdummies=0";
+/// An idle guest's clock leaps, which these watchdogs would take for a stall.
+/// Calibrating the APIC timer spins on PAUSE, which takes this clock 20 s. One CPU can use the PIT.
+const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
+     sysctl.kernel.hung_task_timeout_secs=0 nowatchdog noapictimer";
+/// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
+const HOST_FILES: &str = "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap";
+
+pub struct Qemu {
+    program: PathBuf,
+    pub version: String,
+}
+
+/// What a guest boots from, and where its console goes.
+pub struct Files<'a> {
+    pub image: &'a Path,
+    pub initramfs: &'a File,
+    pub console: &'a File,
+    pub link: Option<&'a LinkEnd>,
+}
+
+impl Qemu {
+    pub fn find() -> Result<Self> {
+        let program = find_program("qemu-system-x86_64", "qemu-system-x86")
+            .map_err(crate::error::kernel_error)?;
+        let output = Command::new(&program).arg("--version").output();
+        let output = output.or_cannot_run(program.display())?;
+        let banner = String::from_utf8_lossy(&output.stdout);
+        let mut words = banner.split_whitespace().skip_while(|w| *w != "version");
+        Ok(Self {
+            program,
+            version: words.nth(1).unwrap_or("unknown").into(),
+        })
+    }
+
+    /// The agent's port is the command's standard input and output.
+    pub fn command(
+        &self,
+        machine: Machine,
+        accelerator: Accelerator,
+        files: &Files,
+    ) -> io::Result<Command> {
+        let mut qemu = Command::new(&self.program);
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        qemu.args([
+            "-machine",
+            "pc,acpi=off",
+            "-display",
+            "none",
+            "-nic",
+            "none",
+        ]);
+        // Without ACPI the firmware lists one CPU for each socket.
+        qemu.args(["-smp", &format!("{0},sockets={0}", machine.cpus)]);
+        qemu.args(["-m", &machine.memory_mib.to_string()]);
+        qemu.args(match accelerator {
+            Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
+            // A fixed model, so that libraries choose the same code on every host. Nehalem has
+            // what distributions ask for, and not AVX, which is slow to emulate.
+            // One thread runs every CPU in turn. With a thread each, one CPU can run a stale
+            // breakpoint while another patches kernel code, as every probe does, and oops.
+            _ => ["-accel", "tcg,thread=single", "-cpu", "Nehalem"],
+        });
+        let mut arguments = KERNEL_ARGUMENTS.to_owned();
+        if accelerator == Accelerator::Tcg {
+            arguments += &format!(" tsc_early_khz={}", tsc::khz(machine.clock));
+        }
+        if machine.clock == Clock::Instructions {
+            qemu.args(["-icount", "shift=0,sleep=off"]);
+            arguments = format!("{arguments} {INSTRUCTION_CLOCK_ARGUMENTS}");
+        }
+        if machine.checks_memory {
+            arguments += " slub_debug=FZP,kmalloc-*";
+        }
+        qemu.arg("-kernel").arg(files.image);
+        let initramfs = inherit(&mut qemu, files.initramfs)?;
+        qemu.args(["-initrd", &initramfs, "-append", &arguments]);
+
+        let console = inherit(&mut qemu, files.console)?;
+        let console = format!("file,id=console,append=on,path={console}");
+        qemu.args(["-chardev", &console, "-serial", "chardev:console"]);
+        if let Some(link) = files.link {
+            // Datagrams need no connection, so either guest may start, or start again, at any time.
+            let socket = |side| link.socket(side).display().to_string().replace(',', ",,");
+            let (local, remote) = (socket(link.side), socket(3 - link.side));
+            let ends =
+                format!("local.type=unix,local.path={local},remote.type=unix,remote.path={remote}");
+            qemu.args(["-netdev", &format!("dgram,id=link,{ends}")]);
+            qemu.args([
+                "-device",
+                &format!(
+                    "virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:0{}",
+                    link.side
+                ),
+            ]);
+        }
+        qemu.args(["-fsdev", HOST_FILES]);
+        qemu.args(["-device", "virtio-9p-pci,fsdev=host,mount_tag=host"]);
+        qemu.args(["-chardev", "stdio,id=agent,signal=off"]);
+        qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
+        qemu.args(["-device", "virtserialport,chardev=agent"]);
+        Ok(qemu)
+    }
+}
+
+/// Gives the command a file that has no name, and returns the path that it can open it by.
+fn inherit(command: &mut Command, file: &File) -> io::Result<String> {
+    let descriptor = OwnedFd::from(file.try_clone()?);
+    let path = format!("/proc/self/fd/{}", descriptor.as_raw_fd());
+    Preparation::Inherit(descriptor).add_to(command);
+    Ok(path)
+}

@@ -1,0 +1,183 @@
+//! A guest or a real host, with an agent that is ready for jobs.
+
+use std::{path::Path, time::Duration};
+
+use rdmalab_agent::{
+    device::Device,
+    inject::{KernelFiles, OptIn},
+    job::Job,
+    setup::{Describe, PrepareOptIn, Setup},
+    wire::Facts,
+    wishes::Wishes,
+};
+use rdmalab_kernel::Kernel;
+use rdmalab_protocol::{Environment, Error, Machine, Provider, Result};
+
+use crate::{
+    error::kernel_error,
+    guest::{BOOT_DEADLINE, Boot},
+    host, initramfs,
+    interrupt::is_raised as interrupted,
+    place::{Launcher, LinkEnd, Place},
+    qemu::Qemu,
+    session::Session,
+};
+
+/// Dropping it ends the guest, or has the host put back what was changed.
+pub struct Target {
+    session: Session,
+    /// Absent on a real host.
+    kernel: Option<Kernel>,
+    environment: Environment,
+    device: Device,
+}
+
+impl Target {
+    /// Boots a guest with one active device. `agent` is the `rdmalab` program.
+    pub fn lab(kernel: Kernel, provider: Provider, machine: Machine, agent: &Path) -> Result<Self> {
+        Self::linked_lab(kernel, provider, machine, agent, None)
+    }
+
+    /// With `link`, the device is on the link to another guest.
+    pub fn linked_lab(
+        kernel: Kernel,
+        provider: Provider,
+        machine: Machine,
+        agent: &Path,
+        link: Option<&LinkEnd>,
+    ) -> Result<Self> {
+        link.map(LinkEnd::check).transpose()?;
+        starting("the guest", || {
+            let qemu = Qemu::find()?;
+            let boot = Boot {
+                qemu: &qemu,
+                machine,
+                image: &kernel.image(),
+                initramfs: &initramfs::build(&kernel, agent)?,
+                link,
+            };
+            let (session, accelerator) = boot.start_fastest()?;
+            let side = link.map(|link| link.side);
+            let mut target = Self::set_up(session, Setup::Lab { provider, side }, &Place::Lab)?;
+            target.environment = Environment {
+                kernel_config: kernel.config_digest().map_err(kernel_error)?,
+                clock: machine.clock,
+                accelerator,
+                cpus: machine.cpus,
+                memory_mib: machine.memory_mib,
+                qemu: qemu.version,
+                ..target.environment
+            };
+            target.kernel = Some(kernel);
+            Ok(target)
+        })
+    }
+
+    pub fn host(launcher: &Launcher, wishes: Wishes, agent: &Path) -> Result<Self> {
+        let place = Place::Host(launcher.clone());
+        starting("the agent", || {
+            Self::set_up(host::connect(launcher, agent)?, Setup::Host(wishes), &place)
+        })
+    }
+
+    fn set_up(mut session: Session, setup: Setup, place: &Place) -> Result<Self> {
+        session.call(Setup::NAME, &setup, BOOT_DEADLINE, |_| Ok(()))?;
+        let Facts {
+            environment,
+            device,
+        } = only(&mut session, Describe, BOOT_DEADLINE)?;
+        Ok(Self {
+            session,
+            kernel: None,
+            environment: Environment {
+                target: place.to_string(),
+                ..environment
+            },
+            device,
+        })
+    }
+
+    /// Runs a job to its end. `deadline` covers all of it, on the host's clock.
+    ///
+    /// The target takes more jobs after the job's own error, and after no other.
+    pub fn run<J: Job>(
+        &mut self,
+        job: J,
+        deadline: Duration,
+        on_event: impl FnMut(J::Event) -> Result<()>,
+    ) -> Result<()> {
+        self.session.run(job, deadline, on_event)
+    }
+
+    pub fn collect<J: Job>(&mut self, job: J, deadline: Duration) -> Result<Vec<J::Event>> {
+        let mut events = Vec::new();
+        self.run(job, deadline, |event| {
+            events.push(event);
+            Ok(())
+        })?;
+        Ok(events)
+    }
+
+    /// For a job that has one event.
+    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
+        only(&mut self.session, job, deadline)
+    }
+
+    /// Builds the opt-in module where the kernel's headers are. Says why if it cannot inject.
+    pub fn optin(&mut self) -> Result<OptIn> {
+        match &self.kernel {
+            Some(kernel) => OptIn::prepare(&KernelFiles::of(kernel)?, self.device.driver()),
+            None => self.ask(PrepareOptIn, BOOT_DEADLINE),
+        }
+    }
+
+    /// Lets go of it now, so that another can take its place.
+    pub fn close(&mut self) {
+        self.session.end();
+    }
+
+    /// How long it may give no sign of life, unless the user says otherwise.
+    pub fn set_silence(&mut self, limit: Duration) {
+        self.session.silence = limit;
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Absent on a real host.
+    pub fn kernel(&self) -> Option<&Kernel> {
+        self.kernel.as_ref()
+    }
+
+    /// A guest kernel's warnings and worse, or what the launcher and the agent complained of.
+    pub fn console(&self) -> String {
+        self.session.console()
+    }
+}
+
+/// A target that is lost before it has done any work has failed no check.
+fn starting(what: &str, start: impl FnOnce() -> Result<Target>) -> Result<Target> {
+    if interrupted() {
+        return Err(Error::Interrupted);
+    }
+    start().map_err(|error| match error {
+        Error::TargetLost { what: why, console } => {
+            Error::CannotRun(format!("{what} did not start: {why}\n{console}"))
+        }
+        other => other,
+    })
+}
+
+fn only<J: Job>(session: &mut Session, job: J, deadline: Duration) -> Result<J::Event> {
+    let mut answer = None;
+    session.run(job, deadline, |event| {
+        answer = Some(event);
+        Ok(())
+    })?;
+    answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
+}

@@ -1,0 +1,91 @@
+//! A scenario, once its file has been read.
+
+use std::collections::BTreeMap;
+
+use rdmalab_protocol::{Expect, Fault, Goal, Providers, Site, Value, workload::Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// The newest version of the file format.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    /// What `rdmalab run` takes to run it again: a path, or a built-in name.
+    pub name: String,
+    pub providers: Providers,
+    pub work: Work,
+    /// The same workload also runs outside the faults' reach, and none of its calls may fail.
+    pub bystander: bool,
+    /// Of each trial.
+    pub timeout_s: u32,
+    pub expects: Vec<Expect>,
+    /// The workload with the fix applied. It runs last, and nothing in it may fail.
+    pub remedy: Option<Spec>,
+}
+
+impl Scenario {
+    /// What a real host must allow.
+    pub fn licence(&self) -> rdmalab_protocol::Licence {
+        use rdmalab_protocol::Licence;
+        let Work::Listed {
+            workload, faults, ..
+        } = &self.work
+        else {
+            return Licence::Wedge;
+        };
+        let impairment = workload
+            .conditions
+            .impairs_link()
+            .then_some(Licence::Change);
+        let needs = faults
+            .iter()
+            .map(|listed| listed.fault.licence())
+            .chain(impairment);
+        needs.max().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one for each scenario, and nearly all are the large kind"
+)]
+pub enum Work {
+    Listed {
+        workload: Spec,
+        faults: Vec<Listed>,
+        order: Order,
+    },
+    Campaign(Campaign),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub fault: Fault,
+    pub providers: Providers,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// The workload runs once, with every fault armed.
+    #[default]
+    Together,
+    /// The workload runs once for each fault.
+    InTurn,
+}
+
+/// Faults at every site that some workloads are seen to execute.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Campaign {
+    pub workloads: Vec<String>,
+    pub errnos: Vec<Value>,
+    /// How often to fire at each site.
+    pub per_site: u32,
+    /// Only so many of the sites, drawn by the seed.
+    pub sample: Option<u32>,
+    pub goal: Goal,
+    /// Functions whose type says that they can fail and that cannot, each with the reason.
+    pub except: BTreeMap<Site, String>,
+}

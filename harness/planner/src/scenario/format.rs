@@ -1,0 +1,197 @@
+//! A scenario file's tables, as they are written. Their comments are the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+
+use rdmalab_protocol::{
+    Mechanism, Providers, Site, Size, Trigger,
+    input::{Located, Maybe},
+    workload,
+    workload::{Conditions, Request},
+};
+use rdmatrace_model::record::MismatchKind;
+use schemars::{JsonSchema, Schema, generate::SchemaSettings};
+use serde::Deserialize;
+
+use super::{definition::Order, finding};
+
+/// A workload, the faults to inject under it, and what a tracer should say.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Scenario")]
+pub struct File {
+    /// Of the format.
+    #[serde(rename = "version")]
+    #[schemars(range(min = 1, max = super::definition::VERSION))]
+    _version: Option<u32>,
+    #[serde(default)]
+    pub providers: Providers,
+    /// A built-in workload.
+    #[schemars(extend("enum" = workload::names().collect::<Vec<_>>()))]
+    pub workload: Maybe<String>,
+    /// Your own program, in place of a workload.
+    pub command: Maybe<CommandLine>,
+    pub request: Maybe<Request>,
+    pub conditions: Maybe<Conditions>,
+    pub remedy: Maybe<RemedyTable>,
+    /// The passes that every thread of every process makes.
+    pub iterations: Maybe<u32>,
+    pub threads: Maybe<u32>,
+    pub processes: Maybe<u32>,
+    /// Of each buffer or message, such as "64KiB".
+    pub size: Maybe<Size>,
+    pub order: Maybe<Order>,
+    /// The workload also runs outside the faults' reach, and none of its calls may fail.
+    pub bystander: Maybe<bool>,
+    /// The seconds that each trial may take. The default is 120.
+    pub timeout_s: Maybe<u32>,
+    pub campaign: Maybe<CampaignTable>,
+    #[serde(default)]
+    pub fault: Vec<Located<FaultTable>>,
+    #[serde(default)]
+    pub expect: Vec<Located<ExpectTable>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FaultTable {
+    /// A kernel function, a driver's operation or a verb. A list makes one fault each.
+    pub site: Located<Words>,
+    /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N".
+    pub value: Located<Words>,
+    /// Which calls fail, such as "nth=3" or "after=10,every=2,times=5".
+    #[serde(default)]
+    pub trigger: Trigger,
+    pub mechanism: Maybe<Mechanism>,
+    /// Fire only where this function is among the callers.
+    pub under: Option<Site>,
+    /// Also fire while the process closes its device or exits.
+    #[serde(default)]
+    pub teardown: bool,
+    #[serde(default)]
+    pub providers: Providers,
+}
+
+/// `verb` and `errno` select failed calls. The rest is what must be true of them.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExpectTable {
+    pub verb: Maybe<String>,
+    pub errno: Maybe<Word>,
+    /// Exactly so many calls fail.
+    pub count: Option<u64>,
+    /// The tracer must name this function, or one of a list.
+    pub origin: Maybe<Words>,
+    /// Callers of a natural failure's origin.
+    pub callers: Maybe<Words>,
+    /// The tracer must give this cause.
+    pub cause: Option<String>,
+    /// The calls are probes, and an alarm about them is false.
+    #[serde(default)]
+    pub benign: bool,
+    pub mismatch: Option<MismatchKind>,
+    /// The faults must fire, and no call may fail.
+    #[serde(default)]
+    pub absorbed: bool,
+    /// The calls fail before they reach the RDMA stack.
+    #[serde(default)]
+    pub unseen: bool,
+    /// A completion status that must come, such as "RETRY_EXC_ERR".
+    pub wc_status: Maybe<Word>,
+    /// An event that must come, such as "PORT_ERR".
+    pub event: Maybe<String>,
+    /// Of a `command`.
+    pub exit_code: Option<u8>,
+    #[serde(default)]
+    pub providers: Providers,
+}
+
+/// Faults at every site that the workloads execute.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CampaignTable {
+    /// The default is every healthy one.
+    pub workloads: Maybe<Words>,
+    pub errnos: Located<Words>,
+    /// The most firings at each site.
+    pub per_site: Located<u32>,
+    /// Only so many sites, drawn by the seed.
+    pub sample: Maybe<u32>,
+    /// With fewer faults, the campaign is inconclusive.
+    #[serde(default)]
+    pub min_faults: u64,
+    /// It fails with a smaller share of exact origins.
+    pub min_exact: Maybe<f64>,
+    /// The functions that only look fallible, each with the reason.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub except: BTreeMap<Site, String>,
+}
+
+/// What to change so that the failure goes away.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemedyTable {
+    pub workload: Maybe<String>,
+    pub command: Maybe<CommandLine>,
+    pub size: Option<Size>,
+    pub request: Option<Request>,
+    pub conditions: Option<Conditions>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "expected a command line in quotes, or a list of its words"
+)]
+pub enum CommandLine {
+    Line(String),
+    Words(Vec<String>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a name in quotes, or a number")]
+pub enum Word {
+    Text(String),
+    Number(i64),
+}
+
+impl Word {
+    pub fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Number(number) => number.to_string(),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a name in quotes, or a list of them")]
+pub enum Words {
+    One(Word),
+    Many(Vec<Word>),
+}
+
+impl Words {
+    pub fn each<T>(&self, convert: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+        match self {
+            Self::One(word) => Ok(vec![convert(&word.text())?]),
+            Self::Many(words) if words.is_empty() => Err("the list is empty".into()),
+            Self::Many(words) => words.iter().map(|word| convert(&word.text())).collect(),
+        }
+    }
+}
+
+/// For any file that `rdmalab run` takes. Draft 7 is the newest that all editors read.
+pub fn schema() -> Schema {
+    let mut generator = SchemaSettings::draft07().into_generator();
+    let (finding, scenario) = (
+        generator.subschema_for::<finding::File>(),
+        generator.subschema_for::<File>(),
+    );
+    let mut schema = generator.into_root_schema_for::<serde_json::Value>();
+    schema.insert("title".into(), "rdmalab scenario".into());
+    schema.insert("if".into(), serde_json::json!({"required": ["sweep"]}));
+    schema.insert("then".into(), finding.into());
+    schema.insert("else".into(), scenario.into());
+    schema
+}

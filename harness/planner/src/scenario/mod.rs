@@ -1,0 +1,12 @@
+//! Scenarios: a workload, faults, and what a tracer should say of them.
+
+mod definition;
+mod expect;
+pub mod finding;
+mod format;
+mod outline;
+mod parse;
+mod setting;
+pub mod suite;
+
+pub use self::{definition::*, expect::*, format::*, outline::*, parse::*, setting::*};

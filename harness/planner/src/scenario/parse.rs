@@ -1,0 +1,196 @@
+//! From a scenario's file to a scenario.
+
+use rdmalab_protocol::{
+    Fault, Goal, MOST_FAULTS, Mechanism, Result, Site, Value,
+    input::{Located, Maybe, Source},
+    parse_errno, parse_values, within, workload,
+    workload::{Kind, Spec, known_workload},
+};
+
+use super::{
+    definition::{Campaign, Listed, Order, Scenario, VERSION, Work},
+    expect::expect,
+    format::{CampaignTable, CommandLine, FaultTable, File, Words},
+    setting,
+};
+
+const DEFAULT_TIMEOUT_S: u32 = 120;
+const LONGEST_TIMEOUT_S: u32 = 24 * 60 * 60;
+const MOST_FIRINGS_PER_SITE: u32 = 100_000;
+
+fn values(words: &Words) -> Result<Vec<Value>, String> {
+    let words = words.each(|word| Ok(word.to_owned()))?;
+    parse_values(words.iter().map(String::as_str))
+}
+
+/// Reads a scenario. Its sites are checked later, against the target's kernel.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Scenario> {
+    read(&Source::new(name, bytes)?)
+}
+
+pub fn read(source: &Source) -> Result<Scenario> {
+    let file: File = source.read(VERSION)?;
+    let work = match &file.campaign {
+        Some(table) => campaign(source, &file, table)?,
+        None => listed(source, &file)?,
+    };
+    let injects = file.campaign.is_some() || !file.fault.is_empty();
+    let bystander = file.bystander.as_ref().filter(|flag| ***flag);
+    if let Some(flag) = bystander.filter(|_| !injects) {
+        return Err(source.error(flag.span(), "a bystander needs a fault to stand by"));
+    }
+    if let Some(flag) = bystander.filter(|_| file.command.is_some() || file.conditions.is_some()) {
+        return Err(source.error(
+            flag.span(),
+            "a bystander goes with a built-in workload, and no conditions",
+        ));
+    }
+    let remedy = match (&file.remedy, &work) {
+        (Some(table), Work::Listed { workload, .. }) if !injects => {
+            Some(setting::remedy(source, table, workload)?)
+        }
+        (Some(table), _) => {
+            return Err(source.error(table.span(), "no remedy cures an injected fault"));
+        }
+        (None, _) => None,
+    };
+    let expects = file.expect.iter();
+    Ok(Scenario {
+        name: source.name.clone(),
+        work,
+        remedy,
+        bystander: bystander.is_some(),
+        timeout_s: up_to(source, "timeout_s", &file.timeout_s, LONGEST_TIMEOUT_S)?
+            .unwrap_or(DEFAULT_TIMEOUT_S),
+        expects: expects
+            .map(|table| expect(source, table, injects, file.command.is_some()))
+            .collect::<Result<_>>()?,
+        providers: file.providers,
+    })
+}
+
+fn up_to(source: &Source, key: &str, number: &Maybe<u32>, most: u32) -> Result<Option<u32>> {
+    let check = |number| source.check(number, |&n| within(key, n, 1..=most));
+    number.as_ref().map(check).transpose()
+}
+
+fn listed(source: &Source, file: &File) -> Result<Work> {
+    let mut workload = match (&file.workload, &file.command) {
+        (Some(name), None) => Spec::new(&source.check(name, |name| known_workload(name))?),
+        (None, Some(command)) => source.check(command, CommandLine::spec)?,
+        (Some(_), Some(command)) => {
+            return Err(source.error(command.span(), "give a `workload` or a `command`, not both"));
+        }
+        (None, None) => {
+            return Err(source.error(
+                0..0,
+                "a scenario needs a `workload`, a `command` or a [campaign]",
+            ));
+        }
+    };
+    // One key at a time, so that the line of the wrong one is known.
+    type Set = fn(&mut Spec, u32);
+    let counts: [(_, Set); 3] = [
+        (&file.iterations, |spec, n| spec.iterations = n),
+        (&file.threads, |spec, n| spec.threads = n),
+        (&file.processes, |spec, n| spec.processes = n),
+    ];
+    for (count, set) in counts {
+        if let Some(count) = count {
+            set(&mut workload, **count);
+            source.check(count, |_| workload.validate())?;
+        }
+    }
+    if let Some(size) = &file.size {
+        workload.size = Some(**size);
+        source.check(size, |_| workload.validate())?;
+    }
+    if let Some(request) = &file.request {
+        workload.request = (**request).clone();
+        source.check(request, |_| workload.validate())?;
+    }
+    if let Some(conditions) = &file.conditions {
+        workload.conditions = (**conditions).clone();
+        source.check(conditions, |_| workload.validate())?;
+    }
+    let order = file.order.as_deref().copied().unwrap_or_default();
+    let mut faults = Vec::new();
+    for table in &file.fault {
+        faults.extend(fault(source, table)?);
+        if order == Order::Together && faults.len() > MOST_FAULTS {
+            let why = format!("at most {MOST_FAULTS} faults go together: give order = \"in_turn\"");
+            return Err(source.error(table.span(), why));
+        }
+    }
+    Ok(Work::Listed {
+        workload,
+        faults,
+        order,
+    })
+}
+
+fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
+    let values = source.check(&table.value, values)?;
+    if let Some(mechanism) = &table.mechanism
+        && **mechanism == Mechanism::FmodRet
+        && let Some(zero) = values.iter().find(|value| value.bits() == 0)
+    {
+        let why =
+            format!("fmod_ret cannot return `{zero}`: to it, zero means \"run the function\"");
+        return Err(source.error(mechanism.span(), why));
+    }
+    let sites = source.check(&table.site, |sites| sites.each(str::parse::<Site>))?;
+    let listed = sites.into_iter().map(|site| {
+        let fault = Fault {
+            mechanism: table.mechanism.as_deref().copied(),
+            teardown: table.teardown,
+            under: table.under.clone(),
+            source: source.place(table.site.span()),
+            ..Fault::new(site, values.clone(), table.trigger)
+        };
+        Ok(Listed {
+            fault: source.check(&table.site, |_| fault.checked())?,
+            providers: table.providers.clone(),
+        })
+    });
+    listed.collect()
+}
+
+fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work> {
+    let counts = [&file.iterations, &file.threads, &file.processes];
+    let mut chosen = (counts.into_iter().flatten().map(Located::span))
+        .chain(file.workload.iter().map(Located::span))
+        .chain(file.command.iter().map(Located::span))
+        .chain(file.request.iter().map(Located::span))
+        .chain(file.conditions.iter().map(Located::span))
+        .chain(file.size.iter().map(Located::span))
+        .chain(file.order.iter().map(Located::span))
+        .chain(file.fault.iter().map(Located::span));
+    if let Some(span) = chosen.next() {
+        return Err(source.error(span, "a campaign chooses this itself"));
+    }
+    let workloads = match &table.workloads {
+        Some(names) => source.check(names, |names| names.each(known_workload))?,
+        None => (workload::all().iter())
+            .filter(|workload| workload.kind == Kind::Healthy)
+            .map(|workload| workload.name.to_owned())
+            .collect(),
+    };
+    let exact = (table.min_exact.as_ref())
+        .map(|share| source.check(share, |&share| within("min_exact", share, 0.0..=1.0)));
+    Ok(Work::Campaign(Campaign {
+        workloads,
+        errnos: source.check(&table.errnos, |words| {
+            words.each(parse_errno).and_then(|_| values(words))
+        })?,
+        per_site: source.check(&table.per_site, |&n| {
+            within("per_site", n, 1..=MOST_FIRINGS_PER_SITE)
+        })?,
+        sample: up_to(source, "sample", &table.sample, u32::MAX)?,
+        except: table.except.clone(),
+        goal: Goal {
+            faults: table.min_faults,
+            exact: exact.transpose()?.unwrap_or_default(),
+        },
+    }))
+}

@@ -1,0 +1,135 @@
+//! Turns what the workloads were seen to reach into cases.
+
+use std::collections::BTreeSet;
+
+use rdmalab_protocol::{
+    Layer, Site, Value,
+    sweep::{Case, Errnos, Execution, FaultKind, Plan, Planned, Reach, Request, TRAFFIC},
+};
+
+/// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
+const TURNS: u32 = 3;
+
+pub struct Planner<'a> {
+    /// Absent if this kernel cannot fail functions.
+    pub errnos: Option<&'a Errnos>,
+    /// Fails the core's functions too, and not only those that the driver calls.
+    pub core: bool,
+}
+
+impl Planner<'_> {
+    /// `surveys` are those of the workloads that work without a fault.
+    pub fn extend(&self, plan: &mut Plan, surveys: &[(String, Reach)]) {
+        let mut seen = BTreeSet::new();
+        let requests = each(surveys, |reach| &reach.requests)
+            .filter(|(_, request)| !is_by_chance(request) && request.turn <= TURNS)
+            .filter(|(_, r)| seen.insert((&r.verb, &r.chain, &r.offsets, r.turn)));
+        let mut requests: Vec<_> = requests.collect();
+        for fault in [FaultKind::Allocation, FaultKind::Allocations] {
+            plan.cases
+                .extend(requests.iter().map(|&request| at_request(request, fault)));
+        }
+        // A kill is tried once in each verb, inside the driver if the verb gets there.
+        requests.sort_by_key(|(_, request)| !request.through_driver);
+        let mut verbs = BTreeSet::new();
+        requests.retain(|(_, request)| verbs.insert(&request.verb));
+        plan.cases.extend(
+            requests
+                .iter()
+                .map(|&request| at_request(request, FaultKind::Kill)),
+        );
+
+        for (workload, _) in surveys
+            .iter()
+            .filter(|(name, _)| TRAFFIC.contains(&name.as_str()))
+        {
+            let faults = FaultKind::UNDER_TRAFFIC.map(|fault| Case::new(workload, fault).into());
+            plan.cases.extend::<[Planned; 3]>(faults);
+        }
+        if let Some(errnos) = self.errnos {
+            self.add_functions(plan, surveys, errnos);
+        }
+        plan.cases.sort_by_key(|planned| !planned.case.is_real());
+    }
+
+    /// A function fails once under each verb and caller. The first time it takes each of its errnos.
+    fn add_functions(&self, plan: &mut Plan, surveys: &[(String, Reach)], errnos: &Errnos) {
+        let (mut places, mut sites) = (BTreeSet::new(), BTreeSet::new());
+        for (workload, call) in each(surveys, |reach| &reach.executions) {
+            if call.layer == Layer::Core && (!self.core || sites.contains(&call.site.function)) {
+                continue;
+            }
+            let is_first = sites.insert(call.site.function.clone());
+            if !places.insert((&call.verb, &call.site, &call.caller)) {
+                continue;
+            }
+            let suiting = errnos.suiting(&call.site.function).iter();
+            let values: Vec<_> = match call.null {
+                true => vec![Value::Null],
+                false => suiting.map(|&errno| Value::Errno(errno)).collect(),
+            };
+            let values = values.iter().take(if is_first { usize::MAX } else { 1 });
+            plan.cases
+                .extend(values.map(|&value| in_function(workload, call, value)));
+        }
+        plan.unreachable = errnos.in_driver.difference(&sites).cloned().collect();
+    }
+}
+
+fn each<'a, T: 'a>(
+    surveys: &'a [(String, Reach)],
+    part: fn(&Reach) -> &Vec<T>,
+) -> impl Iterator<Item = (&'a str, &'a T)> {
+    let of = move |(workload, reach): &'a (String, Reach)| {
+        part(reach).iter().map(|item| (workload.as_str(), item))
+    };
+    surveys.iter().flat_map(of)
+}
+
+/// A page fault allocates only if the process has not touched that page yet.
+fn is_by_chance(request: &Request) -> bool {
+    let touches = [
+        "asm_exc_",
+        "_copy_to_user",
+        "_copy_from_user",
+        "rep_movs",
+        "rep_stos",
+        "copy_user_",
+        "clear_user",
+        "__put_user",
+        "__get_user",
+    ];
+    touches
+        .iter()
+        .any(|start| request.callee.starts_with(start))
+}
+
+fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planned {
+    let site = request.chain.first().map(|function| Site {
+        function: function.clone(),
+        module: None,
+    });
+    Planned {
+        case: Case {
+            site,
+            callee: Some(request.callee.clone()),
+            nth: Some(request.nth),
+            ..Case::new(workload, fault)
+        },
+        verb: Some(request.verb.clone()),
+        chain: request.chain.clone(),
+    }
+}
+
+fn in_function(workload: &str, call: &Execution, value: Value) -> Planned {
+    Planned {
+        case: Case {
+            site: Some(call.site.clone()),
+            value: Some(value),
+            nth: Some(call.nth),
+            ..Case::new(workload, FaultKind::Function)
+        },
+        verb: Some(call.verb.clone()),
+        chain: vec![call.site.function.clone(), call.caller.clone()],
+    }
+}

@@ -1,0 +1,35 @@
+//! The functions that workloads were seen to execute.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::site::Site;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Discovery {
+    Site(Executed),
+    /// It ran, and cannot be made to fail.
+    Unsuited {
+        site: Site,
+        why: String,
+    },
+}
+
+/// A function that can return an error.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Executed {
+    pub site: Site,
+    /// It fails with NULL, and not with an errno.
+    pub null: bool,
+    pub uses: Vec<Use>,
+}
+
+/// How one workload uses a function.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Use {
+    pub workload: String,
+    /// Zero if only opening the device reaches it.
+    pub hits_per_pass: u32,
+    pub callers: BTreeSet<String>,
+}

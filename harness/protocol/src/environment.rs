@@ -1,0 +1,96 @@
+//! What a target is asked to be, and what it turned out to be.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::provider::Provider;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Clock {
+    #[default]
+    Wall,
+    /// One guest nanosecond is one instruction, whatever the host is doing.
+    Instructions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Accelerator {
+    Kvm,
+    /// QEMU's emulator, under which wall time says little about cost.
+    Tcg,
+    /// A physical machine, or another hypervisor.
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub clock: Clock,
+    /// The allocator poisons what is freed, and checks each free.
+    pub checks_memory: bool,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self {
+            cpus: 2,
+            memory_mib: 1024,
+            clock: Clock::Wall,
+            checks_memory: false,
+        }
+    }
+}
+
+impl Machine {
+    /// One CPU, since the instruction clock would count every CPU's work as one.
+    pub fn instructions() -> Self {
+        Self {
+            cpus: 1,
+            clock: Clock::Instructions,
+            ..Self::default()
+        }
+    }
+}
+
+/// Where a result was measured.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Environment {
+    /// The kernel's release.
+    pub kernel: String,
+    /// A digest of the kernel's options, in the lab.
+    pub kernel_config: String,
+    pub provider: Provider,
+    pub device: String,
+    pub clock: Clock,
+    pub accelerator: Accelerator,
+    pub arch: String,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub rdma_core: Option<String>,
+    /// QEMU's version, in the lab.
+    pub qemu: String,
+    /// As `--target` names it.
+    #[serde(default)]
+    pub target: String,
+    #[serde(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Hardware {
+    pub host: String,
+    /// The module that provides the device's verbs.
+    pub driver: String,
+    pub driver_version: Option<String>,
+    pub firmware: Option<String>,
+    pub port: u8,
+    pub gid_index: u8,
+    pub cpu: Option<String>,
+    /// The CPUs that the workloads could run on.
+    pub allowed_cpus: Option<String>,
+    pub governor: Option<String>,
+}

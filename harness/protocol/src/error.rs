@@ -1,0 +1,51 @@
+//! Errors, and the exit codes that they map to.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::verdict::Verdict;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Error {
+    /// The user's input is wrong.
+    #[error("{0}")]
+    BadInput(String),
+    /// This machine or target lacks something. The text names the remedy.
+    #[error("{0}")]
+    CannotRun(String),
+    /// The target panicked, hung or died, and takes no more jobs.
+    #[error("{what}\n{console}")]
+    TargetLost { what: String, console: String },
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::TargetLost { .. } => Verdict::Fail.exit_code(),
+            Self::BadInput(_) => 2,
+            Self::CannotRun(_) => 3,
+            Self::Interrupted => Verdict::Inconclusive.exit_code(),
+        }
+    }
+}
+
+/// Says what was being done when a lower layer failed.
+pub trait Context<T> {
+    fn or_bad_input(self, what: impl Display) -> Result<T>;
+    fn or_cannot_run(self, what: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn or_bad_input(self, what: impl Display) -> Result<T> {
+        self.map_err(|error| Error::BadInput(format!("{what}: {error}")))
+    }
+
+    fn or_cannot_run(self, what: impl Display) -> Result<T> {
+        self.map_err(|error| Error::CannotRun(format!("{what}: {error}")))
+    }
+}

@@ -1,0 +1,46 @@
+//! What is observed of the user's own program.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::tracer::{Line, Stopped};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Stdout(Chunk),
+    Stderr(Chunk),
+    Tracer(Line),
+    /// As a shell gives it: 128 plus the number of a fatal signal.
+    Exited(u8),
+    Injected(Vec<Injected>),
+    TracerStopped(Stopped),
+}
+
+/// Any bytes. Text takes a third of the room on the wire.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Chunk {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Chunk {
+    pub fn new(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self::Bytes(bytes.into()), |t| Self::Text(t.into()))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Injected {
+    pub site: String,
+    /// How often the command called the site.
+    pub reached: u64,
+    /// Null if faults fired faster than they could be counted.
+    pub fired: Option<u64>,
+}

@@ -1,0 +1,146 @@
+//! A fault: a site, the value that it returns instead of running, and a trigger.
+
+use std::str::FromStr;
+
+use rdmalab_bpf::inject::Rule;
+use rdmatrace_model::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    licence::Licence,
+    mechanism::Mechanism,
+    operations,
+    site::Site,
+    trigger::Trigger,
+    value::{Value, parse_values},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub site: Site,
+    /// Each firing draws one.
+    pub values: Vec<Value>,
+    pub trigger: Trigger,
+    /// Absent unless forced.
+    pub mechanism: Option<Mechanism>,
+    /// It also fires while a process closes its device or exits.
+    pub teardown: bool,
+    /// It fires only in calls that this function makes, directly or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<Site>,
+    /// It never fires, and only counts the objects that go, for the fault of this index.
+    #[serde(skip)]
+    pub releases: Option<u32>,
+    /// Where the user wrote it, for error messages.
+    pub source: String,
+}
+
+impl Fault {
+    pub fn new(site: Site, values: Vec<Value>, trigger: Trigger) -> Self {
+        Self {
+            source: site.to_string(),
+            site,
+            values,
+            trigger,
+            mechanism: None,
+            teardown: false,
+            under: None,
+            releases: None,
+        }
+    }
+
+    /// Refuses a trigger that does not suit the site.
+    pub fn checked(self) -> Result<Self, String> {
+        if self.trigger.after_objects > 0 && operations::destructor(&self.site).is_none() {
+            return Err(format!(
+                "`after_objects` needs a driver's operation that makes objects, such as rxe_create_qp or \
+                 rxe_reg_user_mr; at {}, `after` counts calls",
+                self.site
+            ));
+        }
+        Ok(self)
+    }
+
+    /// The faults, and after them what it takes to count each one's objects.
+    pub fn with_releases(faults: &[Self]) -> Vec<Self> {
+        let counting = (0..)
+            .zip(faults)
+            .filter(|(_, fault)| fault.trigger.after_objects > 0);
+        let releases = counting.filter_map(|(index, fault)| {
+            let never_returned = vec![Value::Errno(Errno(libc::EIO))];
+            Some(Self {
+                teardown: true,
+                releases: Some(index),
+                ..Self::new(
+                    operations::destructor(&fault.site)?,
+                    never_returned,
+                    Trigger::default(),
+                )
+            })
+        });
+        faults.iter().cloned().chain(releases).collect()
+    }
+
+    /// Whether it tells the kernel something other than that the function failed. Such a fault
+    /// leaves the kernel's own records wrong.
+    pub fn is_lie(&self) -> bool {
+        let lie = |value: &Value| matches!(value, Value::Success | Value::Raw(_));
+        self.values.iter().any(lie)
+    }
+
+    /// What a real host must allow. A lie, or a failure in teardown, can leave objects for ever.
+    pub fn licence(&self) -> Licence {
+        if self.is_lie() || self.teardown {
+            Licence::Wedge
+        } else {
+            Licence::Change
+        }
+    }
+
+    /// The fault as the injector's program takes it. Its random choices depend on the seed and the
+    /// site alone, so that a trial replays alike without the rest of its run.
+    pub fn rule(&self, seed: u64) -> Rule {
+        let values: Vec<_> = self.values.iter().map(|value| value.bits()).collect();
+        Rule {
+            after: self.trigger.after,
+            every: self.trigger.every,
+            threshold: (self.trigger.probability * u64::MAX as f64) as u64,
+            times: self.trigger.times.unwrap_or(u64::MAX),
+            teardown: self.teardown.into(),
+            objects: self.trigger.after_objects.into(),
+            pinned_pages: self
+                .trigger
+                .after_bytes
+                .div_ceil(rustix::param::page_size() as u64),
+            releases: self.releases.map_or(0, |index| u64::from(index) + 1),
+            ..Rule::new(&values, self.site.seed(seed))
+        }
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    /// Takes `FUNCTION:ERRNO[:TRIGGER]`.
+    fn from_str(spec: &str) -> Result<Self, String> {
+        let mut parts = spec.splitn(3, ':');
+        let (Some(site), Some(values)) = (parts.next(), parts.next()) else {
+            return Err(
+                "a fault is FUNCTION:ERRNO[:TRIGGER], as in ib_umem_get:ENOMEM:nth=3".into(),
+            );
+        };
+        let trigger = parts.next().map(str::parse).transpose()?;
+        Self {
+            source: format!("--fault {spec}"),
+            ..Self::new(
+                site.parse()?,
+                parse_values(values.split(','))?,
+                trigger.unwrap_or_default(),
+            )
+        }
+        .checked()
+    }
+}
+
+/// The most faults that can be armed together.
+pub const MOST_FAULTS: usize = rdmalab_bpf::inject::MAX_RULES;

@@ -1,0 +1,39 @@
+//! Faults, trials and observations: the data that every layer of the harness shares.
+
+// These ignore a closed pipe, so that a run is still saved when its reader has left.
+#[macro_use(eprintln)]
+extern crate anstream;
+
+mod discovery;
+mod environment;
+mod error;
+pub mod exec;
+mod fault;
+mod folder;
+pub mod input;
+mod licence;
+mod log;
+mod mechanism;
+mod observation;
+pub mod operations;
+pub mod overhead;
+mod provider;
+mod release;
+mod site;
+mod size;
+pub mod sweep;
+mod text;
+mod tracer;
+mod trial;
+mod trigger;
+mod value;
+mod verb;
+mod verdict;
+mod words;
+pub mod workload;
+
+pub use self::{
+    discovery::*, environment::*, error::*, fault::*, folder::*, licence::*, log::*, mechanism::*,
+    observation::*, provider::*, release::*, site::*, size::*, tracer::*, trial::*, trigger::*,
+    value::*, verb::*, verdict::*, words::*,
+};

@@ -1,0 +1,69 @@
+//! Files of JSON lines that grow as a run goes, and so survive its sudden end.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Write},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::error::{Context, Error, Result};
+
+/// The first line of a file of observations.
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub schema: u32,
+}
+
+impl Header {
+    pub fn check(&self, path: &Path) -> Result<()> {
+        let (name, schema) = (path.display(), self.schema);
+        match schema {
+            ..=SCHEMA => Ok(()),
+            _ => Err(Error::BadInput(format!(
+                "{name} has schema {schema}, and this rdmalab reads up to {SCHEMA}: upgrade rdmalab"
+            ))),
+        }
+    }
+}
+
+pub struct Log {
+    pub path: PathBuf,
+    pub file: File,
+}
+
+impl Log {
+    pub fn append(&mut self, value: &impl Serialize) -> Result<()> {
+        self.append_line(&serde_json::to_string(value).or_cannot_run(self.path.display())?)
+    }
+
+    pub fn append_line(&mut self, line: &str) -> Result<()> {
+        let written = self.file.write_all(format!("{line}\n").as_bytes());
+        written.or_cannot_run(self.path.display())
+    }
+}
+
+/// Reads what `Folder::observations` wrote. A last line that was cut short is left out.
+pub fn read_observations<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let name = path.display();
+    let mut reader = BufReader::new(File::open(path).or_bad_input(&name)?);
+    let mut line = Vec::new();
+    reader.read_until(b'\n', &mut line).or_bad_input(&name)?;
+    let header: Header = serde_json::from_slice(&line).or_bad_input(format!("{name}:1"))?;
+    header.check(path)?;
+    let mut observations = Vec::new();
+    loop {
+        line.clear();
+        reader.read_until(b'\n', &mut line).or_bad_input(&name)?;
+        if !line.ends_with(b"\n") {
+            return Ok(observations);
+        }
+        let number = observations.len() + 2;
+        let observation = serde_json::from_slice(&line);
+        observations.push(observation.or_bad_input(format_args!("{name}:{number}"))?);
+    }
+}
+
+/// The version of `result.json` and of the observations.
+pub const SCHEMA: u32 = 1;

@@ -1,0 +1,217 @@
+//! One thing to try: a workload, and at most one fault.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{fault::Fault, site::Site, trigger::Trigger, value::Value};
+
+/// Makes one object of each kind, and exits without destroying any.
+pub const EXIT: &str = "exit";
+/// These move data until they are told to stop.
+pub const TRAFFIC: [&str; 2] = ["traffic", "cm_traffic"];
+
+/// A site is tried in the first of these that reaches it. Those that move data lead, since only
+/// they show that an object was left half made.
+pub const WORKLOADS: [&str; 18] = [
+    "send",
+    "write",
+    "read",
+    "atomic",
+    "ud",
+    "mw",
+    "cm",
+    "qp",
+    "srq",
+    "srq_resize",
+    "cq_resize",
+    "channel",
+    "multicast",
+    "ah",
+    "mr",
+    EXIT,
+    TRAFFIC[0],
+    TRAFFIC[1],
+];
+
+/// Functions that send a command to firmware, which may really refuse it.
+const FIRMWARE_COMMANDS: [&str; 7] = [
+    "mlx5_cmd_exec",
+    "mlx5_cmd_do",
+    "mlx5_cmd_exec_cb",
+    "__mlx4_cmd",
+    "irdma_handle_cqp_op",
+    "bnxt_qplib_rcfw_send_message",
+    "efa_com_cmd_exec",
+];
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    #[default]
+    None,
+    /// One request for memory fails.
+    Allocation,
+    /// It fails, and so does every later one.
+    Allocations,
+    /// The process gets SIGKILL at a request for memory.
+    Kill,
+    KillUnderTraffic,
+    RemoveDevice,
+    RemoveAddress,
+    /// A function returns an error without running.
+    Function,
+}
+
+impl FaultKind {
+    pub const UNDER_TRAFFIC: [Self; 3] = [
+        Self::KillUnderTraffic,
+        Self::RemoveDevice,
+        Self::RemoveAddress,
+    ];
+
+    pub fn is_at_allocation(self) -> bool {
+        matches!(self, Self::Allocation | Self::Allocations | Self::Kill)
+    }
+
+    pub fn kills(self) -> bool {
+        matches!(self, Self::Kill | Self::KillUnderTraffic)
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub workload: String,
+    #[serde(default)]
+    pub fault: FaultKind,
+    /// The function that fails, or that asks for the memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub site: Option<Site>,
+    /// What `site` calls to get the memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callee: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub value: Option<Value>,
+    /// Which of the site's calls, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nth: Option<u32>,
+}
+
+impl Case {
+    pub fn new(workload: &str, fault: FaultKind) -> Self {
+        Self {
+            workload: workload.into(),
+            fault,
+            site: None,
+            callee: None,
+            value: None,
+            nth: None,
+        }
+    }
+
+    pub fn control(workload: &str) -> Self {
+        Self::new(workload, FaultKind::None)
+    }
+
+    pub fn function(&self) -> Option<&str> {
+        self.site.as_ref().map(|site| site.function.as_str())
+    }
+
+    /// Whether a real host can do this to the driver. Skipping a function also skips whatever it
+    /// would have set up before it failed.
+    pub fn is_real(&self) -> bool {
+        self.fault != FaultKind::Function || self.is_firmware()
+    }
+
+    /// Whether a tracer has something to add. A skipped function is its own origin.
+    pub fn has_origin(&self) -> bool {
+        self.fault == FaultKind::Allocation || self.is_firmware()
+    }
+
+    pub fn is_firmware(&self) -> bool {
+        let is_command = |name| FIRMWARE_COMMANDS.contains(&name);
+        self.fault == FaultKind::Function && self.function().is_some_and(is_command)
+    }
+
+    /// The fault as the injector takes it.
+    pub fn function_fault(&self) -> Option<Fault> {
+        let trigger = Trigger {
+            after: u64::from(self.nth.unwrap_or(1)) - 1,
+            times: Some(1),
+            ..Trigger::default()
+        };
+        Some(Fault {
+            teardown: true,
+            ..Fault::new(self.site.clone()?, vec![self.value?], trigger)
+        })
+    }
+
+    /// Says what is wrong with a case that a user wrote.
+    pub fn validate(&self) -> Result<(), String> {
+        let fault = self.fault;
+        let (at_allocation, in_function) = (fault.is_at_allocation(), fault == FaultKind::Function);
+        for (key, given, needed) in [
+            ("site", self.site.is_some(), at_allocation || in_function),
+            ("callee", self.callee.is_some(), at_allocation),
+            ("value", self.value.is_some(), in_function),
+        ] {
+            if given != needed {
+                let verdict = if needed { "needs" } else { "takes no" };
+                return Err(format!("this kind of fault {verdict} `{key}`"));
+            }
+        }
+        if self.nth == Some(0) {
+            return Err("`nth` counts from 1".into());
+        }
+        let under_traffic = FaultKind::UNDER_TRAFFIC.contains(&fault);
+        if under_traffic && !TRAFFIC.contains(&self.workload.as_str()) {
+            return Err(format!("this fault needs {}", TRAFFIC.join(" or ")));
+        }
+        check_workload(&self.workload)
+    }
+}
+
+pub fn check_workload(name: &str) -> Result<(), String> {
+    match WORKLOADS.contains(&name) {
+        true => Ok(()),
+        false => Err(format!(
+            "a sweep has no workload `{name}` (there are {}){}",
+            WORKLOADS.join(", "),
+            crate::words::did_you_mean(name, WORKLOADS)
+        )),
+    }
+}
+
+/// Tells a case from every other.
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let site = self.site.as_ref().map(Site::to_string).unwrap_or_default();
+        let (callee, nth) = (self.callee.as_deref().unwrap_or(""), self.nth.unwrap_or(1));
+        write!(f, "{}: ", self.workload)?;
+        match self.fault {
+            FaultKind::None => write!(f, "no fault"),
+            FaultKind::Allocation => write!(f, "{callee} #{nth} in {site} fails"),
+            FaultKind::Allocations => write!(f, "memory runs out at {callee} #{nth} in {site}"),
+            FaultKind::Kill => write!(f, "killed at {callee} #{nth} in {site}"),
+            FaultKind::KillUnderTraffic => write!(f, "killed"),
+            FaultKind::RemoveDevice => write!(f, "the device is removed"),
+            FaultKind::RemoveAddress => write!(f, "the address is removed"),
+            FaultKind::Function => {
+                let value = self.value.as_ref().map(Value::to_string);
+                write!(f, "{site} #{nth} returns {}", value.unwrap_or_default())
+            }
+        }
+    }
+}

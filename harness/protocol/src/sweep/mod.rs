@@ -1,0 +1,8 @@
+//! A sweep's cases, and what the agent sees of them.
+
+mod case;
+mod plan;
+mod seen;
+mod survey;
+
+pub use self::{case::*, plan::*, seen::*, survey::*};

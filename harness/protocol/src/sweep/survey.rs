@@ -1,0 +1,56 @@
+//! What a workload was seen to reach, and what each function can return.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rdmatrace_model::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::site::{Layer, Site};
+
+/// In the order in which they came.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reach {
+    pub requests: Vec<Request>,
+    pub executions: Vec<Execution>,
+}
+
+/// One call out of the RDMA modules that allocates.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub verb: String,
+    /// The function that asks, then its callers.
+    pub chain: Vec<String>,
+    /// Where in each of them.
+    pub offsets: Vec<u64>,
+    pub callee: String,
+    pub through_driver: bool,
+    /// From 1, among the same requests of one call of the verb.
+    pub turn: u32,
+    pub nth: u32,
+}
+
+/// One call of a function whose type lets it return an error.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Execution {
+    pub verb: String,
+    pub site: Site,
+    pub caller: String,
+    pub layer: Layer,
+    /// It fails with NULL, and not with an errno.
+    pub null: bool,
+    pub nth: u32,
+}
+
+/// By function. One that cannot fail, such as one that returns a count, is absent.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Errnos {
+    pub by_function: BTreeMap<String, Vec<Errno>>,
+    /// The driver's own.
+    pub in_driver: BTreeSet<String>,
+}
+
+impl Errnos {
+    pub fn suiting(&self, function: &str) -> &[Errno] {
+        self.by_function.get(function).map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,87 @@
+//! One run of one workload, and what is expected of it.
+
+use rdmatrace_model::{errno::Errno, record::MismatchKind};
+use serde::{Deserialize, Serialize};
+
+use crate::{fault::Fault, release::Providers, workload::Spec};
+
+/// What a campaign must reach to pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub faults: u64,
+    /// The share of exact origins in the driver and what it calls, over faults and over sites.
+    pub exact: f64,
+}
+
+/// `verb` and `errno` select failed calls; the rest is what must be true of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expect {
+    pub verb: Option<String>,
+    pub errno: Option<Errno>,
+    pub count: Option<u64>,
+    /// Any of these is exact, since kernels differ in what they inline.
+    pub origins: Vec<String>,
+    /// The callers of a natural failure's origin.
+    pub callers: Vec<String>,
+    pub cause: Option<String>,
+    /// The calls are probes, and must raise no alarm.
+    pub benign: bool,
+    /// A mismatch record is expected, and not a failed call.
+    pub mismatch: Option<MismatchKind>,
+    /// The faults fire, and no call fails.
+    pub absorbed: bool,
+    /// The calls fail before they reach the RDMA stack, so no tracer is held to them.
+    #[serde(default)]
+    pub unseen: bool,
+    /// A completion status or an event is expected, and not a failed call.
+    #[serde(default)]
+    pub report: Option<String>,
+    /// Of the user's own program.
+    #[serde(default)]
+    pub exit_code: Option<u8>,
+    /// The trial is of a remedy, and nothing may fail.
+    #[serde(default)]
+    pub cured: bool,
+    /// Not saved, since a trial holds only the expectations that apply.
+    #[serde(skip)]
+    pub providers: Providers,
+    /// The file and line.
+    pub source: String,
+}
+
+impl Expect {
+    pub fn is_about_calls(&self) -> bool {
+        self.mismatch.is_none()
+            && !self.absorbed
+            && !self.cured
+            && self.report.is_none()
+            && self.exit_code.is_none()
+    }
+
+    pub fn selects(&self, verb: &str, errno: Errno) -> bool {
+        self.is_about_calls()
+            && self.verb.as_deref().is_none_or(|wanted| wanted == verb)
+            && self.errno.is_none_or(|wanted| wanted == errno)
+    }
+}
+
+/// One run of one workload, with some faults armed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub scenario: String,
+    pub workload: Spec,
+    pub faults: Vec<Fault>,
+    pub expects: Vec<Expect>,
+    pub bystander: bool,
+    pub timeout_s: u32,
+    /// A campaign chose the site, so nobody has promised that failing it is safe or has an effect.
+    pub discovered: bool,
+}
+
+impl Trial {
+    /// Whether the kernel's records will be wrong afterwards.
+    pub fn dirties(&self) -> bool {
+        let dirty = |fault: &Fault| fault.is_lie() || fault.teardown;
+        self.faults.iter().any(dirty)
+    }
+}

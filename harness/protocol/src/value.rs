@@ -1,0 +1,97 @@
+//! What a fault returns.
+
+use std::{fmt, str::FromStr};
+
+use rdmalab_bpf::inject::MAX_VALUES;
+use rdmatrace_model::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::words::did_you_mean;
+
+/// What a site returns when its fault fires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Value {
+    /// Negated, or as an `ERR_PTR`.
+    Errno(Errno),
+    Null,
+    False,
+    /// Zero from a function that has done nothing.
+    Success,
+    /// A status that is neither success nor an errno.
+    Raw(i64),
+}
+
+impl Value {
+    /// The contents of the return register.
+    pub fn bits(self) -> i64 {
+        match self {
+            Self::Errno(errno) => -i64::from(errno.0),
+            Self::Null | Self::False | Self::Success => 0,
+            Self::Raw(number) => number,
+        }
+    }
+}
+
+const WORDS: [(&str, Value); 3] = [
+    ("null", Value::Null),
+    ("false", Value::False),
+    ("success", Value::Success),
+];
+
+impl FromStr for Value {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if let Some((_, value)) = WORDS.iter().find(|w| w.0.eq_ignore_ascii_case(text)) {
+            return Ok(*value);
+        }
+        if let Some(number) = text.strip_prefix("raw=") {
+            return match number.trim().parse() {
+                Ok(0) => Err("write `success`, `null` or `false` for zero".into()),
+                Ok(number) => Ok(Errno::from_return(number).map_or(Self::Raw(number), Self::Errno)),
+                Err(_) => Err("`raw` needs a whole number, as in `raw=7`".into()),
+            };
+        }
+        parse_errno(text).map(Self::Errno)
+    }
+}
+
+pub fn parse_values<'a>(words: impl Iterator<Item = &'a str>) -> Result<Vec<Value>, String> {
+    let values = words.map(str::parse).collect::<Result<Vec<_>, _>>()?;
+    match values.len() {
+        1..=MAX_VALUES => Ok(values),
+        count => Err(format!(
+            "a fault takes 1 to {MAX_VALUES} values, not {count}"
+        )),
+    }
+}
+
+pub fn parse_errno(text: &str) -> Result<Errno, String> {
+    text.parse().map_err(|_| {
+        let hint = match text.parse::<i64>() {
+            Ok(0) => "; a fault that returns zero is `success`, `null` or `false`".into(),
+            Ok(_) => format!("; a fault that returns this status is `raw={text}`"),
+            Err(_) => {
+                let names = Errno::named().map(|errno| errno.to_string());
+                did_you_mean(text, names.chain(WORDS.map(|(word, _)| word.into())))
+            }
+        };
+        format!("unknown errno `{text}`{hint}")
+    })
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Errno(errno) => errno.fmt(f),
+            Self::Null => f.write_str("null"),
+            Self::False => f.write_str("false"),
+            Self::Success => f.write_str("success"),
+            Self::Raw(number) => write!(f, "raw={number}"),
+        }
+    }
+}
+
+crate::text::stored_as_text!(Value);

@@ -1,0 +1,10 @@
+//! What a workload is asked to do, and what it saw.
+
+mod catalog;
+mod conditions;
+mod event;
+mod port;
+mod request;
+mod spec;
+
+pub use self::{catalog::*, conditions::*, event::*, port::*, request::*, spec::*};

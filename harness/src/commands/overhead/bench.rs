@@ -1,0 +1,188 @@
+//! `rdmalab bench`, and the short pass that `rdmalab run` makes.
+
+use rdmalab_analysis::{
+    overhead::{measured::Measured, summary::Observed},
+    result::Report,
+};
+use rdmalab_planner::{selection, selection::Selection};
+use rdmalab_protocol::{
+    Clock, Error, Folder, Licence, Result, Verdict,
+    overhead::{Case, PEERS, Subject},
+};
+
+use super::{perftest, rounds::Rounds};
+use crate::options::Common;
+
+const SHORT_PASS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
+
+#[derive(clap::Args, Debug)]
+#[command(
+    after_help = "Examples:\n  rdmalab bench reg_mr alloc_pd --peers\n  rdmalab bench write_bw -s 64,4KiB,64KiB --perftest"
+)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Paired rounds, each of which starts every tracer once
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(2..=1000))]
+    rounds: u16,
+    /// Measure other tracers too: all of these, or those named
+    #[arg(long, num_args = 0.., require_equals = true, value_delimiter = ',', value_parser = PEERS, value_name = "NAME")]
+    peers: Option<Vec<String>>,
+    /// Measure this command too; {pid} in it stands for the workload's process
+    #[arg(long, value_name = "NAME=COMMAND")]
+    peer: Vec<String>,
+    /// The output that shows a peer to be ready, if it does not print rdmatrace's records
+    #[arg(long, value_name = "NAME=REGEX")]
+    peer_ready: Vec<String>,
+    /// Measure rdmatrace with its optimisations switched on one by one
+    #[arg(long)]
+    ladder: bool,
+    /// Check the untraced data workloads against perftest
+    #[arg(long)]
+    perftest: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+struct Plan {
+    cases: Vec<Case>,
+    iterations: Option<u32>,
+    clock: Clock,
+    /// The tracer under test, then its peers.
+    subjects: Vec<Subject>,
+    rounds: usize,
+    profile: bool,
+    perftest: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<u8> {
+        let plan = Plan {
+            cases: self.selection.cases(&["control", "data"])?,
+            iterations: self.selection.iters,
+            clock: self.selection.clock(self.common.is_lab())?,
+            subjects: self.subjects()?,
+            rounds: self.rounds.into(),
+            profile: true,
+            perftest: self.perftest,
+        };
+        if plan.perftest && !plan.cases.iter().any(perftest::has_twin) {
+            let why = "--perftest needs a data workload with one thread and no fixed rate";
+            return Err(Error::BadInput(why.into()));
+        }
+        let step = |subject: &Subject| {
+            // ftrace has one tracer for the whole host.
+            let needs = if subject.name == "function_graph" {
+                Licence::Change
+            } else {
+                Licence::Observe
+            };
+            (
+                format!(
+                    "measuring {} workloads under {}",
+                    plan.cases.len(),
+                    subject.name
+                ),
+                needs,
+            )
+        };
+        if !self.common.go_ahead(plan.subjects.iter().map(step))? {
+            return Ok(0);
+        }
+        let folder = self.common.folder("bench")?;
+        let (measured, ending) = plan.measure(&self.common, &folder)?;
+        measured.print();
+        measured.print_details();
+        let mut report = Report::new(
+            Verdict::Pass,
+            measured.environment.clone(),
+            self.common.seed,
+        );
+        let what = measured.outcome();
+        measured.add_to(&mut report);
+        super::conclude::conclude(&folder, report, &what, ending)
+    }
+
+    fn subjects(&self) -> Result<Vec<Subject>> {
+        let mut subjects = vec![Subject::under_test(self.common.tracer()?)];
+        let chosen = |name: &&str| {
+            let list = self.peers.as_ref();
+            list.is_some_and(|list| list.is_empty() || list.iter().any(|peer| peer == name))
+        };
+        for name in PEERS.into_iter().filter(chosen) {
+            subjects.push(Subject::builtin_peer(name)?);
+        }
+        if self.ladder {
+            let is_new = |rung: &Subject| subjects.iter().all(|known| known.name != rung.name);
+            subjects.extend(Subject::ladder().filter(is_new).collect::<Vec<_>>());
+        }
+        for peer in Subject::custom_peers(&self.peer, &self.peer_ready)? {
+            if subjects.iter().any(|other| other.name == peer.name) {
+                return Err(Error::BadInput(format!(
+                    "two tracers are named {}",
+                    peer.name
+                )));
+            }
+            subjects.push(peer);
+        }
+        Ok(subjects)
+    }
+}
+
+impl Plan {
+    /// Gives what was measured even if the run was cut short, with the error that cut it.
+    fn measure(&self, common: &Common, folder: &Folder) -> Result<(Measured, Result<()>)> {
+        let mut target = common.boot(selection::machine(self.clock, &self.cases))?;
+        let environment = target.environment().clone();
+        let mut rounds = Rounds::new(&mut target, folder, &self.cases, self.iterations)?;
+        let mut ending = self.play(&mut rounds);
+        let observations = rounds.finish();
+        let mut measured =
+            Measured::new(&observations, &self.subjects[0].name, &environment, folder)?;
+        if self.perftest && ending.is_ok() {
+            let checks = &mut measured.details.perftest;
+            ending = self.cases.iter().try_for_each(|&case| {
+                checks.extend(perftest::check(
+                    &mut target,
+                    case,
+                    self.iterations,
+                    Observed(&observations),
+                )?);
+                Ok(())
+            });
+            let verdicts = checks.iter().map(|check| check.verdict);
+            measured.verdict = verdicts.fold(measured.verdict, Verdict::max);
+        }
+        Ok((measured, ending))
+    }
+
+    fn play(&self, rounds: &mut Rounds) -> Result<()> {
+        rounds.warm_up()?;
+        // The untraced turn is always next to the tracer under test, whose cost is the smallest.
+        let mut order: Vec<_> = self.subjects.iter().map(Some).collect();
+        order.insert(1, None);
+        for round in 0..self.rounds {
+            let profile = self.profile && round + 1 == self.rounds;
+            if !rounds.has_cases() || !rounds.round(round, &order, profile)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Boots a guest on the instruction clock, and measures the tracer on three control workloads and
+/// one data workload.
+pub fn short_pass(common: &Common, folder: &Folder) -> Result<Measured> {
+    let plan = Plan {
+        cases: selection::parse(&SHORT_PASS)?,
+        iterations: None,
+        clock: Clock::Instructions,
+        subjects: vec![Subject::under_test(common.tracer()?)],
+        rounds: 2,
+        profile: false,
+        perftest: false,
+    };
+    let (measured, ending) = plan.measure(common, folder)?;
+    ending.map(|()| measured)
+}

@@ -1,0 +1,237 @@
+//! The command: diagnosis, scenario files, attempts and verdict.
+
+use std::{
+    io,
+    io::IsTerminal,
+    path::{Path, PathBuf},
+};
+
+use rdmalab_analysis::{repro, result::Report};
+use rdmalab_logs::{DEFAULT_UNPACKED_BYTES, Diagnosis, Reader};
+use rdmalab_planner::repro::Provoked;
+use rdmalab_protocol::{Context, Error, Folder, Result, Size, Verdict};
+
+use super::{
+    attempt::Bench,
+    document::{Case, Document},
+    render,
+};
+use crate::options::Common;
+
+const EXAMPLES: &str = "Examples:
+  rdmalab repro job.log                         the first failure, and its possible causes
+  rdmalab repro logs/ bundle.jsonl --run        make it happen in the lab
+  rdmalab repro job.log --run -- ./their-program";
+
+/// Find the first RDMA failure in logs, and make the same one happen in the lab
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Command {
+    /// Logs, tracer records or a bundle: files, folders, gzip or tar [default: standard input, or `-`]
+    #[arg(value_name = "FILE")]
+    inputs: Vec<PathBuf>,
+    /// Run each candidate's scenario, and each natural one's remedy
+    #[arg(long)]
+    run: bool,
+    /// Take every failure, and not only the first
+    #[arg(long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// The most that one compressed file may unpack to
+    #[arg(long, value_name = "SIZE", default_value_t = Size(DEFAULT_UNPACKED_BYTES as usize))]
+    max_unpacked: Size,
+    /// The customer's own program, to take the place of the built-in workloads
+    #[arg(last = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        let mut document = Document::new(self.read()?, self.common.provider(), &self.command);
+        if document.failures.is_empty() {
+            self.say(&render::diagnosis(&document, 0));
+            self.print_json(&document)?;
+            return Ok(Verdict::Fail.exit_code());
+        }
+        let taken = if self.all { document.failures.len() } else { 1 };
+        let folder = match self.run {
+            true => self.common.folder("repro"),
+            // Nothing is booted, so no kernel need be at hand.
+            false => Folder::choose(self.common.out.as_deref(), "repro"),
+        };
+        let folder = match folder {
+            // A diagnosis is worth having even where nothing can be written.
+            Err(error) if !self.run && self.common.out.is_none() => {
+                document
+                    .notes
+                    .push(format!("no scenario was written: {error}"));
+                None
+            }
+            folder => Some(folder?),
+        };
+        if let Some(folder) = &folder {
+            write_scenarios(folder, &mut document.failures[..taken])?;
+        }
+        self.say(&render::diagnosis(&document, taken));
+        let mut verdict = Ok(Verdict::Pass);
+        if let Some(folder) = &folder {
+            if self.run {
+                verdict = self.attempt(folder, &mut document.failures[..taken]);
+                write_scenarios(folder, &mut document.failures[..taken])?;
+            }
+            folder.write_json("repro.json", &document)?;
+        }
+        self.print_json(&document)?;
+        verdict.map(Verdict::exit_code)
+    }
+
+    fn read(&self) -> Result<Diagnosis> {
+        if self.inputs.is_empty() && io::stdin().is_terminal() {
+            return Err(Error::BadInput(
+                "name a log, or give `-` and paste one".into(),
+            ));
+        }
+        let standard_input = [PathBuf::from("-")];
+        let inputs = if self.inputs.is_empty() {
+            &standard_input[..]
+        } else {
+            &self.inputs
+        };
+        let mut reader = Reader::new(self.max_unpacked.0 as u64);
+        let read = inputs
+            .iter()
+            .try_for_each(|path| match path == Path::new("-") {
+                true => reader.stream("(standard input)", io::stdin().lock()),
+                false => reader.path(path),
+            });
+        read.and_then(|()| reader.finish()).map_err(|error| {
+            let is_too_large = matches!(error, rdmalab_logs::Error::TooLarge { .. });
+            Error::BadInput(format!(
+                "{error}{}",
+                if is_too_large {
+                    "; --max-unpacked raises it"
+                } else {
+                    ""
+                }
+            ))
+        })
+    }
+
+    fn attempt(&self, folder: &Folder, cases: &mut [Case]) -> Result<Verdict> {
+        let suspects = || cases.iter().flat_map(|case| &case.candidates);
+        if suspects().all(|suspect| suspect.drafts.is_empty()) {
+            self.say("\ninconclusive: no candidate has a scenario to run\n");
+            return Ok(Verdict::Inconclusive);
+        }
+        let step = "trying each candidate's scenario, under faults and conditions";
+        if !self
+            .common
+            .go_ahead([(step.into(), rdmalab_protocol::Licence::Change)])?
+        {
+            return Ok(Verdict::Pass);
+        }
+        let mut bench = Bench::open(
+            &self.common,
+            folder,
+            suspects().flat_map(|suspect| &suspect.drafts),
+        )?;
+        let environment = bench.environment().clone();
+        for (number, case) in (1..).zip(&mut *cases) {
+            self.say(&format!(
+                "\nOn {} and {}, for \"{}\":\n",
+                environment.kernel, environment.provider, case.failure.symptom
+            ));
+            for suspect in case
+                .candidates
+                .iter_mut()
+                .filter(|suspect| !suspect.drafts.is_empty())
+            {
+                let printed = bench.attempt(suspect, &case.failure)?;
+                if !printed.is_empty() {
+                    let name = format!("{number}-{}.out", suspect.candidate.cause);
+                    folder.write(&name, printed)?;
+                    suspect.program_output = Some(folder.path().join(name).display().to_string());
+                }
+                self.say(&(render::outcome(suspect) + "\n"));
+            }
+        }
+        bench.stop()?;
+        let verdict = cases
+            .iter()
+            .map(verdict)
+            .max()
+            .unwrap_or(Verdict::Inconclusive);
+        folder.finish(&Report::new(verdict, environment, self.common.seed))?;
+        let summary = match verdict {
+            Verdict::Pass => {
+                "reproduced. A match shows that a cause gives this failure, not that it is the customer's: the checks decide that"
+            }
+            Verdict::Fail => "failed: the failure was not reproduced, or a remedy did not cure it",
+            Verdict::Inconclusive => "inconclusive: a failure or a remedy could not be tried",
+        };
+        self.say(&format!(
+            "\n{summary}; results are in {}\n",
+            folder.path().display()
+        ));
+        Ok(verdict)
+    }
+
+    fn say(&self, text: &str) {
+        if !self.json {
+            print!("{text}");
+        }
+    }
+
+    fn print_json(&self, document: &Document) -> Result<()> {
+        if self.json {
+            let text = serde_json::to_string_pretty(document);
+            println!("{}", text.or_cannot_run("cannot print the diagnosis")?);
+        }
+        Ok(())
+    }
+}
+
+fn verdict(case: &Case) -> Verdict {
+    let runs = || {
+        case.candidates
+            .iter()
+            .filter_map(|suspect| Some((suspect.provoked?, suspect.run.as_ref()?)))
+    };
+    let is_whole = |(provoked, run): (Provoked, &repro::Outcome)| {
+        run.reproduced && (provoked == Provoked::Simulated || run.cured == Some(true))
+    };
+    if runs().any(|(_, run)| run.cured == Some(false)) {
+        Verdict::Fail
+    } else if runs().any(is_whole) {
+        Verdict::Pass
+    } else if runs().any(|(_, run)| run.problem.is_none()) {
+        Verdict::Fail
+    } else {
+        Verdict::Inconclusive
+    }
+}
+
+/// A file's name is a number and a name from the table of causes.
+fn write_scenarios(folder: &Folder, cases: &mut [Case]) -> Result<()> {
+    for (number, case) in (1..).zip(cases) {
+        for suspect in &mut case.candidates {
+            let Some(draft) = suspect.drafts.first() else {
+                continue;
+            };
+            let candidate = &suspect.candidate;
+            let name = format!("{number}-{}.toml", candidate.cause);
+            let heading = [
+                format!("Symptom: {}.", case.failure.symptom),
+                format!("Cause: {} ({}).", candidate.cause, render::label(suspect)),
+                format!("Fix: {}.", candidate.remedy),
+            ];
+            folder.write(&name, draft.text(&heading))?;
+            suspect.scenario = Some(folder.path().join(name).display().to_string());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,209 @@
+//! The diagnosis, for people.
+
+use std::fmt::Write;
+
+use rdmalab_analysis::repro::Outcome;
+use rdmalab_logs::{Order, Standing};
+use rdmalab_planner::repro::Provoked;
+
+use super::document::{Case, Document, Suspect};
+
+/// Of the failures after the first, only so many are listed.
+const LISTED: usize = 10;
+
+fn counted(count: u64, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}
+
+fn headline(case: &Case) -> String {
+    let failure = &case.failure;
+    let times = match (failure.count, failure.ranks) {
+        (1, _) => String::new(),
+        (count, 1) => format!(" ({count} times)"),
+        (count, ranks) => format!(" ({count} times, on {ranks} ranks)"),
+    };
+    format!("{}{times}", failure.symptom)
+}
+
+/// The first `explained` failures get their candidates.
+pub fn diagnosis(document: &Document, explained: usize) -> String {
+    let mut out = String::new();
+    if document.failures.is_empty() {
+        let (lines, files) = (
+            counted(document.lines, "line"),
+            counted(document.files, "file"),
+        );
+        let _ = writeln!(out, "No RDMA failure was found in {lines} of {files}.");
+    }
+    for (index, case) in document.failures.iter().enumerate().take(explained) {
+        let title = if index == 0 {
+            "First failure".into()
+        } else {
+            format!("\nFailure {}", index + 1)
+        };
+        let _ = writeln!(out, "{title}: {}", headline(case));
+        explain(&mut out, case);
+    }
+    let later = document.failures.get(explained..).unwrap_or_default();
+    if !later.is_empty() {
+        out += "\nOther failures (--all explains them too):\n";
+    }
+    for case in later.iter().take(LISTED) {
+        let _ = writeln!(
+            out,
+            "  {}, at {}:{}",
+            headline(case),
+            case.failure.first.file,
+            case.failure.first.line
+        );
+    }
+    if later.len() > LISTED {
+        let _ = writeln!(out, "  and {} more", later.len() - LISTED);
+    }
+    if !document.consequences.is_empty() {
+        out += match document.failures.is_empty() {
+            true => {
+                "\nThese follow from a failure elsewhere; ask for the other ranks' logs, and for earlier lines:\n"
+            }
+            false => "\nConsequences:\n",
+        };
+    }
+    for consequence in &document.consequences {
+        let _ = writeln!(
+            out,
+            "  {} ({})",
+            consequence.what,
+            counted(consequence.count, "time")
+        );
+    }
+    let unknown = "the order is unknown: the files have no timestamps that can be compared, so another rank or failure may have come first";
+    let kernel = document.kernel.as_ref().map(|release| {
+        format!("the kernel to boot is {release}: give its .deb or its source to --kernel")
+    });
+    let notes = (document.order == Order::Unknown)
+        .then(|| unknown.to_owned())
+        .into_iter()
+        .chain(kernel);
+    for (index, note) in notes.chain(document.notes.iter().cloned()).enumerate() {
+        let _ = writeln!(out, "{}Note: {note}", if index == 0 { "\n" } else { "" });
+    }
+    out
+}
+
+fn explain(out: &mut String, case: &Case) {
+    let failure = &case.failure;
+    let _ = writeln!(
+        out,
+        "  {}:{}: {}",
+        failure.first.file, failure.first.line, failure.first.text
+    );
+    if let Some(trace) = failure
+        .trace
+        .as_ref()
+        .filter(|trace| !trace.chain.is_empty())
+    {
+        let _ = writeln!(out, "  in {}", trace.chain.join(" < "));
+    }
+    if !failure.details.is_empty() {
+        let _ = writeln!(out, "  {}", failure.details);
+    }
+    for (index, suspect) in case.candidates.iter().enumerate() {
+        let candidate = &suspect.candidate;
+        let standing = match candidate.standing {
+            Standing::Proven => "proven",
+            Standing::Likely => "likely",
+            Standing::Possible => "possible",
+            Standing::Unlikely | Standing::RuledOut => "unlikely",
+        };
+        let why = candidate
+            .why
+            .as_ref()
+            .map(|why| format!(": {why}"))
+            .unwrap_or_default();
+        let _ = writeln!(
+            out,
+            "\n{}. {} ({standing}{why})",
+            index + 1,
+            candidate.cause
+        );
+        let _ = writeln!(
+            out,
+            "   check:    {}\n   remedy:   {}",
+            candidate.check, candidate.remedy
+        );
+        let notes = suspect.notes.join(" ");
+        let _ = match (&suspect.scenario, suspect.provoked) {
+            (_, None) => writeln!(out, "   scenario: none, since {notes}"),
+            (None, _) => Ok(()),
+            (Some(path), _) => writeln!(
+                out,
+                "{}",
+                format!("   scenario: {path} ({}). {notes}", label(suspect)).trim_end()
+            ),
+        };
+    }
+    for (index, candidate) in case.ruled_out.iter().enumerate() {
+        let why = candidate.why.as_deref().unwrap_or_default();
+        let _ = writeln!(
+            out,
+            "{}Ruled out: {}, since {why}",
+            if index == 0 { "\n" } else { "" },
+            candidate.cause
+        );
+    }
+}
+
+pub fn label(suspect: &Suspect) -> &'static str {
+    match suspect.provoked {
+        Some(Provoked::Natural) => "natural",
+        Some(Provoked::Simulated) => "simulated",
+        None => "no scenario",
+    }
+}
+
+pub fn outcome(suspect: &Suspect) -> String {
+    let head = format!("  {} ({}): ", suspect.candidate.cause, label(suspect));
+    let Some(run @ Outcome { saw: Some(saw), .. }) = &suspect.run else {
+        return head
+            + &match &suspect.run {
+                Some(Outcome { problem: None, .. }) => "not reproduced: nothing failed".into(),
+                Some(Outcome {
+                    problem: Some(why), ..
+                }) => format!("not tried: {why}"),
+                None => "not tried".into(),
+            };
+    };
+    let mut parts = vec![format!(
+        "{}: {saw}",
+        if run.reproduced {
+            "reproduced"
+        } else {
+            "not reproduced"
+        }
+    )];
+    let compared = [
+        ("verb", run.verb_matched),
+        ("errno", run.errno_matched),
+        ("status", run.status_matched),
+    ];
+    parts.extend(compared.iter().filter_map(|(what, matched)| {
+        Some(format!(
+            "{what} {}",
+            if (*matched)? { "matched" } else { "differs" }
+        ))
+    }));
+    if saw.errno.is_some() && run.errno_matched.is_none() {
+        parts.push("the input has no errno to compare".into());
+    }
+    parts.extend(run.origin.as_ref().map(|origin| format!("origin {origin}")));
+    parts.extend(run.cured.map(|cured| {
+        if cured {
+            "the remedy cures it"
+        } else {
+            "the remedy does not cure it"
+        }
+        .into()
+    }));
+    parts.extend(run.problem.clone());
+    head + &parts.join("; ")
+}

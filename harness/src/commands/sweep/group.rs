@@ -1,0 +1,25 @@
+//! The three commands, as clap takes them.
+
+use rdmalab_protocol::Result;
+
+use super::{command, compare, merge};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Fail every reachable error path of a driver, and report what leaks, crashes or hangs
+    Sweep(Box<command::Args>),
+    /// Show what differs between the sweeps of two releases
+    Compare(compare::Args),
+    /// Join the shards of a sweep into one result
+    Merge(merge::Args),
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        match self {
+            Self::Sweep(args) => args.run(),
+            Self::Compare(args) => args.run(),
+            Self::Merge(args) => args.run(),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Writes a sweep's result folder.
+
+use rdmalab_analysis::result::{
+    Report,
+    sweep::{Finding, Kind},
+};
+use rdmalab_planner::scenario::{VERSION, finding::File};
+use rdmalab_protocol::{Folder, Result};
+
+/// Writes the result, and each finding's scenario.
+pub fn save(report: &Report, folder: &Folder) -> Result<()> {
+    for finding in &report.findings {
+        folder.write(&finding.scenario, scenario(finding))?;
+    }
+    folder.finish(report)
+}
+
+pub fn scenario(finding: &Finding) -> String {
+    let file = File {
+        version: VERSION,
+        verb: finding.verb.clone(),
+        traced: finding.place.is_some() && matches!(finding.kind, Kind::Swallowed | Kind::Changed),
+        sweep: finding.case.clone().into(),
+    };
+    let headline = finding.headline().replace(char::is_control, " ");
+    let text = toml::to_string(&file).expect("a case is plain data");
+    format!("# {}: {headline}\n{text}", finding.kind)
+}

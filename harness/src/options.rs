@@ -1,0 +1,248 @@
+//! The options that every measuring command takes.
+
+use std::{env, path::PathBuf};
+
+use rdmalab_agent::wishes::Wishes;
+use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, cli::Choice};
+use rdmalab_lab::{LinkEnd, Place, Target, kernel_error, reset};
+use rdmalab_protocol::{Context, Error, Folder, Licence, Machine, Provider, Result, TracerCommand};
+
+use crate::host_options::HostOptions;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Where results go [default: rdmalab-out/COMMAND-N]
+    #[arg(long, value_name = "FOLDER")]
+    pub out: Option<PathBuf>,
+    /// Where to run: lab, local, ssh://[USER@]HOST[:PORT], slurm or slurm://NODE
+    #[arg(long, default_value_t)]
+    pub target: Place,
+    #[command(flatten)]
+    pub kernel: Choice,
+    /// Build the driver from this folder, such as a changed copy of drivers/infiniband/sw/rxe
+    #[arg(long, value_name = "FOLDER")]
+    pub driver_src: Option<PathBuf>,
+    /// Use this build of the driver
+    #[arg(long, value_name = "FILE.ko", conflicts_with = "driver_src")]
+    pub driver_module: Option<PathBuf>,
+    /// The driver [default: rxe in the lab; on a real host, the device's]
+    #[arg(
+        long = "provider",
+        value_enum,
+        value_name = "PROVIDER",
+        ignore_case = true
+    )]
+    wanted_provider: Option<Provider>,
+    /// The RDMA device, as NAME or NAME:PORT [default: the first that is active, hardware first]
+    #[arg(short, long, alias = "ib-dev", value_name = "NAME")]
+    pub device: Option<String>,
+    /// Put the guest on a private link: one guest names FOLDER:1, and the other FOLDER:2
+    #[arg(long, value_name = "FOLDER:SIDE")]
+    pub link: Option<LinkEnd>,
+    /// Decides every random choice
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// The tracer's command line: split into words, not given to a shell [default: rdmatrace --json]
+    #[arg(long, value_name = "COMMAND")]
+    pub tracer: Option<String>,
+    /// What the tracer prints once attached, if it is a tool that prints no JSON records
+    #[arg(long, value_name = "REGEX", requires = "tracer")]
+    pub tracer_ready: Option<String>,
+    #[command(flatten)]
+    pub hosts: HostOptions,
+}
+
+impl Common {
+    /// A real host's is known only from its environment.
+    pub fn provider(&self) -> Provider {
+        self.wanted_provider.unwrap_or_default()
+    }
+
+    pub fn is_lab(&self) -> bool {
+        self.target == Place::Lab
+    }
+
+    pub fn tracer(&self) -> Result<TracerCommand> {
+        match &self.tracer {
+            Some(text) => TracerCommand::parse(text, self.tracer_ready.as_deref()),
+            None => Ok(TracerCommand::builtin(&[])),
+        }
+    }
+
+    /// Builds or unpacks the kernel, and the driver, unless they are cached.
+    pub fn kernel(&self) -> Result<Kernel> {
+        let make = || match (self.driver()?, self.kernel.get()?) {
+            (Some(driver), base) => Cache::from_environment()?.with_driver(&base, &driver),
+            (None, base) => Ok(base),
+        };
+        make().map_err(kernel_error)
+    }
+
+    fn driver(&self) -> rdmalab_kernel::Result<Option<Driver>> {
+        let module = self.provider().module();
+        let source = self
+            .driver_src
+            .as_ref()
+            .map(|path| Driver::source(path, module));
+        let prebuilt = self
+            .driver_module
+            .as_ref()
+            .map(|path| Driver::prebuilt(path, module));
+        source.or(prebuilt).transpose()
+    }
+
+    /// Every command passes here with what it means to do, each step with the licence that it
+    /// needs. False after a dry run.
+    pub fn go_ahead(&self, steps: impl IntoIterator<Item = (String, Licence)>) -> Result<bool> {
+        self.check()?;
+        let create = self.hosts.create_device.as_ref().map(|_| {
+            let step = format!(
+                "creating a {} device, and removing it afterwards",
+                self.provider()
+            );
+            (step, Licence::Change)
+        });
+        let mut steps = create.into_iter().chain(steps);
+        if !self.hosts.dry_run {
+            let licence = if self.is_lab() {
+                Licence::Wedge
+            } else {
+                self.hosts.licence()
+            };
+            return steps
+                .try_for_each(|(step, needed)| licence.covers(needed, &step))
+                .map(|()| true);
+        }
+        println!("On {}, this would be:", self.target);
+        for (step, needed) in steps {
+            let flags = match needed {
+                Licence::Change if !self.is_lab() => " (needs --allow-changes)",
+                Licence::Wedge if !self.is_lab() => " (needs --allow-changes --allow-wedging)",
+                _ => "",
+            };
+            println!("  {step}{flags}");
+        }
+        Ok(false)
+    }
+
+    pub fn wishes(&self) -> Result<Wishes> {
+        self.hosts
+            .wishes(self.wanted_provider, self.device.as_deref())
+    }
+
+    /// A real host is what it is, whatever `machine` asks for.
+    pub fn boot(&self, machine: Machine) -> Result<Target> {
+        self.check()?;
+        let agent = own_program()?;
+        match &self.target {
+            Place::Lab => Target::linked_lab(
+                self.kernel()?,
+                self.provider(),
+                machine,
+                &agent,
+                self.link.as_ref(),
+            ),
+            Place::Host(launcher) => Target::host(launcher, self.wishes()?, &agent),
+        }
+    }
+
+    /// A clean target, in place of one that has been dropped because it was lost or spoilt.
+    pub fn reboot(&self, machine: Machine) -> Result<Target> {
+        match (&self.target, &self.hosts.reset_command) {
+            (Place::Host(launcher), Some(command)) => {
+                reset(launcher, command, || self.boot(machine))
+            }
+            (Place::Host(launcher), None) => Err(Error::CannotRun(format!(
+                "the kernel of {launcher} can no longer be trusted: reboot it, or give --reset-command"
+            ))),
+            (Place::Lab, _) => self.boot(machine),
+        }
+    }
+
+    /// Call it once the input is known to be good, since it moves earlier results aside.
+    pub fn folder(&self, command: &str) -> Result<Folder> {
+        self.check()?;
+        Folder::choose(self.out.as_deref(), command)
+    }
+
+    /// The options that decide what a run does, where they are not the defaults.
+    pub fn replay_options(&self) -> Vec<String> {
+        let path = |path: &Option<PathBuf>| Some(path.as_ref()?.display().to_string());
+        let options = [
+            (
+                "--target",
+                (!self.is_lab()).then(|| self.target.to_string()),
+            ),
+            (
+                "--provider",
+                self.wanted_provider.map(|provider| provider.to_string()),
+            ),
+            ("--device", self.device.clone()),
+            ("--seed", (self.seed != 1).then(|| self.seed.to_string())),
+            (
+                "--kernel",
+                path(&self.kernel.kernel).filter(|_| self.is_lab()),
+            ),
+            (
+                "--flavour",
+                (self.kernel.flavour == Flavour::Debug).then(|| "debug".into()),
+            ),
+            ("--driver-src", path(&self.driver_src)),
+            ("--driver-module", path(&self.driver_module)),
+            ("--tracer", self.tracer.clone()),
+        ];
+        let given = options
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.into(), value?]));
+        given.flatten().chain(self.hosts.replay_options()).collect()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.tracer()?;
+        let refuse = |why: String| Err(Error::BadInput(why));
+        if !self.is_lab() {
+            let is_typed = self.kernel.kernel != env::var_os("RDMALAB_KERNEL").map(PathBuf::from);
+            let replaces = self.driver_src.is_some() || self.driver_module.is_some();
+            return match is_typed
+                || replaces
+                || self.link.is_some()
+                || self.kernel.flavour != Flavour::Lab
+            {
+                true => refuse(format!(
+                    "{} runs the kernel, the driver and the links that it has: those options are for the lab",
+                    self.target
+                )),
+                false => Ok(()),
+            };
+        }
+        self.hosts.check_for_lab()?;
+        let (provider, present) = (self.provider(), self.provider().device());
+        if !provider.is_software() {
+            return refuse(format!(
+                "the lab has rxe and siw: {provider} needs a host with that NIC"
+            ));
+        }
+        if let Some(device) = self.device.as_ref().filter(|device| **device != present) {
+            return refuse(format!(
+                "the lab has no device {device}: with --provider {provider} it has {present}"
+            ));
+        }
+        self.kernel
+            .key()
+            .and(self.driver())
+            .map(drop)
+            .map_err(kernel_error)
+    }
+}
+
+pub fn own_program() -> Result<PathBuf> {
+    let program = env::current_exe().or_cannot_run("cannot find rdmalab's own program")?;
+    // Linux then gives the old path with " (deleted)" after it.
+    match program.exists() {
+        true => Ok(program),
+        false => Err(Error::CannotRun(
+            "rdmalab's own file was replaced or removed while it ran: repeat the command".into(),
+        )),
+    }
+}

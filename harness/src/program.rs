@@ -1,0 +1,103 @@
+//! The command line.
+
+use std::{env, ffi::OsString, io, io::Write, path::Path, process::ExitCode};
+
+use clap::Parser;
+use rdmalab_agent::{janitor, process, serve};
+use rdmalab_lab::kernel_error;
+use rdmalab_protocol::{Error, Result};
+
+use crate::{commands, manuals};
+const EXAMPLES: &str = "Examples:
+  rdmalab run                    score the tracer in a guest
+  rdmalab gate                   check its cost against budgets
+  rdmalab sweep                  fail every error path of a driver
+  rdmalab repro job.log --run    reproduce a failure from its log
+
+Exit codes: 0 passed, 1 a check failed, 2 bad input, 3 this machine cannot run it, 4 inconclusive.";
+
+#[derive(Debug, Parser)]
+#[command(name = "rdmalab", version, about, after_help = EXAMPLES)]
+enum Command {
+    #[command(flatten)]
+    Accuracy(commands::run::command::Command),
+    Exec(Box<commands::exec::Command>),
+    Repro(Box<commands::repro::command::Command>),
+    #[command(flatten)]
+    Overhead(commands::overhead::group::Command),
+    #[command(flatten)]
+    Sweep(commands::sweep::group::Command),
+    Report(commands::report::Command),
+    Doctor(Box<commands::doctor::Command>),
+    Kernel(rdmalab_kernel::cli::Command),
+    /// Serve jobs over standard input and output
+    #[command(hide = true)]
+    Agent,
+    /// Put a host back as it was, once standard input ends
+    #[command(hide = true)]
+    Janitor,
+    /// Write man pages and shell completions under this folder
+    #[command(hide = true)]
+    Manuals {
+        share: std::path::PathBuf,
+    },
+    /// Be one process of a workload
+    #[command(hide = true, disable_help_flag = true)]
+    Workload {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+impl Command {
+    fn run(self) -> Result<u8> {
+        match self {
+            Self::Accuracy(command) => command.run(),
+            Self::Exec(command) => command.run(),
+            Self::Repro(command) => command.run(),
+            Self::Overhead(command) => command.run(),
+            Self::Sweep(command) => command.run(),
+            Self::Kernel(command) => command.run().map(|()| 0).map_err(kernel_error),
+            Self::Report(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Janitor => janitor::main(),
+            Self::Manuals { share } => manuals::write(
+                [
+                    <Self as clap::CommandFactory>::command(),
+                    rdmatrace::command(),
+                ],
+                &share,
+            )
+            .map(|()| 0),
+            Self::Agent => serve::main(),
+            Self::Workload { arguments } => process::main(arguments),
+        }
+    }
+}
+
+/// The `rdmalab` program. Under the name `rdmatrace` it is the tracer, so that one file is enough.
+pub fn main() -> ExitCode {
+    let name = env::args_os().next().unwrap_or_default();
+    if Path::new(&name).ends_with("rdmatrace") {
+        return rdmatrace::main();
+    }
+    end_plainly_if_output_fails();
+    ExitCode::from(Command::parse().run().unwrap_or_else(|error| {
+        eprintln!("rdmalab: {}", error.to_string().trim_end());
+        error.exit_code()
+    }))
+}
+
+/// `println!` panics when the file behind standard output is on a full disk.
+fn end_plainly_if_output_fails() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
+        Some(text) if text.starts_with("failed printing to") => {
+            let error = Error::CannotRun(text.into());
+            // Standard error may be what failed.
+            let _ = writeln!(io::stderr(), "rdmalab: {error}");
+            std::process::exit(error.exit_code().into())
+        }
+        _ => report(panic),
+    }));
+}
