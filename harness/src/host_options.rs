@@ -1,13 +1,7 @@
 //! The options that only a real host takes.
 
-use std::time::Duration;
-
 use rdmalab_agent::wishes::Wishes;
-use rdmalab_lab::silence_limit;
-use rdmalab_protocol::{Error, Licence, Provider, Result};
-
-/// A reader that pauses, such as a pager, stops the ticks too.
-const SILENCE: Duration = Duration::from_secs(60);
+use rdmalab_protocol::{Error, Licence, Limits, Provider, Result, Wait};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options for real hosts")]
@@ -63,7 +57,7 @@ impl HostOptions {
             create_on: self.create_device.clone(),
             can_lack_device: false,
             licence: self.licence(),
-            silence: silence_limit(SILENCE)?,
+            silence: Limits::from_environment()?.of(Wait::Silence),
         })
     }
 

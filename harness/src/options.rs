@@ -4,8 +4,8 @@ use std::{env, path::PathBuf};
 
 use rdmalab_agent::wishes::Wishes;
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, cli::Choice};
-use rdmalab_lab::{LinkEnd, Place, Target, kernel_error, reset};
-use rdmalab_protocol::{Context, Error, Folder, Licence, Machine, Provider, Result, TracerCommand};
+use rdmalab_lab::{LinkEnd, Place, Runner, Target, Targets, kernel_error};
+use rdmalab_protocol::{Error, Folder, Licence, Limits, Machine, Provider, Result, TracerCommand};
 
 use crate::host_options::HostOptions;
 
@@ -131,33 +131,35 @@ impl Common {
             .wishes(self.wanted_provider, self.device.as_deref())
     }
 
-    /// A real host is what it is, whatever `machine` asks for.
-    pub fn boot(&self, machine: Machine) -> Result<Target> {
+    /// Where the options say that targets come from. Builds the lab's kernel unless it is cached.
+    pub(crate) fn targets(&self) -> Result<Targets> {
         self.check()?;
-        let agent = own_program()?;
-        match &self.target {
-            Place::Lab => Target::linked_lab(
-                self.kernel()?,
-                self.provider(),
-                machine,
-                &agent,
-                self.link.as_ref(),
-            ),
-            Place::Host(launcher) => Target::host(launcher, self.wishes()?, &agent),
-        }
+        Ok(match &self.target {
+            Place::Lab => Targets::Guests {
+                kernel: self.kernel()?,
+                provider: self.provider(),
+                link: self.link.clone(),
+            },
+            Place::Host(launcher) => Targets::Host {
+                launcher: launcher.clone(),
+                wishes: self.wishes()?,
+                reset_command: self.hosts.reset_command.clone(),
+            },
+        })
+    }
+
+    pub(crate) fn runner(&self, machine: Machine) -> Result<Runner> {
+        Ok(Runner::new(self.targets()?, machine))
+    }
+
+    /// Boots a guest, or reaches the real host, which is what it is whatever `machine` asks for.
+    pub fn boot(&self, machine: Machine) -> Result<Target> {
+        self.targets()?.boot(machine)
     }
 
     /// A clean target, in place of one that has been dropped because it was lost or spoilt.
     pub fn reboot(&self, machine: Machine) -> Result<Target> {
-        match (&self.target, &self.hosts.reset_command) {
-            (Place::Host(launcher), Some(command)) => {
-                reset(launcher, command, || self.boot(machine))
-            }
-            (Place::Host(launcher), None) => Err(Error::CannotRun(format!(
-                "the kernel of {launcher} can no longer be trusted: reboot it, or give --reset-command"
-            ))),
-            (Place::Lab, _) => self.boot(machine),
-        }
+        self.targets()?.reboot(machine)
     }
 
     /// Call it once the input is known to be good, since it moves earlier results aside.
@@ -200,6 +202,7 @@ impl Common {
 
     fn check(&self) -> Result<()> {
         self.tracer()?;
+        Limits::from_environment()?;
         let refuse = |why: String| Err(Error::BadInput(why));
         if !self.is_lab() {
             let is_typed = self.kernel.kernel != env::var_os("RDMALAB_KERNEL").map(PathBuf::from);
@@ -233,16 +236,5 @@ impl Common {
             .and(self.driver())
             .map(drop)
             .map_err(kernel_error)
-    }
-}
-
-pub fn own_program() -> Result<PathBuf> {
-    let program = env::current_exe().or_cannot_run("cannot find rdmalab's own program")?;
-    // Linux then gives the old path with " (deleted)" after it.
-    match program.exists() {
-        true => Ok(program),
-        false => Err(Error::CannotRun(
-            "rdmalab's own file was replaced or removed while it ran: repeat the command".into(),
-        )),
     }
 }

@@ -56,7 +56,7 @@ pub mod agent {
         }
         pub mod janitor {
             pub use rdmalab_agent::{
-                janitor::{hire, main},
+                janitor::{main, start as hire},
                 system::STATE,
                 undo::{Change, Undo},
             };
@@ -73,7 +73,9 @@ pub mod agent {
 pub mod cli {
     pub use crate::program::main;
     pub mod common {
-        pub use crate::options::{Common, own_program};
+        pub use rdmalab_lab::own_program;
+
+        pub use crate::options::Common;
     }
     pub mod ending {
         pub use rdmalab_analysis::text::{printable, word};

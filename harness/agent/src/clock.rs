@@ -1,13 +1,27 @@
 //! The agent's two clocks: its own, and the host's.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
 use nix::time::{ClockId, clock_gettime};
+use rdmalab_protocol::{Limits, Wait};
 
 static HOST_SECONDS: AtomicU64 = AtomicU64::new(0);
+static LIMITS: OnceLock<Limits> = OnceLock::new();
+
+/// Those that the host gave this agent. A janitor has the defaults.
+pub fn limits() -> Limits {
+    LIMITS.get().copied().unwrap_or_default()
+}
+
+pub fn set_limits(limits: Limits) {
+    let _ = LIMITS.set(limits);
+}
 
 /// CLOCK_MONOTONIC, which tracers and workloads stamp their records with.
 pub fn monotonic_ns() -> u64 {
@@ -49,6 +63,10 @@ impl Deadline {
     pub fn after(duration: Duration) -> Self {
         let seconds = duration.as_secs_f64().ceil() as u64;
         Self(HOST_SECONDS.load(Ordering::Relaxed).saturating_add(seconds))
+    }
+
+    pub fn of(wait: Wait) -> Self {
+        Self::after(limits().of(wait))
     }
 
     pub fn passed(&self) -> bool {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Context, Error, Provider, Result, workload::Port};
+use rdmalab_protocol::{Context, Error, Provider, Result, Wait, workload::Port};
 use rdmatrace_kmod::stack::CORE;
 use rdmatrace_nldev as nldev;
 use rdmatrace_nldev::Scope;
@@ -25,7 +25,6 @@ const DELETE_LINK: u16 = 4;
 const NETDEV_NAME: u16 = 51;
 const LINK_TYPE: u16 = 65;
 
-const ACTIVATION: Duration = Duration::from_secs(30);
 const GIDS_SEARCHED: u8 = 32;
 
 /// An address that the device does not have is the unspecified one.
@@ -117,7 +116,7 @@ impl Device {
             self.provider == Provider::Siw
                 || read(&format!("gids/{index}")).trim().parse() == Ok(self.ipv4.to_ipv6_mapped())
         };
-        let deadline = Deadline::after(ACTIVATION);
+        let deadline = Deadline::of(Wait::Device);
         while !deadline.passed() {
             if read("state").contains("ACTIVE")
                 && let Some(index) = (0..GIDS_SEARCHED).find(holds_address)

@@ -1,12 +1,13 @@
-//! Finds the functions of the RDMA modules that workloads really execute, with the function tracer.
+//! Finds what workloads really execute in the RDMA modules, with the function tracer.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
 use rdmalab_protocol::{
-    Discovery, Error, Executed, Result, Site, Use,
+    Discovery, Error, Executed, Limits, Result, Site, TailCall, Use, Wait,
     workload::{Event, Spec},
 };
 use rdmatrace_model::symbol::plain_name;
@@ -17,7 +18,7 @@ use crate::{
     function_trace,
     function_trace::FunctionTrace,
     group::Group,
-    inject::{Code, Fails, Inspector},
+    inject::{Code, Fails, Inspector, Refusal},
     job::Job,
 };
 
@@ -34,8 +35,12 @@ impl Job for Discover {
     const NAME: &'static str = "accuracy.discover";
     type Event = Discovery;
 
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
+
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Discovery) + Sync)) -> Result<()> {
-        let mut inspector = Inspector::take(agent)?;
+        let inspector = Inspector::of(agent)?;
         let trace = FunctionTrace::new(&agent.device().modules())?;
         let mut uses: BTreeMap<Site, Vec<Use>> = BTreeMap::new();
         for name in &self.workloads {
@@ -57,31 +62,73 @@ impl Job for Discover {
         }
         drop(trace);
         for (site, uses) in uses {
-            let unsuited = |site, why: &str| Discovery::Unsuited {
-                site,
-                why: why.into(),
-            };
-            emit(
-                match inspector.find(&site, &self.code).map(|found| found.fails) {
-                    Ok(fails @ (Fails::Errno { .. } | Fails::ErrPtr | Fails::Null)) => {
-                        let null = fails == Fails::Null;
-                        Discovery::Site(Executed { site, null, uses })
-                    }
-                    Ok(Fails::Pointer) => {
-                        unsuited(site, "no caller tests the pointer that it returns")
-                    }
-                    Ok(Fails::Unknown) => unsuited(site, Fails::Unknown.describe()),
-                    Ok(Fails::False | Fails::Number | Fails::Never) => continue,
-                    Err(refusal) => unsuited(site, &refusal.why),
-                },
-            );
+            let fails = inspector.find(&site, &self.code).map(|found| found.fails);
+            match fails {
+                Ok(fails) => executed(site, fails, uses)
+                    .map(Discovery::Site)
+                    .into_iter()
+                    .for_each(emit),
+                Err(Refusal { why, .. }) => emit(Discovery::Unsuited { site, why }),
+            }
         }
-        agent.keep(inspector);
         Ok(())
     }
 }
 
-/// Gives nothing if the device lacks what the workload needs.
+/// Only its type rules a function out. What the machine code leaves open, a trial decides.
+fn executed(site: Site, fails: Fails, uses: Vec<Use>) -> Option<Executed> {
+    let is_doubtful = match fails {
+        Fails::Errno { .. } | Fails::ErrPtr | Fails::Null => false,
+        Fails::Pointer | Fails::Unknown => true,
+        Fails::False | Fails::Number | Fails::Never => return None,
+    };
+    let null = fails == Fails::Null;
+    Some(Executed {
+        site,
+        null,
+        is_doubtful,
+        uses,
+    })
+}
+
+/// The job that gives the tail calls of each workload in turn.
+#[derive(Serialize, Deserialize)]
+pub struct FindTailCalls(pub Vec<Spec>);
+
+impl Job for FindTailCalls {
+    const NAME: &'static str = "accuracy.tail_calls";
+    type Event = BTreeSet<TailCall>;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
+        let trace = FunctionTrace::with_system_calls(&agent.device().modules())?;
+        for spec in &self.0 {
+            // A workload that cannot run here is skipped in its trial too.
+            let text = Group::spawn(agent, spec)
+                .ok()
+                .map(|group| follow(&trace, group));
+            let text = text.transpose()?.flatten().unwrap_or_default();
+            emit(function_trace::tail_calls(&text));
+        }
+        Ok(())
+    }
+}
+
+/// The workload's function trace, unless the device lacks what the workload needs.
+fn follow(trace: &FunctionTrace, mut group: Group) -> Result<Option<String>> {
+    trace.start(&group.pids())?;
+    let skipped = AtomicBool::new(false);
+    group.run(&|event| {
+        skipped.fetch_or(matches!(event, Event::Skipped { .. }), Ordering::Relaxed);
+    });
+    let text = trace.stop()?;
+    group.finish();
+    Ok((!skipped.into_inner()).then_some(text))
+}
+
 fn profile(
     trace: &FunctionTrace,
     agent: &Agent,
@@ -92,23 +139,17 @@ fn profile(
         iterations,
         ..Spec::new(name)
     };
-    let mut group = Group::spawn(agent, &spec)?;
-    trace.start(&group.pids())?;
-    let skipped = AtomicBool::new(false);
-    group.run(&|event| {
-        skipped.fetch_or(matches!(event, Event::Skipped { .. }), Ordering::Relaxed);
-    });
-    let text = trace.stop()?;
-    group.finish();
+    let Some(text) = follow(trace, Group::spawn(agent, &spec)?)? else {
+        return Ok(None);
+    };
     let mut profile = Profile::new();
     for call in function_trace::calls(&text) {
         let (hits, callers) = profile.entry(call.address).or_default();
         *hits += 1;
         callers.insert(plain_name(call.caller).to_owned());
     }
-    match skipped.into_inner() {
-        true => Ok(None),
-        false if profile.is_empty() => Err(Error::CannotRun(format!(
+    match profile.is_empty() {
+        true => Err(Error::CannotRun(format!(
             "the function tracer saw {name} execute nothing in the RDMA modules"
         ))),
         false => Ok(Some(profile)),

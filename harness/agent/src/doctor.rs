@@ -1,9 +1,9 @@
 //! The doctor's checks that run in the agent.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use rdmalab_bpf::{btf::Types, inject::Injector, preflight};
-use rdmalab_protocol::{Licence, Result};
+use rdmalab_protocol::{Licence, Limits, Result, Wait};
 use rdmalab_verbs::Access;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,10 @@ pub struct Probe {
 impl Job for Probe {
     const NAME: &'static str = "doctor";
     type Event = Check;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Check) + Sync)) -> Result<()> {
         let files = KernelFiles::running()?;

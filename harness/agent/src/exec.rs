@@ -1,6 +1,6 @@
 //! The job behind `rdmalab exec`: the user's own program, traced and under faults.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, sync::Arc};
 
 use rdmalab_protocol::{
     Error, Fault, Result, TracerCommand,
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
-    inject::{Injector, OptIn},
+    inject::OptIn,
+    instruments::{Equip, Injection, Instruments},
     job::Job,
     program::{Program, Streams, Window},
-    tracer::Tracer,
 };
 
 /// A command that takes input is only started. Each [`Exchange`] then moves it on.
@@ -41,16 +41,25 @@ impl Job for Exec {
     type Event = Event;
 
     fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let mut injection = self
-            .faults
-            .map(|faults| Injection::open(agent, faults))
-            .transpose()?;
-        let tracer = self.tracer.as_ref().map(Tracer::start).transpose()?;
-        injection.iter_mut().try_for_each(Injection::arm)?;
+        let (faults, seed) =
+            (self.faults.as_ref()).map_or((Vec::new(), 0), |f| (f.list.clone(), f.seed));
+        let injection = |Faults {
+                             optin,
+                             list: faults,
+                             ..
+                         }| Arc::new(Injection { optin, faults });
+        let wanted = Equip {
+            tracer: self.tracer,
+            injection: self.faults.map(injection),
+        };
+        let mut instruments = Instruments::default();
+        instruments.equip(agent, &wanted, &drop)?;
+        instruments.arm(&faults, seed)?;
         let mut running = Running {
             program: Program::start(agent, &self.command, &self.conditions, self.streams)?,
-            tracer,
-            injection,
+            instruments,
+            fired: vec![0; faults.len()],
+            faults,
         };
         if self.streams != Streams::Batch {
             agent.keep(running);
@@ -97,69 +106,40 @@ impl Job for Exchange {
 
 struct Running {
     program: Program,
-    tracer: Option<Tracer>,
-    injection: Option<Injection>,
+    instruments: Instruments,
+    faults: Vec<Fault>,
+    fired: Vec<u64>,
 }
 
 impl Running {
     /// Gives itself back unless the command has ended.
     fn step(mut self, emit: Emit) -> Result<Option<Self>> {
         let ended = self.program.pump(emit)?;
-        let lines = self.tracer.iter().flat_map(Tracer::drain);
+        ended.inspect(|_| self.instruments.disarm());
+        for firing in self.instruments.firings() {
+            self.fired[firing.fault] += 1;
+        }
+        let lines = self.instruments.lines().into_iter();
         lines.map(Event::Tracer).for_each(emit);
-        self.injection.iter_mut().for_each(Injection::count_firings);
         let Some(code) = ended else {
             return Ok(Some(self));
         };
         emit(Event::Exited(code));
-        if let Some(injection) = self.injection {
-            emit(Event::Injected(injection.finish()?));
+        if let Some(mut injector) = self.instruments.injector {
+            let counts = injector.counts()?;
+            let faults = self.faults.iter().zip(counts.hits).zip(self.fired);
+            let injected = faults.map(|((fault, reached), fired)| Injected {
+                site: fault.site.to_string(),
+                reached,
+                fired: (counts.dropped == 0).then_some(fired),
+            });
+            emit(Event::Injected(injected.collect()));
         }
-        if let Some(tracer) = self.tracer {
+        if let Some(tracer) = self.instruments.tracer {
             let mut stopped = tracer.stop();
             stopped.lines.drain(..).map(Event::Tracer).for_each(emit);
             emit(Event::TracerStopped(stopped));
         }
         Ok(None)
-    }
-}
-
-struct Injection {
-    injector: Injector,
-    faults: Faults,
-    fired: Vec<u64>,
-}
-
-impl Injection {
-    fn open(agent: &mut Agent, faults: Faults) -> Result<Self> {
-        Ok(Self {
-            injector: Injector::open(agent, &faults.optin, &faults.list)?,
-            fired: vec![0; faults.list.len()],
-            faults,
-        })
-    }
-
-    fn arm(&mut self) -> Result<()> {
-        self.injector.arm(&self.faults.list, self.faults.seed)
-    }
-
-    fn count_firings(&mut self) {
-        for firing in self.injector.firings() {
-            self.fired[firing.fault] += 1;
-        }
-    }
-
-    fn finish(mut self) -> Result<Vec<Injected>> {
-        self.injector.disarm();
-        self.count_firings();
-        let counts = self.injector.counts()?;
-        let tallies = counts.hits.into_iter().zip(self.fired);
-        let faults = self.faults.list.iter().zip(tallies);
-        let injected = faults.map(|(fault, (reached, fired))| Injected {
-            site: fault.site.to_string(),
-            reached,
-            fired: (counts.dropped == 0).then_some(fired),
-        });
-        Ok(injected.collect())
     }
 }

@@ -1,11 +1,20 @@
 //! The kernel's function tracer, on the RDMA modules.
 
-use std::{fs, path::PathBuf};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::PathBuf,
+};
 
-use rdmalab_protocol::{Context, Result};
+use rdmalab_protocol::{Context, Result, TailCall};
+use rdmatrace_model::symbol::plain_name;
 
 use crate::system::TRACEFS;
 
+const SYSTEM_CALL: &str = match cfg!(target_arch = "aarch64") {
+    true => "__arm64_sys_",
+    false => "__x64_sys_",
+};
 const BUFFER_KIB: &str = "8192";
 
 /// A trace buffer of our own, so that another user of tracefs is not disturbed.
@@ -13,6 +22,15 @@ pub struct FunctionTrace(PathBuf);
 
 impl FunctionTrace {
     pub fn new(modules: &[String]) -> Result<Self> {
+        Self::of(&filter(modules))
+    }
+
+    /// Also marks the start of each system call, as [`tail_calls`] needs.
+    pub fn with_system_calls(modules: &[String]) -> Result<Self> {
+        Self::of(&format!("{}{SYSTEM_CALL}*\n", filter(modules)))
+    }
+
+    fn of(filter: &str) -> Result<Self> {
         let path = instance();
         // One is left over if an earlier agent was killed.
         remove_instance();
@@ -22,7 +40,7 @@ impl FunctionTrace {
             ("tracing_on", "0"),
             ("trace_clock", "mono"),
             ("buffer_size_kb", BUFFER_KIB),
-            ("set_ftrace_filter", &filter(modules)),
+            ("set_ftrace_filter", filter),
             ("options/function-fork", "1"),
             ("options/sym-addr", "1"),
             ("current_tracer", "function"),
@@ -76,6 +94,8 @@ pub fn filter(modules: &[String]) -> String {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Call<'a> {
+    pub task: &'a str,
+    pub function: &'a str,
     /// To the nearest microsecond.
     pub time_ns: u64,
     pub address: u64,
@@ -95,6 +115,8 @@ pub fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
         flags.as_bytes().get(2).filter(|&&flag| flag == b'.')?;
         let (function, caller) = call.split_once(" <-")?;
         Some(Call {
+            task: fields.nth(1)?,
+            function: function.split(' ').next()?,
             time_ns: time.replace('.', "").parse::<u64>().ok()? * 1000,
             address: address(function)?,
             caller: caller.split(' ').next()?,
@@ -103,9 +125,58 @@ pub fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
     })
 }
 
+/// A function that is jumped to inherits its caller's return address. So two functions that one
+/// task enters in a row with the same return address are a tail call, unless the function that
+/// holds the address, or a system call, was entered anew between them.
+pub fn tail_calls(trace: &str) -> BTreeSet<TailCall> {
+    // By task and calling function: the return address and the function of its latest call.
+    let mut latest: HashMap<&str, HashMap<&str, (u64, &str)>> = HashMap::new();
+    let mut found = BTreeSet::new();
+    for call in calls(trace) {
+        let latest = latest.entry(call.task).or_default();
+        let (callee, caller) = (plain_name(call.function), plain_name(call.caller));
+        if callee.starts_with(SYSTEM_CALL) {
+            latest.clear();
+        }
+        latest.remove(callee);
+        if let Some((address, jumper)) = latest.insert(caller, (call.caller_address, callee))
+            && address == call.caller_address
+            && jumper != callee
+        {
+            let (caller, callee) = (jumper.into(), callee.into());
+            found.insert(TailCall { caller, callee });
+        }
+    }
+    found
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tail_call_is_told_from_two_calls_through_one_pointer() {
+        let entry = format!("{SYSTEM_CALL}write");
+        let lines = [
+            (1, &*entry, "entry", 1),
+            (1, "cm_write", "vfs_write", 2),
+            (1, &*entry, "entry", 1),
+            (1, "verbs_write", "vfs_write", 2),
+            (1, "dispatch", "verbs_write", 3),
+            (1, "destroy", "dispatch", 4),
+            (2, "elsewhere", "dispatch", 4),
+            (1, "check", "destroy", 5),
+            (1, "free.isra.0", "dispatch", 4),
+            (1, "dispatch", "verbs_write", 6),
+            (1, "create", "dispatch", 4),
+        ];
+        let line = |(task, function, caller, address): (u8, &str, &str, u8)| {
+            format!("t-{task} [000] ..... 5.000001: {function} <10> <-{caller} <{address}>\n")
+        };
+        let (caller, callee) = ("destroy".into(), "free".into());
+        let found = tail_calls(&lines.map(line).concat());
+        assert_eq!(found, [TailCall { caller, callee }].into());
+    }
 
     #[test]
     fn softirqs_are_left_out() {
@@ -113,6 +184,8 @@ mod tests {
              a b-71 [000] .....   5.000001: one <a0000010> <-two.isra.0 <a0000020>\n\
              a b-71 [000] b.s1.   5.000003: receive <a0000040> <-udp <81000000>\n";
         let call = Call {
+            task: "b-71",
+            function: "one",
             time_ns: 5_000_001_000,
             address: 0xa000_0010,
             caller: "two.isra.0",

@@ -13,18 +13,18 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Error, Result, Wait};
 
 use crate::{
-    cgroup, function_trace, inject::unload as unload_optin, system::STATE, undo::take_back_all,
+    cgroup, clock::limits, function_trace, inject::unload as unload_optin, system::STATE,
+    undo::take_back_all,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Takes the host for this agent, clears what an earlier one left, and starts a janitor. That does
 /// its work when the returned pipe closes, and holds `stream` open until it is done.
-pub fn hire(program: &Path, stream: Option<File>) -> Result<ChildStdin> {
+pub fn start(program: &Path, stream: Option<File>) -> Result<ChildStdin> {
     let made = fs::DirBuilder::new()
         .recursive(true)
         .mode(0o755)
@@ -63,7 +63,7 @@ fn tidy() {
 }
 
 fn patiently(mut done: impl FnMut() -> bool) -> bool {
-    (0..PATIENCE.div_duration_f32(POLL) as u32).any(|_| {
+    (0..limits().of(Wait::Device).div_duration_f32(POLL) as u32).any(|_| {
         let is_done = done();
         if !is_done {
             thread::sleep(POLL);

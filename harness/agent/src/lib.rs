@@ -17,6 +17,7 @@ pub mod facts;
 pub mod function_trace;
 pub mod group;
 pub mod inject;
+pub mod instruments;
 pub mod janitor;
 pub mod job;
 pub mod kernel_log;

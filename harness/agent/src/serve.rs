@@ -17,10 +17,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     agent::Agent,
     clock, discover,
+    discover::FindTailCalls,
     exec::{Exchange, Exec},
+    instruments::Equip,
     job::Job,
     overhead::{perftest, turn},
-    setup::{Describe, Introduce, PrepareOptIn, Setup},
+    setup::{Describe, Introduce, PrepareOptIn, SPEED_TEST, Setup, speed_test},
     sweep::{abilities, costs, survey},
     trial, wire,
     wire::{EVENT_MARK, ToAgent, ToHost},
@@ -45,6 +47,7 @@ impl Request<'_> {
         self.run::<Describe>()
             .or_else(|| self.run::<PrepareOptIn>())
             .or_else(|| self.run::<Introduce>())
+            .or_else(|| self.run::<Equip>())
             .or_else(|| self.run::<crate::doctor::Probe>())
             .or_else(|| self.run::<Exec>())
             .or_else(|| self.run::<Exchange>())
@@ -95,6 +98,7 @@ pub fn main() -> Result<u8> {
                 host: &host,
             }
             .dispatch(),
+            None if name == SPEED_TEST => speed_test(),
             None => decode::<Setup>(&job)
                 .and_then(|setup| setup.into_agent(spare.take()))
                 .map(|ready| agent = Some(ready)),
@@ -140,9 +144,8 @@ fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
 /// Runs the request if it is one of this module's jobs.
 pub fn accuracy_job(request: &mut Request) -> Option<Result<()>> {
     (request.run::<trial::Check>())
-        .or_else(|| request.run::<trial::Start>())
+        .or_else(|| request.run::<FindTailCalls>())
         .or_else(|| request.run::<trial::Run>())
-        .or_else(|| request.run::<trial::Stop>())
         .or_else(|| request.run::<discover::Discover>())
 }
 

@@ -1,12 +1,12 @@
 //! The first jobs on every target.
 
-use std::{env, fs, fs::File, os::unix::fs::symlink, path::Path};
+use std::{env, fs, fs::File, os::unix::fs::symlink, path::Path, time::Duration};
 
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
-use rdmalab_protocol::{Context, Error, Licence, Provider, Result};
+use rdmalab_protocol::{Context, Error, Licence, Limits, Provider, Result, Wait};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -26,7 +26,14 @@ use crate::{
 };
 
 #[derive(Serialize, Deserialize)]
-pub enum Setup {
+pub struct Setup {
+    pub limits: Limits,
+    pub role: Role,
+}
+
+/// Whether the agent owns its machine.
+#[derive(Serialize, Deserialize)]
+pub enum Role {
     Lab {
         provider: Provider,
         /// Which end of the link to another guest this is.
@@ -41,15 +48,16 @@ impl Setup {
     /// `stream` leads to the host.
     pub fn into_agent(self, stream: Option<File>) -> Result<Agent> {
         let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
-        let is_lab = matches!(self, Self::Lab { .. });
-        let (device, cgroup, licence) = match self {
-            Self::Lab { provider, side } => {
+        clock::set_limits(self.limits);
+        let is_lab = matches!(self.role, Role::Lab { .. });
+        let (device, cgroup, licence) = match self.role {
+            Role::Lab { provider, side } => {
                 let device = Device::create_in_lab(provider, side)?;
                 (device, Cgroup::create("workload")?, Licence::Wedge)
             }
-            Self::Host(wishes) => {
+            Role::Host(wishes) => {
                 // Only this process's end may close the janitor's pipe.
-                std::mem::forget(janitor::hire(&program, stream)?);
+                std::mem::forget(janitor::start(&program, stream)?);
                 let cgroup = Cgroup::create(cgroup::ON_A_HOST)?;
                 clock::end_without_ticks(wishes.silence, cgroup.clone());
                 link_tracer(&program)?;
@@ -65,6 +73,15 @@ impl Setup {
             kept: Default::default(),
         })
     }
+}
+
+/// The name of the request that comes before the set-up, and that the host times.
+pub const SPEED_TEST: &str = "speed";
+
+/// A fixed amount of work in the kernel, which is where a target spends most of its time.
+pub fn speed_test() -> Result<()> {
+    let open = |_| File::open("/dev/null").map(drop);
+    (0..3000).try_for_each(open).or_cannot_run("/dev/null")
 }
 
 /// Under the name rdmatrace, the agent's own program is the tracer.
@@ -98,6 +115,10 @@ pub struct PrepareOptIn;
 impl Job for PrepareOptIn {
     const NAME: &'static str = "optin";
     type Event = OptIn;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(OptIn) + Sync)) -> Result<()> {
         emit(OptIn::prepare(

@@ -1,4 +1,4 @@
-//! The jobs that run trials on the target, under one tracer.
+//! The jobs that check a scenario's faults and run its trials.
 
 use std::{
     sync::{
@@ -10,7 +10,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Ending, Error, Fault, Line, Observation, Result, TracerCommand, Trial, exec,
+    Ending, Error, Fault, Limits, Line, Observation, Result, Trial, Wait, exec,
     workload::{Event, Problem},
 };
 use rdmatrace_model::record::Record;
@@ -20,15 +20,13 @@ use crate::{
     agent::Agent,
     clock::{Deadline, monotonic_ns},
     group::Group,
-    inject::{Code, Injector, Inspector, OptIn, Refusal},
+    inject::{Code, Inspector, Refusal},
+    instruments::Instruments,
     job::Job,
     program::{Program, Streams},
-    tracer::Tracer,
 };
 
 const POLL: Duration = Duration::from_millis(20);
-/// How long killed processes get to end. One that is stuck in a driver never does.
-const GRACE: Duration = Duration::from_secs(5);
 /// How long a trial waits for records. Later ones still count, unless the next trial crashes.
 const SETTLE_NS: u64 = 500_000_000;
 /// A tracer may look for mismatches only now and then.
@@ -39,7 +37,7 @@ const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for m
 
 type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
 
-/// Says which faults this kernel refuses, by index.
+/// Says which faults this kernel refuses.
 #[derive(Serialize, Deserialize)]
 pub struct Check {
     pub faults: Vec<Fault>,
@@ -48,75 +46,14 @@ pub struct Check {
 
 impl Job for Check {
     const NAME: &'static str = "accuracy.check";
-    type Event = (usize, Refusal);
+    type Event = (Fault, Refusal);
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
-        let mut inspector = Inspector::take(agent)?;
-        for (index, fault) in self.faults.iter().enumerate() {
-            if let Err(refusal) = inspector.check(fault, &self.code) {
-                emit((index, refusal));
+        let inspector = Inspector::of(agent)?;
+        for fault in self.faults {
+            if let Err(refusal) = inspector.check(&fault, &self.code) {
+                emit((fault, refusal));
             }
-        }
-        agent.keep(inspector);
-        Ok(())
-    }
-}
-
-/// Starts the tracer, and opts in the sites of the trials to come.
-#[derive(Serialize, Deserialize)]
-pub struct Start {
-    pub tracer: TracerCommand,
-    pub optin: Option<OptIn>,
-    pub faults: Vec<Fault>,
-}
-
-/// What stays in the agent from [`Start`] to [`Stop`].
-struct Rig {
-    tracer: Tracer,
-    injector: Option<Injector>,
-}
-
-impl Rig {
-    fn take(agent: &mut Agent) -> Result<Self> {
-        let rig = agent.take();
-        rig.ok_or_else(|| Error::CannotRun("no tracer has been started".into()))
-    }
-}
-
-impl Job for Start {
-    const NAME: &'static str = "accuracy.start";
-    type Event = Observation;
-
-    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let optin = self.optin.filter(|_| !self.faults.is_empty());
-        let injector = optin.map(|optin| Injector::open(agent, &optin, &self.faults));
-        agent.keep(Rig {
-            injector: injector.transpose()?,
-            tracer: Tracer::start(&self.tracer)?,
-        });
-        emit(Observation::TracerStarted);
-        Ok(())
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Stop;
-
-impl Job for Stop {
-    const NAME: &'static str = "accuracy.stop";
-    type Event = Observation;
-
-    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let stopped = Rig::take(agent)?.tracer.stop();
-        for Line { at_ns, text } in stopped.lines {
-            emit(Observation::Line { at_ns, text });
-        }
-        let stuck = stopped
-            .killed
-            .then(|| "it did not end on SIGINT".to_owned());
-        if let Some(why) = stopped.died_early.or(stuck) {
-            let why = format!("{why}\n{}", stopped.stderr).trim_end().to_owned();
-            emit(Observation::TracerDied { why });
         }
         Ok(())
     }
@@ -132,20 +69,24 @@ impl Job for Run {
     const NAME: &'static str = "accuracy.trial";
     type Event = Observation;
 
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::Job) + Duration::from_secs(self.trial.timeout_s.into())
+    }
+
     fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let mut rig = Rig::take(agent)?;
         emit(Observation::Begin {
             trial: Box::new(self.trial.clone()),
             at_ns: monotonic_ns(),
         });
-        let mut watch = Watch {
-            rig: &mut rig,
-            emit,
-            unreported: 0,
-            mismatches: Vec::new(),
-        };
-        let ending = watch.trial(agent, &self.trial, self.seed);
-        agent.keep(rig);
+        let ending = Instruments::with(agent, |agent, instruments| {
+            let mut watch = Watch {
+                instruments,
+                emit,
+                unreported: 0,
+                mismatches: Vec::new(),
+            };
+            watch.trial(agent, &self.trial, self.seed)
+        });
         emit(Observation::End(ending?));
         Ok(())
     }
@@ -153,7 +94,7 @@ impl Job for Run {
 
 /// Passes on what the workload, the injector and the tracer say during one trial.
 struct Watch<'a> {
-    rig: &'a mut Rig,
+    instruments: &'a mut Instruments,
     emit: Emit<'a>,
     /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
     unreported: i128,
@@ -165,13 +106,13 @@ impl Watch<'_> {
         let mut kernel_log = agent.kernel_log()?;
         let mut ending = match self.arm_and_work(agent, trial, seed) {
             Err(Error::CannotRun(why)) => {
-                self.rig.injector.iter_mut().for_each(Injector::disarm);
+                self.instruments.disarm();
                 (self.emit)(Observation::Workload(Event::Skipped { why }));
                 return Ok(Ending::default());
             }
             ended => ended?,
         };
-        if let Some(injector) = &mut self.rig.injector {
+        if let Some(injector) = &mut self.instruments.injector {
             injector.disarm();
             let counts = injector.counts()?;
             (ending.hits, ending.dropped) = (counts.hits, counts.dropped);
@@ -192,9 +133,7 @@ impl Watch<'_> {
         if trial.bystander {
             groups.push((Group::bystander(agent, &trial.workload)?, true));
         }
-        if let Some(injector) = &mut self.rig.injector {
-            injector.arm(&trial.faults, seed)?;
-        }
+        self.instruments.arm(&trial.faults, seed)?;
         if trial.workload.is_program() {
             return self.program(agent, trial);
         }
@@ -223,7 +162,7 @@ impl Watch<'_> {
             self.poll();
             if ending.exit_code.is_none() && !ending.timed_out && deadline.passed() {
                 program.kill()?;
-                (ending.timed_out, deadline) = (true, Deadline::after(GRACE));
+                (ending.timed_out, deadline) = (true, Deadline::of(Wait::Kill));
             }
         }
         // Nobody knows how many of its calls failed, so the wait for records is a full one.
@@ -248,7 +187,7 @@ impl Watch<'_> {
                 Ok(observation) => {
                     // Each fault at such a site costs seconds of waiting, and fails no call.
                     if trial.discovered && is_timeout(&observation) {
-                        self.rig.injector.iter_mut().for_each(Injector::disarm);
+                        self.instruments.disarm();
                     }
                     self.pass_on(observation);
                 }
@@ -265,7 +204,7 @@ impl Watch<'_> {
                     return false;
                 }
                 killers.iter().for_each(|killer| killer.kill());
-                (in_time, deadline) = (false, Deadline::after(GRACE));
+                (in_time, deadline) = (false, Deadline::of(Wait::Kill));
             }
         }
     }
@@ -288,11 +227,10 @@ impl Watch<'_> {
     }
 
     fn poll(&mut self) {
-        let firings = self.rig.injector.as_mut().map(Injector::firings);
-        for firing in firings.into_iter().flatten() {
+        for firing in self.instruments.firings() {
             self.pass_on(Observation::Fired(firing));
         }
-        for Line { at_ns, text } in self.rig.tracer.drain() {
+        for Line { at_ns, text } in self.instruments.lines() {
             self.pass_on(Observation::Line { at_ns, text });
         }
     }

@@ -5,6 +5,7 @@
 extern crate anstream;
 
 pub mod accuracy;
+mod exec;
 pub mod gate;
 pub mod overhead;
 pub mod report;

@@ -2,7 +2,7 @@
 
 use rdmalab_logs::{Failure, Symptom};
 use rdmalab_protocol::{
-    Observation,
+    Observation, Verdict,
     workload::{Event, Problem},
 };
 use rdmatrace_model::{
@@ -32,6 +32,30 @@ pub struct Outcome {
     pub problem: Option<String>,
 }
 
+impl Outcome {
+    /// Takes what the remedy's trial came to.
+    pub fn add_remedy(&mut self, after: Seen) {
+        self.cured = after.problem.is_none().then_some(!after.is_troubled);
+        self.problem = self.problem.take().or(after.problem);
+    }
+}
+
+/// The verdict on one failure, from each candidate's outcome and whether its errno was injected.
+pub fn verdict(runs: &[(&Outcome, bool)]) -> Verdict {
+    let is_whole = |&(run, injected): &(&Outcome, bool)| {
+        run.reproduced && (injected || run.cured == Some(true))
+    };
+    if runs.iter().any(|(run, _)| run.cured == Some(false)) {
+        Verdict::Fail
+    } else if runs.iter().any(is_whole) {
+        Verdict::Pass
+    } else if runs.iter().any(|(run, _)| run.problem.is_none()) {
+        Verdict::Fail
+    } else {
+        Verdict::Inconclusive
+    }
+}
+
 /// What one trial came to.
 #[derive(Default)]
 pub struct Seen {
@@ -39,9 +63,10 @@ pub struct Seen {
     symptoms: Vec<Symptom>,
     incidents: Vec<Incident>,
     pub printed: String,
-    pub fired: bool,
+    /// It had faults, and none has fired.
+    awaits_firing: bool,
     /// It was skipped or cut short.
-    pub problem: Option<String>,
+    problem: Option<String>,
     /// Something went wrong that has no symptom.
     is_troubled: bool,
 }
@@ -52,11 +77,12 @@ impl Seen {
         for observation in observations {
             match observation {
                 Observation::Begin { trial, at_ns } => {
-                    (begin_ns, is_program) = (*at_ns, trial.workload.is_program())
+                    (begin_ns, is_program) = (*at_ns, trial.workload.is_program());
+                    seen.awaits_firing = !trial.faults.is_empty();
                 }
                 Observation::Workload(event) => seen.workload(event),
                 Observation::Printed { text } => seen.printed += text,
-                Observation::Fired(_) => seen.fired = true,
+                Observation::Fired(_) => seen.awaits_firing = false,
                 Observation::Line { text, .. } => match serde_json::from_str(text) {
                     Ok(Record::Incident(incident))
                         if !incident.benign && incident.first_ns >= begin_ns =>
@@ -112,10 +138,6 @@ impl Seen {
         }
     }
 
-    pub fn is_healthy(&self) -> bool {
-        !self.is_troubled && self.problem.is_none()
-    }
-
     pub fn compare(&self, failure: &Failure) -> Outcome {
         let each: Vec<_> = self
             .symptoms
@@ -126,9 +148,12 @@ impl Seen {
             .iter()
             .find(|outcome| outcome.reproduced)
             .or(each.first());
+        let best = best.cloned().unwrap_or_default();
         Outcome {
+            // A failure that the fault had no part in is not this scenario's.
+            reproduced: best.reproduced && !self.awaits_firing,
             problem: self.problem.clone(),
-            ..best.cloned().unwrap_or_default()
+            ..best
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{fs::File, path::Path, time::Duration};
 
 use rdmalab_kernel::Cache;
-use rdmalab_protocol::{Accelerator, Clock, Context, Error, Machine, Result};
+use rdmalab_protocol::{Accelerator, Clock, Context, Error, Limits, Machine, Result, Wait};
 
 use crate::{
     error::kernel_error,
@@ -13,13 +13,13 @@ use crate::{
     session::{Session, Side},
 };
 
-pub const BOOT_DEADLINE: Duration = Duration::from_secs(300);
 /// KVM that takes longer than this to boot is no faster than emulation.
 const KVM_TRIAL_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Boot<'a> {
     pub qemu: &'a Qemu,
     pub machine: Machine,
+    pub limits: Limits,
     pub image: &'a Path,
     pub initramfs: &'a File,
     pub link: Option<&'a LinkEnd>,
@@ -28,13 +28,14 @@ pub struct Boot<'a> {
 impl Boot<'_> {
     /// Returns once the agent has spoken.
     pub fn start_fastest(&self) -> Result<(Session, Accelerator)> {
-        let emulate = || self.start(Accelerator::Tcg, BOOT_DEADLINE);
+        let deadline = self.limits.of(Wait::Boot);
+        let emulate = || self.start(Accelerator::Tcg, deadline);
         if self.machine.clock == Clock::Instructions {
             return emulate();
         }
         let cache = Cache::from_environment().map_err(kernel_error)?;
         match Kvm::recall(&cache, &self.qemu.version)? {
-            Kvm::Works => self.start(Accelerator::Kvm, BOOT_DEADLINE),
+            Kvm::Works => self.start(Accelerator::Kvm, deadline),
             Kvm::Unusable => emulate(),
             Kvm::Untried(memo) => match self.start(Accelerator::Kvm, KVM_TRIAL_DEADLINE) {
                 // KVM is to blame only if the same guest boots without it.
@@ -59,7 +60,7 @@ impl Boot<'_> {
             self.qemu.command(self.machine, accelerator, &files)
         };
         let mut session =
-            Session::spawn(Side::Guest, command).or_cannot_run("cannot start QEMU")?;
+            Session::spawn(Side::Guest, self.limits, command).or_cannot_run("cannot start QEMU")?;
         session.await_greeting(deadline, |_| Ok(Vec::new()))?;
         Ok((session, accelerator))
     }

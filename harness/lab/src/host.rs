@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Error, Limits, Result, Wait};
 
 use crate::{
     interrupt::is_raised as interrupted,
@@ -16,19 +16,16 @@ use crate::{
     session::{Session, Side},
 };
 
-/// A Slurm job may wait in its queue.
-const CONNECT_DEADLINE: Duration = Duration::from_secs(600);
-const REBOOT_DEADLINE: Duration = Duration::from_secs(900);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// Returns once the agent has spoken.
 pub fn connect(launcher: &Launcher, agent: &Path) -> Result<Session> {
-    let command = launcher.command(agent)?;
+    let (command, limits) = (launcher.command(agent)?, Limits::from_environment()?);
     let program = command.get_program().display().to_string();
-    let mut session = Session::spawn(Side::Host, |_| Ok(command))
+    let mut session = Session::spawn(Side::Host, limits, |_| Ok(command))
         .or_cannot_run(format_args!("cannot run {program} to reach {launcher}"))?;
     // Whatever else comes first is a login's banner.
-    let greeted = session.await_greeting(CONNECT_DEADLINE, |line| match line {
+    let greeted = session.await_greeting(limits.of(Wait::Connect), |line| match line {
         WANTS_AGENT => fs::read(agent).or_cannot_run(agent.display()),
         _ => Ok(Vec::new()),
     });
@@ -59,10 +56,10 @@ pub fn reset<T>(
             "--reset-command failed ({status})"
         )));
     }
-    let began = Instant::now();
+    let until = Instant::now() + Limits::from_environment()?.of(Wait::Reset);
     loop {
         match reconnect() {
-            Err(Error::CannotRun(_)) if began.elapsed() < REBOOT_DEADLINE && !interrupted() => {
+            Err(Error::CannotRun(_)) if Instant::now() < until && !interrupted() => {
                 thread::sleep(RETRY_PAUSE);
             }
             outcome => return outcome,

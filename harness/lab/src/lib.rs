@@ -12,15 +12,19 @@ mod guest;
 mod host;
 mod initramfs;
 mod interrupt;
+mod journal;
 mod kvm;
 mod link;
 mod place;
+mod pool;
 mod qemu;
+mod runner;
 mod session;
+mod source;
 mod target;
 mod tsc;
 
 pub use self::{
-    console::*, error::*, guest::*, host::*, initramfs::*, interrupt::*, kvm::*, link::*, place::*,
-    qemu::*, session::*, target::*, tsc::*,
+    console::*, error::*, guest::*, host::*, initramfs::*, interrupt::*, journal::*, kvm::*,
+    link::*, place::*, pool::*, qemu::*, runner::*, session::*, source::*, target::*, tsc::*,
 };

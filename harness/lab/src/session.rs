@@ -8,7 +8,7 @@ use rdmalab_agent::{
     wire,
     wire::{EVENT_MARK, ToAgent, ToHost},
 };
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Breakdown, Context, Error, Limits, Loss, Result, Wait};
 use serde::Serialize;
 
 use crate::{
@@ -16,10 +16,7 @@ use crate::{
     link::{Broken, Link},
 };
 
-const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
-/// How long a real host gets to put things back.
-const FAREWELL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -32,15 +29,19 @@ pub struct Session {
     side: Side,
     /// A guest's console, and what QEMU or a launcher writes to standard error.
     console: File,
+    pub limits: Limits,
     pub silence: Duration,
+    /// How the target ended, unless the harness let go of it.
+    pub loss: Option<Loss>,
     /// Why the agent takes no more jobs.
-    lost: Option<Error>,
+    refusal: Option<Error>,
 }
 
 impl Session {
     /// `command` is given the console's file.
     pub fn spawn(
         side: Side,
+        limits: Limits,
         command: impl FnOnce(&File) -> io::Result<Command>,
     ) -> io::Result<Self> {
         let console = tempfile::tempfile()?;
@@ -51,8 +52,10 @@ impl Session {
             link: Link::spawn(command)?,
             side,
             console,
-            silence: DEFAULT_SILENCE,
-            lost: None,
+            limits,
+            silence: limits.of(Wait::Silence),
+            loss: None,
+            refusal: None,
         })
     }
 
@@ -90,6 +93,15 @@ impl Session {
         })
     }
 
+    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
+        let mut answer = None;
+        self.run(job, deadline, |event| {
+            answer = Some(event);
+            Ok(())
+        })?;
+        answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
+    }
+
     /// `on_event` gets each event's JSON.
     pub fn call(
         &mut self,
@@ -98,7 +110,7 @@ impl Session {
         deadline: Duration,
         mut on_event: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        if let Some(error) = &self.lost {
+        if let Some(error) = &self.refusal {
             return Err(error.clone());
         }
         let request = serde_json::to_string(job).and_then(|job| {
@@ -108,9 +120,9 @@ impl Session {
         self.link
             .send(&request.or_bad_input("cannot pass the job to the target")?);
         self.link.set_deadline(deadline);
-        let silence = silence_limit(self.silence)?;
+
         loop {
-            let line = self.receive(silence, deadline)?;
+            let line = self.receive(self.silence, deadline)?;
             let handled = match line.strip_prefix(&[EVENT_MARK]) {
                 Some(event) => on_event(event),
                 None => match serde_json::from_slice(&line) {
@@ -131,45 +143,44 @@ impl Session {
     }
 
     fn receive(&mut self, silence: Duration, deadline: Duration) -> Result<Vec<u8>> {
-        let noun = if self.side == Side::Guest {
-            "guest"
-        } else {
-            "host"
+        let noun = match self.side {
+            Side::Guest => "guest",
+            Side::Host => "host",
         };
-        let symptom = match self.link.receive(silence) {
+        let breakdown = match self.link.receive(silence) {
             Ok(line) => return Ok(line),
             Err(Broken::Interrupted) => return Err(self.abandon(Error::Interrupted)),
             Err(Broken::Silent) => {
                 self.link.kill();
-                format!("the {noun} hung: it was silent for {} s", silence.as_secs())
+                Breakdown::Silent(noun, silence.as_secs())
             }
-            Err(Broken::Overdue) => format!(
-                "the job hung: the {noun} still answered, but had not finished after {} s",
-                deadline.as_secs()
-            ),
-            Err(Broken::Closed) if self.side == Side::Host => "the host was lost".into(),
+            Err(Broken::Overdue) => Breakdown::Overdue(noun, deadline.as_secs()),
+            Err(Broken::Closed) if self.side == Side::Host => Breakdown::Disconnected,
             Err(Broken::Closed) => match self.link.exit_status(EXIT_PATIENCE) {
-                Some(status) if status.success() => "the guest rebooted".into(),
-                Some(status) => format!("QEMU died ({status})"),
-                None => "QEMU closed its output".into(),
+                Some(status) if status.success() => Breakdown::Rebooted,
+                Some(status) => Breakdown::QemuDied(status),
+                None => Breakdown::QemuClosed,
             },
         };
         self.end();
-        let text = self.console();
-        Err(self.abandon(Error::TargetLost {
-            what: console::cause(&text).map_or(symptom, String::from),
-            console: console::excerpt(&text),
-        }))
+        let console = self.console();
+        let loss = Loss {
+            breakdown: console::cause(&console).map_or(breakdown, Breakdown::Crashed),
+            excerpt: console::excerpt(&console),
+            console,
+        };
+        self.loss = Some(loss.clone());
+        Err(self.abandon(loss.into()))
     }
 
     fn abandon(&mut self, error: Error) -> Error {
         self.end();
-        self.lost.insert(error).clone()
+        self.refusal.insert(error).clone()
     }
 
     pub fn end(&mut self) {
         if self.side == Side::Host {
-            self.link.hang_up(FAREWELL);
+            self.link.hang_up(self.limits.of(Wait::Farewell));
         }
         self.link.kill();
     }
@@ -179,11 +190,4 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-pub fn silence_limit(default: Duration) -> Result<Duration> {
-    const VARIABLE: &str = "RDMALAB_SILENCE_SECONDS";
-    std::env::var(VARIABLE).map_or(Ok(default), |text| {
-        text.parse().map(Duration::from_secs).or_bad_input(VARIABLE)
-    })
 }

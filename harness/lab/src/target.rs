@@ -1,21 +1,24 @@
 //! A guest or a real host, with an agent that is ready for jobs.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use rdmalab_agent::{
     device::Device,
     inject::{KernelFiles, OptIn},
     job::Job,
-    setup::{Describe, PrepareOptIn, Setup},
+    setup::{Describe, PrepareOptIn, Role, SPEED_TEST, Setup},
     wire::Facts,
     wishes::Wishes,
 };
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Environment, Error, Machine, Provider, Result};
+use rdmalab_protocol::{Environment, Error, Limits, Loss, Machine, Provider, Result, Wait};
 
 use crate::{
     error::kernel_error,
-    guest::{BOOT_DEADLINE, Boot},
+    guest::Boot,
     host, initramfs,
     interrupt::is_raised as interrupted,
     place::{Launcher, LinkEnd, Place},
@@ -52,13 +55,14 @@ impl Target {
             let boot = Boot {
                 qemu: &qemu,
                 machine,
+                limits: Limits::from_environment()?,
                 image: &kernel.image(),
                 initramfs: &initramfs::build(&kernel, agent)?,
                 link,
             };
             let (session, accelerator) = boot.start_fastest()?;
             let side = link.map(|link| link.side);
-            let mut target = Self::set_up(session, Setup::Lab { provider, side }, &Place::Lab)?;
+            let mut target = Self::set_up(session, Role::Lab { provider, side }, &Place::Lab)?;
             target.environment = Environment {
                 kernel_config: kernel.config_digest().map_err(kernel_error)?,
                 clock: machine.clock,
@@ -76,16 +80,21 @@ impl Target {
     pub fn host(launcher: &Launcher, wishes: Wishes, agent: &Path) -> Result<Self> {
         let place = Place::Host(launcher.clone());
         starting("the agent", || {
-            Self::set_up(host::connect(launcher, agent)?, Setup::Host(wishes), &place)
+            Self::set_up(host::connect(launcher, agent)?, Role::Host(wishes), &place)
         })
     }
 
-    fn set_up(mut session: Session, setup: Setup, place: &Place) -> Result<Self> {
-        session.call(Setup::NAME, &setup, BOOT_DEADLINE, |_| Ok(()))?;
+    fn set_up(mut session: Session, role: Role, place: &Place) -> Result<Self> {
+        let began = Instant::now();
+        session.call(SPEED_TEST, &(), session.limits.of(Wait::Boot), |_| Ok(()))?;
+        let limits = session.limits.at_speed(began.elapsed());
+        (session.limits, session.silence) = (limits, limits.of(Wait::Silence));
+        let deadline = limits.of(Wait::Boot);
+        session.call(Setup::NAME, &Setup { limits, role }, deadline, |_| Ok(()))?;
         let Facts {
             environment,
             device,
-        } = only(&mut session, Describe, BOOT_DEADLINE)?;
+        } = session.ask(Describe, deadline)?;
         Ok(Self {
             session,
             kernel: None,
@@ -109,6 +118,34 @@ impl Target {
         self.session.run(job, deadline, on_event)
     }
 
+    /// Runs a job that has one event, and gives that.
+    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
+        self.session.ask(job, deadline)
+    }
+
+    /// Builds the opt-in module where the kernel's headers are. Says why if it cannot inject.
+    pub fn optin(&mut self) -> Result<OptIn> {
+        match &self.kernel {
+            Some(kernel) => OptIn::prepare(&KernelFiles::of(kernel)?, self.device.driver()),
+            None => self.ask(PrepareOptIn, PrepareOptIn.deadline(&self.limits())),
+        }
+    }
+
+    /// How long it may give no sign of life, unless the user says otherwise.
+    pub fn set_silence(&mut self, limit: Duration) {
+        self.session.silence = self.limits().fixed_silence().unwrap_or(limit);
+    }
+
+    /// The deadlines that its measured speed gives.
+    pub fn limits(&self) -> Limits {
+        self.session.limits
+    }
+
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        self.session.loss.clone()
+    }
+
+    /// Runs a job, and gives all its events.
     pub fn collect<J: Job>(&mut self, job: J, deadline: Duration) -> Result<Vec<J::Event>> {
         let mut events = Vec::new();
         self.run(job, deadline, |event| {
@@ -118,27 +155,9 @@ impl Target {
         Ok(events)
     }
 
-    /// For a job that has one event.
-    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
-        only(&mut self.session, job, deadline)
-    }
-
-    /// Builds the opt-in module where the kernel's headers are. Says why if it cannot inject.
-    pub fn optin(&mut self) -> Result<OptIn> {
-        match &self.kernel {
-            Some(kernel) => OptIn::prepare(&KernelFiles::of(kernel)?, self.device.driver()),
-            None => self.ask(PrepareOptIn, BOOT_DEADLINE),
-        }
-    }
-
     /// Lets go of it now, so that another can take its place.
     pub fn close(&mut self) {
         self.session.end();
-    }
-
-    /// How long it may give no sign of life, unless the user says otherwise.
-    pub fn set_silence(&mut self, limit: Duration) {
-        self.session.silence = limit;
     }
 
     pub fn environment(&self) -> &Environment {
@@ -171,13 +190,4 @@ fn starting(what: &str, start: impl FnOnce() -> Result<Target>) -> Result<Target
         }
         other => other,
     })
-}
-
-fn only<J: Job>(session: &mut Session, job: J, deadline: Duration) -> Result<J::Event> {
-    let mut answer = None;
-    session.run(job, deadline, |event| {
-        answer = Some(event);
-        Ok(())
-    })?;
-    answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
 }

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use rdmalab_protocol::{
     DriverRelease, Executed, Expect, Fault, Trial, Trigger, Use, Value, workload::Spec,
 };
+use rdmatrace_model::errno::Errno;
 
 use crate::scenario::{Campaign, Order, Scenario, Work};
 
@@ -72,13 +73,10 @@ pub fn campaign(
     scenario: &Scenario,
     driver: DriverRelease,
     campaign: &Campaign,
-    mut sites: Vec<Executed>,
-    seed: u64,
+    sites: &[Executed],
 ) -> Vec<Trial> {
-    sites.sort_by_key(|executed| executed.site.seed(seed));
-    sites.truncate(campaign.sample.map_or(usize::MAX, |sample| sample as usize));
     let mut trials = Vec::new();
-    for executed in &sites {
+    for executed in sites {
         let uses = widest(&executed.uses);
         let times = campaign.per_site.div_ceil(uses.len().max(1) as u32);
         for used in uses {
@@ -108,6 +106,55 @@ pub fn campaign(
         }
     }
     trials
+}
+
+/// No healthy workload's call fails with it, unless it was injected.
+pub const RARE_ERRNO: Errno = Errno(libc::EXDEV);
+
+/// A trial that shows whether a function's errno reaches the workload.
+pub fn probe(executed: &Executed) -> Option<Trial> {
+    const TIMEOUT_S: u32 = 30;
+    let once = Trigger {
+        times: Some(1),
+        ..Trigger::default()
+    };
+    Some(Trial {
+        scenario: String::new(),
+        workload: Spec::new(&widest(&executed.uses).first()?.workload),
+        faults: vec![Fault::new(
+            executed.site.clone(),
+            vec![Value::Errno(RARE_ERRNO)],
+            once,
+        )],
+        expects: Vec::new(),
+        bystander: false,
+        timeout_s: TIMEOUT_S,
+        // So that a kernel which warns is replaced before the scored trials.
+        discovered: false,
+    })
+}
+
+/// A short run of each built-in workload that the trials put under faults.
+pub fn rehearsals(trials: &[Trial]) -> Vec<Spec> {
+    let mut specs = Vec::new();
+    let scored = |trial: &&Trial| !trial.faults.is_empty() && !trial.workload.is_program();
+    for Trial { workload, .. } in trials.iter().filter(scored) {
+        let alone = match workload.is_paired() {
+            // These make the same calls without a peer.
+            true => ["cm", "write", "read"].map(Spec::new).into(),
+            false => vec![workload.clone()],
+        };
+        for spec in alone {
+            let short = Spec {
+                iterations: 1,
+                threads: 1,
+                processes: 1,
+                ..spec
+            };
+            specs.extend((!specs.contains(&short)).then_some(short));
+        }
+    }
+    specs
 }
 
 /// The few workloads that between them reach a function from the most callers. Of two that add as

@@ -22,6 +22,8 @@ pub struct Executed {
     pub site: Site,
     /// It fails with NULL, and not with an errno.
     pub null: bool,
+    /// Nothing says how it reports failure, or that it can.
+    pub is_doubtful: bool,
     pub uses: Vec<Use>,
 }
 
@@ -32,4 +34,11 @@ pub struct Use {
     /// Zero if only opening the device reaches it.
     pub hits_per_pass: u32,
     pub callers: BTreeSet<String>,
+}
+
+/// A function that ended by jumping to another, and so is missing from that one's stack.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TailCall {
+    pub caller: String,
+    pub callee: String,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::tracer::{Line, Stopped};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Stdout(Chunk),
     Stderr(Chunk),
@@ -17,7 +17,7 @@ pub enum Event {
 }
 
 /// Any bytes. Text takes a third of the room on the wire.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Chunk {
     Text(String),
     Bytes(Vec<u8>),

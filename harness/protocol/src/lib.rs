@@ -12,9 +12,12 @@ mod fault;
 mod folder;
 pub mod input;
 mod licence;
+mod limits;
 mod log;
+mod loss;
 mod mechanism;
 mod observation;
+mod observer;
 pub mod operations;
 pub mod overhead;
 mod provider;
@@ -33,7 +36,7 @@ mod words;
 pub mod workload;
 
 pub use self::{
-    discovery::*, environment::*, error::*, fault::*, folder::*, licence::*, log::*, mechanism::*,
-    observation::*, provider::*, release::*, site::*, size::*, tracer::*, trial::*, trigger::*,
-    value::*, verb::*, verdict::*, words::*,
+    discovery::*, environment::*, error::*, fault::*, folder::*, licence::*, limits::*, log::*,
+    loss::*, mechanism::*, observation::*, observer::*, provider::*, release::*, site::*, size::*,
+    tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*, words::*,
 };

@@ -1,18 +1,14 @@
 //! `rdmalab doctor`: tries each capability, and says what will work and what mends the rest.
 
-use std::time::Duration;
-
 use rdmalab_agent::{
     doctor::{Check, Probe},
     wishes::Wishes,
 };
 use rdmalab_kernel::{Cache, find_program};
-use rdmalab_lab::{Place, Qemu, Target};
-use rdmalab_protocol::{Accelerator, Error, Licence, Machine, Result};
+use rdmalab_lab::{Place, Qemu, Target, own_program};
+use rdmalab_protocol::{Accelerator, Error, Licence, Machine, Result, Wait};
 
-use crate::options::{Common, own_program};
-
-const DEADLINE: Duration = Duration::from_secs(600);
+use crate::options::Common;
 
 /// What users do, and the checks that each needs. Checks that `|` joins stand in for each other.
 const USES: [(&str, &str); 5] = [
@@ -111,7 +107,7 @@ impl Command {
         let optin = common
             .is_lab()
             .then(|| target.optin().map_err(|error| error.to_string()));
-        checks.extend(target.collect(Probe { optin }, DEADLINE)?);
+        checks.extend(target.collect(Probe { optin }, target.limits().of(Wait::LongJob))?);
         Ok(checks)
     }
 

@@ -12,17 +12,15 @@ use rdmalab_agent::{
     program::Streams,
 };
 use rdmalab_analysis::result::{Executed, Report};
-use rdmalab_lab::Target;
+use rdmalab_lab::{Journal, Runner, survived};
 use rdmalab_protocol::{
-    Context, Error, Fault, Folder, Licence, Log, Machine, Result, Stopped, Verdict,
+    Context, Error, Fault, Folder, Licence, Log, Machine, Result,
     exec::Event,
     workload::{Conditions, overridden},
 };
-use rdmatrace_model::record::Record;
 
 use super::{keyboard, keyboard::Keyboard};
 use crate::options::Common;
-
 const INCIDENTS: &str = "incidents.jsonl";
 
 /// Run your own program or a shell on the target, traced, under faults and conditions
@@ -84,15 +82,16 @@ impl Command {
             return Ok(0);
         }
         let folder = self.common.folder("exec")?;
-        let mut target = self.common.boot(Machine {
+        let mut runner = self.common.runner(Machine {
             cpus: self.cpus,
             memory_mib: self.memory,
             ..Machine::default()
         })?;
+        let environment = runner.target()?.environment().clone();
         let faults = if self.faults.is_empty() {
             None
         } else {
-            let optin = target.optin()?;
+            let optin = runner.target()?.optin()?;
             for fault in &mut self.faults {
                 optin
                     .code
@@ -106,14 +105,17 @@ impl Command {
             })
         };
         let words = self.command.iter().map(|word| word.to_string_lossy());
-        let mut recorder = Recorder {
+        let executed = Executed {
+            command: words.map(String::from).collect(),
+            tracer: tracer.as_ref().map(|tracer| tracer.text()),
+            ..Executed::default()
+        };
+        let journal = Journal::open(&folder, executed)?;
+        runner.record_in(&journal);
+        let mut relay = Relay {
             incidents: folder.log(INCIDENTS)?,
             folder: &folder,
-            executed: Executed {
-                command: words.map(String::from).collect(),
-                tracer: tracer.as_ref().map(|tracer| tracer.text()),
-                ..Executed::default()
-            },
+            journal: &journal,
         };
         let job = Exec {
             command: self.command,
@@ -127,94 +129,63 @@ impl Command {
             },
         };
         let deadline = self.timeout.map_or(Duration::MAX, Duration::from_secs);
-        let began = Instant::now();
-        let mut outcome = target.run(job, deadline, |event| recorder.record(event));
-        if self.interactive {
-            outcome = outcome.and_then(|()| converse(&mut target, &mut recorder, began, deadline));
-        }
+        let outcome = relay.follow(&mut runner, job, deadline);
+        runner.release();
 
-        let executed = recorder.executed;
+        let executed = journal.observer().clone();
         summarise(&executed, &folder);
         let exit_code = executed.exit_code.unwrap_or(1);
-        let verdict = verdict(&executed, &outcome);
-        let mut report = Report::new(verdict, target.environment().clone(), self.common.seed);
+        let mut report = Report::new(executed.verdict(&outcome), environment, self.common.seed);
         report.stopped = outcome.as_ref().err().map(Error::to_string);
         report.exec = Some(executed);
-        folder.write("console.log", target.console())?;
         folder.finish(&report)?;
         outcome.map(|()| exit_code)
     }
 }
 
-fn converse(
-    target: &mut Target,
-    recorder: &mut Recorder,
-    began: Instant,
-    deadline: Duration,
-) -> Result<()> {
-    let keyboard = Keyboard::take();
-    while recorder.executed.exit_code.is_none() {
-        let left = deadline
-            .checked_sub(began.elapsed())
-            .ok_or_else(|| Error::TargetLost {
+/// Sends each event where it belongs.
+struct Relay<'a> {
+    folder: &'a Folder,
+    journal: &'a Journal<Executed>,
+    incidents: Log,
+}
+
+impl Relay<'_> {
+    /// Runs the command to its end, with the user's input if it takes any.
+    fn follow(&mut self, runner: &mut Runner, job: Exec, deadline: Duration) -> Result<()> {
+        let (began, takes_input) = (Instant::now(), job.streams != Streams::Batch);
+        survived(runner.attempt_within(job, deadline, |event| self.relay(event))?)?;
+        let keyboard = takes_input.then(Keyboard::take);
+        while let Some(keyboard) = &keyboard
+            && self.journal.observer().exit_code.is_none()
+        {
+            let left = deadline.checked_sub(began.elapsed());
+            let left = left.ok_or_else(|| Error::TargetLost {
                 what: format!(
                     "the job hung: it had not finished after {} s",
                     deadline.as_secs()
                 ),
                 console: String::new(),
             })?;
-        target.run(keyboard.next_exchange(), left, |event| {
-            recorder.record(event)
-        })?;
-    }
-    Ok(())
-}
-
-struct Recorder<'a> {
-    folder: &'a Folder,
-    incidents: Log,
-    executed: Executed,
-}
-
-impl Recorder<'_> {
-    fn record(&mut self, event: Event) -> Result<()> {
-        match event {
-            Event::Stdout(chunk) => pass_on(io::stdout(), chunk.as_bytes())?,
-            Event::Stderr(chunk) => pass_on(io::stderr(), chunk.as_bytes())?,
-            Event::Tracer(line) => self.tracer_said(&line.text)?,
-            Event::Exited(code) => self.executed.exit_code = Some(code),
-            Event::Injected(faults) => self.executed.faults = faults,
-            Event::TracerStopped(stopped) => self.tracer_stopped(stopped)?,
+            survived(runner.attempt_within(keyboard.next_exchange(), left, |e| self.relay(e))?)?;
         }
         Ok(())
     }
 
-    fn tracer_said(&mut self, line: &str) -> Result<()> {
-        let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
-        let executed = &mut self.executed;
-        match serde_json::from_str(line) {
-            Ok(Record::Incident(incident)) if !incident.benign => {
-                add(&mut executed.failed_calls, incident.count);
+    fn relay(&mut self, event: Event) -> Result<()> {
+        let is_record = |text| serde_json::from_str::<serde_json::Map<_, _>>(text).is_ok();
+        let remark = |text| self.folder.log("tracer.log")?.append_line(text);
+        match &event {
+            Event::Stdout(chunk) => return pass_on(io::stdout(), chunk.as_bytes()),
+            Event::Stderr(chunk) => return pass_on(io::stderr(), chunk.as_bytes()),
+            Event::Tracer(line) if is_record(&line.text) => {
+                self.incidents.append_line(&line.text)?
             }
-            Ok(Record::Mismatch(_)) => executed.mismatches += 1,
-            Ok(Record::Lost { count }) => add(&mut executed.lost, count),
-            Ok(_) => {}
-            Err(_) if serde_json::from_str::<serde_json::Map<_, _>>(line).is_ok() => {}
-            Err(_) => return self.folder.log("tracer.log")?.append_line(line),
+            Event::Tracer(line) => return remark(&line.text),
+            Event::TracerStopped(stopped) if !stopped.stderr.is_empty() => remark(&stopped.stderr)?,
+            _ => {}
         }
-        self.incidents.append_line(line)
-    }
-
-    fn tracer_stopped(&mut self, stopped: Stopped) -> Result<()> {
-        self.executed.tracer_problem = match stopped.died_early {
-            Some(how) => Some(format!("the tracer ended before the command did ({how})")),
-            None if stopped.killed => Some("the tracer ignored SIGINT, and was killed".into()),
-            None => None,
-        };
-        if stopped.stderr.is_empty() {
-            return Ok(());
-        }
-        self.folder.log("tracer.log")?.append_line(&stopped.stderr)
+        self.journal.record(event)
     }
 }
 
@@ -223,15 +194,6 @@ fn pass_on(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
         // The reader has seen enough, as `head` does.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Error::Interrupted),
         written => written.or_cannot_run("cannot pass on the command's output"),
-    }
-}
-
-fn verdict(executed: &Executed, outcome: &Result<()>) -> Verdict {
-    let all_fired = executed.faults.iter().all(|fault| fault.fired != Some(0));
-    match (outcome, executed.exit_code) {
-        (Err(Error::TargetLost { .. }), _) | (_, Some(1..)) => Verdict::Fail,
-        (Ok(()), Some(0)) if all_fired && executed.tracer_problem.is_none() => Verdict::Pass,
-        _ => Verdict::Inconclusive,
     }
 }
 

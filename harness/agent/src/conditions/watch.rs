@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Error, Result};
+use rdmalab_protocol::{Error, Result, Wait};
 
 use crate::clock::Deadline;
 
@@ -55,10 +55,8 @@ impl Drop for Watch {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(30);
-
 pub fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
-    let deadline = Deadline::after(PATIENCE);
+    let deadline = Deadline::of(Wait::Device);
     while !deadline.passed() {
         if let Some(found) = look() {
             return Ok(found);

@@ -1,10 +1,10 @@
-//! What the modules' machine code says and BTF does not. It decides which value suits a site and
-//! who called it, never which sites are tried.
+//! What the modules' machine code says and BTF does not. It suggests which value suits a site. A
+//! score takes neither its sites nor its truth from here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_protocol::{
-    Site,
+    Site, TailCall,
     operations::{Operation, Serves},
     plain_verb,
 };
@@ -76,6 +76,19 @@ impl Code {
                 .ok_or_else(|| format!("the driver has no operation {name}"))?;
         }
         Ok(())
+    }
+
+    /// Replaces the tail calls that the machine code shows with those that were executed.
+    pub fn set_tail_calls(&mut self, calls: impl IntoIterator<Item = TailCall>) {
+        self.tail_callers.clear();
+        for TailCall { caller, callee } in calls {
+            self.tail_callers.entry(callee).or_default().push(caller);
+        }
+    }
+
+    /// Lets a function of unknown type take an errno.
+    pub fn assume_status(&mut self, site: &Site) {
+        (self.tested_as).insert(site.function.clone(), Fails::Errno { bytes: 4 });
     }
 
     /// How the function's callers test its result, if any does.

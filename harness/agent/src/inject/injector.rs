@@ -23,7 +23,7 @@ use crate::{agent::Agent, system::TRACEFS};
 /// Dropping it disarms every fault.
 pub struct Injector {
     bpf: bpf::Injector,
-    inspector: Inspector,
+    inspector: Arc<Inspector>,
     code: Code,
     can_override: bool,
     driver: String,
@@ -48,7 +48,7 @@ pub struct Counts {
     pub dropped: u64,
 }
 
-fn check(inspector: &mut Inspector, code: &Code, fault: &Fault) -> Result<Found> {
+fn check(inspector: &Inspector, code: &Code, fault: &Fault) -> Result<Found> {
     let found = inspector.check(fault, code);
     found.map_err(|refusal| Error::BadInput(format!("{}: {}", fault.source, refusal.why)))
 }
@@ -61,10 +61,10 @@ impl Injector {
                 .licence()
                 .covers(fault.licence(), &format!("a fault in {}", fault.site))?;
         }
-        let mut inspector = Inspector::take(agent)?;
+        let inspector = Inspector::of(agent)?;
         let mut addresses = Vec::new();
         for fault in &Fault::with_releases(faults) {
-            let found = check(&mut inspector, &optin.code, fault)?;
+            let found = check(&inspector, &optin.code, fault)?;
             addresses.extend(found.entries.iter().map(|entry| entry.address));
         }
         addresses.sort_unstable();
@@ -108,7 +108,7 @@ impl Injector {
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
             let failed = format!("{source}: arm {site}");
-            let found = check(&mut self.inspector, &self.code, fault)?;
+            let found = check(&self.inspector, &self.code, fault)?;
             let hooked = trampolines.contains(&site.function);
             let mechanism = choose(fault, &found, hooked, self.can_override)
                 .map_err(|why| Error::CannotRun(format!("{source}: {site} {why}")))?;

@@ -1,6 +1,10 @@
 //! Finds sites in the running kernel, and says which values suit them.
 
-use std::{collections::HashMap, fs, sync::Arc};
+use std::{
+    collections::HashMap,
+    fs,
+    sync::{Arc, Mutex},
+};
 
 use rdmalab_bpf::btf::{Function, Returns, Types};
 use rdmalab_protocol::{Context, Fault, Result, Site, did_you_mean};
@@ -36,9 +40,9 @@ pub struct Found {
 /// keeps it until a module comes, goes or moves.
 pub struct Inspector {
     loaded: Vec<(String, String)>,
-    pub symbols: Arc<Symbols>,
+    pub symbols: Symbols,
     pub kernel: Types,
-    modules: HashMap<Arc<str>, Option<Types>>,
+    modules: Mutex<HashMap<Arc<str>, Option<Types>>>,
 }
 
 /// Each module's name and address.
@@ -53,21 +57,23 @@ fn loaded_modules() -> Result<Vec<(String, String)>> {
 }
 
 impl Inspector {
-    /// Give it back with [`Agent::keep`].
-    pub fn take(agent: &mut Agent) -> Result<Self> {
+    /// The one that the agent keeps, or a new one if the modules have changed.
+    pub fn of(agent: &mut Agent) -> Result<Arc<Self>> {
         let loaded = loaded_modules()?;
-        match agent.take::<Self>() {
-            Some(kept) if kept.loaded == loaded => Ok(kept),
-            _ => Ok(Self {
+        let inspector = match agent.take::<Arc<Self>>() {
+            Some(kept) if kept.loaded == loaded => kept,
+            _ => Arc::new(Self {
                 loaded,
-                symbols: Symbols::read()?.into(),
+                symbols: Symbols::read()?,
                 kernel: Types::kernel().or_cannot_run("read the kernel's types")?,
-                modules: HashMap::new(),
+                modules: Mutex::default(),
             }),
-        }
+        };
+        agent.keep(inspector.clone());
+        Ok(inspector)
     }
 
-    pub fn find(&mut self, site: &Site, code: &Code) -> Result<Found, Refusal> {
+    pub fn find(&self, site: &Site, code: &Code) -> Result<Found, Refusal> {
         let name = &site.function;
         let named = |symbol: &&Symbol| site.module.as_ref().is_none_or(|m| **m == *symbol.module);
         let entries: Vec<_> = self.symbols.entries(name).filter(named).cloned().collect();
@@ -87,8 +93,7 @@ impl Inspector {
         }
         // A rewritten copy need not return what its source does.
         let rewritten = entries.iter().any(|entry| *entry.name != **name);
-        let types = self.types(&module).filter(|_| !rewritten);
-        let function = types.and_then(|types| types.function(name));
+        let function = self.function(&module, name).filter(|_| !rewritten);
         let fails = match function.as_ref().map(|function| function.returns) {
             Some(Returns::Signed { bytes }) => Fails::Errno { bytes },
             Some(Returns::Bool) => Fails::False,
@@ -109,7 +114,7 @@ impl Inspector {
     }
 
     /// Finds a fault's site, if its values suit it.
-    pub fn check(&mut self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
+    pub fn check(&self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
         let mut found = self.find(&fault.site, code)?;
         if let Some(caller) = &fault.under {
             let entry = self.find(caller, code)?.entries.swap_remove(0);
@@ -144,14 +149,14 @@ impl Inspector {
         })
     }
 
-    fn types(&mut self, module: &Arc<str>) -> Option<&Types> {
+    fn function(&self, module: &Arc<str>, name: &str) -> Option<Function> {
         if &**module == VMLINUX {
-            return Some(&self.kernel);
+            return self.kernel.function(name);
         }
-        let types = self.modules.entry(module.clone());
-        types
-            .or_insert_with(|| self.kernel.module(module).ok())
-            .as_ref()
+        let mut modules = self.modules.lock().ok()?;
+        let types = modules.entry(module.clone());
+        let types = types.or_insert_with(|| self.kernel.module(module).ok());
+        types.as_ref()?.function(name)
     }
 
     /// The callers of `site` in a stack, innermost first.

@@ -22,7 +22,7 @@ use crate::workload::session::{Outcome, Stop};
 
 type Order = (Case, u32, Arc<Barrier>, mpsc::Sender<Outcome<Timings>>);
 
-struct Crew {
+struct Workers {
     port: Port,
     clock: Clock,
     first: Worker,
@@ -31,7 +31,7 @@ struct Crew {
 
 /// Answers requests until its input ends.
 pub fn serve(port: Port, clock: Clock) -> Result<()> {
-    let mut crew = Crew {
+    let mut workers = Workers {
         first: Worker::new(&port, clock).or_cannot_run(format_args!("open {}", port.device))?,
         others: Vec::new(),
         port,
@@ -39,7 +39,7 @@ pub fn serve(port: Port, clock: Clock) -> Result<()> {
     };
     for line in std::io::stdin().lock().lines() {
         let request = serde_json::from_str(&line.or_cannot_run("read a request")?);
-        let reply = match crew.answer(request.or_bad_input("a request")?) {
+        let reply = match workers.answer(request.or_bad_input("a request")?) {
             Ok(reply) => reply,
             Err(Stop::Verbs(lack @ verbs::Error::Unsupported(_))) => {
                 Reply::Unsupported(lack.to_string())
@@ -52,7 +52,7 @@ pub fn serve(port: Port, clock: Clock) -> Result<()> {
     Ok(())
 }
 
-impl Crew {
+impl Workers {
     fn answer(&mut self, request: Request) -> Outcome<Reply> {
         let refused = match request {
             Request::Measure { case, iterations } => {
@@ -68,14 +68,14 @@ impl Crew {
     fn measure(&mut self, case: Case, iterations: u32) -> Outcome<Sample> {
         let threads = case.threads as usize;
         while self.others.len() + 1 < threads {
-            self.others.push(hire(self.port.clone(), self.clock)?);
+            self.others.push(spawn(self.port.clone(), self.clock)?);
         }
         let (start, (reply, replies)) = (Arc::new(Barrier::new(threads)), mpsc::channel());
         for other in &self.others[..threads - 1] {
             let order = (case, iterations, start.clone(), reply.clone());
             other
                 .send(order)
-                .expect("a worker lasts as long as its crew");
+                .expect("a worker lasts as long as the process");
         }
         drop(reply);
         let mut outcomes = vec![self.first.measure(case, iterations, &start)];
@@ -116,7 +116,7 @@ impl Crew {
 }
 
 /// Starts a thread with a device context of its own.
-fn hire(port: Port, clock: Clock) -> Outcome<mpsc::Sender<Order>> {
+fn spawn(port: Port, clock: Clock) -> Outcome<mpsc::Sender<Order>> {
     let ((orders, inbox), (opened, outcome)) = (mpsc::channel::<Order>(), mpsc::channel());
     std::thread::spawn(move || match Worker::new(&port, clock) {
         Err(stop) => drop(opened.send(Err(stop))),

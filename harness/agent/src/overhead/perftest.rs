@@ -5,13 +5,12 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Clock, Context, Error, Result, overhead::Case};
+use rdmalab_protocol::{Clock, Context, Error, Limits, Result, Wait, overhead::Case};
 use serde::{Deserialize, Serialize};
 
 use crate::{agent::Agent, clock::Deadline, job::Job};
 
 const PORT: u16 = 18515;
-pub const LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 pub struct Perftest {
@@ -34,6 +33,10 @@ impl Job for Perftest {
     const NAME: &'static str = "overhead.perftest";
     /// The cost of one operation.
     type Event = f64;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob) * 2
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(f64) + Sync)) -> Result<()> {
         if self.clock == Clock::Instructions {
@@ -80,7 +83,7 @@ fn run_pair(mut server: Command, mut client: Command) -> Result<String> {
     let missing = "start perftest (install the perftest package)";
     let server = server.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     let mut server = KillOnDrop(server.or_cannot_run(missing)?);
-    let deadline = Deadline::after(LIMIT);
+    let deadline = Deadline::of(Wait::LongJob);
     while !is_listening() && !deadline.passed() && matches!(server.0.try_wait(), Ok(None)) {
         std::thread::sleep(Duration::from_millis(100));
     }

@@ -1,7 +1,9 @@
 //! The job that measures every case once, under one tracer or none.
 
+use std::time::Duration;
+
 use rdmalab_protocol::{
-    Clock, Result,
+    Clock, Limits, Result, Wait,
     overhead::{BpfCost, Case, Footprint, Proof, Sample, Subject},
 };
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,11 @@ pub enum Event {
 impl Job for Turn {
     const NAME: &'static str = "overhead.turn";
     type Event = Event;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        // Four more are for the tracer's start and stop.
+        limits.of(Wait::Measurement) * (self.cases.len() as u32 + 4)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Event) + Sync)) -> Result<()> {
         let running = agent.take();

@@ -1,8 +1,8 @@
 //! What a sweep must know of a target's kernel and driver before it plans.
 
-use std::fs;
+use std::{fs, time::Duration};
 
-use rdmalab_protocol::{Result, sweep::Errnos};
+use rdmalab_protocol::{Limits, Result, Wait, sweep::Errnos};
 use serde::{Deserialize, Serialize};
 
 use crate::{agent::Agent, inject::KernelFiles, job::Job};
@@ -43,6 +43,10 @@ impl Assess {
 impl Job for Assess {
     const NAME: &'static str = "sweep.assess";
     type Event = Abilities;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Abilities) + Sync)) -> Result<()> {
         let (files, driver) = (KernelFiles::running()?, agent.device().driver());

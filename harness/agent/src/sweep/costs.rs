@@ -1,8 +1,8 @@
 //! What each verb costs when nothing fails and nothing watches.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use rdmalab_protocol::Result;
+use rdmalab_protocol::{Limits, Result, Wait};
 use serde::{Deserialize, Serialize};
 
 use super::process::Worker;
@@ -21,6 +21,10 @@ impl Job for Costs {
     const NAME: &'static str = "sweep.costs";
     /// For each verb, the median over its calls of the least that each was seen to cost.
     type Event = BTreeMap<String, u64>;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
         let mut worker = Worker::start(agent)?;

@@ -16,7 +16,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rdmalab_protocol::{Error, sweep::Pass, workload::Port};
+use rdmalab_protocol::{Error, Wait, sweep::Pass, workload::Port};
 
 use super::message::{Order, Reply, Traffic};
 use crate::{agent::Agent, clock::Deadline, task::Task};
@@ -25,8 +25,6 @@ use crate::{agent::Agent, clock::Deadline, task::Task};
 const STUCK: Duration = Duration::from_secs(180);
 /// The instruction clock leaps while the guest reads the host's files, so the host must agree.
 const STUCK_ON_THE_HOST: Duration = Duration::from_secs(2);
-/// On that clock, a busy loop would take many minutes to reach `STUCK`.
-const SPINNING_ON_THE_HOST: Duration = Duration::from_secs(90);
 
 /// Why a case cannot go on.
 pub enum Halt {
@@ -55,7 +53,9 @@ pub type Step<T = ()> = Result<T, Halt>;
 /// Waits for what the thread `tid` owes. `what` says that it never came.
 pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
     let began = Instant::now();
-    let [agreed, spinning] = [STUCK_ON_THE_HOST, SPINNING_ON_THE_HOST].map(Deadline::after);
+    let agreed = Deadline::after(STUCK_ON_THE_HOST);
+    // On the instruction clock, a busy loop would take many minutes to reach `STUCK`.
+    let spinning = Deadline::of(Wait::Answer);
     while !(spinning.passed() || (began.elapsed() > STUCK && agreed.passed())) {
         match source.recv_timeout(Duration::from_secs(1)) {
             Ok(item) => return Ok(item),

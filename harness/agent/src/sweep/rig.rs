@@ -1,38 +1,28 @@
-//! What stays in the agent from case to case.
+//! A sweep's workload process and its watch on kernel memory, which last from case to case.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
 use rdmalab_protocol::{
-    Context, Fault, Result, TracerCommand,
+    Context, Result,
     sweep::{Case, FaultKind, Firing},
 };
 use rdmatrace_model::symbol::plain_name;
-use serde::{Deserialize, Serialize};
 
 use super::process::{Step, Worker};
 use crate::{
     agent::Agent,
     function_trace::FunctionTrace,
-    inject::{Injector, Inspector, OptIn, Symbol, Symbols},
-    tracer::Tracer,
+    inject::{Inspector, Symbol},
+    instruments::Instruments,
 };
-
-/// Every function fault that a target may be asked for.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Injection {
-    pub optin: OptIn,
-    pub faults: Vec<Fault>,
-}
 
 pub struct Rig {
     pub worker: Worker,
-    pub symbols: Arc<Symbols>,
+    inspector: Arc<Inspector>,
     /// The RDMA core and the driver.
     pub modules: Vec<String>,
     pub allocations: Allocations,
-    pub injector: Option<Injector>,
-    pub tracer: Option<Tracer>,
     pub function_trace: Option<FunctionTrace>,
     /// The workloads that have run here, and so made what the kernel makes on first use.
     pub warm: BTreeSet<String>,
@@ -44,9 +34,9 @@ impl Rig {
         if let Some(rig) = agent.take() {
             return Ok(rig);
         }
-        let inspector = Inspector::take(agent)?;
+        let inspector = Inspector::of(agent)?;
         let modules = agent.device().modules();
-        let symbols = inspector.symbols.clone();
+        let symbols = &inspector.symbols;
         let code: Vec<_> = modules.iter().filter_map(|m| symbols.span(m)).collect();
         let cgroup = agent.workload_cgroup().id();
         let mut allocations = Allocations::follow(&inspector.kernel, cgroup, &code)
@@ -54,32 +44,20 @@ impl Rig {
         if fails_allocations {
             (allocations.enable_faults(&inspector.kernel)).or_cannot_run("fail allocations")?;
         }
-        agent.keep(inspector);
         Ok(Self {
             worker: Worker::start(agent)?,
-            symbols,
+            inspector,
             modules,
             allocations,
-            injector: None,
-            tracer: None,
+
             function_trace: None,
             warm: BTreeSet::new(),
         })
     }
 
-    /// Starts or stops the tracer, unless it is as wanted.
-    pub fn trace_with(&mut self, wanted: Option<&TracerCommand>) -> Result<()> {
-        match (self.tracer.take(), wanted) {
-            (Some(running), Some(_)) => self.tracer = Some(running),
-            (Some(running), None) => drop(running.stop()),
-            (None, wanted) => self.tracer = wanted.map(Tracer::start).transpose()?,
-        }
-        Ok(())
-    }
-
-    pub fn arm(&mut self, case: &Case) -> Result<()> {
-        if let (Some(injector), Some(fault)) = (&mut self.injector, case.function_fault()) {
-            return injector.arm(&[fault], 0);
+    pub fn arm(&mut self, case: &Case, instruments: &mut Instruments) -> Result<()> {
+        if let Some(fault) = case.function_fault() {
+            return instruments.arm(&[fault], 0);
         }
         let mode = match case.fault {
             FaultKind::Allocation => Mode::FailOnce,
@@ -87,7 +65,7 @@ impl Rig {
             FaultKind::Kill => Mode::Kill,
             _ => return Ok(()),
         };
-        let extents = |name: Option<&str>| self.symbols.extents(name.unwrap_or_default());
+        let extents = |name: Option<&str>| self.inspector.symbols.extents(name.unwrap_or_default());
         let choice = Choice {
             site: extents(case.function()),
             callee: extents(case.callee.as_deref()),
@@ -97,12 +75,12 @@ impl Rig {
     }
 
     /// Ends the fault, and gives its firings.
-    pub fn disarm(&mut self, case: &Case) -> Result<Vec<Firing>> {
-        if let (Some(injector), FaultKind::Function) = (&mut self.injector, case.fault) {
-            injector.disarm();
-            let fired = injector.firings();
-            injector.arm(&[], 0)?;
-            let is_ours = |name: &&str| self.symbols.entries(name).any(|s| self.holds(s));
+    pub fn disarm(&mut self, case: &Case, instruments: &mut Instruments) -> Result<Vec<Firing>> {
+        if case.fault == FaultKind::Function {
+            instruments.disarm();
+            let fired = instruments.firings();
+            instruments.arm(&[], 0)?;
+            let is_ours = |name: &&str| self.inspector.symbols.entries(name).any(|s| self.holds(s));
             let firing = |fired: rdmalab_protocol::Firing| {
                 let callers = fired.callers.iter().map(|name| &**name).filter(is_ours);
                 Firing {
@@ -136,7 +114,7 @@ impl Rig {
     fn frames<'a>(&'a self, of: &Allocation) -> Vec<(&'a Symbol, u64)> {
         // A return address can lie just past a function that ends in a call.
         let frame = |&address: &u64| {
-            let symbol = self.symbols.at(address.checked_sub(1)?)?;
+            let symbol = self.inspector.symbols.at(address.checked_sub(1)?)?;
             Some((symbol, address - symbol.address))
         };
         of.stack.iter().filter_map(frame).collect()

@@ -1,10 +1,13 @@
 //! Finds what each verb of a workload allocates and executes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
-    Layer, Result, Site,
+    Layer, Limits, Result, Site, Wait,
     sweep::{EXIT, Execution, Pass, Reach, Request},
 };
 use rdmatrace_model::symbol::plain_name;
@@ -30,6 +33,10 @@ pub struct Survey {
 impl Job for Survey {
     const NAME: &'static str = "sweep.survey";
     type Event = Reach;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Reach) + Sync)) -> Result<()> {
         let mut rig = Rig::take(agent, self.fails_allocations)?;
@@ -109,8 +116,8 @@ fn requests(rig: &mut Rig, pass: &Pass, driver: &str) -> Vec<Request> {
 }
 
 fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Result<Vec<Execution>> {
-    let mut inspector = Inspector::take(agent)?;
-    let symbols = inspector.symbols.clone();
+    let inspector = Inspector::of(agent)?;
+    let symbols = &inspector.symbols;
     let driver = agent.device().driver();
     let in_driver = |address| symbols.at(address).is_some_and(|s| *s.module == *driver);
     let mut sites = HashMap::new();
@@ -143,6 +150,5 @@ fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Resul
             nth: *nth,
         });
     }
-    agent.keep(inspector);
     Ok(found)
 }

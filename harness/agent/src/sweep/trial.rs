@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Context, Error, Result, TracerCommand,
+    Context, Error, Limits, Result, Wait,
     sweep::{Case, EXIT, FaultKind, Firing, Seen, Stop, Unfreed},
 };
 use rdmatrace_model::record::{MismatchKind, Record};
@@ -16,11 +16,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     baseline,
     message::Traffic,
-    process::{Halt, Step, await_from},
-    rig::{Injection, Rig},
+    process::{Halt, Step, Worker, await_from},
+    rig::Rig,
 };
-use crate::{agent::Agent, clock::monotonic_ns, device::Device, inject::Injector, job::Job};
-
+use crate::{
+    agent::Agent, clock::monotonic_ns, device::Device, instruments::Instruments, job::Job,
+};
 /// The workloads that check their own data. Any other is followed by the first.
 const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];
 /// How long traffic goes on around a disturbance.
@@ -31,15 +32,16 @@ const TRACER_DELAY: Duration = Duration::from_millis(100);
 #[derive(Serialize, Deserialize)]
 pub struct Try {
     pub case: Case,
-    pub tracer: Option<TracerCommand>,
     pub fails_allocations: bool,
-    /// With a target's first function fault.
-    pub injection: Option<Injection>,
 }
 
 impl Job for Try {
     const NAME: &'static str = "sweep.try";
     type Event = Seen;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Seen) + Sync)) -> Result<()> {
         let mut log = agent.kernel_log()?;
@@ -47,17 +49,16 @@ impl Job for Try {
         if self.case.fault != FaultKind::None {
             rig.function_trace = None;
         }
-        // A tracer holds module references, so it comes before any baseline.
-        rig.trace_with(self.tracer.as_ref())?;
-        if let Some(Injection { optin, faults }) = &self.injection {
-            rig.injector = Some(Injector::open(agent, optin, faults)?);
-        }
-        let warm_up = (rig.warm.insert(self.case.workload.clone()))
-            .then(|| attempt(&mut rig, agent, &Case::control(&self.case.workload), false));
-        let mut seen = match warm_up.transpose()? {
-            Some(seen) if seen.hang.is_some() => seen,
-            _ => attempt(&mut rig, agent, &self.case, true)?,
-        };
+        let mut seen = Instruments::with(agent, |agent, instruments| {
+            let is_cold = rig.warm.insert(self.case.workload.clone());
+            let mut attempt =
+                |case: &Case, checked| attempt(&mut rig, instruments, agent, case, checked);
+            let warm_up = is_cold.then(|| attempt(&Case::control(&self.case.workload), false));
+            match warm_up.transpose()? {
+                Some(seen) if seen.hang.is_some() => Ok(seen),
+                _ => attempt(&self.case, true),
+            }
+        })?;
         seen.kernel_log = log.read();
         agent.keep(rig);
         emit(seen);
@@ -65,9 +66,16 @@ impl Job for Try {
     }
 }
 
-fn attempt(rig: &mut Rig, agent: &mut Agent, case: &Case, checked: bool) -> Result<Seen> {
+fn attempt(
+    rig: &mut Rig,
+    instruments: &mut Instruments,
+    agent: &mut Agent,
+    case: &Case,
+    checked: bool,
+) -> Result<Seen> {
     let mut trial = Trial {
         rig,
+        instruments,
         device: agent.device_mut(),
         case,
         checked,
@@ -84,6 +92,7 @@ fn attempt(rig: &mut Rig, agent: &mut Agent, case: &Case, checked: bool) -> Resu
 
 struct Trial<'a> {
     rig: &'a mut Rig,
+    instruments: &'a mut Instruments,
     device: &'a mut Device,
     case: &'a Case,
     /// False for a warm-up, which is expected to leave caches behind.
@@ -134,32 +143,32 @@ impl Trial<'_> {
     fn provoke(&mut self) -> Step {
         let (case, device) = (self.case, &*self.device);
         self.rig.worker.fork(device.into())?;
-        self.rig.arm(case)?;
+        self.rig.arm(case, self.instruments)?;
         let mut disturbed_ns = None;
-        let traffic = match FaultKind::UNDER_TRAFFIC.contains(&case.fault) {
-            true => Traffic::UntilStopped,
-            false => Traffic::Counted,
-        };
-        let worker = &mut self.rig.worker;
-        let pass = worker.run_disturbed(&case.workload, traffic, |worker| {
+        let disturb = |worker: &Worker| {
             thread::sleep(FLOW);
-            match case.fault {
-                FaultKind::KillUnderTraffic => worker.kill(),
-                FaultKind::RemoveAddress => device.set_address(false)?,
-                FaultKind::RemoveDevice => self.removal = Some(Removal::begin(device)),
-                _ => return Ok(()),
+            if case.fault.kills() {
+                worker.kill();
+            } else if case.fault == FaultKind::RemoveAddress {
+                device.set_address(false)?;
+            } else {
+                self.removal = Some(Removal::begin(device));
             }
             disturbed_ns = Some(monotonic_ns());
             thread::sleep(FLOW);
             Ok(())
-        });
+        };
+        let pass = match FaultKind::UNDER_TRAFFIC.contains(&case.fault) {
+            true => (self.rig.worker).run_disturbed(&case.workload, Traffic::UntilStopped, disturb),
+            false => self.rig.worker.run(&case.workload),
+        };
         // A driver may hold up a removal until the device is closed.
         let exits = case.workload == EXIT || disturbed_ns.is_some();
         let ended = pass.and_then(|pass| {
             self.seen.pass = pass;
             exits.then(|| self.rig.worker.exit()).transpose()
         });
-        self.seen.firings = self.rig.disarm(case)?;
+        self.seen.firings = self.rig.disarm(case, self.instruments)?;
         ended?;
         let disturbance = disturbed_ns.map(|time_ns| Firing {
             time_ns,
@@ -210,7 +219,7 @@ impl Trial<'_> {
     }
 
     fn read_tracer(&mut self) -> Result<()> {
-        let Some(tracer) = &mut self.rig.tracer else {
+        let Some(tracer) = &mut self.instruments.tracer else {
             return Ok(());
         };
         thread::sleep(TRACER_DELAY);

@@ -11,16 +11,12 @@ use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::Pid,
 };
-use rdmalab_protocol::{Context, Error, Line, Result, Stopped, TracerCommand};
+use rdmalab_protocol::{Context, Error, Line, Result, Stopped, TracerCommand, Wait};
 use rdmalab_verbs::child::Preparation;
 
 use super::output::Output;
-use crate::clock::{Deadline, monotonic_ns};
+use crate::clock::{Deadline, limits, monotonic_ns};
 
-/// On the host's clock, and long enough for an emulated guest on a busy machine.
-const READY_SECONDS: u64 = 120;
-const STOP_SECONDS: u64 = 60;
-const AFTER_KILL: Duration = Duration::from_secs(10);
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
@@ -55,13 +51,13 @@ impl Tracer {
             child,
             startup_ns: 0,
         };
-        let patience = patience(READY_SECONDS);
-        wait(patience, || {
+        let patience = limits().of(Wait::TracerStart);
+        wait(Wait::TracerStart, || {
             tracer.output.ready_ns().is_some() || !tracer.is_running()
         });
         let ended = tracer.exit_status();
         if ended.is_some() {
-            wait(AFTER_KILL, || tracer.output.has_ended());
+            wait(Wait::Kill, || tracer.output.has_ended());
         }
         let Some(ready_ns) = tracer.output.ready_ns() else {
             return Err(tracer.never_ready(command, ended, patience));
@@ -128,7 +124,7 @@ impl Tracer {
         let _ = killpg(self.group(), Signal::SIGINT);
         let _ = killpg(self.group(), Signal::SIGCONT);
         // A wrapper script may end before the tracer that it started has flushed.
-        let ended = wait(patience(STOP_SECONDS), || {
+        let ended = wait(Wait::TracerStop, || {
             !self.is_running() && self.output.has_ended()
         });
         let stop_ns = monotonic_ns() - asked_ns;
@@ -145,7 +141,7 @@ impl Tracer {
 
     fn kill(&mut self) {
         if killpg(self.group(), Signal::SIGKILL).is_ok() {
-            wait(AFTER_KILL, || !self.is_running() && self.output.has_ended());
+            wait(Wait::Kill, || !self.is_running() && self.output.has_ended());
         }
     }
 
@@ -164,18 +160,9 @@ impl Drop for Tracer {
     }
 }
 
-fn patience(default_seconds: u64) -> Duration {
-    let seconds = std::env::var("RDMALAB_TRACER_SECONDS").ok();
-    Duration::from_secs(
-        seconds
-            .and_then(|seconds| seconds.parse().ok())
-            .unwrap_or(default_seconds),
-    )
-}
-
-/// False if `patience` ran out first.
-fn wait(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
-    let deadline = Deadline::after(patience);
+/// False if the time ran out first.
+fn wait(wait: Wait, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = Deadline::of(wait);
     let began = Instant::now();
     while !done() {
         if deadline.passed() {

@@ -29,7 +29,7 @@ impl Judge<'_> {
         self.note(Fail, format!("false alarm: {claim}"), count);
     }
 
-    /// A site that a campaign chose owes nobody an effect, or a kernel that survives it.
+    /// A campaign's site may absorb its faults, or crash the kernel, without failing the trial.
     pub fn unless_discovered(&self, verdict: Verdict) -> Verdict {
         if self.log.trial.discovered {
             Pass

@@ -1,6 +1,6 @@
 //! Sorts observations as they arrive.
 
-use rdmalab_protocol::{Observation, Verdict};
+use rdmalab_protocol::{Observation, Observer, Verdict};
 
 use super::{session::Session, sheet::Sheet, trial};
 use crate::result::Accuracy;
@@ -67,4 +67,17 @@ pub fn score(observations: impl IntoIterator<Item = Observation>) -> Accuracy {
         scorer.add(observation);
     }
     scorer.finish()
+}
+
+impl Observer for Scorer {
+    const FILE: &'static str = <Vec<Observation>>::FILE;
+    type Observation = Observation;
+
+    fn observe(&mut self, observation: Observation) {
+        self.add(observation);
+    }
+
+    fn adopt(observation: Observation) -> Option<Observation> {
+        Some(observation)
+    }
 }

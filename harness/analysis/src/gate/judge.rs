@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rdmalab_protocol::{Verdict, overhead::Case};
-
-use crate::{
-    overhead::{stats, stats::SequentialTest, summary::Observed},
-    result::{Change, GateRow},
+use rdmalab_protocol::{
+    Verdict,
+    overhead::{Case, Observation, Subject},
 };
 
+use super::budget::Budget;
+use crate::{
+    overhead::{stats, stats::SequentialTest, summary::Observed},
+    result::{Change, GateReport, GateRow, Unit},
+};
 pub const BASELINE: &str = "baseline";
 pub const CANDIDATE: &str = "candidate";
 
@@ -66,6 +69,70 @@ pub fn overall(rows: &[GateRow]) -> Verdict {
         .map(|row| row.verdict)
         .max()
         .unwrap_or(Verdict::Inconclusive)
+}
+
+/// What the candidate is held to.
+pub enum Against {
+    Tracer(Subject),
+    Budget(Budget),
+    /// Its own measurements, so a pass means that they are steady enough to be budgets.
+    Itself,
+}
+
+/// The cases that a gate judges, and how.
+pub struct Gate {
+    pub against: Against,
+    pub cases: Vec<Case>,
+    pub threshold: f64,
+}
+
+impl Gate {
+    /// Whether another round could change nothing.
+    pub fn is_decided(&self, observed: Observed) -> bool {
+        let rows = self.rows(observed);
+        let open = rows
+            .iter()
+            .filter(|row| row.verdict == Verdict::Inconclusive);
+        overall(&rows) == Verdict::Fail || open.count() == observed.skipped().len()
+    }
+
+    fn rows(&self, observed: Observed) -> Vec<GateRow> {
+        let judge = |added: Allowances| rows(observed, &self.cases, added, self.threshold);
+        match &self.against {
+            Against::Tracer(_) => judge(None),
+            Against::Budget(budget) => judge(Some(&budget.added)),
+            Against::Itself => judge(Some(&measured_allowances(observed, &self.cases))),
+        }
+    }
+
+    /// The verdict on the observations, with the names of the baseline and the candidate.
+    pub fn report(
+        &self,
+        observations: &[Observation],
+
+        [against, candidate]: [String; 2],
+        unit: Unit,
+    ) -> GateReport {
+        let rows = self.rows(Observed(observations));
+        let tracers = Observed(observations).tracers();
+        let (canary, evidence) = match tracers.iter().find(|row| row.tracer == CANDIDATE) {
+            Some(row) if row.attached => (Verdict::Pass, row.evidence.as_str()),
+            Some(row) => (Verdict::Fail, row.evidence.as_str()),
+            None => (Verdict::Inconclusive, "it never finished a turn"),
+        };
+        let turns = |case: &Case| Observed(observations).samples(*case, Some(CANDIDATE)).len();
+        GateReport {
+            verdict: overall(&rows).max(canary),
+            against,
+            candidate,
+            threshold: self.threshold,
+            unit,
+            rounds: self.cases.iter().map(turns).max().unwrap_or(0),
+            canary,
+            canary_evidence: evidence.to_owned(),
+            rows,
+        }
+    }
 }
 
 #[cfg(test)]

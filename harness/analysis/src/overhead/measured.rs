@@ -1,8 +1,6 @@
 //! The outcome of a benchmark, and its tables.
 
-use rdmalab_protocol::{
-    Accelerator, Clock, Environment, Folder, Result, Verdict, overhead::Observation,
-};
+use rdmalab_protocol::{Accelerator, Clock, Environment, Verdict, overhead::Observation};
 
 use super::summary::Observed;
 use crate::{
@@ -26,15 +24,10 @@ pub struct Measured {
 }
 
 impl Measured {
-    /// Also saves the histograms.
-    pub fn new(
-        observations: &[Observation],
-        under_test: &str,
-        environment: &Environment,
-        folder: &Folder,
-    ) -> Result<Self> {
+    /// Judges the observations of a benchmark.
+    pub fn new(observations: &[Observation], under_test: &str, environment: &Environment) -> Self {
         let (observed, unit) = (Observed(observations), environment.clock.into());
-        folder.write("latency.hlog", &observed.histogram_log(unit)?)?;
+
         let rows = observed.rows(unit);
         let details = Details {
             tracers: observed.tracers(),
@@ -54,12 +47,12 @@ impl Measured {
         } else {
             Verdict::Pass
         };
-        Ok(Self {
+        Self {
             verdict,
             environment: environment.clone(),
             rows,
             details,
-        })
+        }
     }
 
     /// The report's verdict becomes the worse of the two, and its clock that of the rows.

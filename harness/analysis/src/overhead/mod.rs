@@ -1,5 +1,6 @@
 //! From measurements to what a tracer costs.
 
 pub mod measured;
+pub mod perftest;
 pub mod stats;
 pub mod summary;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use rdmalab_protocol::{
-    Context, Environment, Error, Log, Result, read_observations,
+    Context, Environment, Error, Log, Observer, Result, read_observations,
     sweep::{Case, FaultKind, Plan, Planned},
 };
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,7 @@ use super::{
     symptom::{Outcome, Symptom},
     waiver::Waiver,
 };
-use crate::result::sweep::{Scope, Shard};
-
+use crate::result::sweep::{Kind, Scope, Shard};
 pub const FILE: &str = "sweep.jsonl";
 
 /// What must be the same for cases to belong to one sweep.
@@ -73,6 +72,28 @@ pub struct Tried {
 }
 
 impl Tried {
+    /// A case's first run, with no tracer.
+    pub fn new(case: Case, outcome: Outcome, alone: bool) -> Self {
+        Self {
+            case,
+            outcome,
+            alone,
+            traced: false,
+            unconfirmed: None,
+        }
+    }
+
+    /// Takes what the case showed under the tracer. Only a dropped error is a new symptom there.
+    pub fn add_traced(&mut self, outcome: Outcome) {
+        let known = &self.outcome.symptoms;
+        let is_new = |symptom: &Symptom| !known.iter().any(|known| known.is_like(symptom));
+        let (dropped, others): (Vec<_>, Vec<_>) = (outcome.symptoms.into_iter().filter(is_new))
+            .partition(|symptom| symptom.kind == Kind::Swallowed);
+        self.outcome.symptoms.extend(dropped);
+        self.unconfirmed = (others.into_iter().find(Symptom::is_fatal)).or(self.unconfirmed.take());
+        (self.outcome.origin, self.traced) = (outcome.origin, true);
+    }
+
     /// Takes what the case showed alone. A symptom that is gone then is kept as unconfirmed.
     pub fn confirm(&mut self, doubted: Vec<Symptom>, alone: Outcome) {
         // Damage to a kernel seldom shows in the same way twice.
@@ -159,9 +180,8 @@ impl Journal {
     }
 
     pub fn awaits_tracer(&self, tried: &Tried) -> bool {
-        let is_safe = !tried.outcome.symptoms.iter().any(Symptom::is_fatal);
         let is_due = self.start.identity.tracer.is_some() && !tried.traced;
-        is_due && tried.case.has_origin() && tried.outcome.fired && is_safe
+        is_due && tried.case.has_origin() && tried.outcome.fired && tried.outcome.is_safe()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -192,5 +212,14 @@ impl Journal {
             symptoms.retain(|symptom| symptom.is_fatal());
         }
         symptoms
+    }
+}
+
+impl Observer for Journal {
+    const FILE: &'static str = FILE;
+    type Observation = Observation;
+
+    fn observe(&mut self, observation: Observation) {
+        self.add(observation);
     }
 }

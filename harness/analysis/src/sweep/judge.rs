@@ -172,3 +172,35 @@ fn coverage(journal: &Journal) -> Sweep {
     };
     sweep
 }
+
+/// The case's defects, but for those that an earlier case has shown alone.
+pub fn doubted(journal: &Journal, planned: &Planned, tried: &Tried) -> Vec<Symptom> {
+    let is_confirmed = |symptom: &Symptom| {
+        let mut earlier = journal.cases().take_while(|(other, _)| *other != planned);
+        earlier.any(|(other, tried)| {
+            let alone = tried.filter(|t| t.alone).into_iter();
+            (alone.flat_map(|t| journal.defects(&t.case, &t.outcome)))
+                .any(|shown| is_duplicate((other, shown), (planned, symptom)))
+        })
+    };
+    let defects = journal.defects(&tried.case, &tried.outcome).into_iter();
+    defects.filter(|s| !is_confirmed(s)).cloned().collect()
+}
+
+/// The result of replayed findings, which vouches for their cases and not for the driver.
+pub fn replayed(journal: &Journal) -> Report {
+    let mut report = report(journal);
+    (report.sweep.iter_mut()).for_each(|sweep| sweep.doubts.clear());
+    let is_tested = |tried: &Tried| {
+        tried.outcome.lacks.is_none()
+            && (tried.outcome.fired || tried.case.fault == FaultKind::None)
+    };
+    if report.findings.is_empty()
+        && journal
+            .cases()
+            .all(|(_, tried)| tried.is_some_and(is_tested))
+    {
+        report.verdict = Verdict::Pass;
+    }
+    report
+}

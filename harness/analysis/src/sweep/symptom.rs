@@ -1,6 +1,9 @@
 //! Decides what is wrong with what a case showed.
 
-use rdmalab_protocol::sweep::{Call, EXIT, FaultKind, Planned, Seen, Stop};
+use rdmalab_protocol::{
+    Breakdown, Loss,
+    sweep::{Call, EXIT, FaultKind, Planned, Seen, Stop},
+};
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +70,18 @@ pub struct Outcome {
     pub lacks: Option<String>,
 }
 
+impl Outcome {
+    /// Whether the kernel can still be trusted.
+    pub fn is_safe(&self) -> bool {
+        !self.symptoms.iter().any(Symptom::is_fatal)
+    }
+
+    /// Whether the device ran the workload, and survived.
+    pub fn works(&self) -> bool {
+        self.lacks.is_none() && self.is_safe()
+    }
+}
+
 pub struct Examiner<'a> {
     pub planned: &'a Planned,
     pub driver: &'a str,
@@ -111,26 +126,23 @@ impl Examiner<'_> {
     }
 
     /// For a case that took its target with it.
-    pub fn examine_loss(&self, what: &str, console: &str) -> Outcome {
-        let symptom = self.complaint(console.lines()).map(|mut symptom| {
-            // A warning that came before a hang or a crash explains it, but is not all of it.
-            if symptom.kind == Kind::Warning {
-                symptom.kind = if what.contains("hung") {
-                    Kind::Hang
-                } else {
-                    Kind::Crash
-                };
+    pub fn examine_loss(&self, loss: &Loss) -> Outcome {
+        let (kind, what) = match &loss.breakdown {
+            Breakdown::Silent(..) | Breakdown::Overdue(..) => {
+                (Kind::Hang, "the kernel stopped answering".into())
             }
-            symptom
-        });
-        let unexplained = || match what.contains("hung") {
-            true => self.symptom(Kind::Hang, "the kernel stopped answering", String::new()),
-            false => self.symptom(Kind::Crash, what, String::new()),
+            other => (Kind::Crash, other.to_string()),
+        };
+        let symptom = match self.complaint(loss.console.lines()) {
+            // A warning that came before a hang or a crash explains it, but is not all of it.
+            Some(warning) if warning.kind == Kind::Warning => Symptom { kind, ..warning },
+            Some(symptom) => symptom,
+            None => self.symptom(kind, &what, String::new()),
         };
         Outcome {
             fired: self.planned.case.fault != FaultKind::None,
             chain: self.planned.chain.clone(),
-            symptoms: vec![symptom.unwrap_or_else(unexplained)],
+            symptoms: vec![symptom],
             ..Outcome::default()
         }
     }

@@ -14,7 +14,8 @@ use super::{
     setting,
 };
 
-const DEFAULT_TIMEOUT_S: u32 = 120;
+/// The seconds that a trial may take if its scenario does not say.
+pub const DEFAULT_TIMEOUT_S: u32 = 120;
 const LONGEST_TIMEOUT_S: u32 = 24 * 60 * 60;
 const MOST_FIRINGS_PER_SITE: u32 = 100_000;
 

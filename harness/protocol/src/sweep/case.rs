@@ -5,8 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{fault::Fault, site::Site, trigger::Trigger, value::Value};
-
+use crate::{fault::Fault, site::Site, trigger::Trigger, value::Value, workload};
 /// Makes one object of each kind, and exits without destroying any.
 pub const EXIT: &str = "exit";
 /// These move data until they are told to stop.
@@ -183,13 +182,21 @@ impl Case {
     }
 }
 
+/// Every workload of a sweep: [`WORKLOADS`], and then any other healthy one that adds calls to them.
+pub fn workloads() -> impl Iterator<Item = &'static str> {
+    const COVERED: [&str; 3] = ["device", "pd", "cq"];
+    let healthy = (workload::all().iter()).filter(|one| one.kind == workload::Kind::Healthy);
+    let is_new = |name: &&str| !WORKLOADS.contains(name) && !COVERED.contains(name);
+    (WORKLOADS.into_iter()).chain(healthy.map(|one| one.name).filter(is_new))
+}
+
 pub fn check_workload(name: &str) -> Result<(), String> {
-    match WORKLOADS.contains(&name) {
+    match workloads().any(|known| known == name) {
         true => Ok(()),
         false => Err(format!(
             "a sweep has no workload `{name}` (there are {}){}",
-            WORKLOADS.join(", "),
-            crate::words::did_you_mean(name, WORKLOADS)
+            Vec::from_iter(workloads()).join(", "),
+            crate::words::did_you_mean(name, workloads())
         )),
     }
 }

@@ -2,7 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{catalog, catalog::Quirk, conditions::Conditions, port::Wiring, request::Request};
+use super::{
+    catalog,
+    catalog::{Kind, Quirk, find},
+    conditions::Conditions,
+    port::Wiring,
+    request::Request,
+};
 use crate::{size::Size, words::within};
 
 const MAX_THREADS: u32 = 1024;
@@ -70,6 +76,11 @@ impl Spec {
 
     pub fn is_program(&self) -> bool {
         !self.command.is_empty()
+    }
+
+    /// Whether two hosts run it together.
+    pub fn is_paired(&self) -> bool {
+        find(&self.name).is_some_and(|workload| workload.kind == Kind::Paired)
     }
 
     /// Whether a request, or a condition on the path, decides its calls.

@@ -132,18 +132,16 @@ impl Args {
 impl Plan {
     /// Gives what was measured even if the run was cut short, with the error that cut it.
     fn measure(&self, common: &Common, folder: &Folder) -> Result<(Measured, Result<()>)> {
-        let mut target = common.boot(selection::machine(self.clock, &self.cases))?;
-        let environment = target.environment().clone();
-        let mut rounds = Rounds::new(&mut target, folder, &self.cases, self.iterations)?;
+        let runner = common.runner(selection::machine(self.clock, &self.cases))?;
+        let mut rounds = Rounds::new(runner, folder, &self.cases, self.iterations)?;
         let mut ending = self.play(&mut rounds);
-        let observations = rounds.finish();
-        let mut measured =
-            Measured::new(&observations, &self.subjects[0].name, &environment, folder)?;
+        let mut measured = rounds.measured(&self.subjects[0].name, folder)?;
+        let observations = rounds.journal.observer().clone();
         if self.perftest && ending.is_ok() {
             let checks = &mut measured.details.perftest;
             ending = self.cases.iter().try_for_each(|&case| {
                 checks.extend(perftest::check(
-                    &mut target,
+                    &mut rounds.runner,
                     case,
                     self.iterations,
                     Observed(&observations),

@@ -6,20 +6,20 @@ use rdmalab_analysis::{
     gate::{
         budget::Budget,
         judge,
-        judge::{BASELINE, CANDIDATE},
+        judge::{Against, BASELINE, CANDIDATE, Gate},
         render,
     },
     overhead::{
-        measured::{Measured, TCG_WARNING, is_untrustworthy},
+        measured::{TCG_WARNING, is_untrustworthy},
         stats::SequentialTest,
         summary::Observed,
     },
-    result::{GateReport, GateRow, Report, TracerRow, Unit},
+    result::Report,
 };
 use rdmalab_planner::{selection, selection::Selection};
 use rdmalab_protocol::{
     Error, Result, TracerCommand, Verdict,
-    overhead::{Case, Observation, Subject},
+    overhead::{Case, Subject},
 };
 
 use super::rounds::Rounds;
@@ -63,19 +63,6 @@ fn parse_threshold(text: &str) -> Result<f64, String> {
     Ok(number.ok_or("give a positive percentage, such as 1% or 0.5%")? / 100.0)
 }
 
-enum Against {
-    Tracer(Subject),
-    Budget(Budget),
-    /// Its own measurements, so a pass means that they are steady enough to be budgets.
-    Itself,
-}
-
-struct Gate {
-    against: Against,
-    cases: Vec<Case>,
-    threshold: f64,
-}
-
 impl Args {
     pub fn run(self) -> Result<u8> {
         let candidate = self.common.tracer()?;
@@ -97,11 +84,11 @@ impl Args {
             return Ok(0);
         }
         let folder = self.common.folder("gate")?;
-        let mut target = (self.common).boot(selection::machine(
+        let mut runner = (self.common).runner(selection::machine(
             self.selection.clock(self.common.is_lab())?,
             &gate.cases,
         ))?;
-        let environment = target.environment().clone();
+        let environment = runner.target()?.environment().clone();
         if is_untrustworthy(&environment) {
             return Err(Error::CannotRun(TCG_WARNING.into()));
         }
@@ -109,12 +96,13 @@ impl Args {
             budget.check_environment(&environment)?;
         }
 
-        let mut rounds = Rounds::new(&mut target, &folder, &gate.cases, self.selection.iters)?;
+        let mut rounds = Rounds::new(runner, &folder, &gate.cases, self.selection.iters)?;
         let subject = Subject::named(CANDIDATE, candidate.clone());
-        let mut ending = gate.play(&mut rounds, &subject, self.max_rounds.into());
-        let observations = rounds.finish();
+        let mut ending = play(&gate, &mut rounds, &subject, self.max_rounds.into());
+        let observations = rounds.journal.observer().clone();
 
-        let mut measured = Measured::new(&observations, CANDIDATE, &environment, &folder)?;
+        let mut measured = rounds.measured(CANDIDATE, &folder)?;
+        drop(rounds);
         let tracers = &measured.details.tracers;
         if let Some(baseline) = tracers
             .iter()
@@ -130,7 +118,7 @@ impl Args {
             .clone()
             .unwrap_or(self.budget.display().to_string());
         let names = [against, candidate.text().to_string()];
-        let outcome = gate.report(&observations, tracers, names, environment.clock.into());
+        let outcome = gate.report(&observations, names, environment.clock.into());
         println!("{}", render::text(&outcome));
         for skipped in &measured.details.skipped_workloads {
             println!("skipped: {}: {}", skipped.workload, skipped.why);
@@ -183,64 +171,20 @@ impl Args {
     }
 }
 
-impl Gate {
-    /// The candidate goes first, so that its canary is the first thing judged.
-    fn play(&self, rounds: &mut Rounds, candidate: &Subject, most: usize) -> Result<()> {
-        let baseline = match &self.against {
-            Against::Tracer(baseline) => Some(baseline),
-            Against::Budget(_) | Against::Itself => None,
-        };
-        rounds.warm_up()?;
-        for round in 0..most {
-            if !rounds.has_cases() || !rounds.round(round, &[Some(candidate), baseline], false)? {
-                break;
-            }
-            let observed = Observed(&rounds.observations);
-            let rows = self.rows(observed);
-            let open = rows
-                .iter()
-                .filter(|row| row.verdict == Verdict::Inconclusive);
-            if judge::overall(&rows) == Verdict::Fail || open.count() == observed.skipped().len() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn rows(&self, observed: Observed) -> Vec<GateRow> {
-        let judge =
-            |added: judge::Allowances| judge::rows(observed, &self.cases, added, self.threshold);
-        match &self.against {
-            Against::Tracer(_) => judge(None),
-            Against::Budget(budget) => judge(Some(&budget.added)),
-            Against::Itself => judge(Some(&judge::measured_allowances(observed, &self.cases))),
+/// The candidate goes first, so that its canary is the first thing judged.
+fn play(gate: &Gate, rounds: &mut Rounds, candidate: &Subject, most: usize) -> Result<()> {
+    let baseline = match &gate.against {
+        Against::Tracer(baseline) => Some(baseline),
+        Against::Budget(_) | Against::Itself => None,
+    };
+    rounds.warm_up()?;
+    for round in 0..most {
+        if !rounds.has_cases()
+            || !rounds.round(round, &[Some(candidate), baseline], false)?
+            || gate.is_decided(Observed(&rounds.journal.observer()))
+        {
+            break;
         }
     }
-
-    fn report(
-        &self,
-        observations: &[Observation],
-        tracers: &[TracerRow],
-        [against, candidate]: [String; 2],
-        unit: Unit,
-    ) -> GateReport {
-        let rows = self.rows(Observed(observations));
-        let (canary, evidence) = match tracers.iter().find(|row| row.tracer == CANDIDATE) {
-            Some(row) if row.attached => (Verdict::Pass, row.evidence.as_str()),
-            Some(row) => (Verdict::Fail, row.evidence.as_str()),
-            None => (Verdict::Inconclusive, "it never finished a turn"),
-        };
-        let turns = |case: &Case| Observed(observations).samples(*case, Some(CANDIDATE)).len();
-        GateReport {
-            verdict: judge::overall(&rows).max(canary),
-            against,
-            candidate,
-            threshold: self.threshold,
-            unit,
-            rounds: self.cases.iter().map(turns).max().unwrap_or(0),
-            canary,
-            canary_evidence: evidence.to_owned(),
-            rows,
-        }
-    }
+    Ok(())
 }

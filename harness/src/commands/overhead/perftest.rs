@@ -1,17 +1,15 @@
 //! Checks a data workload against perftest, on the same device and clock.
 
-use rdmalab_agent::overhead::perftest::{LIMIT, Perftest};
+use rdmalab_agent::overhead::perftest::Perftest;
 use rdmalab_analysis::{
-    overhead::{stats, summary::Observed},
+    overhead::{perftest::cross_check, stats, summary::Observed},
     result::CrossCheck,
 };
-use rdmalab_lab::Target;
+use rdmalab_lab::Runner;
 use rdmalab_protocol::{
-    Error, Result, Verdict,
+    Error, Result,
     overhead::{Case, Operation, Verb},
 };
-
-const TOLERANCE: f64 = 0.10;
 
 /// perftest refuses fewer.
 const LEAST_ITERATIONS: u32 = 5;
@@ -30,7 +28,7 @@ fn both_ends_poll(case: &Case) -> bool {
 }
 
 pub fn check(
-    target: &mut Target,
+    runner: &mut Runner,
     case: Case,
     iterations: Option<u32>,
     observed: Observed,
@@ -39,7 +37,8 @@ pub fn check(
     let Some((_, first)) = samples.first().filter(|_| has_twin(&case)) else {
         return Ok(None);
     };
-    let (clock, shares_cpu) = (target.environment().clock, target.environment().cpus == 1);
+    let environment = runner.target()?.environment();
+    let (clock, shares_cpu) = (environment.clock, environment.cpus == 1);
     let starved = shares_cpu && both_ends_poll(&case);
     let iterations = iterations.unwrap_or(case.default_iterations(clock));
     let job = Perftest {
@@ -55,7 +54,7 @@ pub fn check(
     };
     let medians: Vec<f64> = samples.iter().map(|(_, sample)| sample.median()).collect();
     let ours = stats::median(&medians);
-    let theirs = match target.collect(job, LIMIT * 2) {
+    let theirs = match runner.collect(job) {
         Ok(costs) => costs
             .first()
             .copied()
@@ -63,25 +62,5 @@ pub fn check(
         Err(Error::CannotRun(why)) => Err(why),
         Err(error) => return Err(error),
     };
-    let (verdict, note) = match theirs.as_ref().map(|theirs| ours / theirs - 1.0) {
-        Err(why) => (Verdict::Inconclusive, why.as_str()),
-        Ok(more) if more > TOLERANCE => (Verdict::Fail, "over 10% costlier than perftest"),
-        Ok(more) if more >= -TOLERANCE => (Verdict::Pass, "within 10%"),
-        Ok(_) if starved => (
-            Verdict::Pass,
-            "cheaper: perftest's two pollers share one CPU",
-        ),
-        Ok(_) => (
-            Verdict::Inconclusive,
-            "over 10% cheaper, for no known reason",
-        ),
-    };
-    Ok(Some(CrossCheck {
-        workload: case.to_string(),
-        unit: clock.into(),
-        ours,
-        note: note.to_owned(),
-        perftest: theirs.ok(),
-        verdict,
-    }))
+    Ok(Some(cross_check(case, clock.into(), ours, theirs, starved)))
 }

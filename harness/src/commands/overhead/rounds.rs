@@ -1,62 +1,69 @@
 //! Runs paired rounds on a target, and keeps what they show.
 
-use std::time::{Duration, Instant};
+use std::{sync::Arc, time::Instant};
 
 use rdmalab_agent::overhead::turn::{Event, Turn};
+use rdmalab_analysis::overhead::{measured::Measured, summary::Observed};
 use rdmalab_kernel::Progress;
-use rdmalab_lab::Target;
+use rdmalab_lab::{Journal, Runner, survived};
 use rdmalab_protocol::{
-    Clock, Error, Folder, Log, Result,
+    Clock, Environment, Error, Folder, Result,
     overhead::{Attachment, Case, Footprint, Observation, Subject},
 };
-
-/// A tracer's start and stop, and each case, may take this long before the target counts as hung.
-const PATIENCE: Duration = Duration::from_secs(300);
-
-pub struct Rounds<'a> {
-    target: &'a mut Target,
+pub struct Rounds {
+    pub runner: Runner,
+    pub environment: Environment,
+    pub journal: Arc<Journal<Vec<Observation>>>,
     cases: Vec<(Case, u32)>,
     keep_probes: bool,
-    log: Log,
     progress: Progress,
-    pub observations: Vec<Observation>,
 }
 
-impl<'a> Rounds<'a> {
+impl Rounds {
     pub fn new(
-        target: &'a mut Target,
+        mut runner: Runner,
         folder: &Folder,
         cases: &[Case],
         iterations: Option<u32>,
     ) -> Result<Self> {
-        let clock = target.environment().clock;
-        let count = |case: &Case| iterations.unwrap_or(case.default_iterations(clock));
+        let environment = runner.target()?.environment().clone();
+        let count = |case: &Case| iterations.unwrap_or(case.default_iterations(environment.clock));
+        let journal = Journal::open(folder, Vec::new())?;
+        runner.record_in(&journal);
         Ok(Self {
             cases: cases.iter().map(|case| (*case, count(case))).collect(),
-            keep_probes: clock == Clock::Instructions,
-            log: folder.observations("overhead.jsonl")?,
+            keep_probes: environment.clock == Clock::Instructions,
             progress: Progress::stages("warming up"),
-            observations: Vec::new(),
-            target,
+            runner,
+            environment,
+            journal,
         })
     }
 
     /// Makes every case's objects before any tracer runs, and drops the cases that the device lacks.
     pub fn warm_up(&mut self) -> Result<()> {
-        let job = self.job(None, false);
-        for event in self.target.collect(job, self.deadline())? {
+        for event in self.runner.collect(self.job(None, false))? {
             if let Event::Skipped(workload, why) = event {
                 self.cases.retain(|(case, _)| *case != workload);
-                let skipped = Observation::Skipped { workload, why };
-                self.log.append(&skipped)?;
-                self.observations.push(skipped);
+                self.journal
+                    .record(Observation::Skipped { workload, why })?;
             }
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Vec<Observation> {
-        self.observations
+    /// Judges the rounds so far, and saves their histograms.
+    pub fn measured(&self, under_test: &str, folder: &Folder) -> Result<Measured> {
+        let (observations, unit) = (self.journal.observer(), self.environment.clock.into());
+        folder.write("latency.hlog", Observed(&observations).histogram_log(unit)?)?;
+        Ok(Measured::new(&observations, under_test, &self.environment))
+    }
+
+    fn is_discredited(&self, subject: &Subject) -> bool {
+        self.journal.observer().iter().any(|observation| {
+            matches!(observation, Observation::Attachment(turn)
+                if turn.tracer == subject.name && turn.proof.is_err())
+        })
     }
 
     pub fn has_cases(&self) -> bool {
@@ -89,25 +96,14 @@ impl<'a> Rounds<'a> {
         Ok(true)
     }
 
-    fn is_discredited(&self, subject: &Subject) -> bool {
-        self.observations.iter().any(|observation| {
-            matches!(observation, Observation::Attachment(turn)
-                if turn.tracer == subject.name && turn.proof.is_err())
-        })
-    }
-
     fn job(&self, subject: Option<&Subject>, profile: bool) -> Turn {
         Turn {
-            clock: self.target.environment().clock,
+            clock: self.environment.clock,
             subject: subject.cloned(),
             cases: self.cases.clone(),
             keep_probes: self.keep_probes,
             profile,
         }
-    }
-
-    fn deadline(&self) -> Duration {
-        PATIENCE * (self.cases.len() as u32 + 4)
     }
 
     fn turn(&mut self, round: usize, subject: Option<&Subject>, profile: bool) -> Result<()> {
@@ -126,14 +122,9 @@ impl<'a> Rounds<'a> {
             start_seconds: 0.0,
             stop_seconds: 0.0,
         };
-        let (job, deadline, mut since) =
-            (self.job(subject, profile), self.deadline(), Instant::now());
-        let mut keep = |observation: Observation| {
-            self.log.append(&observation)?;
-            self.observations.push(observation);
-            Ok(())
-        };
-        let outcome = self.target.run(job, deadline, |event| {
+        let (job, mut since) = (self.job(subject, profile), Instant::now());
+        let keep = |observation| self.journal.record(observation);
+        let outcome = self.runner.attempt(job, |event| {
             match event {
                 Event::Ready => turn.start_seconds = since.elapsed().as_secs_f64(),
                 Event::Measured(workload, sample) => {
@@ -161,12 +152,15 @@ impl<'a> Rounds<'a> {
             }
             Ok(())
         });
-        match (outcome, subject) {
-            (outcome, None) => return outcome,
-            (Err(Error::BadInput(why) | Error::CannotRun(why)), Some(peer)) if peer.is_peer => {
-                turn.proof = Err(why);
+        match outcome {
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            Err(error) if subject.is_some_and(|subject| subject.is_peer) => {
+                turn.proof = Err(error.to_string().trim_end().into())
             }
-            (outcome, Some(_)) => outcome?,
+            outcome => survived(outcome?)?,
+        }
+        if subject.is_none() {
+            return Ok(());
         }
         keep(Observation::Attachment(turn))
     }

@@ -1,109 +1,72 @@
 //! Tries candidates' scenarios on a target, one after another, under one tracer.
 
-use std::time::Duration;
+use std::{mem, sync::Arc};
 
 use rdmalab_agent::{
-    inject::OptIn,
-    trial::{Check, Run, Start, Stop},
+    instruments::{Equip, Injection},
+    trial::Check,
 };
 use rdmalab_analysis::repro::{Outcome, Seen};
-use rdmalab_lab::Target;
+use rdmalab_lab::{Journal, Runner};
 use rdmalab_logs::Failure;
 use rdmalab_planner::{repro::Draft, scenario, trials};
-use rdmalab_protocol::{Environment, Error, Fault, Folder, Machine, Observation, Result, Trial};
+use rdmalab_protocol::{Environment, Fault, Folder, Machine, Observation, Result, Trial};
 
 use super::document::Suspect;
-use crate::{commands::run::prepare::PATIENCE, options::Common};
+use crate::options::Common;
 
-pub struct Bench<'a> {
-    common: &'a Common,
-    folder: &'a Folder,
-    target: Target,
-    /// Or why this kernel takes no faults.
-    optin: Result<OptIn, String>,
-    /// Those that the kernel accepts.
-    faults: Vec<Fault>,
+pub struct Reproducer {
+    pub runner: Runner,
+    pub environment: Environment,
+    journal: Arc<Journal<Vec<Observation>>>,
+    seed: u64,
+    /// The faults that this kernel cannot make, each with the reason.
     refusals: Vec<(Fault, String)>,
-    /// The kernel crashed, hung or warned, so the next trial needs another.
-    is_spoilt: bool,
 }
 
-impl<'a> Bench<'a> {
+impl Reproducer {
     pub fn open<'d>(
-        common: &'a Common,
-        folder: &'a Folder,
+        common: &Common,
+        folder: &Folder,
         drafts: impl Iterator<Item = &'d Draft>,
     ) -> Result<Self> {
-        let mut target = common.boot(Machine::default())?;
-        let mut all = Vec::new();
+        let mut runner = common.runner(Machine::default())?;
+        let environment = runner.target()?.environment().clone();
+        let mut faults = Vec::new();
         for draft in drafts {
-            all.extend(
-                trials(target.environment(), draft)?
+            faults.extend(
+                planned(&environment, draft)?
                     .into_iter()
-                    .flat_map(|trial| trial.faults),
+                    .flat_map(|t| t.faults),
             );
         }
-        let optin = match all.is_empty() {
-            true => Err("there are no faults".into()),
-            false => target.optin().map_err(|error| error.to_string()),
-        };
-        let mut refusals = Vec::new();
-        if let Ok(optin) = &optin {
-            let check = Check {
-                faults: all.clone(),
-                code: optin.code.clone(),
-            };
-            let refused = target.collect(check, PATIENCE)?.into_iter();
-            refusals.extend(refused.map(|(index, refusal)| (all[index].clone(), refusal.why)));
+        let (mut refusals, mut injection) = (Vec::new(), None);
+        let target = runner.target()?;
+        match (!faults.is_empty()).then(|| target.optin()) {
+            None => {}
+            Some(Err(error)) => refusals.extend(faults.into_iter().map(|f| (f, error.to_string()))),
+            Some(Ok(optin)) => {
+                let check = Check {
+                    faults: faults.clone(),
+                    code: optin.code.clone(),
+                };
+                let refused = runner.collect(check)?.into_iter();
+                refusals.extend(refused.map(|(fault, refusal)| (fault, refusal.why)));
+                faults.retain(|fault| refusals.iter().all(|(refused, _)| refused != fault));
+                injection = (!faults.is_empty()).then(|| Arc::new(Injection { optin, faults }));
+            }
         }
-        all.retain(|fault| refusals.iter().all(|(refused, _)| refused != fault));
-        let mut bench = Self {
-            common,
-            folder,
-            target,
-            optin,
-            faults: all,
+        let (journal, tracer) = (Journal::open(folder, Vec::new())?, Some(common.tracer()?));
+        runner.record_in(&journal);
+        runner.equip(Equip { tracer, injection });
+        runner.get_ready()?;
+        Ok(Self {
+            runner,
+            environment,
+            journal,
+            seed: common.seed,
             refusals,
-            is_spoilt: false,
-        };
-        bench.start()?;
-        Ok(bench)
-    }
-
-    pub fn environment(&self) -> &Environment {
-        self.target.environment()
-    }
-
-    fn start(&mut self) -> Result<()> {
-        let start = Start {
-            tracer: self.common.tracer()?,
-            optin: self.optin.clone().ok(),
-            faults: self.faults.clone(),
-        };
-        self.target.collect(start, PATIENCE).map(drop)
-    }
-
-    pub fn stop(&mut self) -> Result<()> {
-        match self.target.collect(Stop, PATIENCE) {
-            // The trial that lost it has said so.
-            Err(Error::TargetLost { .. }) if self.is_spoilt => {}
-            last => self.keep(&last?)?,
-        }
-        self.folder
-            .log("console.log")?
-            .append_line(&self.target.console())
-    }
-
-    fn keep(&self, observations: &[Observation]) -> Result<()> {
-        let mut incidents = self.folder.log("incidents.jsonl")?;
-        observations
-            .iter()
-            .try_for_each(|observation| match observation {
-                Observation::Line { text, .. } if text.starts_with('{') => {
-                    incidents.append_line(text)
-                }
-                _ => Ok(()),
-            })
+        })
     }
 
     /// Leaves the draft that came nearest as the suspect's scenario. Gives what a program printed.
@@ -133,20 +96,14 @@ impl<'a> Bench<'a> {
     }
 
     fn try_draft(&mut self, draft: &Draft, failure: &Failure) -> Result<(Outcome, String)> {
-        let mut trials = trials(self.environment(), draft)?.into_iter();
+        let mut trials = planned(&self.environment, draft)?.into_iter();
         let failing = trials.next().expect("a scenario has a trial");
-        let refusal = failing.faults.first().and_then(|fault| match &self.optin {
-            Err(why) => Some(why.clone()),
-            Ok(_) => self
-                .refusals
-                .iter()
-                .find(|(refused, _)| refused == fault)
-                .map(|(_, why)| why.clone()),
-        });
-        if refusal.is_some() {
+        let mut refusals = self.refusals.iter();
+        if let Some((_, why)) = refusals.find(|(fault, _)| failing.faults.contains(fault)) {
+            let problem = Some(why.clone());
             return Ok((
                 Outcome {
-                    problem: refusal,
+                    problem,
                     ..Outcome::default()
                 },
                 String::new(),
@@ -154,50 +111,23 @@ impl<'a> Bench<'a> {
         }
         let seen = self.trial(failing)?;
         let mut outcome = seen.compare(failure);
-        // A failure that the fault had no part in is not this scenario's.
-        outcome.reproduced &= seen.fired || draft.fault.is_empty();
         if let Some(remedy) = trials.next().filter(|_| outcome.reproduced) {
-            let after = self.trial(remedy)?;
-            outcome.cured = after.problem.is_none().then(|| after.is_healthy());
-            outcome.problem = outcome.problem.or(after.problem);
+            outcome.add_remedy(self.trial(remedy)?);
         }
         Ok((outcome, seen.printed))
     }
 
-    fn trial(&mut self, trial: Trial) -> Result<Seen> {
-        if self.is_spoilt {
-            self.stop()?;
-            self.target.close();
-            self.target = self.common.reboot(Machine::default())?;
-            self.start()?;
-        }
-        let deadline = PATIENCE + Duration::from_secs(trial.timeout_s.into());
-        let mut observations = Vec::new();
-        let job = Run {
-            trial,
-            seed: self.common.seed,
-        };
-        let ran = self.target.run(job, deadline, |observation| {
-            observations.push(observation);
-            Ok(())
-        });
-        self.keep(&observations)?;
-        match ran {
-            Err(Error::TargetLost { what, console }) => {
-                observations.push(Observation::Crashed { what, console })
-            }
-            other => other?,
-        }
-        self.is_spoilt = observations.iter().any(|observation| match observation {
-            Observation::End(ending) => ending.timed_out || !ending.warnings.is_empty(),
-            other => matches!(other, Observation::Crashed { .. }),
-        });
-        Ok(Seen::of(&observations))
+    fn trial(&mut self, mut trial: Trial) -> Result<Seen> {
+        self.runner.get_ready()?;
+        trial.timeout_s = self.runner.target()?.limits().stretch(trial.timeout_s);
+        self.journal.observer().clear();
+        self.runner.trial(trial, self.seed, |_| {})?;
+        Ok(Seen::of(&mem::take(&mut *self.journal.observer())))
     }
 }
 
 /// Read back from the text, so that what runs is what the file says.
-fn trials(environment: &Environment, draft: &Draft) -> Result<Vec<Trial>> {
+fn planned(environment: &Environment, draft: &Draft) -> Result<Vec<Trial>> {
     let scenario = scenario::parse("the scenario", draft.text(&[]).as_bytes())?;
     Ok(trials::listed(&scenario, environment.into()))
 }

@@ -6,13 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rdmalab_analysis::{repro, result::Report};
+use rdmalab_analysis::result::Report;
 use rdmalab_logs::{DEFAULT_UNPACKED_BYTES, Diagnosis, Reader};
 use rdmalab_planner::repro::Provoked;
 use rdmalab_protocol::{Context, Error, Folder, Result, Size, Verdict};
 
 use super::{
-    attempt::Bench,
+    attempt::Reproducer,
     document::{Case, Document},
     render,
 };
@@ -134,12 +134,12 @@ impl Command {
         {
             return Ok(Verdict::Pass);
         }
-        let mut bench = Bench::open(
+        let mut reproducer = Reproducer::open(
             &self.common,
             folder,
             suspects().flat_map(|suspect| &suspect.drafts),
         )?;
-        let environment = bench.environment().clone();
+        let environment = reproducer.environment.clone();
         for (number, case) in (1..).zip(&mut *cases) {
             self.say(&format!(
                 "\nOn {} and {}, for \"{}\":\n",
@@ -150,7 +150,7 @@ impl Command {
                 .iter_mut()
                 .filter(|suspect| !suspect.drafts.is_empty())
             {
-                let printed = bench.attempt(suspect, &case.failure)?;
+                let printed = reproducer.attempt(suspect, &case.failure)?;
                 if !printed.is_empty() {
                     let name = format!("{number}-{}.out", suspect.candidate.cause);
                     folder.write(&name, printed)?;
@@ -159,7 +159,7 @@ impl Command {
                 self.say(&(render::outcome(suspect) + "\n"));
             }
         }
-        bench.stop()?;
+        reproducer.runner.finish()?;
         let verdict = cases
             .iter()
             .map(verdict)
@@ -196,23 +196,13 @@ impl Command {
 }
 
 fn verdict(case: &Case) -> Verdict {
-    let runs = || {
-        case.candidates
-            .iter()
-            .filter_map(|suspect| Some((suspect.provoked?, suspect.run.as_ref()?)))
-    };
-    let is_whole = |(provoked, run): (Provoked, &repro::Outcome)| {
-        run.reproduced && (provoked == Provoked::Simulated || run.cured == Some(true))
-    };
-    if runs().any(|(_, run)| run.cured == Some(false)) {
-        Verdict::Fail
-    } else if runs().any(is_whole) {
-        Verdict::Pass
-    } else if runs().any(|(_, run)| run.problem.is_none()) {
-        Verdict::Fail
-    } else {
-        Verdict::Inconclusive
-    }
+    let runs = case.candidates.iter().filter_map(|suspect| {
+        Some((
+            suspect.run.as_ref()?,
+            suspect.provoked? == Provoked::Simulated,
+        ))
+    });
+    rdmalab_analysis::repro::verdict(&Vec::from_iter(runs))
 }
 
 /// A file's name is a number and a name from the table of causes.

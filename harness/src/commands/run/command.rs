@@ -8,7 +8,7 @@ use std::{
 
 use rdmalab_analysis::{
     accuracy,
-    accuracy::summary,
+    accuracy::{Scorer, summary},
     result::{Accuracy, Report},
     text,
 };
@@ -18,11 +18,11 @@ use rdmalab_planner::{
     scenario::{Scenario, suite},
 };
 use rdmalab_protocol::{
-    Context, Error, Folder, Machine, Observation, Result, Site, Verdict, did_you_mean,
+    Context, Error, Folder, Machine, Observation, Observer, Result, Site, Verdict, did_you_mean,
     input::Source, read_observations,
 };
 
-use super::{conduct::OBSERVATIONS, side::Side};
+use super::side::Side;
 use crate::{commands::overhead::bench, ending, options::Common};
 
 #[derive(Debug, clap::Subcommand)]
@@ -84,7 +84,7 @@ impl Command {
         match self {
             Self::Run(run) => run.run(),
             Self::Score { folder, json } => {
-                let observations = read_observations::<Observation>(&folder.join(OBSERVATIONS))?;
+                let observations = read_observations::<Observation>(&folder.join(Scorer::FILE))?;
                 let score = accuracy::score(observations);
                 if json {
                     println!("{:#}", serde_json::json!(score));

@@ -1,7 +1,7 @@
 //! `rdmalab run` and `rdmalab score`.
 
 pub mod command;
-pub mod conduct;
+mod execution;
 pub mod meeting;
 pub mod prepare;
 pub mod side;

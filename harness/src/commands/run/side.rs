@@ -1,21 +1,21 @@
 //! One host's part of `rdmalab run`.
 
-use rdmalab_analysis::result::Report;
-use rdmalab_lab::Target;
-use rdmalab_planner::scenario::Scenario;
-use rdmalab_protocol::{Error, Folder, Machine, Result, Site};
+use std::{mem, sync::Arc};
 
-use super::{
-    conduct::Conductor,
-    meeting::Meeting,
-    prepare::{Choice, Plan},
-};
+use rdmalab_agent::instruments::{Equip, Injection};
+use rdmalab_analysis::{accuracy::Scorer, result::Report};
+use rdmalab_kernel::Progress;
+use rdmalab_lab::{Journal, Runner};
+use rdmalab_planner::scenario::Scenario;
+use rdmalab_protocol::{Environment, Error, Folder, Machine, Result, Site};
+
+use super::{meeting::Meeting, prepare::Plan};
 use crate::options::Common;
 
 pub struct Side<'a> {
     common: &'a Common,
-    machine: Machine,
-    target: Target,
+    runner: Runner,
+    environment: Environment,
     plan: Plan,
     meeting: Option<Meeting>,
 }
@@ -27,46 +27,65 @@ impl<'a> Side<'a> {
         scenarios: &[Scenario],
         only: &[Site],
     ) -> Result<Self> {
-        let mut target = common.boot(machine)?;
-        let choice = Choice {
-            driver: target.environment().into(),
-            seed: common.seed,
-            only,
-        };
-        let plan = Plan::new(&mut target, scenarios, &choice)?;
+        let mut runner = common.runner(machine)?;
         Ok(Self {
+            environment: runner.target()?.environment().clone(),
+            plan: Plan::new(&mut runner, scenarios, only, common.seed)?,
             common,
-            machine,
-            target,
-            plan,
+            runner,
             meeting: None,
         })
     }
 
     pub fn meet(&mut self, peer: &mut Self) -> Result<()> {
-        let addresses = [self.target.device().ipv4, peer.target.device().ipv4];
-        if addresses[0] == addresses[1] || addresses.iter().any(|address| address.is_unspecified())
-        {
+        let ours = self.runner.target()?.device().ipv4;
+        let theirs = peer.runner.target()?.device().ipv4;
+        if ours == theirs || ours.is_unspecified() || theirs.is_unspecified() {
             return Err(Error::CannotRun(format!(
-                "two hosts' devices need an IPv4 address each, and these have {} and {}; \
-                 --create-device=INTERFACE puts a software device on a real network",
-                addresses[0], addresses[1]
+                "two hosts' devices need an IPv4 address each, and these have {ours} and {theirs}; \
+                 --create-device=INTERFACE puts a software device on a real network"
             )));
         }
-        [self.meeting, peer.meeting] = Meeting::between(addresses).map(Some);
+        self.runner.introduce(theirs);
+        peer.runner.introduce(ours);
+        [self.meeting, peer.meeting] = Meeting::halves().map(Some);
         Ok(())
     }
 
     /// Gives what was scored even if the run was cut short, with the error that cut it.
-    pub fn run(self, folder: &Folder) -> Result<(Report, Result<()>)> {
-        let environment = self.target.environment().clone();
-        let mut conductor =
-            Conductor::new(self.common, self.machine, self.common.tracer()?, folder)?;
-        let ran = conductor.run(self.target, self.plan, self.meeting);
-        let score = conductor.scorer.finish();
-        let mut report = Report::new(score.verdict(), environment, self.common.seed);
+    pub fn run(mut self, folder: &Folder) -> Result<(Report, Result<()>)> {
+        let journal = Journal::open(folder, Scorer::default())?;
+        let ran = self.run_trials(&journal);
+        let score = mem::take(&mut *journal.observer()).finish();
+        let mut report = Report::new(score.verdict(), self.environment, self.common.seed);
         report.accuracy = Some(score);
         ran.as_ref().err().inspect(|error| report.stop(error));
         Ok((report, ran))
+    }
+
+    fn run_trials(&mut self, journal: &Arc<Journal<Scorer>>) -> Result<()> {
+        let Plan {
+            trials,
+            optin,
+            notes,
+        } = mem::take(&mut self.plan);
+        (notes.into_iter()).try_for_each(|note| journal.record(note))?;
+        let faults: Vec<_> = trials.iter().flat_map(|t| t.faults.clone()).collect();
+        let optin = optin.filter(|_| !faults.is_empty());
+        self.runner.record_in(journal);
+        self.runner.equip(Equip {
+            tracer: Some(self.common.tracer()?),
+            injection: optin.map(|optin| Arc::new(Injection { optin, faults })),
+        });
+        let progress = Progress::counting("trials", trials.len());
+        for trial in trials {
+            progress.advance();
+            if let Some(meeting) = self.meeting.as_ref().filter(|_| trial.workload.is_paired()) {
+                self.runner.get_ready()?;
+                meeting.await_peer();
+            }
+            self.runner.trial(trial, self.common.seed, |_| {})?;
+        }
+        self.runner.finish()
     }
 }

@@ -1,23 +1,27 @@
 //! `rdmalab sweep`.
 
-use std::{num::NonZero, path::PathBuf, thread};
+use std::{
+    num::NonZero,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use rdmalab_analysis::{
     result::{Report, sweep::Shard},
     sweep::{
         journal,
-        journal::{Identity, Journal, Observation, Start},
+        journal::{Journal, Observation, Start},
         judge, waiver,
+        waiver::Waiver,
     },
 };
 use rdmalab_protocol::{
-    Error, Folder, Licence, Result, Site, did_you_mean,
-    sweep::{WORKLOADS, check_workload},
+    Error, Licence, Result, Site, did_you_mean,
+    sweep::{check_workload, workloads},
 };
 
-use super::{crew::Crew, save, station::Equipment, summary};
+use super::{cases::Sweeper, save, stages::Stages, summary};
 use crate::options::Common;
-
 const EXAMPLES: &str = "Examples:
   rdmalab sweep --out old
   rdmalab sweep --driver-src ./rxe --out new && rdmalab compare old new
@@ -69,26 +73,26 @@ impl Args {
         if !common.go_ahead([(step.into(), Licence::Wedge)])? {
             return Ok(0);
         }
-        let (equipment, first) = Equipment::new(common)?;
-        let identity = self.identity(&equipment)?;
-        let unfinished = self.unfinished(&identity)?;
-        let start = Start {
-            identity,
-            shard: self.shard,
-            environment: first.environment().clone(),
-            seed: common.seed,
-            strict: self.strict,
-            waivers,
-            options: common.replay_options(),
+        let (sweeper, mut runner) = Sweeper::assess(common)?;
+        let start = self.start(sweeper.start.clone(), waivers);
+        let empty = Journal::new(start.clone());
+        let (folder, journal) = match self.unfinished(&start) {
+            Some(path) => {
+                let (folder, journal) = rdmalab_lab::Journal::resume(path, empty)?;
+                eprintln!(
+                    "rdmalab: going on after {} cases",
+                    journal.observer().tried.len()
+                );
+                (folder, journal)
+            }
+            None => {
+                let folder = common.folder("sweep")?;
+                let journal = rdmalab_lab::Journal::open(&folder, empty)?;
+                (folder, journal)
+            }
         };
-        let (folder, mut journal) = match unfinished {
-            Some(both) => both,
-            None => (common.folder("sweep")?, Journal::new(start.clone())),
-        };
-        let mut log = folder.observations(journal::FILE)?;
-        let started = Observation::Started(Box::new(start));
-        log.append(&started)?;
-        journal.add(started);
+        journal.record(Observation::Started(Box::new(start)))?;
+        runner.record_in(&journal);
 
         let cores = || thread::available_parallelism().map_or(1, NonZero::get);
         let size = if common.is_lab() {
@@ -96,9 +100,13 @@ impl Args {
         } else {
             1
         };
-        let (journal, ending) = Crew::new(&equipment, first, size, journal, log).sweep();
+        let stages = Stages {
+            sweeper: &sweeper,
+            journal: &journal,
+        };
+        let (ending, journal) = (stages.run(runner, size), journal.observer());
         let mut report = judge::report(&journal);
-        report.stopped = ending.as_ref().err().map(Error::to_string);
+        ending.as_ref().err().inspect(|error| report.stop(error));
         save::save(&report, &folder)?;
         summary::print(&report, &journal.start, folder.path());
         if ending.is_err() {
@@ -111,49 +119,38 @@ impl Args {
         Ok(report.verdict.exit_code())
     }
 
-    fn identity(&self, equipment: &Equipment) -> Result<Identity> {
-        let is_chosen =
-            |name: &&str| self.workload.is_empty() || self.workload.iter().any(|w| w == name);
-        let whole = equipment.identity()?;
-        Ok(Identity {
-            workloads: WORKLOADS
-                .into_iter()
-                .filter(is_chosen)
-                .map(String::from)
-                .collect(),
-            sites: self.site.iter().map(|site| site.function.clone()).collect(),
-            core: self.core,
-            tracer: whole.tracer.filter(|_| !self.no_tracer),
-            ..whole
-        })
+    fn start(&self, mut start: Start, waivers: Vec<Waiver>) -> Start {
+        let is_chosen = |name: &String| self.workload.is_empty() || self.workload.contains(name);
+        let identity = &mut start.identity;
+        identity.workloads = workloads().map(String::from).filter(is_chosen).collect();
+        identity.sites = self.site.iter().map(|site| site.function.clone()).collect();
+        identity.core = self.core;
+        identity.tracer.take_if(|_| self.no_tracer);
+        Start {
+            shard: self.shard,
+            strict: self.strict,
+            waivers,
+            ..start
+        }
     }
 
-    /// This very sweep, if `--out` holds a part of it.
-    fn unfinished(&self, identity: &Identity) -> Result<Option<(Folder, Journal)>> {
-        let Some(path) = &self.common.out else {
-            return Ok(None);
-        };
+    /// The `--out` folder, if it holds a part of this very sweep.
+    fn unfinished(&self, start: &Start) -> Option<&Path> {
+        let path = self.common.out.as_deref()?;
         // The last case can be in the journal before the result is written.
         let has_result = Report::read(path).is_ok_and(|report| report.stopped.is_none());
-        let Some(journal) = Journal::read(path)
-            .ok()
-            .filter(|journal| !journal.is_complete() || !has_result)
+        let saved = Journal::read(path).ok();
+        let saved = saved
+            .filter(|saved| !saved.is_complete() || !has_result)?
+            .start;
+        let other_shard = (saved.shard != start.shard).then(|| "it is another shard".into());
+        let Some(why) = journal::difference(&start.identity, &saved.identity).or(other_shard)
         else {
-            return Ok(None);
+            return Some(path);
         };
-        let other_shard = (journal.start.shard != self.shard).then(|| "it is another shard".into());
-        if let Some(why) = journal::difference(identity, &journal.start.identity).or(other_shard) {
-            eprintln!(
-                "rdmalab: the unfinished sweep in {} cannot go on: {why}",
-                path.display()
-            );
-            return Ok(None);
-        }
-        let folder = Folder::resume(path, journal::FILE)?;
-        // Until the folder was locked, another run could have added to it.
-        let journal = Journal::read(path)?;
-        eprintln!("rdmalab: going on after {} cases", journal.tried.len());
-        Ok(Some((folder, journal)))
+        let path = path.display();
+        eprintln!("rdmalab: the unfinished sweep in {path} cannot go on: {why}");
+        None
     }
 
     fn check_sites(&self, journal: &Journal) -> Result<()> {

@@ -1,101 +1,62 @@
 //! Replays a sweep's findings.
 
 use rdmalab_analysis::sweep::{
-    journal,
-    journal::{Journal, Observation, Start, Tried},
+    journal::{self, Observation, Tried},
     judge,
 };
+use rdmalab_lab::Journal;
 use rdmalab_planner::scenario::finding::Replay;
 use rdmalab_protocol::{
-    Error, Licence, Result, Verdict,
+    Error, Licence, Result,
     sweep::{FaultKind, Plan},
 };
 
-use super::{
-    save,
-    station::{Equipment, Station},
-    summary,
-};
+use super::{cases::Sweeper, save::save, summary};
 use crate::options::Common;
 
 /// Runs each case alone. Any symptom fails the verdict.
 pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
-    let cases: Vec<_> = replays
+    let cases = Vec::from_iter(replays.iter().map(|replay| replay.planned.clone()));
+    let steps = cases
         .iter()
-        .map(|replay| replay.planned.clone())
-        .collect();
-    if !common.go_ahead(
-        cases
-            .iter()
-            .map(|planned| (planned.case.to_string(), Licence::Wedge)),
-    )? {
+        .map(|one| (one.case.to_string(), Licence::Wedge));
+    if !common.go_ahead(steps)? {
         return Ok(0);
     }
-    let (equipment, target) = Equipment::new(common)?;
-    if let Some(why) = cases
-        .iter()
-        .find_map(|planned| equipment.refusal(planned.case.fault))
-    {
+    let (sweeper, mut runner) = Sweeper::assess(common)?;
+    if let Some(why) = cases.iter().find_map(|one| sweeper.refusal(one.case.fault)) {
         return Err(Error::CannotRun(why.into()));
     }
-    let mut journal = Journal::new(Start {
-        identity: equipment.identity()?,
-        shard: None,
-        environment: target.environment().clone(),
-        seed: common.seed,
-        strict: true,
-        waivers: Vec::new(),
-        options: common.replay_options(),
-    });
-    journal.plan = Some(Plan {
+    let folder = common.folder("run")?;
+    let journal = Journal::open(&folder, journal::Journal::new(sweeper.start.clone()))?;
+    runner.record_in(&journal);
+    journal.record(Observation::Started(Box::new(sweeper.start.clone())))?;
+    journal.record(Observation::Planned(Plan {
         cases,
         ..Plan::default()
-    });
-    let folder = common.folder("run")?;
-    let mut log = folder.observations(journal::FILE)?;
-    journal.write(&mut log)?;
-    let mut station = Station::new(&equipment, Some(target));
+    }))?;
+
     let ending = replays.iter().try_for_each(|Replay { planned, traced }| {
-        let outcome = station.attempt(planned, std::slice::from_ref(planned), *traced)?;
-        station.start_afresh();
-        println!(
-            "{}: {}",
-            planned.case,
-            match (&outcome.answer, outcome.fired) {
-                (Some(answer), _) => format!("the application got {answer}"),
-                (None, false) if planned.case.fault != FaultKind::None => "it never fired".into(),
-                (None, _) => "done".into(),
-            }
-        );
-        outcome
-            .origin
-            .iter()
-            .take(1)
-            .for_each(|origin| println!("  its origin was {origin}"));
-        let tried = Observation::Tried(Box::new(Tried {
-            case: planned.case.clone(),
-            outcome,
-            alone: true,
+        let (case, injection) = (&planned.case, sweeper.injection([planned].into_iter()));
+        let outcome = sweeper.attempt(&mut runner, planned, &injection, *traced)?;
+        runner.start_afresh();
+        match (&outcome.answer, outcome.fired) {
+            (Some(answer), _) => println!("{case}: the application got {answer}"),
+            (None, false) if case.fault != FaultKind::None => println!("{case}: it never fired"),
+            (None, _) => println!("{case}: done"),
+        }
+        if let Some(origin) = outcome.origin.first() {
+            println!("  its origin was {origin}");
+        }
+        let tried = Tried {
             traced: *traced,
-            unconfirmed: None,
-        }));
-        log.append(&tried).map(|()| journal.add(tried))
+            ..Tried::new(case.clone(), outcome, true)
+        };
+        journal.record(Observation::Tried(Box::new(tried)))
     });
-    let mut report = judge::report(&journal);
-    // A replay vouches for its own cases, and not for the driver.
-    report
-        .sweep
-        .iter_mut()
-        .for_each(|sweep| sweep.doubts.clear());
-    let is_tested = |tried: &Tried| {
-        tried.outcome.lacks.is_none()
-            && (tried.outcome.fired || tried.case.fault == FaultKind::None)
-    };
-    if report.findings.is_empty() && ending.is_ok() && journal.tried.values().all(is_tested) {
-        report.verdict = Verdict::Pass;
-    }
-    report.stopped = ending.as_ref().err().map(Error::to_string);
-    save::save(&report, &folder)?;
-    summary::print(&report, &journal.start, folder.path());
+    let mut report = judge::replayed(&journal.observer());
+    ending.as_ref().err().inspect(|error| report.stop(error));
+    save(&report, &folder)?;
+    summary::print(&report, &sweeper.start, folder.path());
     ending.map(|()| report.verdict.exit_code())
 }

@@ -63,7 +63,9 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
     println!();
     print_verdict(
         report.verdict,
-        &format!("{count} findings count, {others} do not{untried}"),
+        &format!(
+            "{count} findings fail the verdict; {others} more are waived, or may be artefacts of injection{untried}"
+        ),
         folder,
     );
 }

@@ -1,0 +1,115 @@
+//! The tracer and the injector, which every kind of trial runs under.
+
+use std::{sync::Arc, time::Duration};
+
+use rdmalab_protocol::{Fault, Firing, Limits, Line, Observation, Result, TracerCommand, Wait};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    agent::Agent,
+    inject::{Injector, OptIn},
+    job::Job,
+    tracer::Tracer,
+};
+
+/// Every function fault that a target may be asked to arm.
+#[derive(Serialize, Deserialize)]
+pub struct Injection {
+    pub optin: OptIn,
+    pub faults: Vec<Fault>,
+}
+
+/// The job that makes a target ready for its next trials.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Equip {
+    /// Started unless one is running. Without it, a running one is stopped.
+    pub tracer: Option<TracerCommand>,
+    /// Replaces the injector. Without it, the injector stays as it is.
+    pub injection: Option<Arc<Injection>>,
+}
+
+impl Job for Equip {
+    const NAME: &'static str = "equip";
+    type Event = Observation;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::Job) + limits.of(Wait::TracerStart)
+    }
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Observation) + Sync)) -> Result<()> {
+        Instruments::with(agent, |agent, instruments| {
+            instruments.equip(agent, &self, emit)
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Instruments {
+    pub tracer: Option<Tracer>,
+    pub injector: Option<Injector>,
+}
+
+impl Instruments {
+    /// Lends `work` those that the agent keeps between jobs.
+    pub fn with<T>(agent: &mut Agent, work: impl FnOnce(&mut Agent, &mut Self) -> T) -> T {
+        let mut instruments = agent.take().unwrap_or_default();
+        let outcome = work(agent, &mut instruments);
+        agent.keep(instruments);
+        outcome
+    }
+
+    pub fn equip(
+        &mut self,
+        agent: &mut Agent,
+        wanted: &Equip,
+        emit: &dyn Fn(Observation),
+    ) -> Result<()> {
+        if let Some(injection) = &wanted.injection {
+            // The old one unloads the opt-in module as it goes.
+            self.injector = None;
+            self.injector = Some(Injector::open(agent, &injection.optin, &injection.faults)?);
+        }
+        match (&wanted.tracer, self.tracer.take()) {
+            (Some(command), None) => {
+                self.tracer = Some(Tracer::start(command)?);
+                emit(Observation::TracerStarted);
+            }
+            (None, Some(running)) => stop(running, emit),
+            (_, unchanged) => self.tracer = unchanged,
+        }
+        Ok(())
+    }
+
+    /// The firings since the last call.
+    pub fn firings(&mut self) -> Vec<Firing> {
+        self.injector
+            .iter_mut()
+            .flat_map(Injector::firings)
+            .collect()
+    }
+
+    /// What the tracer has printed since the last call.
+    pub fn lines(&self) -> Vec<Line> {
+        self.tracer.iter().flat_map(Tracer::drain).collect()
+    }
+
+    pub fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
+        (self.injector.iter_mut()).try_for_each(|injector| injector.arm(faults, seed))
+    }
+
+    pub fn disarm(&mut self) {
+        self.injector.iter_mut().for_each(Injector::disarm);
+    }
+}
+
+fn stop(tracer: Tracer, emit: &dyn Fn(Observation)) {
+    let stopped = tracer.stop();
+    for Line { at_ns, text } in stopped.lines {
+        emit(Observation::Line { at_ns, text });
+    }
+    let stuck = stopped.killed.then(|| "it did not end on SIGINT".into());
+    if let Some(why) = stopped.died_early.or(stuck) {
+        let why = format!("{why}\n{}", stopped.stderr).trim_end().to_owned();
+        emit(Observation::TracerDied { why });
+    }
+}

@@ -1,0 +1,290 @@
+//! The one runner of trials. It boots a target when a job needs one, equips it, holds each job to
+//! its deadline, and replaces a target that is lost or spoilt.
+
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+
+use rdmalab_agent::{
+    instruments::{Equip, Injection},
+    job::Job,
+    setup::Introduce,
+    trial::Run,
+};
+use rdmalab_protocol::{Error, Limits, Loss, Machine, Observation, Observer, Result, Trial, Wait};
+
+use crate::{
+    journal::{AnyJournal, Journal},
+    source::Targets,
+    target::Target,
+};
+
+/// Runs jobs on one target at a time.
+pub struct Runner {
+    targets: Targets,
+    machine: Machine,
+    silence: Wait,
+    journal: Option<Arc<dyn AnyJournal>>,
+    equipment: Equip,
+    peer: Option<Ipv4Addr>,
+    current: Option<Booted>,
+    /// The last target's kernel cannot be trusted, so the next job needs a reboot.
+    is_spoilt: bool,
+}
+
+struct Booted {
+    target: Target,
+    is_used: bool,
+    has_tracer: bool,
+    injection: Option<Arc<Injection>>,
+    knows_peer: bool,
+}
+
+impl Runner {
+    /// Boots nothing yet.
+    pub fn new(targets: Targets, machine: Machine) -> Self {
+        Self {
+            targets,
+            machine,
+            silence: Wait::Silence,
+            journal: None,
+            equipment: Equip::default(),
+            peer: None,
+            current: None,
+            is_spoilt: false,
+        }
+    }
+
+    /// A runner with the same settings and journal, for a guest of its own.
+    pub fn sibling(&self) -> Self {
+        let mut sibling = Self::new(self.targets.clone(), self.machine);
+        (sibling.silence, sibling.journal) = (self.silence, self.journal.clone());
+        sibling
+    }
+
+    /// From now on, saves consoles and what happens in trials in `journal`.
+    pub fn record_in(&mut self, journal: &Arc<Journal<impl Observer>>) {
+        self.journal = Some(journal.clone());
+    }
+
+    /// Sets the tracer and the injector that later jobs run under, on this target and the next.
+    pub fn equip(&mut self, equipment: Equip) {
+        self.equipment = equipment;
+    }
+
+    /// Gives every target the address of the other host's device.
+    pub fn introduce(&mut self, peer: Ipv4Addr) {
+        self.peer = Some(peer);
+    }
+
+    /// Sets how long a target that boots from now on may be silent.
+    pub fn set_silence(&mut self, silence: Wait) {
+        self.silence = silence;
+    }
+
+    /// Lets go of the target, and makes later guests such a machine.
+    pub fn set_machine(&mut self, machine: Machine) {
+        self.release();
+        self.machine = machine;
+    }
+
+    /// The target that the next job will run on, booted now if need be.
+    pub fn target(&mut self) -> Result<&mut Target> {
+        Ok(&mut self.booted()?.target)
+    }
+
+    /// Whether the next job will be the first on its target.
+    pub fn is_fresh(&self) -> bool {
+        self.is_spoilt || self.current.as_ref().is_none_or(|booted| !booted.is_used)
+    }
+
+    /// Runs a job within its own deadline. A lost target is the outcome, and no error.
+    pub fn attempt<J: Job>(
+        &mut self,
+        job: J,
+        on_event: impl FnMut(J::Event) -> Result<()>,
+    ) -> Result<Option<Loss>> {
+        let deadline = job.deadline(&self.limits()?);
+        self.attempt_within(job, deadline, on_event)
+    }
+
+    /// The same with a deadline that the user gave.
+    pub fn attempt_within<J: Job>(
+        &mut self,
+        job: J,
+        deadline: Duration,
+        on_event: impl FnMut(J::Event) -> Result<()>,
+    ) -> Result<Option<Loss>> {
+        let outcome = self.prepare().and_then(|booted| {
+            booted.is_used = true;
+            booted.target.run(job, deadline, on_event)
+        });
+        self.settle(outcome)
+    }
+
+    /// Runs a job that has to end, and gives its events.
+    pub fn collect<J: Job>(&mut self, job: J) -> Result<Vec<J::Event>> {
+        let mut events = Vec::new();
+        let loss = self.attempt(job, |event| {
+            events.push(event);
+            Ok(())
+        });
+        survived(loss?).map(|()| events)
+    }
+
+    /// The same for a job that has one event.
+    pub fn ask<J: Job>(&mut self, job: J) -> Result<J::Event> {
+        let answer = self.collect(job)?.pop();
+        answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
+    }
+
+    /// Boots and equips the target now. One that is lost meanwhile would be lost again, which is an
+    /// error.
+    pub fn get_ready(&mut self) -> Result<()> {
+        let outcome = self.prepare().map(drop);
+        survived(self.settle(outcome)?)
+    }
+
+    /// Runs a scenario's trial, and shows each observation to `see` and to the journal.
+    pub fn trial(
+        &mut self,
+        trial: Trial,
+        seed: u64,
+        mut see: impl FnMut(&Observation),
+    ) -> Result<()> {
+        self.get_ready()?;
+        let (journal, discovered) = (self.journal.clone(), trial.discovered);
+        let mut spoils = trial.dirties();
+        self.attempt(Run { trial, seed }, |observation| {
+            if let Observation::End(ending) = &observation {
+                // A campaign meets too many warnings to boot after each.
+                spoils |= ending.timed_out || !(discovered || ending.warnings.is_empty());
+            }
+            see(&observation);
+            note(&journal, observation)
+        })?;
+        self.is_spoilt |= spoils;
+        Ok(())
+    }
+
+    /// Stops the tracer, keeps its last records, and lets go of the target.
+    pub fn finish(&mut self) -> Result<()> {
+        let stopped = match &mut self.current {
+            Some(booted) if booted.has_tracer => booted.equip(Equip::default(), &self.journal),
+            _ => Ok(()),
+        };
+        let was_spoilt = self.is_spoilt;
+        let loss = self.settle(stopped)?;
+        self.release();
+        // The trial that spoilt it has said so.
+        survived(loss.filter(|_| !was_spoilt))
+    }
+
+    /// Lets go of the target at once. An idle guest on the instruction clock keeps a core busy.
+    pub fn release(&mut self) {
+        if let (Some(booted), Some(journal)) = (self.current.take(), &self.journal) {
+            // A full disk shows when the result is written.
+            let _ = journal.add_console(&booted.target.console());
+        }
+    }
+
+    /// Lets go of a target whose kernel can no longer be trusted.
+    pub fn condemn(&mut self) {
+        self.release();
+        self.is_spoilt = true;
+    }
+
+    /// Gives the next job a fresh target. A real host that cannot be reset only gets a new agent.
+    pub fn start_afresh(&mut self) {
+        self.release();
+        self.is_spoilt |= self.targets.can_reboot();
+    }
+
+    fn limits(&mut self) -> Result<Limits> {
+        Ok(self.target()?.limits())
+    }
+
+    fn booted(&mut self) -> Result<&mut Booted> {
+        if self.is_spoilt {
+            self.finish()?;
+        }
+        let booted = match self.current.take() {
+            Some(booted) => booted,
+            None => self.boot()?,
+        };
+        Ok(self.current.insert(booted))
+    }
+
+    fn boot(&mut self) -> Result<Booted> {
+        let mut target = match self.is_spoilt {
+            true => self.targets.reboot(self.machine)?,
+            false => self.targets.boot(self.machine)?,
+        };
+        self.is_spoilt = false;
+        target.set_silence(target.limits().of(self.silence));
+        Ok(Booted {
+            target,
+            is_used: false,
+            has_tracer: false,
+            injection: None,
+            knows_peer: false,
+        })
+    }
+
+    fn prepare(&mut self) -> Result<&mut Booted> {
+        let (mut wanted, peer, journal) = (self.equipment.clone(), self.peer, self.journal.clone());
+        let booted = self.booted()?;
+        if let Some(peer) = peer.filter(|_| !booted.knows_peer) {
+            let deadline = booted.target.limits().of(Wait::Job);
+            booted.target.collect(Introduce(peer), deadline)?;
+            booted.knows_peer = true;
+        }
+        let open = booted.injection.as_ref();
+        wanted
+            .injection
+            .take_if(|new| open.is_some_and(|open| Arc::ptr_eq(new, open)));
+        if wanted.injection.is_some() || wanted.tracer.is_some() != booted.has_tracer {
+            booted.equip(wanted, &journal)?;
+        }
+        Ok(booted)
+    }
+
+    /// Tells a lost target from a job's own error.
+    fn settle(&mut self, outcome: Result<()>) -> Result<Option<Loss>> {
+        let Some(loss) = self
+            .current
+            .as_ref()
+            .and_then(|booted| booted.target.loss())
+        else {
+            return outcome.map(|()| None);
+        };
+        self.condemn();
+        let (what, console) = (loss.breakdown.to_string(), loss.excerpt.clone());
+        note(&self.journal, Observation::Crashed { what, console })?;
+        Ok(Some(loss))
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+impl Booted {
+    fn equip(&mut self, job: Equip, journal: &Option<Arc<dyn AnyJournal>>) -> Result<()> {
+        self.has_tracer = job.tracer.is_some();
+        self.injection = job.injection.clone().or(self.injection.take());
+        let deadline = job.deadline(&self.target.limits());
+        self.target.run(job, deadline, |seen| note(journal, seen))
+    }
+}
+
+fn note(journal: &Option<Arc<dyn AnyJournal>>, observation: Observation) -> Result<()> {
+    journal
+        .as_ref()
+        .map_or(Ok(()), |kept| kept.note(observation))
+}
+
+/// Makes an error of a loss.
+pub fn survived(loss: Option<Loss>) -> Result<()> {
+    loss.map_or(Ok(()), |loss| Err(loss.into()))
+}

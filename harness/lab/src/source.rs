@@ -1,0 +1,82 @@
+//! Where a command gets its targets.
+
+use std::{env, path::PathBuf};
+
+use rdmalab_agent::wishes::Wishes;
+use rdmalab_kernel::Kernel;
+use rdmalab_protocol::{Context, Error, Machine, Provider, Result};
+
+use crate::{
+    host,
+    place::{Launcher, LinkEnd},
+    target::Target,
+};
+
+/// Any number of like guests, or one real host.
+#[derive(Clone)]
+pub enum Targets {
+    Guests {
+        kernel: Kernel,
+        provider: Provider,
+        link: Option<LinkEnd>,
+    },
+    Host {
+        launcher: Launcher,
+        wishes: Wishes,
+        reset_command: Option<String>,
+    },
+}
+
+impl Targets {
+    /// Boots a guest, or starts an agent on the host, which is what it is whatever `machine` says.
+    pub fn boot(&self, machine: Machine) -> Result<Target> {
+        let agent = own_program()?;
+        match self {
+            Self::Guests {
+                kernel,
+                provider,
+                link,
+            } => Target::linked_lab(kernel.clone(), *provider, machine, &agent, link.as_ref()),
+            Self::Host {
+                launcher, wishes, ..
+            } => Target::host(launcher, wishes.clone(), &agent),
+        }
+    }
+
+    /// Gives a target with a freshly started kernel.
+    pub fn reboot(&self, machine: Machine) -> Result<Target> {
+        match self {
+            Self::Guests { .. } => self.boot(machine),
+            Self::Host {
+                launcher,
+                reset_command: Some(command),
+                ..
+            } => host::reset(launcher, command, || self.boot(machine)),
+            Self::Host { launcher, .. } => Err(Error::CannotRun(format!(
+                "the kernel of {launcher} can no longer be trusted: reboot it, or give --reset-command"
+            ))),
+        }
+    }
+
+    pub(crate) fn can_reboot(&self) -> bool {
+        !matches!(
+            self,
+            Self::Host {
+                reset_command: None,
+                ..
+            }
+        )
+    }
+}
+
+/// The path of this program, which is the agent too.
+pub fn own_program() -> Result<PathBuf> {
+    let program = env::current_exe().or_cannot_run("cannot find rdmalab's own program")?;
+    // Linux then gives the old path with " (deleted)" after it.
+    match program.exists() {
+        true => Ok(program),
+        false => Err(Error::CannotRun(
+            "rdmalab's own file was replaced or removed while it ran: repeat the command".into(),
+        )),
+    }
+}

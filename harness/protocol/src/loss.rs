@@ -1,0 +1,64 @@
+//! The ways in which a target, a tracer or a workload ends a trial early. Each is exit code 1.
+
+use std::process::ExitStatus;
+
+use crate::{error::Error, limits::LONGEST_LINE, size::Size};
+
+/// Something sent more than its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flood {
+    #[error("{0} printed a line that is longer than the limit of {LONGEST_LINE}")]
+    Line(&'static str),
+    #[error("{0} printed more than the output limit of {1}; RDMALAB_OUTPUT_LIMIT raises it")]
+    Total(&'static str, Size),
+}
+
+/// Why a target takes no more jobs. Its first field says whether it is a guest or a host.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Breakdown {
+    /// What the guest's console shows.
+    #[error("{0}")]
+    Crashed(&'static str),
+    #[error("the {0} hung: it was silent for {1} s")]
+    Silent(&'static str, u64),
+    #[error("the job hung: the {0} still answered, but had not finished after {1} s")]
+    Overdue(&'static str, u64),
+    #[error("the host was lost")]
+    Disconnected,
+    #[error("the guest rebooted")]
+    Rebooted,
+    #[error("QEMU died ({0})")]
+    QemuDied(ExitStatus),
+    #[error("QEMU closed its output")]
+    QemuClosed,
+    #[error(transparent)]
+    Flooded(Flood),
+}
+
+/// The end of a target.
+#[derive(Clone, Debug)]
+pub struct Loss {
+    pub breakdown: Breakdown,
+    /// All that its kernel or its launcher printed.
+    pub console: String,
+    /// The part of that to show.
+    pub excerpt: String,
+}
+
+impl From<Loss> for Error {
+    fn from(loss: Loss) -> Self {
+        Self::TargetLost {
+            what: loss.breakdown.to_string(),
+            console: loss.excerpt,
+        }
+    }
+}
+
+impl From<Flood> for Error {
+    fn from(flood: Flood) -> Self {
+        Self::TargetLost {
+            what: flood.to_string(),
+            console: String::new(),
+        }
+    }
+}

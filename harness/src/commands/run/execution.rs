@@ -1,0 +1,100 @@
+//! Takes a campaign's sites, and the callers that a stack hides, from what the driver executes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use rdmalab_agent::{
+    discover::{Discover, FindTailCalls},
+    inject::OptIn,
+    instruments::{Equip, Injection},
+};
+use rdmalab_lab::Runner;
+use rdmalab_planner::{scenario::Campaign, trials};
+use rdmalab_protocol::{
+    Discovery, Executed, Observation, Result, Site, TailCall, Trial, workload::Event,
+};
+
+/// The sites to try, in the seed's order. `notes` gets the reason for each that is left out.
+pub fn sites(
+    runner: &mut Runner,
+    optin: &mut OptIn,
+    campaign: &Campaign,
+    is_wanted: impl Fn(&Site) -> bool,
+    seed: u64,
+    notes: &mut Vec<Observation>,
+) -> Result<Vec<Executed>> {
+    let mut leave_out = |site: &Site, why: &str| {
+        let (site, why) = (site.to_string(), why.into());
+        notes.push(Observation::Unsuited { site, why });
+    };
+    let (workloads, code) = (campaign.workloads.clone(), optin.code.clone());
+    let mut found = Vec::new();
+    for discovery in runner.collect(Discover { workloads, code })? {
+        match discovery {
+            Discovery::Unsuited { site, why } => leave_out(&site, &why),
+            Discovery::Site(executed) => match campaign.except.get(&executed.site) {
+                Some(why) => leave_out(&executed.site, why),
+                None => found.extend(is_wanted(&executed.site).then_some(executed)),
+            },
+        }
+    }
+    found.sort_by_key(|executed| executed.site.seed(seed));
+    let mut sites = Vec::new();
+    for executed in found {
+        if campaign.sample == Some(sites.len() as u32) {
+            break;
+        } else if !executed.is_doubtful || passes_errors_on(runner, optin, &executed)? {
+            sites.push(executed);
+        } else {
+            leave_out(
+                &executed.site,
+                "it may return no status: a trial's errno reached no call",
+            );
+        }
+    }
+    Ok(sites)
+}
+
+/// Fails the function once, with no tracer, and sees whether a call then fails with that errno.
+fn passes_errors_on(runner: &mut Runner, optin: &mut OptIn, executed: &Executed) -> Result<bool> {
+    let Some(trial) = trials::probe(executed) else {
+        return Ok(false);
+    };
+    let mut trying = optin.clone();
+    trying.code.assume_status(&executed.site);
+    let (faults, code) = (trial.faults.clone(), trying.code.clone());
+    let injection = Some(Arc::new(Injection {
+        optin: trying,
+        faults,
+    }));
+    runner.equip(Equip {
+        tracer: None,
+        injection,
+    });
+    let mut passed = false;
+    runner.trial(trial, 0, |seen| {
+        passed |= matches!(seen, Observation::Workload(Event::Call(call))
+            if call.errno == Some(trials::RARE_ERRNO));
+    })?;
+    runner.equip(Equip::default());
+    if passed {
+        optin.code = code;
+    }
+    Ok(passed)
+}
+
+/// Runs each workload that will be under faults once without them, and gives its tail calls.
+pub fn tail_calls(runner: &mut Runner, trials: &[Trial]) -> Result<BTreeSet<TailCall>> {
+    let (mut workloads, mut found) = (trials::rehearsals(trials), BTreeSet::new());
+    while !workloads.is_empty() {
+        let mut done = 0;
+        let job = FindTailCalls(workloads.clone());
+        runner.attempt(job, |calls| {
+            found.extend(calls);
+            done += 1;
+            Ok(())
+        })?;
+        // A workload that loses its target with no fault will do so in its trial too.
+        workloads.drain(..workloads.len().min(done + 1));
+    }
+    Ok(found)
+}
