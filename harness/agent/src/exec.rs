@@ -119,7 +119,7 @@ impl Running {
         for firing in self.instruments.firings() {
             self.fired[firing.fault] += 1;
         }
-        let lines = self.instruments.lines().into_iter();
+        let lines = self.instruments.lines()?.into_iter();
         lines.map(Event::Tracer).for_each(emit);
         let Some(code) = ended else {
             return Ok(Some(self));
@@ -136,7 +136,7 @@ impl Running {
             emit(Event::Injected(injected.collect()));
         }
         if let Some(tracer) = self.instruments.tracer {
-            let mut stopped = tracer.stop();
+            let mut stopped = tracer.stop_within_limits()?;
             stopped.lines.drain(..).map(Event::Tracer).for_each(emit);
             emit(Event::TracerStopped(stopped));
         }

@@ -1,22 +1,22 @@
 //! The processes of one workload, as the agent sees them.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::Write,
     process::{Child, ChildStdout, Command},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use rdmalab_protocol::{
-    Error, Result, workload,
+    Error, LONGEST_LINE, Result, workload,
     workload::{Conditions, Event, Limit, Problem, Quirk, Spec},
 };
 
-use crate::{agent::Agent, conditions::Imposed, task};
+use crate::{agent::Agent, conditions::Imposed, task, task::DONE};
 
 /// Started, and held back from their first verb until [`Group::run`]. Dropping kills them.
 pub struct Group {
     children: Killer,
-    outputs: Vec<(u32, BufReader<ChildStdout>)>,
+    outputs: Vec<(u32, ChildStdout)>,
     /// Lifted once the processes are gone.
     imposed: Imposed,
 }
@@ -81,7 +81,7 @@ impl Group {
             group.imposed.apply(&mut command);
             let mut child = task.spawn(command)?;
             let output = child.stdout.take().expect("stdout is piped");
-            group.outputs.push((child.id(), BufReader::new(output)));
+            group.outputs.push((child.id(), output));
             group.children.lock().push(child);
         }
         Ok(group)
@@ -133,19 +133,16 @@ impl Drop for Group {
     }
 }
 
-fn relay(pid: u32, output: &mut impl BufRead, emit: &(dyn Fn(Event) + Sync)) {
-    for line in output.lines().map_while(|line| line.ok()) {
-        if line == task::DONE {
-            return;
-        }
-        // Providers print their own remarks here too.
-        if let Ok(event) = serde_json::from_str(&line) {
-            emit(event);
+fn relay(pid: u32, output: &mut ChildStdout, emit: &(dyn Fn(Event) + Sync)) {
+    let mut detail = "the workload's process ended before its work did".into();
+    for line in crate::quota::lines(output, "the workload", LONGEST_LINE) {
+        match line {
+            Ok(line) if line == DONE => return,
+            // Providers print their own remarks here too.
+            Ok(line) => serde_json::from_str(&line).into_iter().for_each(emit),
+            Err(flood) => detail = flood.to_string(),
         }
     }
-    emit(Event::Problem {
-        pid,
-        kind: Problem::Died,
-        detail: "the workload's process ended before its work did".into(),
-    });
+    let kind = Problem::Died;
+    emit(Event::Problem { pid, kind, detail });
 }

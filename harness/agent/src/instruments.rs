@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rdmalab_protocol::{Fault, Firing, Limits, Line, Observation, Result, TracerCommand, Wait};
+use rdmalab_protocol::{
+    Fault, Firing, Flood, Limits, Line, Observation, Result, TracerCommand, Wait,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -74,7 +76,7 @@ impl Instruments {
                 self.tracer = Some(Tracer::start(command)?);
                 emit(Observation::TracerStarted);
             }
-            (None, Some(running)) => stop(running, emit),
+            (None, Some(running)) => stop(running, emit)?,
             (_, unchanged) => self.tracer = unchanged,
         }
         Ok(())
@@ -82,15 +84,20 @@ impl Instruments {
 
     /// The firings since the last call.
     pub fn firings(&mut self) -> Vec<Firing> {
-        self.injector
-            .iter_mut()
-            .flat_map(Injector::firings)
-            .collect()
+        let firings = Vec::from_iter(self.injector.iter_mut().flat_map(Injector::firings));
+        self.allow_for(firings.len() as u32);
+        firings
+    }
+
+    /// Lets the tracer report so many more failures.
+    pub fn allow_for(&self, failures: u32) {
+        (self.tracer.iter()).for_each(|tracer| tracer.quota().allow(failures));
     }
 
     /// What the tracer has printed since the last call.
-    pub fn lines(&self) -> Vec<Line> {
-        self.tracer.iter().flat_map(Tracer::drain).collect()
+    pub fn lines(&self) -> Result<Vec<Line>, Flood> {
+        let within = |tracer: &Tracer| tracer.quota().check().map(|()| tracer.drain());
+        self.tracer.as_ref().map_or(Ok(Vec::new()), within)
     }
 
     pub fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
@@ -102,8 +109,11 @@ impl Instruments {
     }
 }
 
-fn stop(tracer: Tracer, emit: &dyn Fn(Observation)) {
-    let stopped = tracer.stop();
+fn stop(tracer: Tracer, emit: &dyn Fn(Observation)) -> Result<()> {
+    let stopped = tracer.stop_within_limits().inspect_err(|flood| {
+        let why = flood.to_string();
+        emit(Observation::TracerDied { why });
+    })?;
     for Line { at_ns, text } in stopped.lines {
         emit(Observation::Line { at_ns, text });
     }
@@ -112,4 +122,5 @@ fn stop(tracer: Tracer, emit: &dyn Fn(Observation)) {
         let why = format!("{why}\n{}", stopped.stderr).trim_end().to_owned();
         emit(Observation::TracerDied { why });
     }
+    Ok(())
 }

@@ -10,6 +10,8 @@ use rdmalab_protocol::{Context, Result};
 
 /// The longest record that /dev/kmsg gives.
 const RECORD_BYTES: usize = 8192;
+/// A kernel can print as fast as it is read.
+const MOST_LINES: usize = 20_000;
 
 pub struct KernelLog(File);
 
@@ -26,7 +28,7 @@ impl KernelLog {
     pub fn read(&mut self) -> Vec<String> {
         let mut lines = Vec::new();
         let mut buffer = [0; RECORD_BYTES];
-        loop {
+        while lines.len() < MOST_LINES {
             match self.0.read(&mut buffer) {
                 Ok(length @ 1..) => {
                     let record = String::from_utf8_lossy(&buffer[..length]);
@@ -36,8 +38,9 @@ impl KernelLog {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                     lines.push("(the kernel's log overflowed here)".into());
                 }
-                _ => return lines,
+                _ => break,
             }
         }
+        lines
     }
 }

@@ -190,6 +190,13 @@ fn connect(command: &mut Command, streams: Streams) -> io::Result<Option<File>> 
     Ok(Some(ours.into()))
 }
 
+impl Drop for Program {
+    fn drop(&mut self) {
+        // Its trial may have ended early.
+        let _ = self.kill();
+    }
+}
+
 fn forward(
     stream: Option<impl Read + Send + 'static>,
     event: fn(Chunk) -> Event,

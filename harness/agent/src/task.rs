@@ -1,13 +1,14 @@
 //! What the agent asks of a workload process.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rdmalab_protocol::{
-    Context, Result,
+    Context, Error, Result,
     workload::{Port, Spec},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::{quota, wire::LONGEST_MESSAGE};
 /// The last line of a workload that did all its work.
 pub const DONE: &str = "done";
 
@@ -31,4 +32,11 @@ impl Task {
             .spawn()
             .or_cannot_run("start the workload")
     }
+}
+
+/// The messages that a workload's process prints. Providers print their own remarks among them.
+pub fn replies<T: DeserializeOwned>(output: ChildStdout) -> impl Iterator<Item = Result<T>> {
+    let parse = |line: String| serde_json::from_str(&line).ok();
+    let lines = quota::lines(output, "the workload", LONGEST_MESSAGE);
+    lines.filter_map(move |line| line.map(parse).map_err(Error::from).transpose())
 }

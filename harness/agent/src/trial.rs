@@ -1,16 +1,16 @@
-//! The jobs that check a scenario's faults and run its trials.
+//! The job that runs one trial of a scenario.
 
 use std::{
     sync::{
         mpsc,
-        mpsc::{RecvTimeoutError, Sender},
+        mpsc::{RecvTimeoutError, SyncSender},
     },
     thread,
     time::Duration,
 };
 
 use rdmalab_protocol::{
-    Ending, Error, Fault, Limits, Line, Observation, Result, Trial, Wait, exec,
+    Ending, Error, Flood, Limits, Line, Observation, Result, Trial, Wait, exec,
     workload::{Event, Problem},
 };
 use rdmatrace_model::record::Record;
@@ -18,12 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
-    clock::{Deadline, monotonic_ns},
-    group::Group,
-    inject::{Code, Inspector, Refusal},
+    clock::{Deadline, limits, monotonic_ns},
+    group::{Group, Killer},
     instruments::Instruments,
     job::Job,
     program::{Program, Streams},
+    quota::Quota,
 };
 
 const POLL: Duration = Duration::from_millis(20);
@@ -31,33 +31,11 @@ const POLL: Duration = Duration::from_millis(20);
 const SETTLE_NS: u64 = 500_000_000;
 /// A tracer may look for mismatches only now and then.
 const MISMATCH_SETTLE_NS: u64 = 5_000_000_000;
-/// Of a program's output. The rest is dropped.
-const MOST_PRINTED_BYTES: usize = 8 << 20;
+/// Beyond so many, the workload waits for the host.
+const EVENTS_IN_FLIGHT: usize = 1 << 16;
 const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for more than"];
 
 type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
-
-/// Says which faults this kernel refuses.
-#[derive(Serialize, Deserialize)]
-pub struct Check {
-    pub faults: Vec<Fault>,
-    pub code: Code,
-}
-
-impl Job for Check {
-    const NAME: &'static str = "accuracy.check";
-    type Event = (Fault, Refusal);
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
-        let inspector = Inspector::of(agent)?;
-        for fault in self.faults {
-            if let Err(refusal) = inspector.check(&fault, &self.code) {
-                emit((fault, refusal));
-            }
-        }
-        Ok(())
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Run {
@@ -74,10 +52,8 @@ impl Job for Run {
     }
 
     fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        emit(Observation::Begin {
-            trial: Box::new(self.trial.clone()),
-            at_ns: monotonic_ns(),
-        });
+        let (trial, at_ns) = (Box::new(self.trial.clone()), monotonic_ns());
+        emit(Observation::Begin { trial, at_ns });
         let ending = Instruments::with(agent, |agent, instruments| {
             let mut watch = Watch {
                 instruments,
@@ -85,11 +61,41 @@ impl Job for Run {
                 unreported: 0,
                 mismatches: Vec::new(),
             };
-            watch.trial(agent, &self.trial, self.seed)
+            let ending = watch.trial(agent, &self.trial, self.seed);
+            instruments.disarm();
+            ending
         });
-        emit(Observation::End(ending?));
+        match ending {
+            Ok(ending) => emit(Observation::End(ending)),
+            Err(Cut::Error(Error::CannotRun(why))) => {
+                emit(Observation::Workload(Event::Skipped { why }));
+                emit(Observation::End(Ending::default()));
+            }
+            Err(Cut::Error(error)) => return Err(error),
+            Err(Cut::Command(flood)) => {
+                let (what, console) = (flood.to_string(), String::new());
+                emit(Observation::Crashed { what, console });
+            }
+            // It would flood every later trial too.
+            Err(Cut::Tracer(flood)) => {
+                let why = flood.to_string();
+                emit(Observation::TracerDied { why });
+                return Err(flood.into());
+            }
+        }
         Ok(())
     }
+}
+
+/// Why a trial was cut short.
+#[derive(Debug, thiserror::Error)]
+enum Cut {
+    #[error(transparent)]
+    Error(#[from] Error),
+    #[error(transparent)]
+    Command(Flood),
+    #[error(transparent)]
+    Tracer(Flood),
 }
 
 /// Passes on what the workload, the injector and the tracer say during one trial.
@@ -102,22 +108,15 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending> {
+    fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending, Cut> {
         let mut kernel_log = agent.kernel_log()?;
-        let mut ending = match self.arm_and_work(agent, trial, seed) {
-            Err(Error::CannotRun(why)) => {
-                self.instruments.disarm();
-                (self.emit)(Observation::Workload(Event::Skipped { why }));
-                return Ok(Ending::default());
-            }
-            ended => ended?,
-        };
+        let mut ending = self.arm_and_work(agent, trial, seed)?;
         if let Some(injector) = &mut self.instruments.injector {
             injector.disarm();
             let counts = injector.counts()?;
             (ending.hits, ending.dropped) = (counts.hits, counts.dropped);
         }
-        self.settle(trial);
+        self.settle(trial)?;
         ending.warnings = kernel_log.read();
         ending
             .warnings
@@ -125,7 +124,7 @@ impl Watch<'_> {
         Ok(ending)
     }
 
-    fn arm_and_work(&mut self, agent: &Agent, trial: &Trial, seed: u64) -> Result<Ending> {
+    fn arm_and_work(&mut self, agent: &Agent, trial: &Trial, seed: u64) -> Result<Ending, Cut> {
         let mut groups = Vec::new();
         if !trial.workload.is_program() {
             groups.push((Group::spawn(agent, &trial.workload)?, false));
@@ -138,42 +137,15 @@ impl Watch<'_> {
             return self.program(agent, trial);
         }
         Ok(Ending {
-            timed_out: !self.work(groups, trial),
+            timed_out: !self.work(groups, trial)?,
             ..Ending::default()
         })
     }
 
-    fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending> {
-        let spec = &trial.workload;
-        let words: Vec<_> = spec.command.iter().map(Into::into).collect();
-        let mut program = Program::start(agent, &words, &spec.conditions, Streams::Logged)?;
-        let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
-        let (mut ending, mut printed) = (Ending::default(), 0);
-        while ending.exit_code.is_none() && !(ending.timed_out && deadline.passed()) {
-            ending.exit_code = program.pump(|event| {
-                if let exec::Event::Stdout(chunk) = event
-                    && printed < MOST_PRINTED_BYTES
-                {
-                    printed += chunk.as_bytes().len();
-                    let text = String::from_utf8_lossy(chunk.as_bytes()).into();
-                    (self.emit)(Observation::Printed { text });
-                }
-            })?;
-            self.poll();
-            if ending.exit_code.is_none() && !ending.timed_out && deadline.passed() {
-                program.kill()?;
-                (ending.timed_out, deadline) = (true, Deadline::of(Wait::Kill));
-            }
-        }
-        // Nobody knows how many of its calls failed, so the wait for records is a full one.
-        self.unreported = i128::MAX;
-        Ok(ending)
-    }
-
     /// Says whether the processes ended in time.
-    fn work(&mut self, groups: Vec<(Group, bool)>, trial: &Trial) -> bool {
+    fn work(&mut self, groups: Vec<(Group, bool)>, trial: &Trial) -> Result<bool, Cut> {
         let killers: Vec<_> = groups.iter().map(|(group, _)| group.killer()).collect();
-        let (sender, events) = mpsc::channel();
+        let (sender, events) = mpsc::sync_channel(EVENTS_IN_FLIGHT);
         for (group, bystander) in groups {
             let sender = sender.clone();
             // Not scoped: a process that is stuck in a driver must not hold up the agent.
@@ -192,24 +164,58 @@ impl Watch<'_> {
                     self.pass_on(observation);
                 }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return in_time,
+                Err(RecvTimeoutError::Disconnected) => return Ok(in_time),
             }
             if monotonic_ns() - polled_ns < POLL.as_nanos() as u64 {
                 continue;
             }
             polled_ns = monotonic_ns();
-            self.poll();
+            if let Err(cut) = self.poll() {
+                killers.iter().for_each(Killer::kill);
+                return Err(cut);
+            }
             if deadline.passed() {
                 if !in_time {
-                    return false;
+                    return Ok(false);
                 }
-                killers.iter().for_each(|killer| killer.kill());
+                killers.iter().for_each(Killer::kill);
                 (in_time, deadline) = (false, Deadline::of(Wait::Kill));
             }
         }
     }
 
-    fn settle(&mut self, trial: &Trial) {
+    fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending, Cut> {
+        let spec = &trial.workload;
+        let words: Vec<_> = spec.command.iter().map(Into::into).collect();
+        let mut program = Program::start(agent, &words, &spec.conditions, Streams::Logged)?;
+        let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
+        let (mut ending, quota) = (
+            Ending::default(),
+            Quota::new("the command", limits().output),
+        );
+        while ending.exit_code.is_none() && !(ending.timed_out && deadline.passed()) {
+            ending.exit_code = program.pump(|event| {
+                if let exec::Event::Stdout(chunk) = event
+                    && quota.charge(chunk.as_bytes().len()).is_ok()
+                {
+                    let text = String::from_utf8_lossy(chunk.as_bytes()).into();
+                    (self.emit)(Observation::Printed { text });
+                }
+            })?;
+            quota.check().map_err(Cut::Command)?;
+            self.poll()?;
+            if ending.exit_code.is_none() && !ending.timed_out && deadline.passed() {
+                program.kill()?;
+                (ending.timed_out, deadline) = (true, Deadline::of(Wait::Kill));
+            }
+        }
+        // Nobody knows how many of its calls failed, so the wait for records is a full one.
+        self.unreported = i128::MAX;
+        Ok(ending)
+    }
+
+    /// Waits for the records that the tracer still owes.
+    fn settle(&mut self, trial: &Trial) -> Result<(), Cut> {
         let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
         let patience = if awaited.is_empty() {
             SETTLE_NS
@@ -217,31 +223,36 @@ impl Watch<'_> {
             MISMATCH_SETTLE_NS
         };
         let until_ns = monotonic_ns() + patience;
-        self.poll();
+        self.poll()?;
         while (self.unreported > 0 || awaited.iter().any(|kind| !self.mismatches.contains(kind)))
             && monotonic_ns() < until_ns
         {
             thread::sleep(POLL);
-            self.poll();
+            self.poll()?;
         }
+        Ok(())
     }
 
-    fn poll(&mut self) {
+    fn poll(&mut self) -> Result<(), Cut> {
         for firing in self.instruments.firings() {
             self.pass_on(Observation::Fired(firing));
         }
-        for Line { at_ns, text } in self.instruments.lines() {
+        for Line { at_ns, text } in self.instruments.lines().map_err(Cut::Tracer)? {
             self.pass_on(Observation::Line { at_ns, text });
         }
+        Ok(())
     }
 
     fn pass_on(&mut self, observation: Observation) {
         match &observation {
             Observation::Workload(Event::Call(call)) if call.errno.is_some() => {
-                self.unreported += 1
+                self.unreported += 1;
+                self.instruments.allow_for(1);
             }
             Observation::Workload(Event::Repeated { call, count }) if call.errno.is_some() => {
                 self.unreported += i128::from(*count);
+                self.instruments
+                    .allow_for((*count).try_into().unwrap_or(u32::MAX));
             }
             Observation::Line { text, .. } => match serde_json::from_str(text) {
                 Ok(Record::Incident(incident)) if !incident.benign => {
@@ -266,7 +277,7 @@ fn is_timeout(observation: &Observation) -> bool {
     )
 }
 
-fn relay(mut group: Group, bystander: bool, sender: &Sender<Observation>) {
+fn relay(mut group: Group, bystander: bool, sender: &SyncSender<Observation>) {
     group.run(&|event| {
         // Nobody listens once the trial has been given up.
         let _ = sender.send(match bystander {

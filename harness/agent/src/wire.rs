@@ -1,6 +1,6 @@
 //! What the host and an agent say to each other, one JSON value a line.
 
-use rdmalab_protocol::{Environment, Result};
+use rdmalab_protocol::{Environment, Result, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
@@ -38,3 +38,6 @@ pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     line.push(b'\n');
     Ok(line)
 }
+
+/// The longest message of an agent or a workload. A measurement of millions of steps is one message.
+pub const LONGEST_MESSAGE: Size = Size(128 << 20);

@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use rdmalab_agent::{wire, wire::ToAgent};
 use rdmalab_verbs::child::Preparation;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
     runtime,
     runtime::Runtime,
@@ -30,6 +30,8 @@ pub enum Broken {
     /// Not even a tick was answered.
     Silent,
     Overdue,
+    /// A line passed `LONGEST_MESSAGE`.
+    Flooded,
     Interrupted,
 }
 
@@ -145,6 +147,8 @@ impl Stream {
     async fn receive(&mut self, silence: Duration) -> Result<Vec<u8>, Broken> {
         loop {
             let input = self.input.as_mut().ok_or(Broken::Closed)?;
+            let room = LONGEST_MESSAGE.0.saturating_sub(self.partial.len());
+            let mut output = (&mut self.output).take(room as u64);
             tokio::select! {
                 biased;
                 () = crate::interrupt::raised() => return Err(Broken::Interrupted),
@@ -153,7 +157,10 @@ impl Stream {
                     // A closed pipe shows on the reading side, after the lines that are still there.
                     self.unsent.drain(..written.unwrap_or(self.unsent.len()));
                 }
-                read = self.output.read_until(b'\n', &mut self.partial) => {
+                read = output.read_until(b'\n', &mut self.partial) => {
+                    if self.partial.len() >= LONGEST_MESSAGE.0 {
+                        return Err(Broken::Flooded);
+                    }
                     if read.is_err() || !self.partial.ends_with(b"\n") {
                         return Err(Broken::Closed);
                     }

@@ -136,8 +136,7 @@ impl Session {
     }
 
     pub fn console(&self) -> String {
-        let length = self.console.metadata().map_or(0, |stat| stat.len());
-        let mut bytes = vec![0; length as usize];
+        let mut bytes = vec![0; self.console_bytes().min(self.limits.output.0)];
         let _ = self.console.read_exact_at(&mut bytes, 0);
         String::from_utf8_lossy(&bytes).replace('\r', "")
     }
@@ -148,7 +147,15 @@ impl Session {
             Side::Host => "host",
         };
         let breakdown = match self.link.receive(silence) {
-            Ok(line) => return Ok(line),
+            // Ticks are answered every second, so the console is looked at that often.
+            Ok(line)
+                if line.starts_with(&[EVENT_MARK])
+                    || self.console_bytes() <= self.limits.output.0 =>
+            {
+                return Ok(line);
+            }
+            Ok(_) => Breakdown::Flooded(Flood::Total("the console", self.limits.output)),
+            Err(Broken::Flooded) => Breakdown::Flooded(Flood::Line("the agent", LONGEST_MESSAGE)),
             Err(Broken::Interrupted) => return Err(self.abandon(Error::Interrupted)),
             Err(Broken::Silent) => {
                 self.link.kill();
@@ -171,6 +178,12 @@ impl Session {
         };
         self.loss = Some(loss.clone());
         Err(self.abandon(loss.into()))
+    }
+
+    fn console_bytes(&self) -> usize {
+        self.console
+            .metadata()
+            .map_or(0, |stat| stat.len() as usize)
     }
 
     fn abandon(&mut self, error: Error) -> Error {

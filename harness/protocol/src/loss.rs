@@ -2,18 +2,18 @@
 
 use std::process::ExitStatus;
 
-use crate::{error::Error, limits::LONGEST_LINE, size::Size};
+use crate::{error::Error, size::Size};
 
 /// Something sent more than its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flood {
-    #[error("{0} printed a line that is longer than the limit of {LONGEST_LINE}")]
-    Line(&'static str),
+    #[error("{0} printed a line that is longer than the limit of {1}")]
+    Line(&'static str, Size),
     #[error("{0} printed more than the output limit of {1}; RDMALAB_OUTPUT_LIMIT raises it")]
     Total(&'static str, Size),
 }
 
-/// Why a target takes no more jobs. Its first field says whether it is a guest or a host.
+/// Why a target takes no more jobs.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Breakdown {
     /// What the guest's console shows.

@@ -43,11 +43,14 @@ impl Attached {
             }
         }
         if command.prints_records() {
-            let tracer = Tracer::start(&command)?;
+            let tracer = Tracer::start_as(&command, subject.is_peer)?;
             return Ok(Self::Reporting(tracer, meter.fail(Canary::CqBeyondLimit)?));
         }
         let hooks = usage::hooks(meter.pid());
-        Ok(Self::Opaque(Tracer::start(&command)?, hooks))
+        Ok(Self::Opaque(
+            Tracer::start_as(&command, subject.is_peer)?,
+            hooks,
+        ))
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -75,7 +78,7 @@ impl Attached {
 
 fn stop_reporting(tracer: Tracer, first: Errno, meter: &mut Meter) -> Result<Proof> {
     let last = meter.fail(Canary::PdInUse)?;
-    let stopped = tracer.stop();
+    let stopped = tracer.stop_within_limits()?;
     if let Some(how) = stopped.died_early {
         return Ok(Err(format!("it ended early: {how}")));
     }
@@ -115,14 +118,16 @@ fn stop_opaque(tracer: Tracer, hooks_before: usize, meter: &mut Meter) -> Result
     meter.fail(Canary::PdInUse)?;
     let has_hooks = usage::hooks(meter.pid()) > hooks_before;
     let reacted = tracer.next_line(REACTION).is_some();
-    Ok(match (tracer.stop().died_early, has_hooks, reacted) {
-        (Some(how), ..) => Err(format!("it ended early: {how}")),
-        (None, false, _) => Err("the kernel shows no hook of its".into()),
-        (None, true, true) => {
-            Ok("the kernel showed its hooks, and it wrote after the canary".into())
-        }
-        (None, true, false) => Ok("the kernel showed its hooks".into()),
-    })
+    Ok(
+        match (tracer.stop_within_limits()?.died_early, has_hooks, reacted) {
+            (Some(how), ..) => Err(format!("it ended early: {how}")),
+            (None, false, _) => Err("the kernel shows no hook of its".into()),
+            (None, true, true) => {
+                Ok("the kernel showed its hooks, and it wrote after the canary".into())
+            }
+            (None, true, false) => Ok("the kernel showed its hooks".into()),
+        },
+    )
 }
 
 #[cfg(test)]

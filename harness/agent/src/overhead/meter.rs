@@ -1,8 +1,8 @@
 //! The measuring process, as the agent sees it.
 
 use std::{
-    io::{BufRead, BufReader, Write},
-    process::{Child, ChildStdin, ChildStdout},
+    io::Write,
+    process::{Child, ChildStdin},
 };
 
 use rdmalab_protocol::{
@@ -14,13 +14,13 @@ use rdmatrace_model::errno::Errno;
 use crate::{
     agent::Agent,
     meter::message::{Canary, Reply, Request},
-    task::Task,
+    task::{Task, replies},
 };
 
 pub struct Meter {
     child: Child,
     requests: ChildStdin,
-    replies: BufReader<ChildStdout>,
+    replies: Box<dyn Iterator<Item = Result<Reply>> + Send>,
 }
 
 impl Meter {
@@ -29,7 +29,7 @@ impl Meter {
             Task::Measure(agent.device().into(), clock).spawn(agent.workload_command())?;
         Ok(Self {
             requests: child.stdin.take().expect("stdin is piped"),
-            replies: BufReader::new(child.stdout.take().expect("stdout is piped")),
+            replies: Box::new(replies(child.stdout.take().expect("stdout is piped"))),
             child,
         })
     }
@@ -65,10 +65,8 @@ impl Meter {
     fn ask(&mut self, request: &Request) -> Result<Reply> {
         let line = serde_json::to_string(request).expect("a request is plain data") + "\n";
         (self.requests.write_all(line.as_bytes())).or_cannot_run("reach the measuring process")?;
-        // Providers print their own remarks here too.
-        let mut lines = (&mut self.replies).lines().map_while(|line| line.ok());
-        let reply = lines.find_map(|line| serde_json::from_str(&line).ok());
-        reply.ok_or_else(|| Error::CannotRun("the measuring process died".into()))
+        let died = || Error::CannotRun("the measuring process died".into());
+        self.replies.next().ok_or_else(died)?
     }
 }
 

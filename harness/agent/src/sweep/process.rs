@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
+    io::Write,
     process::Child,
     sync::{
         mpsc,
@@ -19,7 +19,11 @@ use nix::{
 use rdmalab_protocol::{Error, Wait, sweep::Pass, workload::Port};
 
 use super::message::{Order, Reply, Traffic};
-use crate::{agent::Agent, clock::Deadline, task::Task};
+use crate::{
+    agent::Agent,
+    clock::Deadline,
+    task::{Task, replies},
+};
 
 /// Longer than any time-out in rxe, whose 50 s for an object's last reference may come twice.
 const STUCK: Duration = Duration::from_secs(180);
@@ -71,7 +75,7 @@ pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
 
 pub struct Worker {
     parent: Child,
-    replies: Receiver<Reply>,
+    replies: Receiver<Result<Reply, Error>>,
     /// The child, while it lives.
     pid: Option<u32>,
     /// What ended a child, if a signal did.
@@ -81,14 +85,9 @@ pub struct Worker {
 impl Worker {
     pub fn start(agent: &Agent) -> Step<Self> {
         let mut parent = Task::Sweep(agent.device().into()).spawn(agent.workload_command())?;
-        let output = BufReader::new(parent.stdout.take().expect("stdout is piped"));
+        let mut output = replies(parent.stdout.take().expect("stdout is piped"));
         let (sender, replies) = mpsc::channel();
-        thread::spawn(move || {
-            let lines = output.split(b'\n').map_while(Result::ok);
-            // Providers print their own remarks here too.
-            let mut replies = lines.filter_map(|line| serde_json::from_slice(&line).ok());
-            replies.try_for_each(|reply| sender.send(reply))
-        });
+        thread::spawn(move || output.try_for_each(|reply| sender.send(reply)));
         Ok(Self {
             parent,
             replies,
@@ -164,7 +163,7 @@ impl Worker {
 
     fn next(&mut self) -> Step<Reply> {
         let tid = self.pid.unwrap_or(self.parent.id());
-        let reply = await_from(&self.replies, tid, "the process is stuck")?;
+        let reply = await_from(&self.replies, tid, "the process is stuck")??;
         match reply {
             Reply::Forked(pid) => self.pid = Some(pid),
             Reply::Ended(signal) => (self.pid, self.signal) = (None, self.signal.or(signal)),

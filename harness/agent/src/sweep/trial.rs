@@ -223,9 +223,12 @@ impl Trial<'_> {
             return Ok(());
         };
         thread::sleep(TRACER_DELAY);
+        tracer.quota().check()?;
         if !tracer.is_running() {
             return Err(Error::CannotRun("the tracer ended in mid-sweep".into()));
         }
+        // Each case has room for the records of a few failures.
+        tracer.quota().allow(4);
         let (seen, lines) = (&mut self.seen, tracer.drain());
         for record in lines
             .iter()

@@ -3,4 +3,4 @@
 mod output;
 mod process;
 
-pub use self::{output::*, process::*};
+pub use process::Tracer;

@@ -2,62 +2,75 @@
 
 use std::{
     collections::VecDeque,
-    io::{BufRead, BufReader, Read},
+    io::Read,
     process::Child,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering},
-        mpsc,
-        mpsc::Receiver,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver},
     },
-    thread,
-    thread::JoinHandle,
+    thread::{self, JoinHandle},
+    time::Duration,
 };
 
-use rdmalab_protocol::Line;
+use rdmalab_protocol::{Flood, LONGEST_LINE, Line};
 use rdmatrace_model::record::Record;
 use regex_lite::Regex;
 
-use crate::clock::monotonic_ns;
+use crate::{
+    clock::{limits, monotonic_ns},
+    quota::{self, Quota},
+};
 
+const SENDER: &str = "the tracer";
 const STDERR_LINES_KEPT: usize = 100;
-/// A longer line is cut into pieces.
-const LINE_BYTES: u64 = 1 << 20;
+const STDERR_LINE_CHARACTERS: usize = 2000;
 
 pub struct Output {
-    pub lines: Receiver<Line>,
+    lines: Receiver<Line>,
     shared: Arc<Shared>,
     readers: Vec<JoinHandle<()>>,
 }
 
 struct Shared {
     ready_pattern: Option<Regex>,
-    /// Zero until the tracer is ready.
-    ready_ns: AtomicU64,
+    ready_ns: OnceLock<u64>,
     stderr: Mutex<VecDeque<String>>,
+    quota: Quota,
+    /// A benchmark's peer may trace everything. Only its incidents are kept and counted, and one
+    /// other line to show that it wrote.
+    is_peer: bool,
+    has_other_line: AtomicBool,
 }
 
 impl Output {
-    pub fn follow(child: &mut Child, ready_pattern: Option<Regex>) -> Self {
+    pub fn follow(child: &mut Child, ready_pattern: Option<Regex>, is_peer: bool) -> Self {
         let shared = Arc::new(Shared {
             ready_pattern,
-            ready_ns: AtomicU64::new(0),
+            ready_ns: OnceLock::new(),
             stderr: Mutex::default(),
+            quota: Quota::new(SENDER, limits().output),
+            is_peer,
+            has_other_line: AtomicBool::new(false),
         });
         let (sender, lines) = mpsc::channel();
-        let (for_stdout, for_stderr) = (Arc::clone(&shared), Arc::clone(&shared));
-        let stdout = each_line(child.stdout.take(), move |line| {
-            if !for_stdout.becomes_ready(&line, true) {
+        let stdout = each_line(child.stdout.take(), &shared, move |shared, line| {
+            if !shared.becomes_ready(&line, true) && shared.keeps(&line)? {
                 let _ = sender.send(line);
             }
+            Ok(())
         });
-        let stderr = each_line(child.stderr.take(), move |line| {
-            for_stderr.becomes_ready(&line, false);
-            let mut kept = for_stderr.stderr();
+        let stderr = each_line(child.stderr.take(), &shared, |shared, line| {
+            shared.becomes_ready(&line, false);
+            let mut kept = shared.stderr();
             if kept.len() == STDERR_LINES_KEPT {
                 kept.pop_front();
             }
-            kept.push_back(line.text);
+            kept.push_back(format!("{:.STDERR_LINE_CHARACTERS$}", line.text));
+            match shared.is_peer {
+                true => Ok(()),
+                false => shared.quota.charge(line.text.len()),
+            }
         });
         Self {
             lines,
@@ -66,8 +79,23 @@ impl Output {
         }
     }
 
+    /// Takes the lines that have arrived.
+    pub fn drain(&self) -> Vec<Line> {
+        let lines = self.lines.try_iter().collect();
+        self.shared.has_other_line.store(false, Ordering::Relaxed);
+        lines
+    }
+
+    pub fn next_line(&self, timeout: Duration) -> Option<Line> {
+        self.lines.recv_timeout(timeout).ok()
+    }
+
+    pub fn quota(&self) -> &Quota {
+        &self.shared.quota
+    }
+
     pub fn ready_ns(&self) -> Option<u64> {
-        Some(self.shared.ready_ns.load(Ordering::Relaxed)).filter(|ns| *ns != 0)
+        self.shared.ready_ns.get().copied()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -85,11 +113,14 @@ impl Shared {
             Some(pattern) => pattern.is_match(&line.text),
             None => on_stdout && matches!(serde_json::from_str(&line.text), Ok(Record::Ready)),
         };
-        let first = self.ready_ns.load(Ordering::Relaxed) == 0 && says_ready();
-        if first {
-            self.ready_ns.store(line.at_ns, Ordering::Relaxed);
+        self.ready_ns.get().is_none() && says_ready() && self.ready_ns.set(line.at_ns).is_ok()
+    }
+
+    fn keeps(&self, line: &Line) -> Result<bool, Flood> {
+        match self.is_peer && !line.text.contains("incident") {
+            true => Ok(!self.has_other_line.swap(true, Ordering::Relaxed)),
+            false => self.quota.charge(line.text.len()).map(|()| true),
         }
-        first
     }
 
     fn stderr(&self) -> MutexGuard<'_, VecDeque<String>> {
@@ -97,19 +128,20 @@ impl Shared {
     }
 }
 
+/// A flood closes the stream, which ends most tracers.
 fn each_line(
     stream: Option<impl Read + Send + 'static>,
-    on_line: impl Fn(Line) + Send + 'static,
+    shared: &Arc<Shared>,
+    on_line: impl Fn(&Shared, Line) -> Result<(), Flood> + Send + 'static,
 ) -> Option<JoinHandle<()>> {
-    let mut reader = BufReader::new(stream?);
+    let (mut lines, shared) = (quota::lines(stream?, SENDER, LONGEST_LINE), shared.clone());
     Some(thread::spawn(move || {
-        let mut bytes = Vec::new();
-        while let Ok(1..) = (&mut reader).take(LINE_BYTES).read_until(b'\n', &mut bytes) {
-            on_line(Line {
-                at_ns: monotonic_ns(),
-                text: String::from_utf8_lossy(bytes.trim_ascii_end()).into(),
-            });
-            bytes.clear();
+        let read = lines.try_for_each(|text| {
+            let (at_ns, text) = (monotonic_ns(), text?);
+            on_line(&shared, Line { at_ns, text })
+        });
+        if let Err(flood) = read {
+            shared.quota.exceed(flood);
         }
     }))
 }

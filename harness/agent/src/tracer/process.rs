@@ -11,11 +11,14 @@ use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::Pid,
 };
-use rdmalab_protocol::{Context, Error, Line, Result, Stopped, TracerCommand, Wait};
+use rdmalab_protocol::{Context, Error, Flood, Line, Result, Stopped, TracerCommand, Wait};
 use rdmalab_verbs::child::Preparation;
 
 use super::output::Output;
-use crate::clock::{Deadline, limits, monotonic_ns};
+use crate::{
+    clock::{Deadline, limits, monotonic_ns},
+    quota::Quota,
+};
 
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
@@ -29,6 +32,11 @@ pub struct Tracer {
 impl Tracer {
     /// Returns once the tracer is ready.
     pub fn start(command: &TracerCommand) -> Result<Self> {
+        Self::start_as(command, false)
+    }
+
+    /// The same for a benchmark's subject, which may be a peer of the tracer under test.
+    pub fn start_as(command: &TracerCommand, is_peer: bool) -> Result<Self> {
         let ready_pattern = command.ready_pattern()?;
         let started_ns = monotonic_ns();
         let mut process = Command::new(command.program());
@@ -47,19 +55,22 @@ impl Tracer {
             .spawn()
             .or_bad_input(format!("cannot start the tracer `{}`", command.text()))?;
         let mut tracer = Self {
-            output: Output::follow(&mut child, ready_pattern),
+            output: Output::follow(&mut child, ready_pattern, is_peer),
             child,
             startup_ns: 0,
         };
         let patience = limits().of(Wait::TracerStart);
         wait(Wait::TracerStart, || {
-            tracer.output.ready_ns().is_some() || !tracer.is_running()
+            tracer.output.ready_ns().is_some()
+                || !tracer.is_running()
+                || tracer.quota().check().is_err()
         });
         let ended = tracer.exit_status();
         if ended.is_some() {
             wait(Wait::Kill, || tracer.output.has_ended());
         }
         let Some(ready_ns) = tracer.output.ready_ns() else {
+            tracer.quota().check()?;
             return Err(tracer.never_ready(command, ended, patience));
         };
         tracer.startup_ns = ready_ns - started_ns;
@@ -100,12 +111,12 @@ impl Tracer {
 
     /// The lines that have arrived, apart from the ready line.
     pub fn drain(&self) -> Vec<Line> {
-        self.output.lines.try_iter().collect()
+        self.output.drain()
     }
 
     /// `timeout` is on the target's clock.
     pub fn next_line(&self, timeout: Duration) -> Option<Line> {
-        self.output.lines.recv_timeout(timeout).ok()
+        self.output.next_line(timeout)
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -119,13 +130,28 @@ impl Tracer {
 
     /// Interrupts the tracer's process group as Ctrl-C would, and kills what remains.
     pub fn stop(mut self) -> Stopped {
+        self.end()
+    }
+
+    /// The same, unless the tracer has passed its limits.
+    pub fn stop_within_limits(mut self) -> Result<Stopped, Flood> {
+        self.quota().check()?;
+        let stopped = self.end();
+        self.quota().check().map(|()| stopped)
+    }
+
+    pub fn quota(&self) -> &Quota {
+        self.output.quota()
+    }
+
+    fn end(&mut self) -> Stopped {
         let died_early = self.exit_status();
         let asked_ns = monotonic_ns();
         let _ = killpg(self.group(), Signal::SIGINT);
         let _ = killpg(self.group(), Signal::SIGCONT);
         // A wrapper script may end before the tracer that it started has flushed.
         let ended = wait(Wait::TracerStop, || {
-            !self.is_running() && self.output.has_ended()
+            (!self.is_running() && self.output.has_ended()) || self.quota().check().is_err()
         });
         let stop_ns = monotonic_ns() - asked_ns;
         let killed = !ended && self.is_running();

@@ -13,6 +13,6 @@ mod trial;
 mod truth;
 
 pub use self::{
-    program::symptoms_in,
     scorer::{Scorer, score},
+    session::symptoms_in,
 };

@@ -1,7 +1,7 @@
 //! Judges a trial of the user's own program. Nothing records its calls, so the tracer is not scored:
 //! the tracer's records and the program's output are the evidence for the expectations.
 
-use rdmalab_logs::{Reader, Symptom};
+use rdmalab_logs::Symptom;
 use rdmalab_protocol::{
     Ending, Expect,
     Verdict::{Fail, Inconclusive},
@@ -9,19 +9,6 @@ use rdmalab_protocol::{
 use rdmatrace_model::{record::Incident, symbol::plain_name, verb::is_part_of};
 
 use super::judge::Judge;
-
-/// The failures that a program's output reports.
-pub fn symptoms_in(printed: &str) -> Vec<Symptom> {
-    let mut reader = Reader::default();
-    let read = reader
-        .stream("output", printed.as_bytes())
-        .and_then(|()| reader.finish());
-    let failures = read.map(|diagnosis| diagnosis.failures).unwrap_or_default();
-    failures
-        .into_iter()
-        .map(|failure| failure.symptom)
-        .collect()
-}
 
 pub fn check(judge: &mut Judge, ending: &Ending) {
     let (log, firings) = (judge.log, &judge.counts.firings);
@@ -51,7 +38,7 @@ pub fn check(judge: &mut Judge, ending: &Ending) {
     if !firings.is_empty() && firings.iter().all(|firings| firings.fired == 0) {
         return;
     }
-    let printed = symptoms_in(&log.printed);
+    let printed = &log.symptoms;
     let ended = ending
         .exit_code
         .map_or("never ended".into(), |code| format!("exited with {code}"));

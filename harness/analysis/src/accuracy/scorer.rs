@@ -29,12 +29,10 @@ impl Scorer {
                 self.sheet.report.unsuited.insert(site, why);
             }
             Observation::TracerStarted => self.close_session(),
-            Observation::TracerDied { why } => {
-                self.sheet
-                    .report
-                    .troubles
-                    .push(format!("the tracer died: {why}"));
-            }
+            Observation::TracerDied { why } => match self.session.running() {
+                Some(log) => log.tracer_failure = Some(why),
+                None => (self.sheet.report.troubles).push(format!("the tracer died: {why}")),
+            },
             Observation::Crashed { what, console } => {
                 let text = format!("{what}\n{console}");
                 if let Some(text) = self.session.crash(text) {

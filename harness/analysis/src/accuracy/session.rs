@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use rdmalab_logs::{Reader, Symptom};
 use rdmalab_protocol::{
     Ending, Firing, Trial, workload,
     workload::{Event, Problem},
@@ -10,7 +11,6 @@ use rdmatrace_model::{
     errno::Errno,
     record::{Incident, Mismatch, Record},
 };
-
 #[derive(Default)]
 pub struct Session {
     pub trials: Vec<TrialLog>,
@@ -28,6 +28,8 @@ pub struct TrialLog {
     /// Absent if the trial was cut short.
     pub ending: Option<Ending>,
     pub crash: Option<String>,
+    /// Why the tracer could not go on, if that ended the trial.
+    pub tracer_failure: Option<String>,
     pub skipped: Option<String>,
     pub problems: Vec<(Problem, String)>,
     pub pids: Vec<u32>,
@@ -35,7 +37,9 @@ pub struct TrialLog {
     pub bystander_calls: u64,
     pub bystander_harm: Vec<String>,
     /// By the user's own program.
-    pub printed: String,
+    printed: String,
+    /// The failures that it printed, once it has ended.
+    pub symptoms: Vec<Symptom>,
     /// What the tracer said while that ran.
     pub incidents: Vec<Incident>,
 }
@@ -94,6 +98,8 @@ impl Session {
             begin_ns,
             ending: None,
             crash: None,
+            tracer_failure: None,
+            symptoms: Vec::new(),
             skipped: None,
             problems: Vec::new(),
             pids: Vec::new(),
@@ -108,15 +114,25 @@ impl Session {
     pub fn end(&mut self, ending: Ending) {
         if let Some(log) = self.trials.last_mut() {
             log.ending = Some(ending);
+            if !log.printed.is_empty() {
+                log.symptoms = symptoms_in(&std::mem::take(&mut log.printed));
+            }
         }
     }
 
     /// Gives the text back if no trial was running.
     pub fn crash(&mut self, text: String) -> Option<String> {
-        match self.trials.last_mut() {
-            Some(log) if log.ending.is_none() && log.crash.is_none() => log.crash.replace(text),
-            _ => Some(text),
-        }
+        let Some(log) = self.running() else {
+            return Some(text);
+        };
+        log.printed = String::new();
+        log.crash.replace(text)
+    }
+
+    /// The trial that has begun and not ended.
+    pub fn running(&mut self) -> Option<&mut TrialLog> {
+        let log = self.trials.last_mut();
+        log.filter(|log| log.ending.is_none() && log.crash.is_none())
     }
 
     pub fn workload(&mut self, event: Event) {
@@ -211,4 +227,17 @@ impl Session {
 pub fn trial_at(trials: &[TrialLog], time_ns: u64) -> usize {
     let begun = trials.partition_point(|log| log.begin_ns <= time_ns);
     begun.saturating_sub(1)
+}
+
+/// The failures that a program's output reports.
+pub fn symptoms_in(printed: &str) -> Vec<Symptom> {
+    let mut reader = Reader::default();
+    let read = reader
+        .stream("output", printed.as_bytes())
+        .and_then(|()| reader.finish());
+    let failures = read.map(|diagnosis| diagnosis.failures).unwrap_or_default();
+    failures
+        .into_iter()
+        .map(|failure| failure.symptom)
+        .collect()
 }

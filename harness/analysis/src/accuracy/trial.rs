@@ -47,6 +47,10 @@ pub fn judge(mut session: Session, sheet: &mut Sheet) {
 impl Judge<'_> {
     fn trial(&mut self, mismatches: &[Mismatch]) {
         let Self { log, counts, .. } = *self;
+        if let Some(why) = &log.tracer_failure {
+            self.sheet.page(&log.trial.scenario).trials += 1;
+            return self.note(Fail, why.clone(), 1);
+        }
         if let Some(text) = &log.crash {
             self.sheet.page(&log.trial.scenario).trials += 1;
             for fault in &log.trial.faults {

@@ -3,8 +3,8 @@
 use std::{mem, sync::Arc};
 
 use rdmalab_agent::{
+    check::Check,
     instruments::{Equip, Injection},
-    trial::Check,
 };
 use rdmalab_analysis::repro::{Outcome, Seen};
 use rdmalab_lab::{Journal, Runner};

@@ -140,7 +140,38 @@ impl Command {
             suspects().flat_map(|suspect| &suspect.drafts),
         )?;
         let environment = reproducer.environment.clone();
-        for (number, case) in (1..).zip(&mut *cases) {
+        let ended = self.try_each(&mut reproducer, folder, cases);
+        let verdict = cases
+            .iter()
+            .map(verdict)
+            .max()
+            .unwrap_or(Verdict::Inconclusive);
+        let mut report = Report::new(verdict, environment, self.common.seed);
+        ended.as_ref().err().inspect(|error| report.stop(error));
+        folder.finish(&report)?;
+        ended?;
+        let summary = match verdict {
+            Verdict::Pass => {
+                "reproduced. A match shows that a cause gives this failure, not that it is the customer's: the checks decide that"
+            }
+            Verdict::Fail => "failed: the failure was not reproduced, or a remedy did not cure it",
+            Verdict::Inconclusive => "inconclusive: a failure or a remedy could not be tried",
+        };
+        self.say(&format!(
+            "\n{summary}; results are in {}\n",
+            folder.path().display()
+        ));
+        Ok(verdict)
+    }
+
+    fn try_each(
+        &self,
+        reproducer: &mut Reproducer,
+        folder: &Folder,
+        cases: &mut [Case],
+    ) -> Result<()> {
+        let environment = reproducer.environment.clone();
+        for (number, case) in (1..).zip(cases) {
             self.say(&format!(
                 "\nOn {} and {}, for \"{}\":\n",
                 environment.kernel, environment.provider, case.failure.symptom
@@ -159,25 +190,7 @@ impl Command {
                 self.say(&(render::outcome(suspect) + "\n"));
             }
         }
-        reproducer.runner.finish()?;
-        let verdict = cases
-            .iter()
-            .map(verdict)
-            .max()
-            .unwrap_or(Verdict::Inconclusive);
-        folder.finish(&Report::new(verdict, environment, self.common.seed))?;
-        let summary = match verdict {
-            Verdict::Pass => {
-                "reproduced. A match shows that a cause gives this failure, not that it is the customer's: the checks decide that"
-            }
-            Verdict::Fail => "failed: the failure was not reproduced, or a remedy did not cure it",
-            Verdict::Inconclusive => "inconclusive: a failure or a remedy could not be tried",
-        };
-        self.say(&format!(
-            "\n{summary}; results are in {}\n",
-            folder.path().display()
-        ));
-        Ok(verdict)
+        reproducer.runner.finish()
     }
 
     fn say(&self, text: &str) {

@@ -1,6 +1,6 @@
 //! Checks every scenario against the target's kernel before any of them runs.
 
-use rdmalab_agent::{inject::OptIn, trial::Check};
+use rdmalab_agent::{check::Check, inject::OptIn};
 use rdmalab_lab::Runner;
 use rdmalab_planner::{
     scenario::{DEFAULT_TIMEOUT_S, Scenario, Work, suite},
