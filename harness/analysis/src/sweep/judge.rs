@@ -1,6 +1,6 @@
 //! From a journal to findings, coverage and a verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rdmalab_protocol::{
     Verdict,
@@ -14,12 +14,11 @@ use super::{
 };
 use crate::result::{
     Report,
-    sweep::{Answer, Finding, Sites, Sweep, Tally},
+    sweep::{Answer, Finding, Kind, Sites, Sweep, Tally},
 };
-
 /// Whether two cases show one defect. The same leak in two verbs is two error paths.
 pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> bool {
-    one.1.is_like(other.1) && one.0.verb == other.0.verb
+    defect(one) == defect(other)
 }
 
 pub fn report(journal: &Journal) -> Report {
@@ -61,7 +60,7 @@ fn doubts(journal: &Journal) -> Vec<String> {
 }
 
 fn findings(journal: &Journal) -> Vec<Finding> {
-    let mut groups: Vec<((&Planned, &Symptom), Finding)> = Vec::new();
+    let (mut findings, mut by_defect) = (Vec::<Finding>::new(), HashMap::<_, Vec<usize>>::new());
     for (planned, tried) in journal.cases() {
         let Some(Tried { case, outcome, .. }) = tried else {
             continue;
@@ -70,20 +69,26 @@ fn findings(journal: &Journal) -> Vec<Finding> {
             let mut finding = finding(planned, outcome, symptom);
             // Case by case, or a waiver of one site would cover its duplicates at others.
             waiver::apply(&journal.start.waivers, std::slice::from_mut(&mut finding));
-            let known = groups.iter_mut().find(|(first, known)| {
-                let would_hide = known.waived.is_some() && finding.fails(journal.start.strict);
-                is_duplicate(*first, (planned, symptom)) && !would_hide
-            });
-            match known {
-                Some((_, known)) => known.duplicates.push(case.to_string()),
+            let alike = by_defect.entry(defect((planned, symptom))).or_default();
+            let would_hide =
+                |known: &Finding| known.waived.is_some() && finding.fails(journal.start.strict);
+            match alike.iter().find(|&&index| !would_hide(&findings[index])) {
+                Some(&index) => findings[index].duplicates.push(case.to_string()),
                 None => {
-                    finding.scenario = format!("findings/{}.toml", groups.len() + 1);
-                    groups.push(((planned, symptom), finding));
+                    alike.push(findings.len());
+                    finding.scenario = format!("findings/{}.toml", findings.len() + 1);
+                    findings.push(finding);
                 }
             }
         }
     }
-    groups.into_iter().map(|(_, finding)| finding).collect()
+    findings
+}
+
+fn defect<'a>(
+    (planned, symptom): (&'a Planned, &'a Symptom),
+) -> (Kind, &'a str, &'a Option<String>, &'a Option<String>) {
+    (symptom.kind, &symptom.what, &symptom.place, &planned.verb)
 }
 
 fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {

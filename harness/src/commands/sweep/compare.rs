@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use rdmalab_analysis::{
     result::{Comparison, Report, Side, sweep::Sweep},
-    sweep::{compare::compare, waiver},
+    sweep::{compare::regressions, waiver},
     text::{printable, table},
 };
-use rdmalab_protocol::{Error, Folder, Result, Verdict};
+use rdmalab_protocol::{Error, Folder, Result};
 
 use super::{save, summary};
 use crate::ending::print_verdict;
@@ -43,28 +43,20 @@ impl Args {
                 "these are sweeps of two drivers, {was} and {is}, not of two releases of one"
             )));
         }
-        let (comparison, mut findings) = compare((&old, &old_sweep), (&new, &new_sweep));
-        waiver::apply(&waivers, &mut findings);
-        let regressions = findings
-            .iter()
-            .filter(|finding| finding.fails(self.strict))
-            .count();
-        let verdict = match (regressions, comparison.doubts.is_empty()) {
-            (0, true) => Verdict::Pass,
-            (0, false) => Verdict::Inconclusive,
-            _ => Verdict::Fail,
-        };
-        let report = Report {
-            options: new.options.clone(),
-            strict: self.strict,
-            comparison: Some(comparison.clone()),
-            findings,
-            ..Report::new(verdict, new.environment.clone(), new.seed)
-        };
+        let report = regressions(
+            (&old, &old_sweep),
+            (&new, &new_sweep),
+            &waivers,
+            self.strict,
+        );
+        let (verdict, comparison) = (
+            report.verdict,
+            report.comparison.as_ref().expect("it is a comparison"),
+        );
         let folder = Folder::choose(self.out.as_deref(), "compare")?;
         save::save(&report, &folder)?;
 
-        print_figures(&comparison);
+        print_figures(comparison);
         for (label, findings) in [
             ("fixed", &comparison.fixed),
             ("not tried again", &comparison.untried),
@@ -84,6 +76,7 @@ impl Args {
         for finding in others {
             println!("new, and no regression: {}", summary::line(finding));
         }
+        let regressions = failing.len();
         for finding in failing {
             summary::print_finding(finding, folder.path(), &report.options);
         }

@@ -1,19 +1,16 @@
 //! Names a place in a way that holds in two builds, though functions were renamed or inlined.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashSet;
 
 use rdmalab_protocol::sweep::{Case, FaultKind};
 
-use crate::result::{
-    Report,
-    sweep::{Answer, Sweep},
-};
+use crate::result::sweep::Answer;
 
 /// The functions that each verb passes through in both builds.
-pub struct Anchors<'a>(BTreeSet<(Option<&'a str>, &'a str)>);
+pub struct Anchors<'a>(HashSet<(Option<&'a str>, &'a str)>);
 
 /// Faults with the same key are one fault.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     verb: Option<String>,
     fault: FaultKind,
@@ -27,7 +24,7 @@ pub struct Key {
 
 impl<'a> Anchors<'a> {
     pub fn of(old: &'a [Answer], new: &'a [Answer]) -> Self {
-        let functions = |answers: &'a [Answer]| -> BTreeSet<_> {
+        let functions = |answers: &'a [Answer]| -> HashSet<_> {
             let of =
                 |answer: &'a Answer| answer.chain.split(' ').map(|f| (answer.verb.as_deref(), f));
             answers.iter().flat_map(of).collect()
@@ -64,7 +61,3 @@ impl<'a> Anchors<'a> {
         self.key(&answer.case, answer.verb.as_deref(), &answer.chain)
     }
 }
-
-pub type Release<'a> = (&'a Report, &'a Sweep);
-
-pub type Groups<'a> = BTreeMap<Key, Vec<&'a Answer>>;

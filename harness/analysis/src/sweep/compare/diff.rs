@@ -1,44 +1,43 @@
 //! What differs between two sweeps.
 
+use std::collections::HashSet;
+
+use rdmalab_protocol::Verdict;
+
 use super::{
-    anchor::{Anchors, Groups, Release},
-    matching,
-    matching::Matched,
-    pairing::{Aspect, changes},
+    anchor::Anchors,
+    index::{Index, Release},
+    matching::{self, Matched},
+    pairing::{Aspect, first_change},
 };
 use crate::{
     result::{
-        Comparison, Cost, Side,
+        Comparison, Cost, Report, Side,
         sweep::{Answer, Finding, Kind, Sweep},
     },
     sweep::{
         journal::difference,
         symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
+        waiver,
+        waiver::Waiver,
     },
 };
-
-/// Also gives the findings that are new or changed.
+/// Compares two sweeps, and also gives the findings that are new or changed.
 pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
     let anchors = Anchors::of(&old.1.answers, &new.1.answers);
-    let (was, is) = (groups(&anchors, old.1), groups(&anchors, new.1));
+    let [before, after] = [old, new].map(|release| Index::new(&anchors, release));
+    let (was, is) = (&before.groups, &after.groups);
     let Matched {
         mut findings,
         fixed,
         untried,
         unchanged,
-    } = matching::findings(&anchors, (old, &was), (new, &is));
-    for (key, answers) in &is {
-        let change = was
-            .get(key)
-            .and_then(|before| change(&anchors, before, answers));
-        let is_new = |change: &Finding| {
-            let said = |known: &Finding| {
-                (&known.what, &known.verb, &known.site)
-                    == (&change.what, &change.verb, &change.site)
-            };
-            !findings.iter().any(said)
-        };
-        findings.extend(change.filter(is_new));
+    } = matching::findings(&before, &after);
+    let gist = |one: &Finding| (one.what.clone(), one.verb.clone(), one.site.clone());
+    let mut said: HashSet<_> = findings.iter().map(gist).collect();
+    for (key, answers) in is {
+        let change = (was.get(key)).and_then(|before| change(&anchors, before, answers));
+        findings.extend(change.filter(|change| said.insert(gist(change))));
     }
     for (number, finding) in (1..).zip(&mut findings) {
         finding.scenario = format!("findings/{number}.toml");
@@ -84,15 +83,22 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
     (comparison, findings)
 }
 
-fn groups<'a>(anchors: &Anchors, sweep: &'a Sweep) -> Groups<'a> {
-    let mut groups = Groups::new();
-    for answer in &sweep.answers {
-        groups
-            .entry(anchors.key_of(answer))
-            .or_default()
-            .push(answer);
+/// The result of `rdmalab compare`. It fails if a new finding is neither waived nor an artefact.
+pub fn regressions(old: Release, new: Release, waivers: &[Waiver], strict: bool) -> Report {
+    let (comparison, mut findings) = compare(old, new);
+    waiver::apply(waivers, &mut findings);
+    let verdict = match findings.iter().any(|finding| finding.fails(strict)) {
+        true => Verdict::Fail,
+        false if comparison.doubts.is_empty() => Verdict::Pass,
+        false => Verdict::Inconclusive,
+    };
+    Report {
+        options: new.0.options.clone(),
+        strict,
+        comparison: Some(comparison),
+        findings,
+        ..Report::new(verdict, new.0.environment.clone(), new.0.seed)
     }
-    groups
 }
 
 /// After a fault in rdma_cm, the two ends and TCP's random back-off race to decide whether the
@@ -114,7 +120,7 @@ fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Find
     let aspects: [(&str, Aspect); 2] =
         [("the answer", &repeatable_answer), ("the origin", &origin)];
     aspects.into_iter().find_map(|(name, of)| {
-        let (answer, known, value) = changes((before, of), (now, of)).into_iter().next()?;
+        let (answer, known, value) = first_change(before, now, of)?;
         Some(Finding {
             kind: Kind::Changed,
             verb: answer.verb.clone(),

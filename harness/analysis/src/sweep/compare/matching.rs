@@ -1,15 +1,16 @@
 //! Which findings of two sweeps are the same defect.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use rdmalab_protocol::sweep::FaultKind;
 
 use super::{
-    anchor::{Anchors, Groups, Key, Release},
-    pairing::changes,
+    anchor::Key,
+    index::{Index, Keyed},
 };
-use crate::result::sweep::{Answer, Finding};
+use crate::result::sweep::Finding;
 
+#[derive(Default)]
 pub struct Matched {
     /// The new ones.
     pub findings: Vec<Finding>,
@@ -19,112 +20,108 @@ pub struct Matched {
     pub unchanged: usize,
 }
 
-pub fn findings(
-    anchors: &Anchors,
-    (old, was): (Release, &Groups),
-    (new, is): (Release, &Groups),
-) -> Matched {
-    let (old, new) = (keyed(anchors, old), keyed(anchors, new));
-    // One fault can show two leaks. While either stays in its place, it is not the other renamed.
-    let is_beside = |known: &Keyed, found: &Keyed| {
-        (old.iter()).any(|other| other.stays_as(found) && other.shares_a_fault(known))
-    };
-    let is_same = |known: &Keyed, found: &Keyed| {
-        let stays = |other: &Keyed| known.stays_as(other) && other.shares_a_fault(found);
-        let has_moved = known.is_like(found)
-            && known.shares_a_fault(found)
-            && !is_beside(known, found)
-            && !new.iter().any(stays);
-        known.stays_as(found) || has_moved
-    };
-    let mut findings = Vec::new();
-    for found in &new {
-        let same: Vec<_> = old.iter().filter(|known| is_same(known, found)).collect();
-        if !same.is_empty() {
-            findings.extend(new_path(&same, found, was, is));
+/// What only skipping a function showed is new once a real fault shows it.
+fn may_become(known: &Keyed, found: &Keyed) -> bool {
+    known.finding.real || !found.finding.real
+}
+
+/// A finding's counterparts in the other sweep that have its place, and all their faults.
+#[derive(Default)]
+struct Staying<'a> {
+    findings: BTreeSet<usize>,
+    faults: HashSet<&'a Key>,
+}
+
+impl<'a> Staying<'a> {
+    fn add(&mut self, index: usize, counterpart: &'a Keyed) {
+        self.findings.insert(index);
+        self.faults.extend(counterpart.faults.keys());
+    }
+
+    /// One fault can show two leaks. While either stays in its place, it is not the other renamed.
+    fn is_beside(&self, other: &Keyed) -> bool {
+        other.faults.keys().any(|key| self.faults.contains(key))
+    }
+
+    /// The faults of `own` that none of the counterparts has.
+    fn others<'k>(&self, own: &'k Keyed) -> impl Iterator<Item = &'k Key> {
+        own.faults.keys().filter(|key| !self.faults.contains(key))
+    }
+}
+
+pub fn findings<'a>(old: &Index<'a>, new: &Index<'a>) -> Matched {
+    let empty = |index: &Index| Vec::from_iter(index.findings.iter().map(|_| Staying::default()));
+    let (mut of_old, mut of_new) = (empty(old), empty(new));
+    for (n, found) in new.findings.iter().enumerate() {
+        let placed = old.in_place_of(found).into_iter();
+        for o in placed.filter(|&o| may_become(&old.findings[o], found)) {
+            of_old[o].add(n, found);
+            of_new[n].add(o, &old.findings[o]);
+        }
+    }
+
+    let (mut matched, mut remaining) = (Matched::default(), HashSet::<usize>::new());
+    for (found, staying) in new.findings.iter().zip(&of_new) {
+        let alike = staying.others(found).flat_map(|key| old.alike(found, key));
+        let moved = BTreeSet::from_iter(alike).into_iter().filter(|&o| {
+            let known = &old.findings[o];
+            may_become(known, found) && !staying.is_beside(known) && !of_old[o].is_beside(found)
+        });
+        let same: Vec<_> = staying.findings.iter().copied().chain(moved).collect();
+        if same.is_empty() {
+            let mut finding = found.finding.clone();
+            let sharing = (found.faults.keys()).filter_map(|key| old.shown_by(key).first());
+            if let Some(before) = sharing.min().map(|&o| old.findings[o].finding) {
+                let (kind, headline) = (before.kind, before.headline());
+                finding.text += &format!("\nbefore, this fault gave a {kind}: {headline}");
+            }
+            matched.findings.push(finding);
+        } else {
+            matched.findings.extend(new_path(&same, found, old, new));
+        }
+        remaining.extend(same);
+    }
+    matched.unchanged = new.findings.len() - matched.findings.len();
+
+    for (_, known) in (old.findings.iter().enumerate()).filter(|(o, _)| !remaining.contains(o)) {
+        let mut sharing = known.faults.keys().flat_map(|key| new.shown_by(key));
+        // A new finding under the same fault may hide it.
+        if sharing.any(|&n| !of_new[n].is_beside(known)) {
             continue;
         }
-        let mut finding = found.finding.clone();
-        if let Some(before) = old.iter().find(|known| known.shares_a_fault(found)) {
-            let (kind, headline) = (before.finding.kind, before.finding.headline());
-            finding.text += &format!("\nbefore, this fault gave a {kind}: {headline}");
-        }
-        findings.push(finding);
-    }
-    let gone = old.iter().filter(|known| {
-        let may_hide = |found: &Keyed| known.shares_a_fault(found) && !is_beside(known, found);
-        !(new.iter()).any(|found| is_same(known, found) || may_hide(found))
-    });
-    let (fixed, untried): (Vec<_>, Vec<_>) = gone.partition(|known| {
-        known.finding.case.fault == FaultKind::None
-            || known.keys.iter().any(|key| is.contains_key(key))
-    });
-    let plain = |all: Vec<&Keyed>| all.iter().map(|known| known.finding.clone()).collect();
-    Matched {
-        unchanged: new.len() - findings.len(),
-        findings,
-        fixed: plain(fixed),
-        untried: plain(untried),
-    }
-}
-
-/// A finding, with the keys of every fault that shows it.
-struct Keyed<'a> {
-    finding: &'a Finding,
-    keys: BTreeSet<Key>,
-}
-
-impl Keyed<'_> {
-    fn shares_a_fault(&self, other: &Self) -> bool {
-        !self.keys.is_disjoint(&other.keys)
-    }
-
-    fn is_like(&self, later: &Self) -> bool {
-        let (ours, theirs) = (self.finding, later.finding);
-        // What only skipping a function showed is new once a real fault shows it.
-        (ours.kind, &ours.what) == (theirs.kind, &theirs.what) && (ours.real || !theirs.real)
-    }
-
-    /// A finding with no place is known only by its faults.
-    fn stays_as(&self, later: &Self) -> bool {
-        let (ours, theirs) = (self.finding, later.finding);
-        let is_there = match ours.place {
-            Some(_) => ours.verb == theirs.verb,
-            None => self.shares_a_fault(later),
+        let was_tried = known.finding.case.fault == FaultKind::None
+            || known.faults.keys().any(|key| new.groups.contains_key(key));
+        let list = if was_tried {
+            &mut matched.fixed
+        } else {
+            &mut matched.untried
         };
-        self.is_like(later) && ours.place == theirs.place && is_there
+        list.push(known.finding.clone());
     }
-}
-
-fn keyed<'a>(anchors: &Anchors, (report, sweep): Release<'a>) -> Vec<Keyed<'a>> {
-    let with_keys = |finding: &'a Finding| {
-        let answers = sweep.answers.iter().filter(|a| finding.has(&a.case));
-        let own = anchors.key(
-            &finding.case,
-            finding.verb.as_deref(),
-            &finding.chain.join(" "),
-        );
-        let keys = answers
-            .map(|answer| anchors.key_of(answer))
-            .chain([own])
-            .collect();
-        Keyed { finding, keys }
-    };
-    report.findings.iter().map(with_keys).collect()
+    matched
 }
 
 /// A fault that both sweeps made, and that only now shows a known finding.
-fn new_path(known: &[&Keyed], found: &Keyed, was: &Groups, is: &Groups) -> Option<Finding> {
-    let showed = |a: &Answer| Some(known.iter().any(|k| k.finding.has(&a.case)).to_string());
-    let shows = |a: &Answer| Some(found.finding.has(&a.case).to_string());
-    let both = found
-        .keys
-        .iter()
-        .filter_map(|key| was.get(key).zip(is.get(key)));
-    let changed = both.flat_map(|(before, now)| changes((before, &showed), (now, &shows)));
-    let answer = (changed.map(|(answer, ..)| answer))
-        .filter(|answer| found.finding.has(&answer.case))
-        .min_by_key(|answer| !answer.case.is_real())?;
+fn new_path(same: &[usize], found: &Keyed, old: &Index, new: &Index) -> Option<Finding> {
+    let mut changed = Vec::new();
+    for (key, shows) in &found.faults {
+        let Some((before, now)) = old.groups.get(key).zip(new.groups.get(key)) else {
+            continue;
+        };
+        let known = same.iter().filter_map(|&o| old.findings[o].faults.get(key));
+        let showed: HashSet<_> = known.flatten().collect();
+        // Faults pair up by their order, unless the function has gained or lost some. Another
+        // build may have the same faults in another order, under other names.
+        let is_new = |place: &&usize| match before.len() == now.len() {
+            true => {
+                !showed.contains(place)
+                    && (before[**place].case == now[**place].case || shows.len() > showed.len())
+            }
+            false => showed.is_empty(),
+        };
+        changed.extend(shows.iter().filter(is_new).map(|&place| now[place]));
+    }
+    let answer = changed.into_iter().min_by_key(|one| !one.case.is_real())?;
     Some(Finding {
         site: answer.case.function().map(String::from),
         real: answer.case.is_real(),
