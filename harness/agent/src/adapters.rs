@@ -10,18 +10,6 @@ use rdmalab_protocol::{Error, Provider, Result, did_you_mean};
 
 use crate::{device::Device, wishes::Wishes};
 
-/// The module that binds to the adapter, where another one provides its verbs.
-const VERBS_MODULES: [(&str, &str); 8] = [
-    ("mlx5_core", "mlx5_ib"),
-    ("mlx4_core", "mlx4_ib"),
-    ("ice", "irdma"),
-    ("i40e", "irdma"),
-    ("idpf", "irdma"),
-    ("bnxt_en", "bnxt_re"),
-    ("qede", "qedr"),
-    ("cxgb4", "iw_cxgb4"),
-];
-
 pub struct Port {
     pub device: String,
     pub number: u8,
@@ -45,16 +33,9 @@ fn names(folder: impl AsRef<Path>) -> Vec<String> {
 }
 
 fn driver(device: &Path) -> String {
-    let description = read(device.join("node_desc"));
-    if description == "rxe" {
-        return Provider::Rxe.module().into();
-    } else if description.starts_with("Software iWARP") {
-        return Provider::Siw.module().into();
-    }
     let link = fs::read_link(device.join("device/driver/module")).unwrap_or_default();
     let bound = link.file_name().unwrap_or_default().to_string_lossy();
-    let verbs = VERBS_MODULES.iter().find(|(bus, _)| *bus == bound);
-    verbs.map_or(bound.into(), |(_, verbs)| verbs.to_string())
+    Provider::module_for(&read(device.join("node_desc")), &bound).into()
 }
 
 pub fn ports(sysfs: &Path) -> Vec<Port> {

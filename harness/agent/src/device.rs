@@ -78,7 +78,7 @@ impl Device {
 
     /// The modules of the RDMA core and of the driver that are loaded.
     pub fn modules(&self) -> Vec<String> {
-        let firmware = (self.provider == Provider::Mlx5).then_some("mlx5_core");
+        let firmware = self.provider.traits().firmware_module;
         let loaded = |module: &&str| Path::new("/sys/module").join(module).exists();
         let modules = CORE.into_iter().chain([self.driver()]).chain(firmware);
         modules.filter(loaded).map(String::from).collect()
@@ -113,7 +113,7 @@ impl Device {
         let port = format!("{SYSFS}/{}/ports/{}", self.name, self.port);
         let read = |file: &str| fs::read_to_string(Path::new(&port).join(file)).unwrap_or_default();
         let holds_address = |index: &u8| {
-            self.provider == Provider::Siw
+            self.provider.traits().is_iwarp
                 || read(&format!("gids/{index}")).trim().parse() == Ok(self.ipv4.to_ipv6_mapped())
         };
         let deadline = Deadline::of(Wait::Device);

@@ -55,29 +55,29 @@ impl Job for Run {
         let (trial, at_ns) = (Box::new(self.trial.clone()), monotonic_ns());
         emit(Observation::Begin { trial, at_ns });
         let ending = Instruments::with(agent, |agent, instruments| {
-            let mut watch = Watch {
+            let mut run = TrialRun {
                 instruments,
                 emit,
                 unreported: 0,
                 mismatches: Vec::new(),
             };
-            let ending = watch.trial(agent, &self.trial, self.seed);
+            let ending = run.trial(agent, &self.trial, self.seed);
             instruments.disarm();
             ending
         });
         match ending {
             Ok(ending) => emit(Observation::End(ending)),
-            Err(Cut::Error(Error::CannotRun(why))) => {
+            Err(TrialError::Error(Error::CannotRun(why))) => {
                 emit(Observation::Workload(Event::Skipped { why }));
                 emit(Observation::End(Ending::default()));
             }
-            Err(Cut::Error(error)) => return Err(error),
-            Err(Cut::Command(flood)) => {
+            Err(TrialError::Error(error)) => return Err(error),
+            Err(TrialError::Command(flood)) => {
                 let (what, console) = (flood.to_string(), String::new());
                 emit(Observation::Crashed { what, console });
             }
             // It would flood every later trial too.
-            Err(Cut::Tracer(flood)) => {
+            Err(TrialError::Tracer(flood)) => {
                 let why = flood.to_string();
                 emit(Observation::TracerDied { why });
                 return Err(flood.into());
@@ -89,7 +89,7 @@ impl Job for Run {
 
 /// Why a trial was cut short.
 #[derive(Debug, thiserror::Error)]
-enum Cut {
+enum TrialError {
     #[error(transparent)]
     Error(#[from] Error),
     #[error(transparent)]
@@ -99,7 +99,7 @@ enum Cut {
 }
 
 /// Passes on what the workload, the injector and the tracer say during one trial.
-struct Watch<'a> {
+struct TrialRun<'a> {
     instruments: &'a mut Instruments,
     emit: Emit<'a>,
     /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
@@ -107,8 +107,8 @@ struct Watch<'a> {
     mismatches: Vec<rdmatrace_model::record::MismatchKind>,
 }
 
-impl Watch<'_> {
-    fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending, Cut> {
+impl TrialRun<'_> {
+    fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending, TrialError> {
         let mut kernel_log = agent.kernel_log()?;
         let mut ending = self.arm_and_work(agent, trial, seed)?;
         if let Some(injector) = &mut self.instruments.injector {
@@ -124,7 +124,12 @@ impl Watch<'_> {
         Ok(ending)
     }
 
-    fn arm_and_work(&mut self, agent: &Agent, trial: &Trial, seed: u64) -> Result<Ending, Cut> {
+    fn arm_and_work(
+        &mut self,
+        agent: &Agent,
+        trial: &Trial,
+        seed: u64,
+    ) -> Result<Ending, TrialError> {
         let mut groups = Vec::new();
         if !trial.workload.is_program() {
             groups.push((Group::spawn(agent, &trial.workload)?, false));
@@ -143,7 +148,7 @@ impl Watch<'_> {
     }
 
     /// Says whether the processes ended in time.
-    fn work(&mut self, groups: Vec<(Group, bool)>, trial: &Trial) -> Result<bool, Cut> {
+    fn work(&mut self, groups: Vec<(Group, bool)>, trial: &Trial) -> Result<bool, TrialError> {
         let killers: Vec<_> = groups.iter().map(|(group, _)| group.killer()).collect();
         let (sender, events) = mpsc::sync_channel(EVENTS_IN_FLIGHT);
         for (group, bystander) in groups {
@@ -170,9 +175,9 @@ impl Watch<'_> {
                 continue;
             }
             polled_ns = monotonic_ns();
-            if let Err(cut) = self.poll() {
+            if let Err(error) = self.poll() {
                 killers.iter().for_each(Killer::kill);
-                return Err(cut);
+                return Err(error);
             }
             if deadline.passed() {
                 if !in_time {
@@ -184,7 +189,7 @@ impl Watch<'_> {
         }
     }
 
-    fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending, Cut> {
+    fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending, TrialError> {
         let spec = &trial.workload;
         let words: Vec<_> = spec.command.iter().map(Into::into).collect();
         let mut program = Program::start(agent, &words, &spec.conditions, Streams::Logged)?;
@@ -202,7 +207,7 @@ impl Watch<'_> {
                     (self.emit)(Observation::Printed { text });
                 }
             })?;
-            quota.check().map_err(Cut::Command)?;
+            quota.check().map_err(TrialError::Command)?;
             self.poll()?;
             if ending.exit_code.is_none() && !ending.timed_out && deadline.passed() {
                 program.kill()?;
@@ -215,7 +220,7 @@ impl Watch<'_> {
     }
 
     /// Waits for the records that the tracer still owes.
-    fn settle(&mut self, trial: &Trial) -> Result<(), Cut> {
+    fn settle(&mut self, trial: &Trial) -> Result<(), TrialError> {
         let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
         let patience = if awaited.is_empty() {
             SETTLE_NS
@@ -233,11 +238,11 @@ impl Watch<'_> {
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<(), Cut> {
+    fn poll(&mut self) -> Result<(), TrialError> {
         for firing in self.instruments.firings() {
             self.pass_on(Observation::Fired(firing));
         }
-        for Line { at_ns, text } in self.instruments.lines().map_err(Cut::Tracer)? {
+        for Line { at_ns, text } in self.instruments.lines().map_err(TrialError::Tracer)? {
             self.pass_on(Observation::Line { at_ns, text });
         }
         Ok(())

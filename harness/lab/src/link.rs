@@ -10,7 +10,10 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use rdmalab_agent::{wire, wire::ToAgent};
+use rdmalab_agent::{
+    wire,
+    wire::{LONGEST_MESSAGE, ToAgent},
+};
 use rdmalab_verbs::child::Preparation;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},

@@ -6,9 +6,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rdmalab_agent::{
     job::Job,
     wire,
-    wire::{EVENT_MARK, ToAgent, ToHost},
+    wire::{EVENT_MARK, LONGEST_MESSAGE, ToAgent, ToHost},
 };
-use rdmalab_protocol::{Breakdown, Context, Error, Limits, Loss, Result, Wait};
+use rdmalab_protocol::{Breakdown, Context, Error, Flood, Limits, Loss, Result, Wait};
 use serde::Serialize;
 
 use crate::{

@@ -20,3 +20,71 @@ pub struct ByMechanism<T> {
     pub fmod_ret: T,
     pub natural: T,
 }
+
+/// What decides which mechanism can make one fault.
+pub struct SiteFacts {
+    pub kernel_can_override: bool,
+    pub has_trampoline: bool,
+    pub has_btf: bool,
+    /// How many copies of the function the compiler made.
+    pub copies: usize,
+    pub returns_zero: bool,
+}
+
+impl Mechanism {
+    /// The first choice comes first.
+    const ALL: [Self; 2] = [Self::Override, Self::FmodRet];
+
+    /// Why it cannot make the fault.
+    fn objection(self, site: &SiteFacts) -> Option<&'static str> {
+        Some(match self {
+            Self::Override if !site.kernel_can_override => {
+                "this kernel lacks CONFIG_BPF_KPROBE_OVERRIDE"
+            }
+            // One that calls the function itself, as fexit's does, silently undoes an override.
+            Self::Override if site.has_trampoline => {
+                "a BPF trampoline on it would cancel the override"
+            }
+            Self::FmodRet if site.returns_zero => "fmod_ret cannot return zero",
+            Self::FmodRet if !site.has_btf => "fmod_ret needs its BTF",
+            Self::FmodRet if site.copies > 1 => "fmod_ret cannot tell its copies apart",
+            Self::Override | Self::FmodRet => return None,
+        })
+    }
+
+    /// The mechanism that is `wanted`, or else the first that suits the site.
+    pub fn choose(wanted: Option<Self>, site: &SiteFacts) -> Result<Self, String> {
+        let against = |mechanism: Self| mechanism.objection(site);
+        match wanted {
+            Some(wanted) => against(wanted).map_or(Ok(wanted), |why| {
+                Err(format!(
+                    "cannot take the mechanism that is asked for: {why}"
+                ))
+            }),
+            None => (Self::ALL.into_iter().find(|&one| against(one).is_none())).ok_or_else(|| {
+                let reasons = Vec::from_iter(Self::ALL.into_iter().filter_map(against));
+                format!("takes neither mechanism: {}", reasons.join(", and "))
+            }),
+        }
+    }
+}
+
+impl<T> ByMechanism<T> {
+    /// The value for a mechanism, or for natural failures.
+    pub fn of(&mut self, mechanism: Option<Mechanism>) -> &mut T {
+        match mechanism {
+            Some(Mechanism::Override) => &mut self.r#override,
+            Some(Mechanism::FmodRet) => &mut self.fmod_ret,
+            None => &mut self.natural,
+        }
+    }
+
+    /// Each value, under the name that reports give it.
+    pub fn named(&self) -> [(&'static str, &T); 3] {
+        [
+            ("bpf_override_return", &self.r#override),
+            ("fmod_ret", &self.fmod_ret),
+            ("natural", &self.natural),
+        ]
+    }
+}

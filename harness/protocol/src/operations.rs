@@ -104,18 +104,13 @@ impl Operation {
 
     /// Absent if the provider lacks the operation.
     pub fn function(&self, provider: Provider) -> Option<String> {
-        Some(match (self.serves, provider) {
-            (Serves::Core(function), _) => function.into(),
-            (Serves::Driver("modify_qp"), Provider::Siw) => "siw_verbs_modify_qp".into(),
-            (Serves::Driver(member), Provider::Siw)
-                if ["_mw", "_ah", "_mcast", "resize_cq"]
-                    .iter()
-                    .any(|end| member.ends_with(end)) =>
-            {
-                return None;
-            }
-            (Serves::Driver(member), _) => format!("{provider}_{member}"),
-        })
+        let (member, traits) = match self.serves {
+            Serves::Core(function) => return Some(function.into()),
+            Serves::Driver(member) => (member, provider.traits()),
+        };
+        let renamed = traits.renames.iter().find(|row| row.0 == member);
+        let function = renamed.map_or_else(|| format!("{provider}_{member}"), |row| row.1.into());
+        (!traits.lacks.iter().any(|end| member.ends_with(end))).then_some(function)
     }
 
     pub fn makes_objects(&self) -> bool {
@@ -130,8 +125,8 @@ impl Operation {
 /// The function that ends the objects that `site` makes, if it is a driver's operation that makes any.
 pub fn destructor(site: &Site) -> Option<Site> {
     let function = |verb, provider| Operation::of(verb)?.function(provider);
-    let mut pairs = [Provider::Rxe, Provider::Siw]
-        .into_iter()
+    let mut pairs = Provider::known()
+        .filter(|provider| provider.is_software())
         .flat_map(|provider| {
             LIVES.map(|(make, end)| function(make, provider).zip(function(end, provider)))
         });

@@ -38,27 +38,99 @@ pub enum Provider {
     Other,
 }
 
+/// All that the harness knows of one driver.
+#[derive(Default)]
+pub struct Traits {
+    /// As `--provider` names it, and as its functions' names start.
+    name: &'static str,
+    /// Provides its verbs.
+    module: &'static str,
+    /// The modules that bind to its adapters in its place.
+    bus_modules: &'static [&'static str],
+    /// Sends its commands to firmware, and is traced with it.
+    pub firmware_module: Option<&'static str>,
+    /// Knows a software device by its `node_desc`. The lab can make such a device.
+    software: Option<fn(&str) -> bool>,
+    /// Its GIDs hold no address.
+    pub is_iwarp: bool,
+    /// The endings of the members of `ib_device_ops` that it lacks.
+    pub(crate) lacks: &'static [&'static str],
+    /// The members whose function is not named `NAME_MEMBER`.
+    pub(crate) renames: &'static [(&'static str, &'static str)],
+}
+
+/// The bus module and the verbs module of drivers that `--provider` does not name.
+const OTHERS: [(&str, &str); 3] = [
+    ("mlx4_core", "mlx4_ib"),
+    ("qede", "qedr"),
+    ("cxgb4", "iw_cxgb4"),
+];
+
 impl Provider {
-    pub fn module(self) -> &'static str {
+    /// Its row of the table.
+    pub fn traits(self) -> Traits {
+        let row = |name, module, bus_modules| Traits {
+            name,
+            module,
+            bus_modules,
+            ..Traits::default()
+        };
         match self {
-            Self::Rxe => "rdma_rxe",
-            Self::Siw => "siw",
-            Self::Mlx5 => "mlx5_ib",
-            Self::Irdma => "irdma",
-            Self::BnxtRe => "bnxt_re",
-            Self::Other => "other",
+            Self::Rxe => Traits {
+                software: Some(|description| description == "rxe"),
+                ..row("rxe", "rdma_rxe", &[])
+            },
+            Self::Siw => Traits {
+                software: Some(|description| description.starts_with("Software iWARP")),
+                is_iwarp: true,
+                lacks: &["_mw", "_ah", "_mcast", "resize_cq"],
+                renames: &[("modify_qp", "siw_verbs_modify_qp")],
+                ..row("siw", "siw", &[])
+            },
+            Self::Mlx5 => Traits {
+                firmware_module: Some("mlx5_core"),
+                ..row("mlx5", "mlx5_ib", &["mlx5_core"])
+            },
+            Self::Irdma => row("irdma", "irdma", &["ice", "i40e", "idpf"]),
+            Self::BnxtRe => row("bnxt_re", "bnxt_re", &["bnxt_en"]),
+            Self::Other => row("other", "other", &[]),
         }
     }
 
-    pub fn of(module: &str) -> Self {
-        let mut known = <Self as clap::ValueEnum>::value_variants().iter().copied();
-        known
-            .find(|provider| provider.module() == module)
-            .unwrap_or(Self::Other)
+    /// Every provider but `Other`.
+    pub fn known() -> impl Iterator<Item = Self> {
+        <Self as clap::ValueEnum>::value_variants().iter().copied()
     }
 
+    /// The module that provides its verbs.
+    pub fn module(self) -> &'static str {
+        self.traits().module
+    }
+
+    /// The provider whose verbs this module provides.
+    pub fn of(module: &str) -> Self {
+        let found = Self::known().find(|provider| provider.module() == module);
+        found.unwrap_or(Self::Other)
+    }
+
+    /// The verbs module of a device, from its `node_desc` and the module that is bound to it.
+    pub fn module_for<'a>(description: &str, bound: &'a str) -> &'a str {
+        let matches = |row: &Traits| {
+            row.software.is_some_and(|knows| knows(description)) || row.bus_modules.contains(&bound)
+        };
+        let other = || {
+            OTHERS
+                .into_iter()
+                .find(|row| row.0 == bound)
+                .map(|row| row.1)
+        };
+        let known = Self::known().map(Self::traits).find(matches);
+        known.map(|row| row.module).or_else(other).unwrap_or(bound)
+    }
+
+    /// Whether it needs no hardware.
     pub fn is_software(self) -> bool {
-        matches!(self, Self::Rxe | Self::Siw)
+        self.traits().software.is_some()
     }
 
     /// The name of the lab's device.
@@ -69,10 +141,6 @@ impl Provider {
 
 impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Rxe => "rxe",
-            Self::Mlx5 => "mlx5",
-            other => other.module(),
-        })
+        f.pad(self.traits().name)
     }
 }

@@ -10,7 +10,7 @@ use rdmalab_bpf::{
     inject as bpf,
     inject::{MAX_RULES, RULES_PER_SITE},
 };
-use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, Site};
+use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, Site, SiteFacts};
 
 use super::{
     code::Code,
@@ -109,8 +109,14 @@ impl Injector {
             let Fault { site, source, .. } = fault;
             let failed = format!("{source}: arm {site}");
             let found = check(&self.inspector, &self.code, fault)?;
-            let hooked = trampolines.contains(&site.function);
-            let mechanism = choose(fault, &found, hooked, self.can_override)
+            let facts = SiteFacts {
+                kernel_can_override: self.can_override,
+                has_trampoline: trampolines.contains(&site.function),
+                has_btf: found.function.is_some(),
+                copies: found.entries.len(),
+                returns_zero: fault.values.iter().any(|value| value.bits() == 0),
+            };
+            let mechanism = Mechanism::choose(fault.mechanism, &facts)
                 .map_err(|why| Error::CannotRun(format!("{source}: {site} {why}")))?;
             // Two faults at one site must not make the same random choices.
             let earlier = faults[..index as usize]
@@ -137,7 +143,7 @@ impl Injector {
                     (Mechanism::FmodRet, Some(function)) => {
                         self.bpf.attach_fmod_ret(&self.inspector.kernel, function)
                     }
-                    _ => {
+                    (Mechanism::Override, _) | (Mechanism::FmodRet, None) => {
                         let (symbol, offset) = self.inspector.symbols.landmark(entry);
                         self.bpf.attach_override(symbol, offset)
                     }
@@ -204,39 +210,6 @@ impl Injector {
             hits: hits.or_cannot_run("count hits")?,
             dropped: self.bpf.dropped().or_cannot_run("count firings")? - self.dropped_before,
         })
-    }
-}
-
-/// A BPF trampoline that calls the function itself, as fexit's does, silently undoes an override.
-fn choose(
-    fault: &Fault,
-    found: &Found,
-    hooked: bool,
-    can_override: bool,
-) -> Result<Mechanism, String> {
-    let against_override = if !can_override {
-        Some("this kernel lacks CONFIG_BPF_KPROBE_OVERRIDE")
-    } else {
-        hooked.then_some("a BPF trampoline on it would cancel the override")
-    };
-    let against_fmod_ret = if fault.values.iter().any(|value| value.bits() == 0) {
-        Some("fmod_ret cannot return zero")
-    } else if found.function.is_none() {
-        Some("fmod_ret needs its BTF")
-    } else {
-        (found.entries.len() > 1).then_some("fmod_ret cannot tell its copies apart")
-    };
-    match (fault.mechanism, against_override, against_fmod_ret) {
-        (None | Some(Mechanism::Override), None, _) => Ok(Mechanism::Override),
-        (None | Some(Mechanism::FmodRet), _, None) => Ok(Mechanism::FmodRet),
-        (Some(Mechanism::Override), Some(why), _) | (Some(Mechanism::FmodRet), _, Some(why)) => {
-            Err(format!(
-                "cannot take the mechanism that is asked for: {why}"
-            ))
-        }
-        (None, Some(one), Some(other)) => {
-            Err(format!("takes neither mechanism: {one}, and {other}"))
-        }
     }
 }
 

@@ -5,7 +5,11 @@ use std::{fs, time::Duration};
 use rdmalab_protocol::{Limits, Result, Wait, sweep::Errnos};
 use serde::{Deserialize, Serialize};
 
-use crate::{agent::Agent, inject::KernelFiles, job::Job};
+use crate::{
+    agent::Agent,
+    inject::{Code, KernelFiles, OptIn},
+    job::Job,
+};
 
 pub const ALLOCATION_OPTIONS: [&str; 3] =
     ["FAILSLAB", "FAIL_PAGE_ALLOC", "FUNCTION_ERROR_INJECTION"];
@@ -16,27 +20,28 @@ pub struct Abilities {
     pub build: String,
     /// The error says why this kernel cannot fail allocations.
     pub allocations: Result<(), String>,
-    /// Absent if it cannot fail functions.
-    pub errnos: Option<Errnos>,
+    /// The error says why it cannot fail functions.
+    pub functions: Result<(OptIn, Errnos), String>,
 }
 
 /// On a real host this is a job, since the kernel's files are there.
 #[derive(Serialize, Deserialize)]
-pub struct Assess {
-    pub fails_functions: bool,
-}
+pub struct Assess;
 
-impl Assess {
-    pub fn of(&self, files: &KernelFiles, driver: &str, build: String) -> Result<Abilities> {
-        let stack = self
-            .fails_functions
-            .then(|| files.stack(driver))
-            .transpose()?;
-        Ok(Abilities {
+impl Abilities {
+    /// Those of the kernel that has these files, with this driver's module.
+    pub fn of(files: &KernelFiles, driver: &str, build: String) -> Self {
+        let analyse = |mut optin: OptIn| {
+            let stack = files.stack(driver)?;
+            optin.code = Code::of(&stack);
+            Ok((optin, super::errnos::of(&stack, driver)))
+        };
+        let functions = OptIn::without_code(files).and_then(analyse);
+        Self {
             build,
             allocations: files.require(&ALLOCATION_OPTIONS),
-            errnos: stack.map(|stack| super::errnos::of(&stack, driver)),
-        })
+            functions: functions.map_err(|error| error.to_string()),
+        }
     }
 }
 
@@ -53,7 +58,8 @@ impl Job for Assess {
         let note = fs::read(format!("/sys/module/{driver}/notes/.note.gnu.build-id"));
         let note = note.unwrap_or_default();
         let id = note.last_chunk().map_or(0, |end| u64::from_be_bytes(*end));
-        emit(self.of(&files, driver, format!("{}-{id:016x}", files.release))?);
+        let build = format!("{}-{id:016x}", files.release);
+        emit(Abilities::of(&files, driver, build));
         Ok(())
     }
 }

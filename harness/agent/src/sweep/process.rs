@@ -31,28 +31,28 @@ const STUCK: Duration = Duration::from_secs(180);
 const STUCK_ON_THE_HOST: Duration = Duration::from_secs(2);
 
 /// Why a case cannot go on.
-pub enum Halt {
+pub enum CaseError {
     /// What never ended, and its kernel stack.
     Hang(String, String),
     Error(Error),
 }
 
-impl From<Error> for Halt {
+impl From<Error> for CaseError {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-impl From<Halt> for Error {
-    fn from(halt: Halt) -> Self {
+impl From<CaseError> for Error {
+    fn from(halt: CaseError) -> Self {
         match halt {
-            Halt::Hang(what, stack) => Self::CannotRun(format!("{what}\n{stack}")),
-            Halt::Error(error) => error,
+            CaseError::Hang(what, stack) => Self::CannotRun(format!("{what}\n{stack}")),
+            CaseError::Error(error) => error,
         }
     }
 }
 
-pub type Step<T = ()> = Result<T, Halt>;
+pub type Step<T = ()> = Result<T, CaseError>;
 
 /// Waits for what the thread `tid` owes. `what` says that it never came.
 pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
@@ -70,7 +70,7 @@ pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
         }
     }
     let stack = fs::read_to_string(format!("/proc/{tid}/stack")).unwrap_or_default();
-    Err(Halt::Hang(what.into(), stack))
+    Err(CaseError::Hang(what.into(), stack))
 }
 
 pub struct Worker {

@@ -13,7 +13,7 @@ use rdmalab_protocol::{
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
 
-use super::rig::{Rig, names};
+use super::testbed::{Testbed, names};
 use crate::{
     agent::Agent,
     function_trace,
@@ -39,28 +39,29 @@ impl Job for Survey {
     }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Reach) + Sync)) -> Result<()> {
-        let mut rig = Rig::take(agent, self.fails_allocations)?;
-        if self.code.is_some() && rig.function_trace.is_none() {
-            rig.function_trace = Some(FunctionTrace::new(&rig.modules)?);
+        let mut testbed = Testbed::take(agent, self.fails_allocations)?;
+        if self.code.is_some() && testbed.function_trace.is_none() {
+            testbed.function_trace = Some(FunctionTrace::new(&testbed.modules)?);
         }
-        let pid = rig.worker.fork(agent.device().into())?;
-        rig.watch(Mode::List)?;
-        rig.function_trace
+        let pid = testbed.worker.fork(agent.device().into())?;
+        testbed.watch(Mode::List)?;
+        testbed
+            .function_trace
             .iter()
             .try_for_each(|trace| trace.start(&[pid]))?;
-        let pass = rig.worker.run(&self.workload)?;
+        let pass = testbed.worker.run(&self.workload)?;
         if self.workload == EXIT {
-            rig.worker.exit()?;
+            testbed.worker.exit()?;
         }
-        let trace = rig
+        let trace = testbed
             .function_trace
             .as_ref()
             .map(FunctionTrace::stop)
             .transpose()?;
-        rig.watch(Mode::Ignore)?;
-        rig.worker.exit()?;
+        testbed.watch(Mode::Ignore)?;
+        testbed.worker.exit()?;
         let mut reach = Reach {
-            requests: requests(&mut rig, &pass, agent.device().driver()),
+            requests: requests(&mut testbed, &pass, agent.device().driver()),
             ..Reach::default()
         };
         if let (Some(trace), Some(code)) = (trace, &self.code) {
@@ -75,7 +76,7 @@ impl Job for Survey {
             crate::device::remove(&agent.device().name)?;
             agent.device_mut().add()?;
         }
-        agent.keep(rig);
+        agent.keep(testbed);
         emit(reach);
         Ok(())
     }
@@ -85,12 +86,12 @@ fn verb_at(pass: &Pass, time_ns: u64) -> String {
     pass.call_at(time_ns).map_or(EXIT, |call| &call.verb).into()
 }
 
-fn requests(rig: &mut Rig, pass: &Pass, driver: &str) -> Vec<Request> {
+fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<Request> {
     let mut counts: BTreeMap<_, u32> = BTreeMap::new();
     let mut turns: BTreeMap<_, u32> = BTreeMap::new();
-    let listed = rig.allocations.requests();
+    let listed = testbed.allocations.requests();
     let request = |allocation| {
-        let (frames, callee) = rig.request(allocation);
+        let (frames, callee) = testbed.request(allocation);
         let (chain, callee) = (names(&frames), callee?.to_owned());
         let nth = counts
             .entry((chain.first()?.clone(), callee.clone()))

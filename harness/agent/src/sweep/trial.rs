@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     baseline,
     message::Traffic,
-    process::{Halt, Step, Worker, await_from},
-    rig::Rig,
+    process::{CaseError, Step, Worker, await_from},
+    testbed::Testbed,
 };
 use crate::{
     agent::Agent, clock::monotonic_ns, device::Device, instruments::Instruments, job::Job,
@@ -45,14 +45,14 @@ impl Job for Try {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Seen) + Sync)) -> Result<()> {
         let mut log = agent.kernel_log()?;
-        let mut rig = Rig::take(agent, self.fails_allocations)?;
+        let mut testbed = Testbed::take(agent, self.fails_allocations)?;
         if self.case.fault != FaultKind::None {
-            rig.function_trace = None;
+            testbed.function_trace = None;
         }
         let mut seen = Instruments::with(agent, |agent, instruments| {
-            let is_cold = rig.warm.insert(self.case.workload.clone());
+            let is_cold = testbed.warm.insert(self.case.workload.clone());
             let mut attempt =
-                |case: &Case, checked| attempt(&mut rig, instruments, agent, case, checked);
+                |case: &Case, checked| attempt(&mut testbed, instruments, agent, case, checked);
             let warm_up = is_cold.then(|| attempt(&Case::control(&self.case.workload), false));
             match warm_up.transpose()? {
                 Some(seen) if seen.hang.is_some() => Ok(seen),
@@ -60,21 +60,21 @@ impl Job for Try {
             }
         })?;
         seen.kernel_log = log.read();
-        agent.keep(rig);
+        agent.keep(testbed);
         emit(seen);
         Ok(())
     }
 }
 
 fn attempt(
-    rig: &mut Rig,
+    testbed: &mut Testbed,
     instruments: &mut Instruments,
     agent: &mut Agent,
     case: &Case,
     checked: bool,
 ) -> Result<Seen> {
     let mut trial = Trial {
-        rig,
+        testbed,
         instruments,
         device: agent.device_mut(),
         case,
@@ -84,14 +84,14 @@ fn attempt(
     };
     match trial.run() {
         Ok(()) => {}
-        Err(Halt::Hang(what, stack)) => trial.seen.hang = Some((what, stack)),
-        Err(Halt::Error(error)) => return Err(error),
+        Err(CaseError::Hang(what, stack)) => trial.seen.hang = Some((what, stack)),
+        Err(CaseError::Error(error)) => return Err(error),
     }
     Ok(trial.seen)
 }
 
 struct Trial<'a> {
-    rig: &'a mut Rig,
+    testbed: &'a mut Testbed,
     instruments: &'a mut Instruments,
     device: &'a mut Device,
     case: &'a Case,
@@ -104,12 +104,12 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn run(&mut self) -> Step {
         let objects = baseline::objects(&self.device.name)?;
-        let holdings = baseline::holdings(&self.rig.modules)?;
-        self.rig.allocations.forget_live();
+        let holdings = baseline::holdings(&self.testbed.modules)?;
+        self.testbed.allocations.forget_live();
         let dropped = self.dropped()?;
         self.provoke()?;
         self.recover()?;
-        self.seen.signal = self.rig.worker.signal.take();
+        self.seen.signal = self.testbed.worker.signal.take();
         self.read_tracer()?;
 
         let name = self.device.name.clone();
@@ -121,7 +121,7 @@ impl Trial<'_> {
         if self.device.is_ours {
             self.device.add()?;
         }
-        let modules = self.rig.modules.clone();
+        let modules = self.testbed.modules.clone();
         self.compare(&holdings, || baseline::holdings(&modules))?;
         baseline::check_poison();
         match self.dropped()? - dropped {
@@ -133,7 +133,7 @@ impl Trial<'_> {
     }
 
     fn dropped(&self) -> Result<u64> {
-        self.rig
+        self.testbed
             .allocations
             .dropped()
             .or_cannot_run("follow kernel memory")
@@ -142,8 +142,8 @@ impl Trial<'_> {
     /// The pass with the fault armed.
     fn provoke(&mut self) -> Step {
         let (case, device) = (self.case, &*self.device);
-        self.rig.worker.fork(device.into())?;
-        self.rig.arm(case, self.instruments)?;
+        self.testbed.worker.fork(device.into())?;
+        self.testbed.arm(case, self.instruments)?;
         let mut disturbed_ns = None;
         let disturb = |worker: &Worker| {
             thread::sleep(FLOW);
@@ -159,16 +159,18 @@ impl Trial<'_> {
             Ok(())
         };
         let pass = match FaultKind::UNDER_TRAFFIC.contains(&case.fault) {
-            true => (self.rig.worker).run_disturbed(&case.workload, Traffic::UntilStopped, disturb),
-            false => self.rig.worker.run(&case.workload),
+            true => {
+                (self.testbed.worker).run_disturbed(&case.workload, Traffic::UntilStopped, disturb)
+            }
+            false => self.testbed.worker.run(&case.workload),
         };
         // A driver may hold up a removal until the device is closed.
         let exits = case.workload == EXIT || disturbed_ns.is_some();
         let ended = pass.and_then(|pass| {
             self.seen.pass = pass;
-            exits.then(|| self.rig.worker.exit()).transpose()
+            exits.then(|| self.testbed.worker.exit()).transpose()
         });
-        self.seen.firings = self.rig.disarm(case, self.instruments)?;
+        self.seen.firings = self.testbed.disarm(case, self.instruments)?;
         ended?;
         let disturbance = disturbed_ns.map(|time_ns| Firing {
             time_ns,
@@ -176,7 +178,7 @@ impl Trial<'_> {
         });
         self.seen.firings.extend(disturbance);
         if case.fault.kills() {
-            self.rig
+            self.testbed
                 .worker
                 .signal
                 .take_if(|signal| *signal == libc::SIGKILL);
@@ -193,7 +195,7 @@ impl Trial<'_> {
 
     /// The same calls again, in the same process if it lives, and then data.
     fn recover(&mut self) -> Step {
-        let (worker, workload) = (&mut self.rig.worker, self.case.workload.as_str());
+        let (worker, workload) = (&mut self.testbed.worker, self.case.workload.as_str());
         if !worker.is_alive() {
             worker.fork((&*self.device).into())?;
         }
@@ -270,14 +272,14 @@ impl Trial<'_> {
         if !self.checked {
             return Ok(());
         }
-        let live = baseline::once_settled(|| Ok(self.rig.allocations.live()))?;
+        let live = baseline::once_settled(|| Ok(self.testbed.allocations.live()))?;
         let followed = live.iter().map(|allocation| Unfreed {
             time_ns: allocation.time_ns,
             bytes: allocation.bytes,
-            stack: self.rig.print(allocation),
+            stack: self.testbed.print(allocation),
         });
         let is_ours = |line: &String| {
-            self.rig
+            self.testbed
                 .modules
                 .iter()
                 .any(|m| line.contains(&format!("[{m}]")))

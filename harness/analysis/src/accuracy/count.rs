@@ -9,7 +9,7 @@ use super::{
     matching,
     matching::Fit,
     session::{Session, Thread, TrialLog, Verbs, trial_at},
-    sheet::Sheet,
+    totals::Totals,
     truth,
     truth::Class,
 };
@@ -36,12 +36,12 @@ pub struct Kind {
 #[derive(Default)]
 pub struct Outcome {
     pub tally: Tally,
-    pub said: BTreeMap<Said, u64>,
+    pub said: BTreeMap<Attribution, u64>,
 }
 
 /// A tracer's account of a failure.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Said {
+pub struct Attribution {
     pub fit: Fit,
     pub origin: Option<std::sync::Arc<str>>,
     pub cause: std::borrow::Cow<'static, str>,
@@ -55,7 +55,7 @@ pub struct Firings {
 }
 
 /// One [`Counts`] for each of the session's trials.
-pub fn count(session: &mut Session, sheet: &mut Sheet) -> Vec<Counts> {
+pub fn count(session: &mut Session, totals: &mut Totals) -> Vec<Counts> {
     let mut counts: Vec<_> = (session.trials.iter())
         .map(|log| Counts {
             firings: vec![Firings::default(); log.trial.faults.len()],
@@ -63,7 +63,7 @@ pub fn count(session: &mut Session, sheet: &mut Sheet) -> Vec<Counts> {
         })
         .collect();
     for (_, thread) in session.threads.drain() {
-        count_thread(thread, &session.trials, &session.verbs, &mut counts, sheet);
+        count_thread(thread, &session.trials, &session.verbs, &mut counts, totals);
     }
     counts
 }
@@ -73,7 +73,7 @@ fn count_thread(
     trials: &[TrialLog],
     verbs: &Verbs,
     counts: &mut [Counts],
-    sheet: &mut Sheet,
+    totals: &mut Totals,
 ) {
     // A trial that was cut short lost calls and records alike, so nothing of it is scored.
     let whole = |trial: usize| trials[trial].ending.is_some();
@@ -125,19 +125,19 @@ fn count_thread(
             Fit::Wrong => tally.origin_wrong += pair.count,
             Fit::Unscored => {}
         }
-        let account = Said {
+        let account = Attribution {
             fit: pair.fit,
             origin: report.incident.origin.clone(),
             cause: report.incident.cause.clone(),
         };
         *said.entry(account).or_default() += pair.count;
         let latencies = match failure.retry || failure.count > 1 {
-            true => &mut sheet.retry_latency,
-            false => &mut sheet.latency,
+            true => &mut totals.retry_latency,
+            false => &mut totals.latency,
         };
         latencies.record(report.arrived_ns.saturating_sub(failure.end_ns), pair.count);
     }
-    sheet.report.excused += matching.excused;
+    totals.report.excused += matching.excused;
     for (report, surplus) in matching.invented {
         let incident = &thread.reports[report].incident;
         let origin = incident.origin.as_deref().unwrap_or("no origin");

@@ -153,9 +153,9 @@ fn mismatch(judge: &mut Judge, expect: &Expect, mismatches: &[Mismatch]) {
     let mut own = mismatches
         .iter()
         .filter(|record| pids.contains(&record.caller.pid));
-    judge.sheet.mismatches_expected += 1;
+    judge.totals.mismatches_expected += 1;
     if own.any(|record| is_expected(expect, record)) {
-        judge.sheet.mismatches_found += 1;
+        judge.totals.mismatches_found += 1;
         return;
     }
     let mut seen: Vec<_> = mismatches.iter().map(describe).collect();

@@ -5,12 +5,12 @@ use rdmalab_protocol::{
     Verdict::{Fail, Pass},
 };
 
-use super::{count::Counts, session::TrialLog, sheet::Sheet};
+use super::{count::Counts, session::TrialLog, totals::Totals};
 
 pub struct Judge<'a> {
     pub log: &'a TrialLog,
     pub counts: &'a Counts,
-    pub sheet: &'a mut Sheet,
+    pub totals: &'a mut Totals,
 }
 
 impl Judge<'_> {
@@ -19,12 +19,12 @@ impl Judge<'_> {
             [only] => Some(only.site.to_string()),
             _ => None,
         };
-        let page = self.sheet.page(&self.log.trial.scenario);
+        let page = self.totals.scenario(&self.log.trial.scenario);
         page.note_many(verdict, site, text, count);
     }
 
     pub fn false_alarm(&mut self, claim: &str, count: u64) {
-        let total = &mut self.sheet.page(&self.log.trial.scenario).false_alarms;
+        let total = &mut self.totals.scenario(&self.log.trial.scenario).false_alarms;
         *total = total.saturating_add(count);
         self.note(Fail, format!("false alarm: {claim}"), count);
     }

@@ -93,9 +93,9 @@ pub fn pair(truth: &Truth, reports: &mut [Report], verbs: &Verbs) -> Matching {
     let mut pools: Vec<_> = (truth.classes.iter())
         .map(|(_, failures)| Pool::new(failures.iter().map(|f| ((f.start_ns, f.end_ns), f.count))))
         .collect();
-    let mut spares = Pool::new(
+    let mut excusable = Pool::new(
         truth
-            .spares
+            .excusable
             .iter()
             .map(|s| ((s.start_ns, s.end_ns), s.count)),
     );
@@ -126,9 +126,9 @@ pub fn pair(truth: &Truth, reports: &mut [Report], verbs: &Verbs) -> Matching {
             });
         }
         while wanted > 0
-            && let Some(spare) = spares.first(incident)
+            && let Some(spare) = excusable.first(incident)
         {
-            matching.excused += spares.take(spare, &mut wanted);
+            matching.excused += excusable.take(spare, &mut wanted);
         }
         if wanted > 0 {
             matching.invented.push((report, wanted));

@@ -7,8 +7,8 @@ mod matching;
 mod program;
 mod scorer;
 mod session;
-mod sheet;
 pub mod summary;
+mod totals;
 mod trial;
 mod truth;
 

@@ -2,13 +2,13 @@
 
 use rdmalab_protocol::{Observation, Observer, Verdict};
 
-use super::{session::Session, sheet::Sheet, trial};
+use super::{session::Session, totals::Totals, trial};
 use crate::result::Accuracy;
 
 /// Takes observations in the order in which they were made.
 #[derive(Default)]
 pub struct Scorer {
-    sheet: Sheet,
+    totals: Totals,
     session: Session,
 }
 
@@ -19,24 +19,26 @@ impl Scorer {
                 scenario,
                 trials,
                 goal,
-            } => self.sheet.plan(&scenario, trials, goal),
-            Observation::Inapplicable { scenario } => self.sheet.report.inapplicable.push(scenario),
+            } => self.totals.plan(&scenario, trials, goal),
+            Observation::Inapplicable { scenario } => {
+                self.totals.report.inapplicable.push(scenario)
+            }
             Observation::Skipped { scenario, why } => {
-                let page = self.sheet.page(&scenario);
+                let page = self.totals.scenario(&scenario);
                 page.note(Verdict::Inconclusive, None, format!("skipped: {why}"));
             }
             Observation::Unsuited { site, why } => {
-                self.sheet.report.unsuited.insert(site, why);
+                self.totals.report.unsuited.insert(site, why);
             }
             Observation::TracerStarted => self.close_session(),
             Observation::TracerDied { why } => match self.session.running() {
                 Some(log) => log.tracer_failure = Some(why),
-                None => (self.sheet.report.troubles).push(format!("the tracer died: {why}")),
+                None => (self.totals.report.troubles).push(format!("the tracer died: {why}")),
             },
             Observation::Crashed { what, console } => {
                 let text = format!("{what}\n{console}");
                 if let Some(text) = self.session.crash(text) {
-                    self.sheet.report.troubles.push(text);
+                    self.totals.report.troubles.push(text);
                 }
             }
             Observation::Begin { trial, at_ns } => self.session.begin(*trial, at_ns),
@@ -50,12 +52,12 @@ impl Scorer {
     }
 
     fn close_session(&mut self) {
-        trial::judge(std::mem::take(&mut self.session), &mut self.sheet);
+        trial::judge(std::mem::take(&mut self.session), &mut self.totals);
     }
 
     pub fn finish(mut self) -> Accuracy {
         self.close_session();
-        self.sheet.finish()
+        self.totals.finish()
     }
 }
 

@@ -80,11 +80,7 @@ pub fn figures(score: &Accuracy) -> String {
             .iter()
             .map(|(verb, tally)| (verb.as_str(), *tally)),
     );
-    let mechanisms = [
-        ("bpf_override_return", score.mechanisms.r#override),
-        ("fmod_ret", score.mechanisms.fmod_ret),
-        ("natural", score.mechanisms.natural),
-    ];
+    let mechanisms = score.mechanisms.named().map(|(name, tally)| (name, *tally));
     text += &tallies("mechanism", mechanisms);
     let mut line = |label: &str, value: String| {
         let _ = writeln!(text, "{label:<14}{value}");

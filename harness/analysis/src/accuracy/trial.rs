@@ -1,7 +1,7 @@
 //! Judges each trial of a session.
 
 use rdmalab_protocol::{
-    Ending, Mechanism,
+    Ending,
     Verdict::{Fail, Inconclusive, Pass},
     workload::Problem,
 };
@@ -15,20 +15,20 @@ use super::{
     matching::Fit,
     program,
     session::{Session, trial_at},
-    sheet::Sheet,
+    totals::Totals,
 };
 
-pub fn judge(mut session: Session, sheet: &mut Sheet) {
-    sheet.report.lost = sheet.report.lost.saturating_add(session.lost);
+pub fn judge(mut session: Session, totals: &mut Totals) {
+    totals.report.lost = totals.report.lost.saturating_add(session.lost);
     if let Some(first) = session.unreadable.first() {
         let count = session.unreadable.len();
         let text = format!("{count} of the tracer's records cannot be read; the first: {first}");
-        sheet.report.troubles.push(text);
+        totals.report.troubles.push(text);
     }
     if session.trials.is_empty() {
         return;
     }
-    let counts = count::count(&mut session, sheet);
+    let counts = count::count(&mut session, totals);
     let mut mismatches = vec![Vec::new(); counts.len()];
     for mismatch in session.mismatches {
         // A process's end can be noticed after its trial's.
@@ -40,7 +40,12 @@ pub fn judge(mut session: Session, sheet: &mut Sheet) {
         mismatches[own.unwrap_or(latest)].push(mismatch);
     }
     for ((log, counts), mismatches) in session.trials.iter().zip(&counts).zip(&mismatches) {
-        Judge { log, counts, sheet }.trial(mismatches);
+        Judge {
+            log,
+            counts,
+            totals,
+        }
+        .trial(mismatches);
     }
 }
 
@@ -48,20 +53,20 @@ impl Judge<'_> {
     fn trial(&mut self, mismatches: &[Mismatch]) {
         let Self { log, counts, .. } = *self;
         if let Some(why) = &log.tracer_failure {
-            self.sheet.page(&log.trial.scenario).trials += 1;
+            self.totals.scenario(&log.trial.scenario).trials += 1;
             return self.note(Fail, why.clone(), 1);
         }
         if let Some(text) = &log.crash {
-            self.sheet.page(&log.trial.scenario).trials += 1;
+            self.totals.scenario(&log.trial.scenario).trials += 1;
             for fault in &log.trial.faults {
-                let sites = &mut self.sheet.report.sites;
+                let sites = &mut self.totals.report.sites;
                 sites.entry(fault.site.to_string()).or_default().crashes += 1;
             }
             return self.note(self.unless_discovered(Fail), text.clone(), 1);
         }
         let Some(ending) = &log.ending else { return };
-        self.sheet.page(&log.trial.scenario).trials += 1;
-        self.sheet.report.calls += log.calls;
+        self.totals.scenario(&log.trial.scenario).trials += 1;
+        self.totals.report.calls += log.calls;
         for (kind, outcome) in &counts.failures {
             if !count::is_probe(log, &kind.verb, kind.errno) {
                 self.failures(kind, outcome);
@@ -86,13 +91,11 @@ impl Judge<'_> {
         let site = kind
             .fault
             .map(|(fault, _)| trial.faults[fault].site.to_string());
-        let report = &mut self.sheet.report;
+        let report = &mut self.totals.report;
         *report.verbs.entry(kind.verb.clone()).or_default() += *tally;
-        *match kind.fault {
-            Some((_, Mechanism::Override)) => &mut report.mechanisms.r#override,
-            Some((_, Mechanism::FmodRet)) => &mut report.mechanisms.fmod_ret,
-            None => &mut report.mechanisms.natural,
-        } += *tally;
+        let mechanism = kind.fault.map(|(_, mechanism)| mechanism);
+        *report.mechanisms.of(mechanism) += *tally;
+        *report.by_mechanism.of(mechanism) += tally.faults;
         if let Some(site) = &site {
             let score = report.sites.entry(site.clone()).or_default();
             score.tally += *tally;
@@ -101,7 +104,7 @@ impl Judge<'_> {
                 .blamed
                 .extend(inexact.filter_map(|said| Some(said.origin.as_ref()?.to_string())));
         }
-        let page = self.sheet.page(&trial.scenario);
+        let page = self.totals.scenario(&trial.scenario);
         page.tally += *tally;
         if let Some(site) = &site {
             *page.sites.entry(site.clone()).or_default() += *tally;
@@ -132,8 +135,8 @@ impl Judge<'_> {
         let may_absorb = trial.expects.iter().any(|expect| !expect.is_about_calls());
         for (index, (fault, firings)) in trial.faults.iter().zip(&counts.firings).enumerate() {
             let site = fault.site.to_string();
-            self.sheet.report.absorbed += firings.absorbed;
-            let score = self.sheet.report.sites.entry(site.clone()).or_default();
+            self.totals.report.absorbed += firings.absorbed;
+            let score = self.totals.report.sites.entry(site.clone()).or_default();
             score.fired += firings.fired;
             score.layer = score.layer.into_iter().chain(firings.layer).min();
             if trial.discovered {

@@ -42,7 +42,7 @@ pub struct Failure {
 
 /// A stretch of time in which firings made no call fail, or no further one. A library can retry or
 /// ignore a failed system call, so a tracer that reports so many there has invented nothing.
-pub struct Spare {
+pub struct Excusable {
     pub start_ns: u64,
     pub end_ns: u64,
     pub count: u64,
@@ -52,7 +52,7 @@ pub struct Spare {
 pub struct Truth {
     /// Each class's failures, in order of time.
     pub classes: Vec<(Class, Vec<Failure>)>,
-    pub spares: Vec<Spare>,
+    pub excusable: Vec<Excusable>,
     /// The trial and fault of each firing that made no call fail.
     pub absorbed: Vec<(usize, usize)>,
 }
@@ -120,7 +120,7 @@ impl Truth {
 
     fn spare(&mut self, start_ns: u64, end_ns: u64, count: u64) {
         if count > 0 {
-            self.spares.push(Spare {
+            self.excusable.push(Excusable {
                 start_ns,
                 end_ns,
                 count,

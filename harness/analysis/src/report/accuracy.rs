@@ -46,12 +46,6 @@ pub fn sections(accuracy: &Accuracy) -> Vec<Section> {
         accuracy.calls,
         or_blank(latency)
     );
-    let mechanisms = &accuracy.mechanisms;
-    let mechanisms = [
-        ("bpf_override_return", &mechanisms.r#override),
-        ("fmod_ret", &mechanisms.fmod_ret),
-        ("natural", &mechanisms.natural),
-    ];
     let verbs = || {
         accuracy
             .verbs
@@ -84,7 +78,7 @@ pub fn sections(accuracy: &Accuracy) -> Vec<Section> {
             "%",
             bars,
         )]),
-        tallies("mechanism", mechanisms),
+        tallies("mechanism", accuracy.mechanisms.named()),
         tallies("site", sites.filter(|(_, tally)| tally.faults > 0)),
     ]
 }

@@ -12,7 +12,7 @@ use rdmalab_logs::Failure;
 use rdmalab_planner::{repro::Draft, scenario, trials};
 use rdmalab_protocol::{Environment, Fault, Folder, Machine, Observation, Result, Trial};
 
-use super::document::Suspect;
+use super::document::Hypothesis;
 use crate::options::Common;
 
 pub struct Reproducer {
@@ -69,10 +69,10 @@ impl Reproducer {
         })
     }
 
-    /// Leaves the draft that came nearest as the suspect's scenario. Gives what a program printed.
-    pub fn attempt(&mut self, suspect: &mut Suspect, failure: &Failure) -> Result<String> {
+    /// Leaves the draft that came nearest as the hypothesis's scenario. Gives what a program printed.
+    pub fn attempt(&mut self, hypothesis: &mut Hypothesis, failure: &Failure) -> Result<String> {
         let mut best: Option<(u8, usize, Outcome, String)> = None;
-        for (index, draft) in suspect.drafts.iter().enumerate() {
+        for (index, draft) in hypothesis.drafts.iter().enumerate() {
             let (outcome, printed) = self.try_draft(draft, failure)?;
             let is_at_site = draft
                 .fault
@@ -90,8 +90,8 @@ impl Reproducer {
         let Some((_, index, outcome, printed)) = best else {
             return Ok(String::new());
         };
-        suspect.choose(index);
-        suspect.run = Some(outcome);
+        hypothesis.choose(index);
+        hypothesis.run = Some(outcome);
         Ok(printed)
     }
 

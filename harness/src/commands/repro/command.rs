@@ -122,8 +122,8 @@ impl Command {
     }
 
     fn attempt(&self, folder: &Folder, cases: &mut [Case]) -> Result<Verdict> {
-        let suspects = || cases.iter().flat_map(|case| &case.candidates);
-        if suspects().all(|suspect| suspect.drafts.is_empty()) {
+        let hypotheses = || cases.iter().flat_map(|case| &case.candidates);
+        if hypotheses().all(|hypothesis| hypothesis.drafts.is_empty()) {
             self.say("\ninconclusive: no candidate has a scenario to run\n");
             return Ok(Verdict::Inconclusive);
         }
@@ -137,7 +137,7 @@ impl Command {
         let mut reproducer = Reproducer::open(
             &self.common,
             folder,
-            suspects().flat_map(|suspect| &suspect.drafts),
+            hypotheses().flat_map(|hypothesis| &hypothesis.drafts),
         )?;
         let environment = reproducer.environment.clone();
         let ended = self.try_each(&mut reproducer, folder, cases);
@@ -176,18 +176,19 @@ impl Command {
                 "\nOn {} and {}, for \"{}\":\n",
                 environment.kernel, environment.provider, case.failure.symptom
             ));
-            for suspect in case
+            for hypothesis in case
                 .candidates
                 .iter_mut()
-                .filter(|suspect| !suspect.drafts.is_empty())
+                .filter(|hypothesis| !hypothesis.drafts.is_empty())
             {
-                let printed = reproducer.attempt(suspect, &case.failure)?;
+                let printed = reproducer.attempt(hypothesis, &case.failure)?;
                 if !printed.is_empty() {
-                    let name = format!("{number}-{}.out", suspect.candidate.cause);
+                    let name = format!("{number}-{}.out", hypothesis.candidate.cause);
                     folder.write(&name, printed)?;
-                    suspect.program_output = Some(folder.path().join(name).display().to_string());
+                    hypothesis.program_output =
+                        Some(folder.path().join(name).display().to_string());
                 }
-                self.say(&(render::outcome(suspect) + "\n"));
+                self.say(&(render::outcome(hypothesis) + "\n"));
             }
         }
         reproducer.runner.finish()
@@ -209,10 +210,10 @@ impl Command {
 }
 
 fn verdict(case: &Case) -> Verdict {
-    let runs = case.candidates.iter().filter_map(|suspect| {
+    let runs = case.candidates.iter().filter_map(|hypothesis| {
         Some((
-            suspect.run.as_ref()?,
-            suspect.provoked? == Provoked::Simulated,
+            hypothesis.run.as_ref()?,
+            hypothesis.provoked? == Provoked::Simulated,
         ))
     });
     rdmalab_analysis::repro::verdict(&Vec::from_iter(runs))
@@ -221,19 +222,23 @@ fn verdict(case: &Case) -> Verdict {
 /// A file's name is a number and a name from the table of causes.
 fn write_scenarios(folder: &Folder, cases: &mut [Case]) -> Result<()> {
     for (number, case) in (1..).zip(cases) {
-        for suspect in &mut case.candidates {
-            let Some(draft) = suspect.drafts.first() else {
+        for hypothesis in &mut case.candidates {
+            let Some(draft) = hypothesis.drafts.first() else {
                 continue;
             };
-            let candidate = &suspect.candidate;
+            let candidate = &hypothesis.candidate;
             let name = format!("{number}-{}.toml", candidate.cause);
             let heading = [
                 format!("Symptom: {}.", case.failure.symptom),
-                format!("Cause: {} ({}).", candidate.cause, render::label(suspect)),
+                format!(
+                    "Cause: {} ({}).",
+                    candidate.cause,
+                    render::label(hypothesis)
+                ),
                 format!("Fix: {}.", candidate.remedy),
             ];
             folder.write(&name, draft.text(&heading))?;
-            suspect.scenario = Some(folder.path().join(name).display().to_string());
+            hypothesis.scenario = Some(folder.path().join(name).display().to_string());
         }
     }
     Ok(())

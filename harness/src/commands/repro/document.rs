@@ -26,13 +26,13 @@ pub struct Document {
 pub struct Case {
     #[serde(flatten)]
     pub failure: Failure,
-    pub candidates: Vec<Suspect>,
+    pub candidates: Vec<Hypothesis>,
     pub ruled_out: Vec<Candidate>,
 }
 
 /// A candidate cause, and how the lab can try it.
 #[derive(Serialize)]
-pub struct Suspect {
+pub struct Hypothesis {
     #[serde(flatten)]
     pub candidate: Candidate,
     pub provoked: Option<Provoked>,
@@ -59,9 +59,9 @@ impl Document {
             let (ruled_out, open): (Vec<_>, Vec<_>) =
                 all.partition(|one| one.standing == Standing::RuledOut);
             let staged = with_limits_of(bundle, failure.clone());
-            let suspect = |candidate: Candidate| {
+            let hypothesis = |candidate: Candidate| {
                 let drafts = stage(candidate.cause, &staged, bundle, provider, command);
-                let mut suspect = Suspect {
+                let mut hypothesis = Hypothesis {
                     candidate,
                     provoked: None,
                     scenario: None,
@@ -70,11 +70,11 @@ impl Document {
                     program_output: None,
                     drafts: drafts.unwrap_or_default(),
                 };
-                suspect.choose(0);
-                suspect
+                hypothesis.choose(0);
+                hypothesis
             };
             Case {
-                candidates: open.into_iter().map(suspect).collect(),
+                candidates: open.into_iter().map(hypothesis).collect(),
                 ruled_out,
                 failure,
             }
@@ -92,7 +92,7 @@ impl Document {
     }
 }
 
-impl Suspect {
+impl Hypothesis {
     /// Makes one of the drafts the scenario.
     pub fn choose(&mut self, index: usize) {
         self.drafts.drain(..index);

@@ -6,7 +6,7 @@ use rdmalab_analysis::repro::Outcome;
 use rdmalab_logs::{Order, Standing};
 use rdmalab_planner::repro::Provoked;
 
-use super::document::{Case, Document, Suspect};
+use super::document::{Case, Document, Hypothesis};
 
 /// Of the failures after the first, only so many are listed.
 const LISTED: usize = 10;
@@ -107,8 +107,8 @@ fn explain(out: &mut String, case: &Case) {
     if !failure.details.is_empty() {
         let _ = writeln!(out, "  {}", failure.details);
     }
-    for (index, suspect) in case.candidates.iter().enumerate() {
-        let candidate = &suspect.candidate;
+    for (index, hypothesis) in case.candidates.iter().enumerate() {
+        let candidate = &hypothesis.candidate;
         let standing = match candidate.standing {
             Standing::Proven => "proven",
             Standing::Likely => "likely",
@@ -131,14 +131,14 @@ fn explain(out: &mut String, case: &Case) {
             "   check:    {}\n   remedy:   {}",
             candidate.check, candidate.remedy
         );
-        let notes = suspect.notes.join(" ");
-        let _ = match (&suspect.scenario, suspect.provoked) {
+        let notes = hypothesis.notes.join(" ");
+        let _ = match (&hypothesis.scenario, hypothesis.provoked) {
             (_, None) => writeln!(out, "   scenario: none, since {notes}"),
             (None, _) => Ok(()),
             (Some(path), _) => writeln!(
                 out,
                 "{}",
-                format!("   scenario: {path} ({}). {notes}", label(suspect)).trim_end()
+                format!("   scenario: {path} ({}). {notes}", label(hypothesis)).trim_end()
             ),
         };
     }
@@ -153,19 +153,19 @@ fn explain(out: &mut String, case: &Case) {
     }
 }
 
-pub fn label(suspect: &Suspect) -> &'static str {
-    match suspect.provoked {
+pub fn label(hypothesis: &Hypothesis) -> &'static str {
+    match hypothesis.provoked {
         Some(Provoked::Natural) => "natural",
         Some(Provoked::Simulated) => "simulated",
         None => "no scenario",
     }
 }
 
-pub fn outcome(suspect: &Suspect) -> String {
-    let head = format!("  {} ({}): ", suspect.candidate.cause, label(suspect));
-    let Some(run @ Outcome { saw: Some(saw), .. }) = &suspect.run else {
+pub fn outcome(hypothesis: &Hypothesis) -> String {
+    let head = format!("  {} ({}): ", hypothesis.candidate.cause, label(hypothesis));
+    let Some(run @ Outcome { saw: Some(saw), .. }) = &hypothesis.run else {
         return head
-            + &match &suspect.run {
+            + &match &hypothesis.run {
                 Some(Outcome { problem: None, .. }) => "not reproduced: nothing failed".into(),
                 Some(Outcome {
                     problem: Some(why), ..

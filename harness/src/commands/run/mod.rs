@@ -2,6 +2,6 @@
 
 pub mod command;
 mod execution;
-pub mod meeting;
 pub mod prepare;
+pub mod rendezvous;
 pub mod side;

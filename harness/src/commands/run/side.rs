@@ -9,7 +9,7 @@ use rdmalab_lab::{Journal, Runner};
 use rdmalab_planner::scenario::Scenario;
 use rdmalab_protocol::{Environment, Error, Folder, Machine, Result, Site};
 
-use super::{meeting::Meeting, prepare::Plan};
+use super::{prepare::Plan, rendezvous::Rendezvous};
 use crate::options::Common;
 
 pub struct Side<'a> {
@@ -17,7 +17,7 @@ pub struct Side<'a> {
     runner: Runner,
     environment: Environment,
     plan: Plan,
-    meeting: Option<Meeting>,
+    rendezvous: Option<Rendezvous>,
 }
 
 impl<'a> Side<'a> {
@@ -33,7 +33,7 @@ impl<'a> Side<'a> {
             plan: Plan::new(&mut runner, scenarios, only, common.seed)?,
             common,
             runner,
-            meeting: None,
+            rendezvous: None,
         })
     }
 
@@ -48,7 +48,7 @@ impl<'a> Side<'a> {
         }
         self.runner.introduce(theirs);
         peer.runner.introduce(ours);
-        [self.meeting, peer.meeting] = Meeting::halves().map(Some);
+        [self.rendezvous, peer.rendezvous] = Rendezvous::halves().map(Some);
         Ok(())
     }
 
@@ -80,9 +80,13 @@ impl<'a> Side<'a> {
         let progress = Progress::counting("trials", trials.len());
         for trial in trials {
             progress.advance();
-            if let Some(meeting) = self.meeting.as_ref().filter(|_| trial.workload.is_paired()) {
+            if let Some(rendezvous) = self
+                .rendezvous
+                .as_ref()
+                .filter(|_| trial.workload.is_paired())
+            {
                 self.runner.get_ready()?;
-                meeting.await_peer();
+                rendezvous.await_peer();
             }
             self.runner.trial(trial, self.common.seed, |_| {})?;
         }

@@ -34,8 +34,6 @@ pub struct Sweeper {
     pub abilities: Abilities,
     device: Device,
     tracer: TracerCommand,
-    /// The error says why this kernel cannot fail functions.
-    optin: Result<OptIn, String>,
     debug_files: Catalogue,
 }
 
@@ -49,24 +47,18 @@ impl Sweeper {
         })?;
         runner.set_silence(Wait::SweepSilence);
         let (target, tracer) = (runner.target()?, common.tracer()?);
-        let optin = target.optin().map_err(|error| error.to_string());
-        let (device, assess) = (
-            target.device().clone(),
-            Assess {
-                fails_functions: optin.is_ok(),
-            },
-        );
-        let deadline = assess.deadline(&target.limits());
+        let device = target.device().clone();
+        let deadline = Assess.deadline(&target.limits());
         let (abilities, debug_folders) = match target.kernel() {
             Some(kernel) => (
-                assess.of(
+                Abilities::of(
                     &KernelFiles::of(kernel)?,
                     device.driver(),
                     kernel.key.clone(),
-                )?,
+                ),
                 kernel.debug_folders().into(),
             ),
-            None => (target.ask(assess, deadline)?, Vec::new()),
+            None => (target.ask(Assess, deadline)?, Vec::new()),
         };
         let start = Start {
             identity: Identity {
@@ -92,17 +84,20 @@ impl Sweeper {
                 abilities,
                 device,
                 tracer,
-                optin,
                 debug_files,
             },
             runner,
         ))
     }
 
+    fn optin(&self) -> Option<&OptIn> {
+        Some(&self.abilities.functions.as_ref().ok()?.0)
+    }
+
     /// Why this target cannot make the fault.
     pub fn refusal(&self, fault: FaultKind) -> Option<&str> {
         match fault {
-            FaultKind::Function => self.optin.as_ref().err().map(String::as_str),
+            FaultKind::Function => self.abilities.functions.as_ref().err().map(String::as_str),
             FaultKind::RemoveDevice if !self.device.is_ours => {
                 Some("only a device that rdmalab made is removed")
             }
@@ -125,7 +120,7 @@ impl Sweeper {
         cases: impl Iterator<Item = &'a Planned>,
     ) -> Option<Arc<Injection>> {
         Some(Arc::new(Injection {
-            optin: self.optin.clone().ok()?,
+            optin: self.optin()?.clone(),
             faults: cases.filter_map(|one| one.case.function_fault()).collect(),
         }))
     }
@@ -175,7 +170,7 @@ impl Sweeper {
         runner.ask(Survey {
             workload: workload.into(),
             fails_allocations: self.abilities.allocations.is_ok(),
-            code: self.optin.as_ref().ok().map(|optin| optin.code.clone()),
+            code: self.optin().map(|optin| optin.code.clone()),
         })
     }
 }

@@ -90,7 +90,7 @@ impl Stages<'_> {
             (plan.inapplicable).extend(why.map(|why| format!("{fault}: {why}")));
         }
         let planner = Planner {
-            errnos: sweeper.abilities.errnos.as_ref(),
+            errnos: (sweeper.abilities.functions.as_ref().ok()).map(|(_, errnos)| errnos),
             core: scope.core,
         };
         planner.extend(&mut plan, &surveys);

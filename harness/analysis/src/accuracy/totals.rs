@@ -3,23 +3,23 @@
 use std::collections::{BTreeMap, HashMap};
 
 use hdrhistogram::Histogram;
-use rdmalab_protocol::{ByMechanism, Goal, Layer, Verdict};
+use rdmalab_protocol::{Goal, Layer, Verdict};
 
 use crate::result::{Accuracy, Latency, Note, ScenarioScore, Share, SiteScore, Tally};
 
 #[derive(Default)]
-pub struct Sheet {
+pub struct Totals {
     pub report: Accuracy,
     pub latency: Latencies,
     pub retry_latency: Latencies,
     pub mismatches_expected: u64,
     pub mismatches_found: u64,
-    pages: Vec<Page>,
+    scenarios: Vec<ScenarioTotals>,
 }
 
 /// One scenario's part.
 #[derive(Default)]
-pub struct Page {
+pub struct ScenarioTotals {
     name: String,
     goal: Option<Goal>,
     planned: usize,
@@ -31,7 +31,7 @@ pub struct Page {
     noted: HashMap<(Option<String>, String), usize>,
 }
 
-impl Page {
+impl ScenarioTotals {
     pub fn note(&mut self, verdict: Verdict, site: Option<String>, text: String) {
         self.note_many(verdict, site, text, 1);
     }
@@ -123,28 +123,28 @@ fn exact_sites<'a>(sites: impl Iterator<Item = &'a Tally>) -> Share {
     Share::new(exact, all)
 }
 
-impl Sheet {
+impl Totals {
     pub fn plan(&mut self, scenario: &str, trials: usize, goal: Option<Goal>) {
-        let page = self.page(scenario);
+        let page = self.scenario(scenario);
         (page.planned, page.goal) = (trials, goal);
     }
 
-    pub fn page(&mut self, scenario: &str) -> &mut Page {
-        let found = self.pages.iter().position(|page| page.name == scenario);
+    pub fn scenario(&mut self, scenario: &str) -> &mut ScenarioTotals {
+        let found = self.scenarios.iter().position(|page| page.name == scenario);
         let index = found.unwrap_or_else(|| {
-            self.pages.push(Page {
+            self.scenarios.push(ScenarioTotals {
                 name: scenario.to_owned(),
-                ..Page::default()
+                ..ScenarioTotals::default()
             });
-            self.pages.len() - 1
+            self.scenarios.len() - 1
         });
-        &mut self.pages[index]
+        &mut self.scenarios[index]
     }
 
     pub fn finish(self) -> Accuracy {
         let mut report = self.report;
         report.scenarios = self
-            .pages
+            .scenarios
             .into_iter()
             .map(|page| page.finish(&report.sites))
             .collect();
@@ -152,11 +152,6 @@ impl Sheet {
             report.total += scenario.tally;
             report.false_alarms = report.false_alarms.saturating_add(scenario.false_alarms);
         }
-        report.by_mechanism = ByMechanism {
-            r#override: report.mechanisms.r#override.faults,
-            fmod_ret: report.mechanisms.fmod_ret.faults,
-            natural: report.mechanisms.natural.faults,
-        };
         let right = report.total.detected + self.mismatches_found;
         report.recall = report.total.recall();
         report.precision = Share::new(right, right.saturating_add(report.false_alarms));

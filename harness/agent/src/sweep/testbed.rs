@@ -17,7 +17,7 @@ use crate::{
     instruments::Instruments,
 };
 
-pub struct Rig {
+pub struct Testbed {
     pub worker: Worker,
     inspector: Arc<Inspector>,
     /// The RDMA core and the driver.
@@ -28,11 +28,11 @@ pub struct Rig {
     pub warm: BTreeSet<String>,
 }
 
-impl Rig {
+impl Testbed {
     /// Give it back with [`Agent::keep`].
     pub fn take(agent: &mut Agent, fails_allocations: bool) -> Step<Self> {
-        if let Some(rig) = agent.take() {
-            return Ok(rig);
+        if let Some(testbed) = agent.take() {
+            return Ok(testbed);
         }
         let inspector = Inspector::of(agent)?;
         let modules = agent.device().modules();

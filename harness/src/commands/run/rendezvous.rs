@@ -3,9 +3,9 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 
 /// One host's half. Once the other half is dropped, nothing waits for it.
-pub struct Meeting(Sender<()>, Receiver<()>);
+pub struct Rendezvous(Sender<()>, Receiver<()>);
 
-impl Meeting {
+impl Rendezvous {
     pub fn halves() -> [Self; 2] {
         let ((first, from_first), (second, from_second)) = (mpsc::channel(), mpsc::channel());
         [Self(first, from_second), Self(second, from_first)]
