@@ -5,15 +5,13 @@ use std::rc::Rc;
 use rdma_sys::*;
 
 use crate::{
-    Pd,
-    call::{Result, create, zeroed},
+    Gid, Pd,
+    call::{create, zeroed},
+    error::Result,
     handle::{Handle, destructor, owned},
 };
 
-/// A GID is written, and on RoCE is, an IPv6 address.
-pub type Gid = std::net::Ipv6Addr;
-
-/// The way from a local port to a peer.
+/// The route from a local port to a peer.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
     pub port: u8,
@@ -37,12 +35,14 @@ impl Path {
     }
 }
 
+/// An address handle, which names the destination of a datagram.
 pub struct Ah {
     pub(crate) handle: Handle<ibv_ah, Rc<Pd>>,
 }
 owned!(Ah);
 
 impl Ah {
+    /// Creates an address handle for `path`.
     pub fn new(pd: &Rc<Pd>, path: &Path) -> Result<Self> {
         let (parent, mut attr) = (pd.handle.raw()?, path.attributes());
         // SAFETY: both pointers are valid.

@@ -5,17 +5,18 @@ use std::{ops::Range, ptr};
 use nix::errno::Errno;
 
 use crate::{
-    call::{Error, Result},
+    error::{Error, Result},
     handle::Parent,
 };
 
+/// Returns the size of a memory page in bytes.
 pub fn page_size() -> usize {
     // SAFETY: sysconf has no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// Zeroed pages. They are only ever copied in and out, since a reference would promise that
-/// nothing else changes them.
+/// Zeroed pages for a device to use. Bytes are copied in and out, since a Rust reference would
+/// promise that the device does not change them.
 pub struct Buffer {
     start: *mut u8,
     size: usize,
@@ -26,21 +27,24 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Maps `size` bytes that can be read and written.
     pub fn new(size: usize) -> Result<Self> {
         Self::map(size, libc::PROT_READ | libc::PROT_WRITE)
     }
 
+    /// Maps `size` bytes that cannot be written.
     pub fn read_only(size: usize) -> Result<Self> {
         Self::map(size, libc::PROT_READ)
     }
 
+    /// Maps `size` bytes that can be neither read nor written.
     pub fn inaccessible(size: usize) -> Result<Self> {
         let mut buffer = Self::map(size, libc::PROT_NONE)?;
         buffer.is_readable = false;
         Ok(buffer)
     }
 
-    /// A buffer of `pages` pages, of which those in `hole` are not mapped.
+    /// Maps `pages` pages, and unmaps those in `hole`.
     pub fn with_hole(pages: usize, hole: Range<usize>) -> Result<Self> {
         assert!(hole.start < hole.end && hole.end <= pages);
         let mut buffer = Self::new(pages * page_size())?;
@@ -75,6 +79,7 @@ impl Buffer {
         }
     }
 
+    /// Returns the buffer's length in bytes.
     pub fn size(&self) -> usize {
         self.size
     }
@@ -89,6 +94,7 @@ impl Buffer {
         self.start.wrapping_add(offset)
     }
 
+    /// Copies `bytes` in at `offset`. Panics unless that range is writable.
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         assert!(self.is_writable);
         let place = self.at(offset, bytes.len());
@@ -96,13 +102,14 @@ impl Buffer {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), place, bytes.len()) };
     }
 
+    /// Copies `bytes` out from `offset`. Panics unless that range is readable.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
         let place = self.at(offset, bytes.len());
         // SAFETY: as in `write`.
         unsafe { ptr::copy_nonoverlapping(place, bytes.as_mut_ptr(), bytes.len()) };
     }
 
-    /// One byte, read afresh each time, for polling memory.
+    /// Reads one byte with a volatile load, for polling memory.
     pub fn peek(&self, offset: usize) -> u8 {
         // SAFETY: `at` checked the bounds.
         unsafe { self.at(offset, 1).read_volatile() }

@@ -1,4 +1,4 @@
-//! The one seam that every library call passes: it finds the errno and records the call.
+//! Every library call goes through this module, which finds its errno and records it.
 
 use std::{cell::RefCell, ffi::c_int, os::fd::BorrowedFd, ptr::NonNull, time::Duration};
 
@@ -8,31 +8,7 @@ use nix::{
     time::ClockId,
 };
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("{verb} failed: {}", std::io::Error::from_raw_os_error(*errno))]
-    Verb { verb: &'static str, errno: i32 },
-    #[error("{verb} failed, and gave no error number")]
-    BadStatus { verb: &'static str },
-    #[error("the device lacks {0}")]
-    Unsupported(&'static str),
-    #[error("an object, or one that it depends on, was used after it was destroyed")]
-    Destroyed,
-    #[error("no {0} came in time")]
-    Timeout(&'static str),
-    #[error("a work request completed with status {status} ({text})")]
-    Completion { status: u32, text: &'static str },
-    #[error("expected {expected:?} from rdma_cm, but got {got} with status {status}")]
-    Event {
-        expected: crate::CmEvent,
-        got: &'static str,
-        status: i32,
-    },
-    #[error("{what}: {errno}")]
-    Host { what: &'static str, errno: Errno },
-}
+use crate::error::{Error, Result};
 
 /// One finished call. Times are CLOCK_MONOTONIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,29 +25,30 @@ thread_local! {
     static OBSERVER: RefCell<Option<Observer>> = const { RefCell::new(None) };
 }
 
-/// Shows this thread's calls to `observer`. Without one, calls are not even timed.
+/// Passes each of this thread's calls to `observer`. Without an observer, calls are not timed.
 pub fn observe(observer: impl FnMut(Call) + 'static) {
     OBSERVER.set(Some(Box::new(observer)));
 }
 
+/// Returns the time of CLOCK_MONOTONIC in nanoseconds.
 pub fn monotonic_ns() -> u64 {
     let now = ClockId::CLOCK_MONOTONIC.now();
     now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
-/// Runs `call`, and records it if `is_news` says so of its outcome.
+/// Runs `call`, and passes it to the observer if `should_record` accepts its outcome.
 pub(crate) fn record_if<T>(
     verb: &'static str,
     call: impl FnOnce() -> Result<T>,
-    is_news: impl FnOnce(&Result<T>) -> bool,
+    should_record: impl FnOnce(&Result<T>) -> bool,
 ) -> Result<T> {
     let observed = OBSERVER.try_with(|observer| observer.try_borrow().is_ok_and(|o| o.is_some()));
     let start_ns = (observed == Ok(true)).then(monotonic_ns);
-    // Libraries leave errno set by their own probes, so an old value must not be taken as news.
+    // Libraries leave errno set by their own probes, and an old value must not be blamed on this call.
     Errno::clear();
     let outcome = call();
     if let Some(start_ns) = start_ns
-        && is_news(&outcome)
+        && should_record(&outcome)
     {
         let call = Call {
             verb,
@@ -84,18 +61,19 @@ pub(crate) fn record_if<T>(
     outcome
 }
 
-/// A call that returns an object, or NULL with errno set.
+/// Runs and records a call that returns an object, or NULL with errno set.
 pub(crate) fn create<T>(verb: &'static str, call: impl FnOnce() -> *mut T) -> Result<NonNull<T>> {
     let checked = || NonNull::new(call()).ok_or_else(|| failure(verb, Errno::last_raw()));
     record_if(verb, checked, |_| true)
 }
 
-/// A call that returns 0 on success.
+/// Runs and records a call that returns 0 on success.
 pub(crate) fn status(verb: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
     record_if(verb, || check(verb, call()), |_| true)
 }
 
-/// Verbs return the errno, librdmacm returns -1 and sets it, and some providers negate it.
+/// Turns a return value into a result. Verbs return the errno, librdmacm returns -1 and sets it,
+/// and some providers negate it.
 pub(crate) fn check(verb: &'static str, returned: c_int) -> Result<()> {
     match returned {
         0 => Ok(()),

@@ -18,20 +18,24 @@ use nix::{
     },
 };
 
+/// One step that a child process takes before exec.
 pub enum Preparation {
-    /// The kernel watches the thread that starts the child, and not its process.
+    /// Asks for a signal when the thread, not the process, that started the child ends.
     SignalAtParentsEnd(Signal),
-    /// With the cgroup's `cgroup.procs`.
+    /// Joins the cgroup whose `cgroup.procs` this is.
     JoinCgroup(Arc<File>),
+    /// Keeps a descriptor open across exec.
     Inherit(OwnedFd),
+    /// Sets a resource's soft and hard limit.
     Limit(Resource, u64),
-    /// Root's exec grants only the capabilities that are left.
+    /// Drops a capability from the bounding set, so that exec does not grant it to root.
     DropCapability(libc::c_ulong),
     /// Standard input becomes the controlling terminal of a new session.
     TakeTerminal,
 }
 
 impl Preparation {
+    /// Makes the process that `command` starts take this step.
     pub fn add_to(self, command: &mut Command) {
         // SAFETY: `make` takes no lock and allocates nothing.
         unsafe { command.pre_exec(move || self.make()) };

@@ -13,29 +13,21 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use rdma_sys::*;
 
 use crate::{
-    Context,
-    call::{Error, Result, await_readable, create, status, zeroed},
+    call::{await_readable, create, status, zeroed},
+    error::{CmEvent, Error, Result},
     handle::{Handle, destructor, owned},
 };
 
 const RESOLVE_TIMEOUT_MS: i32 = 4000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum CmEvent {
-    AddressResolved = rdma_cm_event_type::RDMA_CM_EVENT_ADDR_RESOLVED,
-    RouteResolved = rdma_cm_event_type::RDMA_CM_EVENT_ROUTE_RESOLVED,
-    ConnectRequest = rdma_cm_event_type::RDMA_CM_EVENT_CONNECT_REQUEST,
-    Established = rdma_cm_event_type::RDMA_CM_EVENT_ESTABLISHED,
-    Disconnected = rdma_cm_event_type::RDMA_CM_EVENT_DISCONNECTED,
-}
-
+/// A channel that delivers rdma_cm events.
 pub struct CmChannel {
-    handle: Handle<rdma_event_channel, Option<Rc<Context>>>,
+    handle: Handle<rdma_event_channel, ()>,
 }
 owned!(CmChannel);
 
 impl CmChannel {
+    /// Creates a non-blocking event channel.
     pub fn new() -> Result<Self> {
         unsafe fn destroy(channel: *mut rdma_event_channel) -> i32 {
             // SAFETY: the caller passes a valid channel.
@@ -48,7 +40,7 @@ impl CmChannel {
         })?;
         let destructor = destructor!("rdma_destroy_event_channel", destroy);
         // SAFETY: the channel is new, and ours.
-        let handle = unsafe { Handle::new(raw, destructor, None) };
+        let handle = unsafe { Handle::new(raw, destructor, ()) };
         let channel = Self { handle };
         // The library swallows some events and reads again, which must not block for ever.
         let flags = nix::fcntl::FcntlArg::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK);
@@ -92,12 +84,14 @@ impl CmChannel {
     }
 }
 
+/// An rdma_cm identifier, which is to RDMA what a socket is to TCP.
 pub struct CmId {
     pub(crate) handle: Handle<rdma_cm_id, Rc<CmChannel>>,
 }
 owned!(CmId);
 
 impl CmId {
+    /// Creates an id whose events go to `channel`.
     pub fn new(channel: &Rc<CmChannel>) -> Result<Self> {
         let (parent, mut id) = (channel.handle.raw()?, ptr::null_mut());
         // SAFETY: both pointers are valid.
@@ -123,6 +117,7 @@ impl CmId {
         Ok(Self { handle })
     }
 
+    /// Binds the id to a local address.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
         let (id, address) = (self.handle.raw()?, SockaddrStorage::from(address));
         // SAFETY: both pointers are valid, and the address is only read.
@@ -131,6 +126,7 @@ impl CmId {
         })
     }
 
+    /// Returns the port that the id is bound to.
     pub fn local_port(&self) -> Result<u16> {
         // SAFETY: the id is valid.
         Ok(u16::from_be(unsafe {
@@ -138,13 +134,14 @@ impl CmId {
         }))
     }
 
+    /// Starts to listen for requests to connect.
     pub fn listen(&self) -> Result<()> {
         let id = self.handle.raw()?;
         // SAFETY: the id is valid.
         status("rdma_listen", || unsafe { rdma_listen(id, 8) })
     }
 
-    /// Starts from any port of `own`, so that this stays on that address's device.
+    /// Starts to resolve `peer` from the address `own`, which selects the local device.
     pub fn resolve_address(&self, own: std::net::IpAddr, peer: SocketAddr) -> Result<()> {
         let id = self.handle.raw()?;
         let [from, to] = [SocketAddr::new(own, 0), peer].map(SockaddrStorage::from);
@@ -155,6 +152,7 @@ impl CmId {
         })
     }
 
+    /// Starts to resolve the route to the peer.
     pub fn resolve_route(&self) -> Result<()> {
         let id = self.handle.raw()?;
         // SAFETY: the id is valid.
@@ -163,18 +161,21 @@ impl CmId {
         })
     }
 
+    /// Asks the peer for a connection.
     pub fn connect(&self, reads_in_flight: u8) -> Result<()> {
         let (id, mut terms) = (self.handle.raw()?, terms(reads_in_flight));
         // SAFETY: both pointers are valid.
         status("rdma_connect", || unsafe { rdma_connect(id, &mut terms) })
     }
 
+    /// Accepts the request to connect that this id came with.
     pub fn accept(&self, reads_in_flight: u8) -> Result<()> {
         let (id, mut terms) = (self.handle.raw()?, terms(reads_in_flight));
         // SAFETY: both pointers are valid.
         status("rdma_accept", || unsafe { rdma_accept(id, &mut terms) })
     }
 
+    /// Ends the connection.
     pub fn disconnect(&self) -> Result<()> {
         let id = self.handle.raw()?;
         // SAFETY: the id is valid.

@@ -6,19 +6,22 @@ use rdma_sys::*;
 
 use crate::{
     Context,
-    call::{Error, Result, await_readable, check, create, record_if, status},
+    call::{await_readable, check, create, record_if, status},
+    error::{Error, Result},
     handle::{Handle, destructor, owned},
 };
 
 /// As many as perftest takes in one poll.
 const POLL_BATCH: usize = 16;
 
+/// A channel that delivers completion events.
 pub struct CompChannel {
     handle: Handle<ibv_comp_channel, Rc<Context>>,
 }
 owned!(CompChannel);
 
 impl CompChannel {
+    /// Creates a completion channel.
     pub fn new(context: &Rc<Context>) -> Result<Self> {
         let parent = context.handle.raw()?;
         // SAFETY: the context is valid.
@@ -31,7 +34,7 @@ impl CompChannel {
         Ok(Self { handle })
     }
 
-    /// Takes and acknowledges one event.
+    /// Waits for one event, and acknowledges it.
     pub fn await_event(&self, limit: Duration) -> Result<()> {
         let channel = self.handle.raw()?;
         // SAFETY: the channel owns the descriptor, and outlives this borrow.
@@ -57,12 +60,14 @@ pub struct Completion {
     pub bytes: u32,
 }
 
+/// A completion queue.
 pub struct Cq {
     pub(crate) handle: Handle<ibv_cq, (Rc<Context>, Option<Rc<CompChannel>>)>,
 }
 owned!(Cq);
 
 impl Cq {
+    /// Creates a queue of at least `entries` entries, whose events go to `channel`.
     pub fn new(
         context: &Rc<Context>,
         entries: u32,
@@ -80,7 +85,8 @@ impl Cq {
         Ok(Self { handle })
     }
 
-    /// No capability bit announces this verb, so EOPNOTSUPP is [`Error::Unsupported`].
+    /// Resizes the queue. No capability bit announces this verb, so EOPNOTSUPP is
+    /// [`Error::Unsupported`].
     pub fn resize(&self, entries: u32) -> Result<()> {
         const LACKING: Error = Error::Unsupported("resize_cq");
         let cq = self.handle.raw()?;
@@ -99,7 +105,8 @@ impl Cq {
         status("req_notify_cq", || unsafe { ibv_req_notify_cq(cq, 0) })
     }
 
-    /// Passes on at most `most` completions, and says how many. An empty poll is not recorded.
+    /// Passes at most `most` completions to `each`, and returns how many. An empty poll is not
+    /// recorded.
     pub fn poll(&self, most: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let cq = self.handle.raw()?;
         let mut entries = [const { MaybeUninit::<ibv_wc>::uninit() }; POLL_BATCH];

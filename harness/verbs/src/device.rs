@@ -5,18 +5,24 @@ use std::{ffi::CStr, os::fd::BorrowedFd, ptr::NonNull, rc::Rc, time::Duration};
 use rdma_sys::*;
 
 use crate::{
-    CmId, Gid,
-    call::{Error, Result, await_readable, create, status, zeroed},
+    CmId,
+    call::{await_readable, create, status, zeroed},
+    error::{Error, Result},
     handle::{Handle, destructor, owned},
 };
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 
+/// A port's global identifier, which has the form of an IPv6 address.
+pub type Gid = std::net::Ipv6Addr;
+
+/// An open RDMA device.
 pub struct Context {
     pub(crate) handle: Handle<ibv_context, Option<Rc<CmId>>>,
 }
 owned!(Context);
 
+/// The limits and capabilities that a device reports.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceLimits {
     pub ports: u8,
@@ -32,6 +38,7 @@ pub struct DeviceLimits {
     pub can_resize_srq: bool,
 }
 
+/// The attributes that a port reports.
 #[derive(Clone, Copy, Debug)]
 pub struct PortInfo {
     pub lid: u16,
@@ -41,6 +48,7 @@ pub struct PortInfo {
 }
 
 impl Context {
+    /// Opens the device with this name.
     pub fn open(name: &str) -> Result<Self> {
         let mut count = 0;
         // SAFETY: `count` is a valid place for the length.
@@ -75,7 +83,7 @@ impl Context {
         Ok(Self { handle })
     }
 
-    /// The context that librdmacm opened for an id that has an address.
+    /// Returns the context that librdmacm opened for an id that has an address.
     pub fn of(id: &Rc<CmId>) -> Result<Self> {
         // SAFETY: the id is valid.
         let raw = NonNull::new(unsafe { (*id.handle.raw()?).verbs }).ok_or(Error::Destroyed)?;
@@ -84,6 +92,7 @@ impl Context {
         Ok(Self { handle })
     }
 
+    /// Returns the device's limits and capabilities.
     pub fn query_device(&self) -> Result<DeviceLimits> {
         let (raw, mut attr) = (self.handle.raw()?, zeroed!(ibv_device_attr));
         // SAFETY: both pointers are valid.
@@ -108,6 +117,7 @@ impl Context {
         })
     }
 
+    /// Returns a port's attributes.
     pub fn query_port(&self, port: u8) -> Result<PortInfo> {
         let (raw, mut attr) = (self.handle.raw()?, zeroed!(ibv_port_attr));
         // SAFETY: the exported function fills a prefix of today's structure.
@@ -140,6 +150,7 @@ impl Context {
         Ok(Some(event.event_type as u32))
     }
 
+    /// Returns the GID in one slot of a port's table.
     pub fn query_gid(&self, port: u8, index: u32) -> Result<Gid> {
         let (raw, mut gid) = (self.handle.raw()?, [0u64; 2]);
         // SAFETY: `gid` has the size and alignment of an `ibv_gid`.

@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, ffi::c_int, ptr::NonNull, rc::Rc};
 
-use crate::call::{Error, Result, status};
+use crate::{
+    call::status,
+    error::{Error, Result},
+};
 
 /// How often a drop tries to destroy an object before it leaks it.
 const DESTROY_TRIES: usize = 4;
@@ -11,6 +14,12 @@ const DESTROY_TRIES: usize = 4;
 pub(crate) trait Parent {
     /// False once it has been destroyed, which a broken driver can allow too early.
     fn is_live(&self) -> bool;
+}
+
+impl Parent for () {
+    fn is_live(&self) -> bool {
+        true
+    }
 }
 
 impl<P: Parent> Parent for Rc<P> {
@@ -34,6 +43,7 @@ impl<A: Parent, B: Parent> Parent for (A, B) {
 /// The verb that destroys a `T`. It must leave the object usable when it fails.
 pub(crate) type Destructor<T> = (&'static str, unsafe fn(*mut T) -> c_int);
 
+/// Owns a library object, and keeps its parents alive until it is destroyed.
 pub(crate) struct Handle<T, P: Parent> {
     raw: Cell<Option<NonNull<T>>>,
     destructor: Option<Destructor<T>>,
@@ -42,6 +52,8 @@ pub(crate) struct Handle<T, P: Parent> {
 }
 
 impl<T, P: Parent> Handle<T, P> {
+    /// Takes ownership of `raw`.
+    ///
     /// # Safety
     /// `raw` must stay valid while `parents` live, until the destructor succeeds on it.
     pub unsafe fn new(raw: NonNull<T>, destructor: Option<Destructor<T>>, parents: P) -> Self {
@@ -52,7 +64,7 @@ impl<T, P: Parent> Handle<T, P> {
         }
     }
 
-    /// A pointer that is valid, as are the objects that it refers to.
+    /// Returns the pointer, unless the object or one of its parents has been destroyed.
     pub fn raw(&self) -> Result<*mut T> {
         match self.raw.get() {
             Some(raw) if self.parents.is_live() => Ok(raw.as_ptr()),
@@ -60,11 +72,12 @@ impl<T, P: Parent> Handle<T, P> {
         }
     }
 
+    /// Returns the objects that this one depends on.
     pub fn parents(&self) -> &P {
         self.parents.as_ref().expect("only the drop takes them")
     }
 
-    /// One try. After a failure the object still exists.
+    /// Tries once to destroy the object, which still exists after a failure.
     pub fn destroy(&self) -> Result<()> {
         let raw = self.raw()?;
         if let Some((verb, destroy)) = self.destructor {
@@ -118,16 +131,8 @@ pub(crate) use destructor;
 mod tests {
     use super::*;
 
-    struct Root;
-
-    impl Parent for Root {
-        fn is_live(&self) -> bool {
-            true
-        }
-    }
-
     /// An object whose destroy fails until its counter has run down.
-    fn stubborn(refusals: &Cell<i32>, parent: &Rc<Root>) -> Handle<Cell<i32>, Rc<Root>> {
+    fn stubborn(refusals: &Cell<i32>, parent: &Rc<()>) -> Handle<Cell<i32>, Rc<()>> {
         unsafe fn refuse(refusals: *mut Cell<i32>) -> c_int {
             // SAFETY: the counter outlives the handle in each test.
             let refusals = unsafe { &*refusals };
@@ -140,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_failed_destroy_can_be_retried_and_runs_no_more_once_it_works() {
-        let (refusals, parent) = (Cell::new(1), Rc::new(Root));
+        let (refusals, parent) = (Cell::new(1), Rc::new(()));
         let object = stubborn(&refusals, &parent);
         assert!(object.destroy().is_err() && object.raw().is_ok());
         assert_eq!(object.destroy(), Ok(()));
@@ -152,7 +157,7 @@ mod tests {
     #[test]
     fn a_drop_retries_and_then_leaks_the_parents() {
         for (refusals, owners_left) in [(3, 1), (4, 2)] {
-            let (refusals, parent) = (Cell::new(refusals), Rc::new(Root));
+            let (refusals, parent) = (Cell::new(refusals), Rc::new(()));
             drop(stubborn(&refusals, &parent));
             assert_eq!(Rc::strong_count(&parent), owners_left);
         }

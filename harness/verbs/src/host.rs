@@ -12,7 +12,7 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use crate::call::{Error, Result};
+use crate::error::{Error, Result};
 
 fn check(what: &'static str, returned: i64) -> Result<()> {
     Errno::result(returned).map_err(|errno| Error::Host { what, errno })?;
@@ -91,7 +91,7 @@ pub fn declare_random_pool_full() -> Result<()> {
     check(what, returned.into())
 }
 
-/// The hypervisor's signature. Without one it means nothing.
+/// Returns the hypervisor's CPUID signature, which is arbitrary on bare metal.
 pub fn hypervisor() -> [u8; 12] {
     #[cfg(target_arch = "x86_64")]
     {
@@ -105,7 +105,7 @@ pub fn hypervisor() -> [u8; 12] {
     [0; 12]
 }
 
-/// The time stamp counter, or 0 where there is none.
+/// Returns the time stamp counter, or 0 where there is none.
 pub fn cycles() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has RDTSC, and it touches no memory.

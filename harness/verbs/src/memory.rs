@@ -1,45 +1,55 @@
-//! Protection domains, memory regions and memory windows.
+//! Protection domains and memory regions.
 
 use std::{ptr, rc::Rc};
 
 use rdma_sys::*;
 
 use crate::{
-    Buffer, Context, Qp, Remote, Slice,
-    call::{Result, create, status, zeroed},
+    Buffer, Context,
+    call::{create, status},
+    error::Result,
     handle::{Handle, destructor, owned},
 };
 
+/// The access flags of a memory region or queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access(pub(crate) u32);
 
 impl Access {
+    /// Lets the local device write.
     pub const LOCAL_WRITE: Self = Self(ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0);
+    /// Lets a peer write.
     pub const REMOTE_WRITE: Self = Self(ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0);
+    /// Lets a peer read.
     pub const REMOTE_READ: Self = Self(ibv_access_flags::IBV_ACCESS_REMOTE_READ.0);
+    /// Lets a peer run atomic operations.
     pub const REMOTE_ATOMIC: Self = Self(ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC.0);
+    /// Lets memory windows be bound to the region.
     pub const MW_BIND: Self = Self(ibv_access_flags::IBV_ACCESS_MW_BIND.0);
-    /// Reads and writes, from either side.
+    /// Lets both sides read and write.
     pub const READ_WRITE: Self = Self::LOCAL_WRITE
         .and(Self::REMOTE_WRITE)
         .and(Self::REMOTE_READ);
 
-    /// Any flags, whether or not they make sense together.
+    /// Takes raw flags, valid or not.
     pub const fn from_bits(flags: u32) -> Self {
         Self(flags)
     }
 
+    /// Returns the union of two sets of flags.
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 }
 
+/// A protection domain.
 pub struct Pd {
     pub(crate) handle: Handle<ibv_pd, Rc<Context>>,
 }
 owned!(Pd);
 
 impl Pd {
+    /// Allocates a protection domain.
     pub fn new(context: &Rc<Context>) -> Result<Self> {
         let parent = context.handle.raw()?;
         // SAFETY: the context is valid.
@@ -50,6 +60,7 @@ impl Pd {
         Ok(Self { handle })
     }
 
+    /// Returns the device that the domain belongs to.
     pub fn context(&self) -> &Rc<Context> {
         self.handle.parents()
     }
@@ -66,14 +77,16 @@ impl Pd {
     }
 }
 
+/// A registered memory region, which keeps its buffer mapped.
 pub struct Mr {
-    handle: Handle<ibv_mr, (Rc<Pd>, Rc<Buffer>)>,
+    pub(crate) handle: Handle<ibv_mr, (Rc<Pd>, Rc<Buffer>)>,
     local_key: u32,
     remote_key: u32,
 }
 owned!(Mr);
 
 impl Mr {
+    /// Registers the whole of `buffer`.
     pub fn new(pd: &Rc<Pd>, buffer: &Rc<Buffer>, access: Access) -> Result<Self> {
         let parent = pd.handle.raw()?;
         // SAFETY: the PD is valid, and the buffer stays mapped for as long as the MR exists.
@@ -96,11 +109,13 @@ impl Mr {
         }
     }
 
+    /// Returns the memory that is registered.
     pub fn buffer(&self) -> &Buffer {
         &self.handle.parents().1
     }
 
-    /// The device checks the bounds, and reports a bad slice in the completion.
+    /// Names a part of the region for a work request. The device checks the bounds, and reports a
+    /// bad slice in the completion.
     pub fn slice(&self, offset: usize, length: usize) -> Slice {
         Slice(ibv_sge {
             addr: self.remote(offset).address,
@@ -109,6 +124,7 @@ impl Mr {
         })
     }
 
+    /// Returns the address and key with which a peer reaches `offset`.
     pub fn remote(&self, offset: usize) -> Remote {
         Remote {
             address: self.buffer().start() as u64 + offset as u64,
@@ -117,41 +133,43 @@ impl Mr {
     }
 }
 
-/// A type 1 window onto one region, which it keeps alive.
-pub struct Mw {
-    handle: Handle<ibv_mw, Rc<Mr>>,
-}
-owned!(Mw);
+/// A part of a local region. The device refuses it once the region is gone.
+#[derive(Clone, Copy)]
+pub struct Slice(pub(crate) ibv_sge);
 
-impl Mw {
-    pub fn new(mr: &Rc<Mr>) -> Result<Self> {
-        let pd = mr.handle.parents().0.handle.raw()?;
-        // SAFETY: the PD is valid.
-        let raw = create("alloc_mw", || unsafe {
-            ibv_alloc_mw(pd, ibv_mw_type::IBV_MW_TYPE_1).unwrap_or(ptr::null_mut())
-        })?;
-        let destructor = destructor!("dealloc_mw", ibv_dealloc_mw);
-        // SAFETY: the MW is new, and ours.
-        let handle = unsafe { Handle::new(raw, destructor, mr.clone()) };
-        Ok(Self { handle })
+impl Slice {
+    pub(crate) fn receive(&mut self, id: u64) -> ibv_recv_wr {
+        ibv_recv_wr {
+            wr_id: id,
+            next: ptr::null_mut(),
+            sg_list: &mut self.0,
+            num_sge: 1,
+        }
+    }
+}
+
+/// A place in a peer's region.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    pub(crate) address: u64,
+    pub(crate) key: u32,
+}
+
+impl Remote {
+    /// The length of the encoded form.
+    pub const BYTES: usize = 16;
+
+    /// Encodes the address and key, for sending to the peer.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        (u128::from(self.address) << 32 | u128::from(self.key)).to_be_bytes()
     }
 
-    /// Opens the whole region to remote writes, once the signalled request completes.
-    pub fn bind(&self, qp: &Qp) -> Result<Remote> {
-        let (mw, qp, mr) = (self.handle.raw()?, qp.handle.raw()?, self.handle.parents());
-        let address = mr.remote(0).address;
-        let mut bind = zeroed!(ibv_mw_bind);
-        bind.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
-        bind.bind_info = ibv_mw_bind_info {
-            mr: mr.handle.raw()?,
-            addr: address,
-            length: mr.buffer().size() as u64,
-            mw_access_flags: Access::REMOTE_WRITE.0,
-        };
-        // SAFETY: all three objects are valid.
-        status("bind_mw", || unsafe { ibv_bind_mw(qp, mw, &mut bind) })?;
-        // SAFETY: the MW is valid, and the bind gave it a new key.
-        let key = unsafe { (*mw).rkey };
-        Ok(Remote { address, key })
+    /// Decodes what [`Self::to_bytes`] made.
+    pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
+        let both = u128::from_be_bytes(bytes);
+        Self {
+            address: (both >> 32) as u64,
+            key: both as u32,
+        }
     }
 }

@@ -6,18 +6,21 @@ use rdma_sys::*;
 
 use crate::{
     Access, CmId, Cq, Gid, Path, Pd, Srq,
-    call::{Error, Result, create, status, zeroed},
+    call::{create, status, zeroed},
+    error::{Error, Result},
     handle::{Handle, destructor, owned},
 };
 
 pub(crate) const QKEY: u32 = 0x1111_1111;
 
+/// A queue pair's service: reliable connection or unreliable datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     Rc,
     Ud,
 }
 
+/// The transport and capacities that a queue pair is created with.
 #[derive(Clone, Copy)]
 pub struct QpShape<'a> {
     pub transport: Transport,
@@ -49,7 +52,7 @@ pub enum Transition {
         port: u8,
         access: Access,
     },
-    /// A datagram QP ignores the fields.
+    /// To RTR. A datagram QP ignores the fields.
     ReadyToReceive {
         path: Path,
         peer_qp: u32,
@@ -74,6 +77,7 @@ pub enum Transition {
 type Queues = (Rc<Cq>, Option<Rc<Srq>>);
 type Owners = (Rc<Pd>, Option<Rc<CmId>>);
 
+/// A queue pair.
 pub struct Qp {
     pub(crate) handle: Handle<ibv_qp, (Queues, Owners)>,
     transport: Transport,
@@ -82,6 +86,7 @@ pub struct Qp {
 owned!(Qp);
 
 impl Qp {
+    /// Creates a queue pair whose sends and receives both complete on `cq`.
     pub fn new(pd: &Rc<Pd>, cq: &Rc<Cq>, shape: &QpShape) -> Result<Self> {
         let (parent, mut init) = (pd.handle.raw()?, init_attributes(cq, shape)?);
         // SAFETY: the PD and the queues in `init` are valid.
@@ -92,7 +97,7 @@ impl Qp {
         Self::wrap(unsafe { Handle::new(raw, destructor, parents) }, shape)
     }
 
-    /// A QP whose states librdmacm changes as `id` connects. `pd` must be of [`Context::of`] it.
+    /// Creates a QP whose state librdmacm drives. `pd` must belong to the [`Context::of`] `id`.
     ///
     /// [`Context::of`]: crate::Context::of
     pub fn managed(id: &Rc<CmId>, pd: &Rc<Pd>, cq: &Rc<Cq>, shape: &QpShape) -> Result<Self> {
@@ -135,6 +140,7 @@ impl Qp {
         })
     }
 
+    /// Returns the number by which peers address this queue pair.
     pub fn number(&self) -> u32 {
         self.number
     }
@@ -143,6 +149,7 @@ impl Qp {
         self.transport == Transport::Ud
     }
 
+    /// Moves the queue pair to another state.
     pub fn modify(&self, transition: Transition) -> Result<()> {
         let qp = self.handle.raw()?;
         let (mut attr, mask) = transition.attributes(self.transport);
@@ -152,7 +159,7 @@ impl Qp {
         })
     }
 
-    /// Whether the send queue is still draining.
+    /// Queries the queue pair, and says whether its send queue is still draining.
     pub fn query(&self) -> Result<bool> {
         let qp = self.handle.raw()?;
         let (mut attr, mut init) = (zeroed!(ibv_qp_attr), zeroed!(ibv_qp_init_attr));
@@ -226,7 +233,7 @@ impl Transition {
         use ibv_qp_attr_mask as Mask;
         if let Self::ReadyToGiveUp { retries } = self {
             let (mut attr, mask) = Self::ReadyToSend { reads_in_flight: 1 }.attributes(transport);
-            // Half a second for each try, since an emulated peer can be that slow and still be there.
+            // Each try waits half a second, since a live emulated peer can be that slow.
             (attr.timeout, attr.retry_cnt, attr.rnr_retry) = (17, retries, retries);
             return (attr, mask);
         }

@@ -6,16 +6,19 @@ use rdma_sys::*;
 
 use crate::{
     Pd, Slice,
-    call::{Result, create, status, zeroed},
+    call::{create, status, zeroed},
+    error::Result,
     handle::{Handle, destructor, owned},
 };
 
+/// A receive queue that several queue pairs share.
 pub struct Srq {
     pub(crate) handle: Handle<ibv_srq, Rc<Pd>>,
 }
 owned!(Srq);
 
 impl Srq {
+    /// Creates a queue with room for `requests` receives.
     pub fn new(pd: &Rc<Pd>, requests: u32) -> Result<Self> {
         let (parent, mut init) = (pd.handle.raw()?, zeroed!(ibv_srq_init_attr));
         init.attr.max_wr = requests;
@@ -30,7 +33,7 @@ impl Srq {
         Ok(Self { handle })
     }
 
-    /// How many requests it holds.
+    /// Returns how many requests the queue has room for.
     pub fn query(&self) -> Result<u32> {
         let (srq, mut attr) = (self.handle.raw()?, zeroed!(ibv_srq_attr));
         // SAFETY: both pointers are valid.
@@ -43,6 +46,7 @@ impl Srq {
         self.modify(requests, ibv_srq_attr_mask::IBV_SRQ_LIMIT)
     }
 
+    /// Changes how many requests the queue has room for.
     pub fn resize(&self, requests: u32) -> Result<()> {
         self.modify(requests, ibv_srq_attr_mask::IBV_SRQ_MAX_WR)
     }
@@ -60,6 +64,7 @@ impl Srq {
         })
     }
 
+    /// Posts a request to receive one message.
     pub fn post_recv(&self, id: u64, mut into: Slice) -> Result<()> {
         let (srq, mut request) = (self.handle.raw()?, into.receive(id));
         // SAFETY: the request and its segment outlive the call, and the device checks the key.

@@ -5,50 +5,13 @@ use std::ptr;
 use rdma_sys::*;
 
 use crate::{
-    Ah, Qp,
-    call::{Result, status, zeroed},
+    Ah, Qp, Remote, Slice,
+    call::{status, zeroed},
+    error::Result,
     qp::QKEY,
 };
 
-/// A part of a local region. The device refuses it once the region is gone.
-#[derive(Clone, Copy)]
-pub struct Slice(pub(crate) ibv_sge);
-
-impl Slice {
-    pub(crate) fn receive(&mut self, id: u64) -> ibv_recv_wr {
-        ibv_recv_wr {
-            wr_id: id,
-            next: ptr::null_mut(),
-            sg_list: &mut self.0,
-            num_sge: 1,
-        }
-    }
-}
-
-/// A place in a peer's region.
-#[derive(Clone, Copy, Debug)]
-pub struct Remote {
-    pub(crate) address: u64,
-    pub(crate) key: u32,
-}
-
-impl Remote {
-    pub const BYTES: usize = 16;
-
-    /// For sending to the peer.
-    pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        (u128::from(self.address) << 32 | u128::from(self.key)).to_be_bytes()
-    }
-
-    pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
-        let both = u128::from_be_bytes(bytes);
-        Self {
-            address: (both >> 32) as u64,
-            key: both as u32,
-        }
-    }
-}
-
+/// What a request on the send queue does.
 #[derive(Clone, Copy)]
 pub enum Operation<'a> {
     Send,
@@ -65,6 +28,7 @@ pub enum Operation<'a> {
 }
 
 impl Qp {
+    /// Posts a request to receive one message.
     pub fn post_recv(&self, id: u64, mut into: Slice) -> Result<()> {
         let (qp, mut request) = (self.handle.raw()?, into.receive(id));
         // SAFETY: the request and its segment outlive the call, and the device checks the key.
@@ -73,7 +37,8 @@ impl Qp {
         })
     }
 
-    /// A request that is not `signalled` completes silently.
+    /// Posts one request to the send queue. Unless it is `signalled`, its success gives no
+    /// completion.
     pub fn post_send(
         &self,
         id: u64,
