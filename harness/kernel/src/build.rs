@@ -1,21 +1,15 @@
 //! Builds the lab's config from source.
 
-use std::{
-    env, fs,
-    num::NonZero,
-    path::{Path, PathBuf},
-    process::Command,
-    thread,
-};
+use std::{env, fs, path::Path};
 
 use crate::{
-    cache::make_empty,
-    digest::children,
     error::{At, Error, Result},
     flavour::Flavour,
+    folder::{children, make_empty},
     install,
+    kbuild::{Kbuild, jobs},
     source::is_source_tree,
-    step::{Steps, find_program, program, search_path},
+    step::{Steps, find_program, program},
 };
 
 /// Programs, with their Debian packages.
@@ -32,26 +26,7 @@ const TOOLS: [(&str, &str); 7] = [
 /// About how many lines a whole build of 6.12 prints.
 const BUILD_LINES: u64 = 1860;
 
-/// Runs `make` with its objects apart from the source, which stays as it was.
-pub struct Kbuild {
-    pub source: PathBuf,
-    pub objects: PathBuf,
-}
-
-impl Kbuild {
-    pub fn make(&self) -> Command {
-        let mut make = program("make");
-        // The cache key does not cover the environment, so ARCH, KCFLAGS and the like stay out.
-        make.env_clear().env("PATH", search_path());
-        make.envs(env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
-        make.env("KBUILD_BUILD_USER", "rdmalab");
-        make.env("KBUILD_BUILD_HOST", "lab");
-        make.env("KBUILD_OUTPUT", &self.objects);
-        make.arg("-C").arg(&self.source);
-        make
-    }
-}
-
+/// Unpacks a source tarball, builds it into `out`, and returns the kernel's release.
 pub fn tarball(steps: &Steps, tarball: &Path, flavour: Flavour, out: &Path) -> Result<String> {
     let unpacked = steps.work.join("source");
     if !unpacked.exists() {
@@ -75,6 +50,7 @@ pub fn tarball(steps: &Steps, tarball: &Path, flavour: Flavour, out: &Path) -> R
     }
 }
 
+/// Builds a source tree into `out`, and returns the kernel's release.
 pub fn tree(steps: &Steps, source: &Path, flavour: Flavour, out: &Path) -> Result<String> {
     let kbuild = Kbuild {
         source: source.into(),
@@ -82,9 +58,8 @@ pub fn tree(steps: &Steps, source: &Path, flavour: Flavour, out: &Path) -> Resul
     };
     check_machine(&kbuild)?;
     configure(steps, &kbuild, flavour)?;
-    let jobs = thread::available_parallelism().map_or(1, NonZero::get);
     let mut make = kbuild.make();
-    make.arg(format!("-j{jobs}")).args(["bzImage", "modules"]);
+    make.arg(jobs()).args(["bzImage", "modules"]);
     steps.run_counting("Building the kernel", &mut make, Some(BUILD_LINES))?;
     install::install(steps, &kbuild, out)
 }

@@ -3,26 +3,32 @@
 use std::{
     env,
     fs::{self, File, TryLockError},
+    io,
     path::{self, Path, PathBuf},
 };
 
 use crate::{
-    build, deb, digest,
+    build,
+    damage::{Damage, Flaw},
+    deb, digest,
     driver::Driver,
     error::{At, Error, Result},
     fetch,
     flavour::Flavour,
+    folder::make_empty,
     kernel::Kernel,
+    manifest::{MANIFEST, Manifest},
     source::Source,
     step::Steps,
 };
 
+/// A folder that keeps kernels between runs.
 pub struct Cache {
     pub folder: PathBuf,
 }
 
 impl Cache {
-    /// `RDMALAB_CACHE`, or else `rdmalab` in the user's cache folder.
+    /// Returns the cache at `RDMALAB_CACHE`, or else `rdmalab` in the user's cache folder.
     pub fn from_environment() -> Result<Self> {
         let variable = |name| {
             env::var_os(name)
@@ -38,7 +44,7 @@ impl Cache {
         })
     }
 
-    /// Depends on the source's contents and the config's options, and on nothing else.
+    /// Returns the entry's name, which depends only on the source's contents and the config.
     pub fn key(&self, source: &Source, flavour: Flavour) -> Result<String> {
         let built_from = |source: &str| {
             let parts = flavour.options().chain([source]);
@@ -57,11 +63,12 @@ impl Cache {
         })
     }
 
-    /// The kernel of `source`, made now unless it is cached.
+    /// Returns the checked kernel of `source`, and makes it first if it is absent or damaged.
+    /// Damage to a [`Source::Built`] is an error that names the file.
     pub fn kernel(&self, source: &Source, flavour: Flavour) -> Result<Kernel> {
         let key = self.key(source, flavour)?;
         match source {
-            Source::Built(kernel) => Ok(kernel.clone()),
+            Source::Built(kernel) => self.check(kernel).map(|()| kernel.clone()),
             Source::Deb(path) => self.entry(key, |steps, out| deb::unpack(steps, path, out)),
             Source::Tree(path) => {
                 self.entry(key, |steps, out| build::tree(steps, path, flavour, out))
@@ -75,22 +82,48 @@ impl Cache {
         }
     }
 
-    /// `base`, with `driver` in place of its own module.
+    /// Returns a kernel that is `base` with `driver` in place of its own module.
     pub fn with_driver(&self, base: &Kernel, driver: &Driver) -> Result<Kernel> {
+        self.check(base)?;
         let parts = [&base.key, &driver.module, &self.digest(&driver.path)?];
         let key = format!("driver-{}", digest::short(parts));
         self.entry(key, |steps, out| driver.install(steps, base, out))
     }
 
+    /// Says whether the entry `key` exists, without checking its files.
     pub fn holds(&self, key: &str) -> bool {
         self.folder.join("kernels").join(key).exists()
     }
 
     fn digest(&self, path: &Path) -> Result<String> {
-        digest::of_contents(path, &self.folder.join("digests"))
+        digest::of_contents(path, &self.memos())
     }
 
-    /// `make` fills a folder and returns the kernel's release.
+    fn memos(&self) -> PathBuf {
+        self.folder.join("digests")
+    }
+
+    /// Opens a kernel's folder and checks its files.
+    fn inspect(&self, folder: &Path) -> Result<(Kernel, Manifest), Damage> {
+        let (kernel, manifest) = Kernel::load(folder)?;
+        match manifest.has_digests() {
+            true => manifest.verify(&kernel.folder, &self.memos())?,
+            false => kernel.check_lengths()?,
+        }
+        Ok((kernel, manifest))
+    }
+
+    /// Checks a kernel whose source is not known, so that damage is an error.
+    fn check(&self, kernel: &Kernel) -> Result<()> {
+        // A caller may have filled in a `Kernel` for a folder of its own, with no manifest.
+        match kernel.folder.join(MANIFEST).exists() {
+            true => drop(self.inspect(&kernel.folder)?),
+            false => kernel.check_lengths()?,
+        }
+        Ok(())
+    }
+
+    /// Returns the entry `key`, and makes it first if it is absent or damaged.
     fn entry(
         &self,
         key: String,
@@ -98,64 +131,81 @@ impl Cache {
     ) -> Result<Kernel> {
         let kernels = self.folder.join("kernels");
         let entry = kernels.join(&key);
-        if entry.exists() {
-            return Kernel::open(&entry);
+        if let Ok((kernel, manifest)) = self.inspect(&entry)
+            && manifest.has_digests()
+        {
+            return Ok(kernel);
         }
-        fs::create_dir_all(&kernels).map_err(|error| {
+        let lock = fs::create_dir_all(&kernels).and_then(|()| lock(&entry.with_extension("lock")));
+        // The run that held the lock may have made or repaired the entry meanwhile.
+        let damage = match self.inspect(&entry) {
+            Ok((kernel, manifest)) => {
+                if !manifest.has_digests() && lock.is_ok() {
+                    // A read-only entry stays usable without digests.
+                    let _ = Manifest::record(&entry, &kernel.release, &kernel.key);
+                }
+                return Ok(kernel);
+            }
+            Err(damage) if matches!(damage.flaw, Flaw::Newer { .. }) => return Err(damage.into()),
+            Err(damage) => entry.symlink_metadata().is_ok().then_some(damage),
+        };
+        let lock = lock.map_err(|error| {
+            let cause = damage.as_ref().map(|damage| format!("{damage}; "));
             Error::CannotRun(format!(
-                "cannot make the cache {}: {error}; set RDMALAB_CACHE to a writable folder",
+                "{}cannot make the cache {}: {error}; set RDMALAB_CACHE to a writable folder",
+                cause.unwrap_or_default(),
                 kernels.display()
             ))
         })?;
-        let lock = lock(&entry.with_extension("lock"))?;
-        if entry.exists() {
-            return Kernel::open(&entry);
+        if let Some(damage) = damage {
+            eprintln!("The cached kernel is damaged, and will be made again: {damage}");
         }
-
-        // The work folder outlives an interruption, so that the next run carries on from there.
-        let work = entry.with_extension("partial");
-        let folder = work.join("out");
-        make_empty(&folder)?;
-        let steps = Steps::new(&work, &entry.with_extension("log"), lock)?;
-        let release = make(&steps, &folder).inspect_err(|error| {
-            if matches!(error, Error::BadInput(_)) {
-                let _ = fs::remove_dir_all(&work);
-            }
-        })?;
-        let made = Kernel {
-            folder,
-            release,
-            key,
-        };
-        made.write_manifest()?;
-        let written = File::open(&made.folder).at(&made.folder)?;
-        nix::unistd::syncfs(&written)
-            .map_err(Into::into)
-            .at(&made.folder)?;
-        fs::rename(&made.folder, &entry).at(&entry)?;
-        fs::remove_dir_all(&work).at(&work)?;
+        make_entry(&entry, &key, lock, make)?;
         Kernel::open(&entry)
     }
 }
 
-pub(crate) fn make_empty(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        fs::remove_dir_all(folder).at(folder)?;
+/// `make` fills a folder and returns the kernel's release.
+fn make_entry(
+    entry: &Path,
+    key: &str,
+    lock: File,
+    make: impl FnOnce(&Steps, &Path) -> Result<String>,
+) -> Result<()> {
+    // The work folder outlives an interruption, so that the next run carries on from there.
+    let work = entry.with_extension("partial");
+    let (made, discarded) = (work.join("out"), work.join("discarded"));
+    make_empty(&made)?;
+    let steps = Steps::new(&work, &entry.with_extension("log"), lock)?;
+    let release = make(&steps, &made).inspect_err(|error| {
+        if matches!(error, Error::BadInput(_)) {
+            let _ = fs::remove_dir_all(&work);
+        }
+    })?;
+    Manifest::record(&made, &release, key)?;
+    let written = File::open(&made).at(&made)?;
+    nix::unistd::syncfs(&written)
+        .map_err(Into::into)
+        .at(&made)?;
+    // A damaged entry stays until now, since running guests may still read its good files.
+    if entry.symlink_metadata().is_ok() {
+        make_empty(&discarded)?;
+        fs::rename(entry, discarded.join(key)).at(entry)?;
     }
-    fs::create_dir_all(folder).at(folder)
+    fs::rename(&made, entry).at(entry)?;
+    fs::remove_dir_all(&work).at(&work)
 }
 
-fn lock(path: &Path) -> Result<File> {
+fn lock(path: &Path) -> io::Result<File> {
     let mut options = File::options();
-    let file = options.read(true).append(true).create(true).open(path);
-    let file = file.at(path)?;
+    let file = options.read(true).append(true).create(true).open(path)?;
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
             eprintln!("Waiting for another run that is making this kernel");
-            file.lock().at(path)?;
+            file.lock()?;
         }
-        Err(TryLockError::Error(error)) => return Err(error).at(path),
+        Err(TryLockError::Error(error)) => return Err(error),
     }
     Ok(file)
 }

@@ -18,12 +18,13 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// Returns the chosen kernel's cache key, and builds nothing.
     pub fn key(&self) -> Result<String> {
         let source = Source::choose(self.kernel.as_deref())?;
         Cache::from_environment()?.key(&source, self.flavour)
     }
 
-    /// Builds or unpacks the kernel, unless it is cached.
+    /// Returns the chosen kernel, and builds or unpacks it first unless it is cached.
     pub fn get(&self) -> Result<Kernel> {
         let source = Source::choose(self.kernel.as_deref())?;
         Cache::from_environment()?.kernel(&source, self.flavour)
@@ -44,6 +45,7 @@ pub struct Command {
 }
 
 impl Command {
+    /// Prints the kernel's folder or its cache key.
     pub fn run(self) -> Result<()> {
         if self.cache_key {
             println!("{}", self.choice.key()?);

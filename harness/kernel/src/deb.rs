@@ -3,14 +3,13 @@
 use std::{fs, path::Path};
 
 use crate::{
-    cache::make_empty,
-    digest::children,
     error::{At, Error, Result},
+    folder::{children, make_empty},
     install::index_modules,
     step::{Steps, find_program, program},
 };
 
-/// Returns the kernel's release.
+/// Unpacks a package into `out`, and returns the kernel's release.
 pub fn unpack(steps: &Steps, deb: &Path, out: &Path) -> Result<String> {
     let bad = |why: &str| Error::BadInput(format!("{}: {why}", deb.display()));
     let root = steps.work.join("package");

@@ -1,19 +1,27 @@
 //! Digests of files and source trees.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, Metadata},
     io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+    thread,
+    time::Duration,
 };
 
 use sha2::{Digest, Sha256};
 
-use crate::error::{At, Result};
+use crate::{
+    error::{At, Result},
+    folder,
+};
 
-const SHA256_DIGITS: usize = 64;
+/// Linux stamps files from a clock that ticks at least this often.
+const TIMESTAMP_TICK: Duration = Duration::from_millis(10);
 
-/// Sixteen hex digits that identify a sequence.
+/// Returns sixteen hex digits that identify a sequence.
 pub fn short(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hasher = Sha256::new();
     for part in parts {
@@ -23,73 +31,88 @@ pub fn short(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     format!("{:.16x}", hasher.finalize())
 }
 
-/// As `sha256sum` prints it.
+/// Returns a file's SHA-256, as `sha256sum` prints it.
 pub fn of_file(path: &Path) -> Result<String> {
+    sha256(path).at(path)
+}
+
+/// Does what [`of_file`] does, and keeps the `io::Error`.
+pub fn sha256(path: &Path) -> io::Result<String> {
     let mut hasher = Sha256::new();
-    io::copy(&mut File::open(path).at(path)?, &mut hasher).at(path)?;
+    io::copy(&mut File::open(path)?, &mut hasher)?;
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-/// The digest of a file's or a tree's contents, wherever it lies and however old it is.
-///
-/// Reading a kernel's source takes seconds, so `memos` remembers the answer until a file changes.
+/// Returns the digest of a file's or a tree's contents, whatever its path and age.
 pub fn of_contents(root: &Path, memos: &Path) -> Result<String> {
-    let mut files = Vec::new();
-    list(root, &mut files)?;
-    let memo = memos.join(short(files.iter().map(|(path, stat)| {
-        let changed = (stat.ctime(), stat.ctime_nsec());
-        format!("{path:?} {} {} {changed:?}", stat.ino(), stat.size())
-    })));
-    if let Ok(digest) = fs::read_to_string(&memo)
-        && digest.len() == SHA256_DIGITS
-    {
-        return Ok(digest);
-    }
-    let digest = if root.is_dir() {
-        of_tree(root, &files)?
-    } else {
-        of_file(root)?
-    };
-    // A read-only cache only loses the short cut.
-    let _ = fs::create_dir_all(memos).and_then(|()| fs::write(&memo, &digest));
-    Ok(digest)
+    let files = folder::files(root)?;
+    let stamps = files
+        .iter()
+        .map(|path| Ok(stamp(path, &path.symlink_metadata().at(path)?)));
+    let stamps = stamps.collect::<Result<Vec<_>>>()?;
+    memoised(memos, &stamps, || match root.is_dir() {
+        true => of_tree(root, &files),
+        false => of_file(root),
+    })
 }
 
-fn of_tree(root: &Path, files: &[(PathBuf, Metadata)]) -> Result<String> {
+fn of_tree(root: &Path, files: &[PathBuf]) -> Result<String> {
     let mut hasher = Sha256::new();
-    for (path, stat) in files {
+    for path in files {
         let name = path.strip_prefix(root).unwrap_or(path);
         hasher.update(name.as_os_str().as_bytes());
         hasher.update([0]);
-        if stat.is_symlink() {
-            hasher.update(fs::read_link(path).at(path)?.as_os_str().as_bytes());
-        } else {
-            hasher.update(of_file(path)?);
+        match fs::read_link(path) {
+            Ok(target) => hasher.update(target.as_os_str().as_bytes()),
+            Err(_) => hasher.update(of_file(path)?),
         }
         hasher.update([0]);
     }
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-fn list(path: &Path, files: &mut Vec<(PathBuf, Metadata)>) -> Result<()> {
-    let stat = fs::symlink_metadata(path).at(path)?;
-    if stat.is_dir() {
-        for child in children(path)? {
-            if !child.ends_with(".git") {
-                list(&child, files)?;
-            }
-        }
-    } else if stat.is_file() || stat.is_symlink() {
-        files.push((path.into(), stat));
-    }
-    Ok(())
+/// Returns text that changes whenever the file is written to or replaced.
+pub fn stamp(path: &Path, stat: &Metadata) -> String {
+    let changed = (stat.ctime(), stat.ctime_nsec());
+    format!(
+        "{} {} {} {changed:?}",
+        path.display(),
+        stat.ino(),
+        stat.size()
+    )
 }
 
-/// A folder's entries, sorted.
-pub fn children(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).at(folder)?;
-    let paths: io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
-    let mut paths = paths.at(folder)?;
-    paths.sort();
-    Ok(paths)
+/// Runs `read`, unless the folder `memos` has its answer for files with these [`stamp`]s.
+pub fn memoised<E>(
+    memos: &Path,
+    stamps: &[String],
+    read: impl FnOnce() -> Result<String, E>,
+) -> Result<String, E> {
+    /// Holds the memos that a read-only cache could not take.
+    static UNSAVED: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    let unsaved = || UNSAVED.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = short(stamps);
+    let path = memos.join(&name).with_extension("memo");
+    // A memo ends in its own checksum, so that a damaged one is ignored.
+    let checksum = |answer: &str| short([&name, answer]);
+    let saved = fs::read_to_string(&path).unwrap_or_default();
+    if let Some((answer, sum)) = saved.split_once(' ')
+        && sum == checksum(answer)
+    {
+        return Ok(answer.into());
+    }
+    if let Some(answer) = unsaved().get(&path) {
+        return Ok(answer.clone());
+    }
+    // Two writes in one tick leave the same stamp, so that tick must end before the files are read.
+    thread::sleep(TIMESTAMP_TICK);
+    let answer = read()?;
+    let text = format!("{answer} {}", checksum(&answer));
+    if fs::create_dir_all(memos)
+        .and_then(|()| fs::write(&path, text))
+        .is_err()
+    {
+        unsaved().insert(path, answer.clone());
+    }
+    Ok(answer)
 }

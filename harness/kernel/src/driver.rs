@@ -2,18 +2,16 @@
 
 use std::{
     fs,
-    num::NonZero,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
-    thread,
 };
 
 use crate::{
-    cache::make_empty,
-    digest::children,
     error::{At, Error, Result},
+    folder::{children, make_empty},
     install::index_modules,
+    kbuild::jobs,
     kernel::{Kernel, REPLACED},
     step::{Steps, find_program, program},
 };
@@ -21,6 +19,7 @@ use crate::{
 /// What an earlier build may have left in a source folder.
 const PRODUCTS: [&str; 5] = ["*.o", "*.ko", "*.mod", "*.mod.c", ".*.cmd"];
 
+/// A driver to boot in place of the kernel's own.
 #[derive(Clone, Debug)]
 pub struct Driver {
     /// A source folder, or a `.ko` file.
@@ -30,6 +29,7 @@ pub struct Driver {
 }
 
 impl Driver {
+    /// Names a source folder that builds `module`.
     pub fn source(folder: &Path, module: &str) -> Result<Self> {
         let driver = Self::at(folder, module)?;
         let has = |name| driver.path.join(name).is_file();
@@ -44,6 +44,7 @@ impl Driver {
         Ok(driver)
     }
 
+    /// Names a `.ko` file that is `module`.
     pub fn prebuilt(file: &Path, module: &str) -> Result<Self> {
         let driver = Self::at(file, module)?;
         if !driver.path.is_file() || driver.path.extension().is_none_or(|end| end != "ko") {
@@ -64,7 +65,7 @@ impl Driver {
         Error::BadInput(format!("driver {}: {why}", self.path.display()))
     }
 
-    /// Returns the kernel's release.
+    /// Fills `out` with this driver and links to the rest of `base`, and returns the release.
     pub(crate) fn install(&self, steps: &Steps, base: &Kernel, out: &Path) -> Result<String> {
         let file = match self.path.is_dir() {
             true => self.build(steps, base)?,
@@ -95,7 +96,7 @@ impl Driver {
         Ok(base.release.clone())
     }
 
-    /// In a copy, so that the user's folder is not written to.
+    /// Builds a copy of the source, so that the user's folder is not written to.
     fn build(&self, steps: &Steps, base: &Kernel) -> Result<PathBuf> {
         let tree = base.build_tree().ok_or_else(|| {
             self.refuse(
@@ -112,9 +113,8 @@ impl Driver {
         clean.args(PRODUCTS.iter().flat_map(|name| ["-o", "-name", name]));
         steps.run("Cleaning the copy", clean.args([")", "-delete"]))?;
 
-        let jobs = thread::available_parallelism().map_or(1, NonZero::get);
         let mut make = program(find_program("make", "make")?);
-        make.arg(format!("-j{jobs}")).arg("-C").arg(tree);
+        make.arg(jobs()).arg("-C").arg(tree);
         make.arg(format!("M={}", copy.display())).arg("modules");
         let built = steps.run("Building the driver", &mut make);
         built.map_err(|error| self.refuse(&error.to_string()))?;

@@ -1,7 +1,11 @@
+//! The errors of this crate, and their exit codes.
+
 use std::{io, path::Path};
 
+/// A result whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a kernel could not be provided.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// What the user named is not a usable kernel.
@@ -13,6 +17,7 @@ pub enum Error {
 }
 
 impl Error {
+    /// Returns the exit code that the program ends with after this error.
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::BadInput(_) => 2,

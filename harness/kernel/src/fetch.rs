@@ -10,8 +10,10 @@ use crate::{
 
 const MIRROR: &str = "https://cdn.kernel.org/pub/linux/kernel/v6.x";
 const TARBALL: &str = "linux-6.12.tar.xz";
+/// The checksum of the release's tarball.
 pub const SHA256: &str = "b1a2562be56e42afb3f8489d4c2a7ac472ac23098f1ef1c1e40da601f54625eb";
 
+/// Downloads the release's tarball, checks it, and returns its path.
 pub fn release(steps: &Steps) -> Result<PathBuf> {
     let mirror = env::var("RDMALAB_KERNEL_MIRROR").unwrap_or_else(|_| MIRROR.into());
     checked(steps, &format!("{mirror}/{TARBALL}"), SHA256)

@@ -3,7 +3,7 @@
 const LAB: &str = include_str!("../lab/lab.config");
 const DEBUG: &str = include_str!("../lab/debug.config");
 
-/// Kconfig drops an option without a word when the source or toolchain cannot honour it.
+/// Options to check after configuring, since Kconfig silently drops any that it cannot honour.
 const ESSENTIAL: [&str; 7] = [
     "CONFIG_RDMA_RXE=m",
     "CONFIG_FAILSLAB=y",
@@ -19,6 +19,7 @@ const CHECKERS: [&str; 3] = [
     "CONFIG_PROVE_LOCKING=y",
 ];
 
+/// A config that a kernel's source can be built with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Flavour {
     /// Compiled as distributions compile it
@@ -36,7 +37,7 @@ impl Flavour {
         }
     }
 
-    /// The config without its comments.
+    /// Returns the config's lines, without its comments.
     pub(crate) fn options<'a>(self) -> impl Iterator<Item = &'a str> {
         let more = if self == Self::Debug { DEBUG } else { "" };
         (LAB.lines().chain(more.lines()))

@@ -3,8 +3,8 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use crate::{
-    build::Kbuild,
     error::{At, Result},
+    kbuild::Kbuild,
     step::{Steps, find_program, program},
 };
 
@@ -27,7 +27,7 @@ const FROM_OBJECTS: [&str; 8] = [
     "vmlinux",
 ];
 
-/// Returns the kernel's release.
+/// Copies the kernel, modules and build tree to `out`, and returns the kernel's release.
 pub fn install(steps: &Steps, kbuild: &Kbuild, out: &Path) -> Result<String> {
     let object = |name| kbuild.objects.join(name);
     let release_file = object("include/config/kernel.release");
@@ -74,6 +74,7 @@ pub fn install(steps: &Steps, kbuild: &Kbuild, out: &Path) -> Result<String> {
     Ok(release.into())
 }
 
+/// Writes `modules.dep` and the other indexes for the modules in `out`.
 pub fn index_modules(steps: &Steps, out: &Path, release: &str) -> Result<()> {
     let mut depmod = program(find_program("depmod", "kmod")?);
     steps.run(

@@ -8,24 +8,16 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    damage::{Damage, Flaw, check_length, with_file},
     digest,
-    error::{At, Error, Result},
+    error::{At, Result},
+    manifest::Manifest,
 };
 
-pub(crate) const MANIFEST: &str = "rdmalab-kernel.json";
-/// Holds, with its debug information, a module that replaces the kernel's own.
+/// The folder of a driver entry that holds the unstripped driver.
 pub(crate) const REPLACED: &str = "replaced";
-const SCHEMA: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    schema: u32,
-    #[serde(default)]
-    release: String,
-    #[serde(default)]
-    key: String,
-}
-
+/// A kernel that is ready to boot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kernel {
     pub folder: PathBuf,
@@ -36,58 +28,63 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Opens a kernel's folder. [`Cache::kernel`](crate::Cache::kernel) also checks its contents.
     pub fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
-        let bad = |why: String| Error::BadInput(format!("{}: {why}", path.display()));
-        let text = fs::read(&path).map_err(|error| bad(error.to_string()))?;
-        let manifest: Manifest =
-            serde_json::from_slice(&text).map_err(|error| bad(error.to_string()))?;
-        if manifest.schema > SCHEMA {
-            return Err(bad(format!(
-                "has schema {}, and this rdmalab reads up to {SCHEMA}: upgrade rdmalab",
-                manifest.schema
-            )));
-        }
+        Ok(Self::load(folder)?.0)
+    }
+
+    /// Reads the manifest, and checks that the files that every kernel has are there.
+    pub(crate) fn load(folder: &Path) -> Result<(Self, Manifest), Damage> {
+        let manifest = Manifest::read(folder)?;
         let kernel = Self {
-            folder: folder.canonicalize().at(folder)?,
-            release: manifest.release,
-            key: manifest.key,
+            folder: folder
+                .canonicalize()
+                .map_err(|error| Flaw::from(error).of(folder))?,
+            release: manifest.release.clone(),
+            key: manifest.key.clone(),
         };
-        let index = kernel.modules().join("modules.dep");
-        match [kernel.image(), kernel.config(), index]
-            .iter()
-            .find(|part| !part.is_file())
-        {
-            Some(part) => Err(Error::BadInput(format!(
-                "{} is missing: delete {} and run `rdmalab kernel`",
-                part.display(),
-                folder.display()
-            ))),
-            None => Ok(kernel),
+        for part in [kernel.image(), kernel.config(), kernel.module_index()] {
+            with_file(&part, |_| Ok(()))?;
         }
+        Ok((kernel, manifest))
     }
 
-    /// Marks the folder as complete.
-    pub(crate) fn write_manifest(&self) -> Result<()> {
-        let manifest = Manifest {
-            schema: SCHEMA,
-            release: self.release.clone(),
-            key: self.key.clone(),
-        };
-        let path = self.folder.join(MANIFEST);
-        let text = serde_json::to_vec_pretty(&manifest).map_err(Into::into);
-        text.and_then(|text| fs::write(&path, text)).at(&path)
+    /// Finds missing and truncated files, which is all that can be found without digests.
+    pub(crate) fn check_lengths(&self) -> Result<(), Damage> {
+        let read = |path: &Path| with_file(path, |_| Ok(fs::read(path)?));
+        // The build tree has a second copy of the config.
+        if let Ok(copy) = read(&self.folder.join("build/.config")) {
+            let config = read(&self.config())?;
+            if config.len() < copy.len() && copy.starts_with(&config) {
+                return Err(Flaw::Truncated.of(&self.config()));
+            }
+        }
+        let path = self.module_index();
+        let index = with_file(&path, |_| match fs::read_to_string(&path)? {
+            text if text.is_empty() || text.ends_with('\n') => Ok(text),
+            _ => Err(Flaw::Truncated),
+        })?;
+        let names = index.lines().filter_map(|line| line.split_once(':'));
+        let modules = names.map(|(name, _)| self.modules().join(name));
+        let mut parts = [self.image(), self.config()].into_iter().chain(modules);
+        parts.try_for_each(|part| check_length(&part))
     }
 
+    fn module_index(&self) -> PathBuf {
+        self.modules().join("modules.dep")
+    }
+
+    /// Returns the path of the image that QEMU boots.
     pub fn image(&self) -> PathBuf {
         self.folder.join("vmlinuz")
     }
 
+    /// Returns the path of the kernel's config.
     pub fn config(&self) -> PathBuf {
         self.folder.join("config")
     }
 
-    /// A digest of the options that are set, without the toolchain's version.
+    /// Returns a digest of the options that are set, without the toolchain's version.
     pub fn config_digest(&self) -> Result<String> {
         let text = fs::read_to_string(self.config()).at(&self.config())?;
         let options = text
@@ -96,22 +93,22 @@ impl Kernel {
         Ok(digest::short(options))
     }
 
-    /// What a guest sees as `/lib/modules/RELEASE`.
+    /// Returns the folder that a guest sees as `/lib/modules/RELEASE`.
     pub fn modules(&self) -> PathBuf {
         self.folder.join("lib/modules").join(&self.release)
     }
 
-    /// The folder for `make -C` when building an external module. A `.deb` has none.
+    /// Returns the folder for `make -C` when building an external module. A `.deb` has none.
     pub fn build_tree(&self) -> Option<PathBuf> {
         Some(self.folder.join("build")).filter(|tree| tree.is_dir())
     }
 
-    /// Where to look for modules that have their debug information, best first.
+    /// Returns the folders that may hold modules with debug information, best first.
     pub fn debug_folders(&self) -> [PathBuf; 2] {
         [REPLACED, "build/drivers/infiniband"].map(|name| self.folder.join(name))
     }
 
-    /// The kernel with its debug information. A `.deb` has none.
+    /// Returns the path of the kernel with its debug information. A `.deb` has none.
     pub fn vmlinux(&self) -> Option<PathBuf> {
         self.build_tree().map(|tree| tree.join("vmlinux"))
     }

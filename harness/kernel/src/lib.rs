@@ -2,21 +2,25 @@
 //!
 //! This crate is light on purpose: its program can build a kernel while cargo builds the rest.
 
-// These ignore a closed pipe, which is no reason to lose a build.
+// anstream's macros ignore a closed pipe, where std's would panic and lose the build.
 #[macro_use(eprintln, println)]
 extern crate anstream;
 
 mod build;
 mod cache;
 pub mod cli;
+mod damage;
 mod deb;
 mod digest;
 mod driver;
 mod error;
 mod fetch;
 mod flavour;
+mod folder;
 mod install;
+mod kbuild;
 mod kernel;
+mod manifest;
 mod progress;
 mod source;
 mod step;

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const REDRAW: Duration = Duration::from_millis(250);
 
-/// Dropping it clears the bar.
+/// A progress display, which is cleared when it is dropped.
 pub struct Progress {
     bar: ProgressBar,
     done: AtomicU64,
@@ -17,19 +17,19 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// A log gets a line for each tenth.
+    /// Starts a bar of `length` steps. A log gets a line for each tenth.
     pub fn counting(title: &str, length: usize) -> Self {
         let template = "{msg} {bar:30} {pos}/{len} {elapsed}";
         Self::with(ProgressBar::new(length as u64), template, title, false)
     }
 
-    /// The same, but the bar stops short of its end.
+    /// Starts a bar of about `length` steps, which never shows 100%.
     pub fn estimating(title: &str, length: u64) -> Self {
         let template = "{msg} {bar:30} {percent}% {elapsed}";
         Self::with(ProgressBar::new(length), template, title, true)
     }
 
-    /// For work of no known length. A log gets a line for each stage.
+    /// Starts a spinner, for work of unknown length. A log gets a line for each stage.
     pub fn stages(first: &str) -> Self {
         let template = "{msg} {spinner} {elapsed}";
         let progress = Self::with(ProgressBar::new_spinner(), template, first, false);
@@ -52,6 +52,7 @@ impl Progress {
         }
     }
 
+    /// Shows the title of the stage that starts now.
     pub fn stage(&self, title: &str) {
         self.bar.set_message(title.to_owned());
         if self.bar.is_hidden() {
@@ -59,6 +60,7 @@ impl Progress {
         }
     }
 
+    /// Counts one finished step.
     pub fn advance(&self) {
         let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
         let has_room = |length: &u64| !self.is_estimate || done < *length;

@@ -7,15 +7,17 @@ use std::{
 };
 
 use crate::{
-    digest::children,
     error::{Error, Result},
-    kernel::{Kernel, MANIFEST},
+    folder::children,
+    kernel::Kernel,
+    manifest::MANIFEST,
 };
 
 /// The series that the lab's config and reference results were made with.
 const PREFERRED_SERIES: (u32, u32) = (6, 12);
 const OLDEST_SERIES: (u32, u32) = (6, 1);
 
+/// What a kernel is made from.
 #[derive(Debug)]
 pub enum Source {
     Built(Kernel),
@@ -27,7 +29,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// What `path` holds or, with no path, the best source that this machine has.
+    /// Recognises what `path` holds or, with no path, picks the best source on this machine.
     pub fn choose(path: Option<&Path>) -> Result<Self> {
         if let Some(path) = path {
             return Self::recognise(path);
@@ -43,11 +45,13 @@ impl Source {
             Error::BadInput(format!("kernel {}: {why}", typed.display()))
         };
         let path = typed.canonicalize().map_err(|error| bad(&error))?;
-        if path.join(MANIFEST).exists() {
+        // A build that lost its manifest is opened too, so that the error names that file.
+        let has = |name| path.join(name).exists();
+        if has(MANIFEST) || (has("vmlinuz") && has("config")) {
             return Kernel::open(&path).map(Self::Built);
         }
         if is_source_tree(&path) {
-            if path.join(".config").exists() || path.join("include/config").exists() {
+            if has(".config") || has("include/config") {
                 return Err(bad(
                     &"holds a build of its own, which Kbuild will not build beside: name a clean \
                       copy, or the package from `make bindeb-pkg`",
@@ -99,7 +103,7 @@ fn package_series(path: &Path) -> Option<(u32, u32)> {
     series(name.split_once(".tar")?.0)
 }
 
-/// `6.12.122+deb12-amd64` is of the series 6.12.
+/// Returns a release's major and minor version: (6, 12) for `6.12.122+deb12-amd64`.
 pub fn series(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))

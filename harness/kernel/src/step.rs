@@ -18,7 +18,7 @@ use crate::{
 
 const LINES_SHOWN_ON_FAILURE: usize = 20;
 
-/// The user's PATH, then the folders where Debian keeps programs out of an ordinary user's sight.
+/// Returns the user's PATH plus the system folders, since Debian leaves `sbin` out of it.
 pub fn search_path() -> OsString {
     let mut path = env::var_os("PATH").unwrap_or_default();
     if !path.is_empty() {
@@ -40,13 +40,14 @@ pub fn find_program(name: &str, package: &str) -> Result<PathBuf> {
         .ok_or_else(|| Error::CannotRun(format!("{name} is missing: apt-get install {package}")))
 }
 
-/// A step's program. It is told to end when this process does, even by SIGKILL.
+/// Returns a command whose process gets SIGTERM when this one ends, even by SIGKILL.
 pub(crate) fn program(name: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "TERM", "--"]).arg(name);
     command
 }
 
+/// The work folder, log and lock of one kernel build.
 pub struct Steps {
     /// Scratch space, kept between attempts.
     pub work: PathBuf,
@@ -56,6 +57,7 @@ pub struct Steps {
 }
 
 impl Steps {
+    /// Opens the log, and tells the user where it is.
     pub fn new(work: &Path, log_path: &Path, lock: File) -> Result<Self> {
         let log = File::options().append(true).create(true).open(log_path);
         let log = log.at(log_path)?;
@@ -68,11 +70,12 @@ impl Steps {
         })
     }
 
+    /// Runs one command, and logs its output.
     pub fn run(&self, title: &str, command: &mut Command) -> Result<()> {
         self.run_counting(title, command, None)
     }
 
-    /// Shows progress as the share of `expected_lines` that the command has printed.
+    /// Runs one command, and shows progress as the share of `expected_lines` that it has printed.
     pub fn run_counting(
         &self,
         title: &str,

@@ -10,6 +10,8 @@ use std::{
 
 use tempfile::TempDir;
 
+mod damage;
+
 /// Makes the files that Kbuild would. The build waits while `hold` exists beside the tree.
 const MAKEFILE: &str = "
 O := $(KBUILD_OUTPUT)
@@ -22,9 +24,11 @@ bzImage:
 \tif test -e ../break; then echo 'error: no such header'; false; fi
 \tcd $O && mkdir -p arch/x86/boot arch/x86/include include/config scripts tools/objtool tools/bpf/resolve_btfids
 \tcd $O && touch arch/x86/boot/bzImage Module.symvers modules.order vmlinux tools/objtool/objtool tools/bpf/resolve_btfids/resolve_btfids
+\techo image >$O/arch/x86/boot/bzImage
 \techo 6.12.0 >$O/include/config/kernel.release
 modules_install:
 \tmkdir -p $(INSTALL_MOD_PATH)/lib/modules/6.12.0
+\techo module >$(INSTALL_MOD_PATH)/lib/modules/6.12.0/ib_core.ko
 ";
 
 struct Scratch(TempDir);

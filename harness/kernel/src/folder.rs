@@ -1,0 +1,46 @@
+//! Lists and empties folders.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use walkdir::WalkDir;
+
+use crate::error::{At, Result};
+
+/// Lists a folder's entries, sorted.
+pub fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).at(folder)?;
+    let paths: io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
+    let mut paths = paths.at(folder)?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Lists the files and links below `root`, sorted and without `.git`, or `root` if it is no folder.
+pub fn files(root: &Path) -> Result<Vec<PathBuf>> {
+    if !root.is_dir() {
+        return Ok(vec![root.into()]);
+    }
+    let walk = WalkDir::new(root).min_depth(1).sort_by_file_name();
+    let mut files = Vec::new();
+    for entry in walk
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != ".git")
+    {
+        let entry = entry.map_err(io::Error::from).at(root)?;
+        if entry.file_type().is_file() || entry.file_type().is_symlink() {
+            files.push(entry.into_path());
+        }
+    }
+    Ok(files)
+}
+
+/// Creates a folder, or deletes all that it holds.
+pub fn make_empty(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder).at(folder)?;
+    }
+    fs::create_dir_all(folder).at(folder)
+}
