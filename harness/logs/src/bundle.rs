@@ -6,6 +6,7 @@ use crate::Details;
 
 const MOST_DEVICES: usize = 256;
 
+/// The state of a host and a process, as `rdmatrace bundle` gathered it.
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
     pub host: Host,
@@ -22,14 +23,14 @@ impl Bundle {
         }
     }
 
-    /// The device that a failure names, or else all of them.
+    /// Returns the device that a failure names, or else all of them.
     pub fn devices(&self, details: &Details) -> Vec<&Device> {
         let named = details.name("device");
         let is_meant = |device: &&Device| named.is_none_or(|name| name == device.name);
         self.devices.iter().filter(is_meant).collect()
     }
 
-    /// The port that a failure names, or else all those of its devices.
+    /// Returns the port that a failure names, or else all the ports of its devices.
     pub(crate) fn ports(&self, details: &Details) -> Vec<&Port> {
         let named = details.number("port");
         let all = self

@@ -3,7 +3,7 @@
 use rdmatrace_model::cause::{self, Cause};
 use serde::Serialize;
 
-use crate::{Bundle, Failure, weigh};
+use crate::{Bundle, Failure, Standing, evidence};
 
 /// Among causes that the input cannot tell apart, the commoner go first. The order is a judgement
 /// from public reports, not a measurement.
@@ -22,20 +22,7 @@ const COMMONEST: [&str; 12] = [
     "hole_in_buffer",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Standing {
-    /// The tracer or the firmware said so.
-    Proven,
-    /// A value in the input points to it.
-    Likely,
-    /// It gives this symptom, and the input says no more.
-    Possible,
-    Unlikely,
-    /// A value in the input contradicts it.
-    RuledOut,
-}
-
+/// One possible cause of a failure.
 #[derive(Clone, Debug, Serialize)]
 pub struct Candidate {
     pub cause: &'static str,
@@ -60,18 +47,6 @@ impl Candidate {
     }
 }
 
-impl Failure {
-    /// The verb whose causes apply: a call that is made of others fails as its main part does.
-    pub fn plain_verb(&self) -> Option<&str> {
-        Some(match self.symptom.verb.as_deref()? {
-            "rdma_create_qp" => "create_qp",
-            "rdma_destroy_qp" => "destroy_qp",
-            "mlx5_devx_umem_reg" | "rdma_reg_msgs" => "reg_mr",
-            verb => verb,
-        })
-    }
-}
-
 fn can_give(cause: &Cause, failure: &Failure) -> bool {
     let symptom = &failure.symptom;
     if let Some(report) = symptom.report() {
@@ -86,7 +61,7 @@ fn can_give(cause: &Cause, failure: &Failure) -> bool {
     !cause.errnos.is_empty() && is_its_errno && is_its_verb
 }
 
-/// Those that are ruled out come last. At least one is not.
+/// Ranks a failure's possible causes, best first. At least one of them is not ruled out.
 pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> {
     let named = |name: &str, standing, why: Option<&str>| {
         let cause = cause::all()
@@ -123,9 +98,9 @@ pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> 
         None => {}
     }
     let fitting = cause::all()
-        .filter(|cause| can_give(cause, failure) || weigh::firmware_could(cause, failure));
+        .filter(|cause| can_give(cause, failure) || evidence::firmware_could(cause, failure));
     let mut all: Vec<_> = fitting
-        .map(|cause| match weigh::weigh(cause.name, failure, bundle) {
+        .map(|cause| match evidence::weigh(cause.name, failure, bundle) {
             Some((standing, why)) => Candidate::new(cause, standing, Some(why)),
             None => Candidate::new(cause, Standing::Possible, None),
         })

@@ -1,13 +1,17 @@
 //! The sizes, flags, states and addresses that go with a failure.
 
-use std::{collections::BTreeMap, fmt, net::Ipv6Addr};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+};
 
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::pattern;
 
-/// These are the tracer's names for its evidence, where it has one.
+/// The keys whose values are numbers. They match the tracer's names for its evidence.
 const NUMBERS: [&str; 26] = [
     "length_bytes",
     "access",
@@ -57,7 +61,7 @@ enum Detail {
     Name(String),
 }
 
-/// The first value that a key is given stays.
+/// The named values that go with a failure. A key keeps the first value that it is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Details(BTreeMap<&'static str, Detail>);
 
@@ -70,6 +74,7 @@ pub fn is_name(text: &str) -> bool {
 }
 
 impl Details {
+    /// Returns the value of `key` if it is a number.
     pub fn number(&self, key: &str) -> Option<u64> {
         match self.0.get(key)? {
             Detail::Number(number) => Some(*number),
@@ -77,6 +82,7 @@ impl Details {
         }
     }
 
+    /// Returns the value of `key` if it is a name.
     pub fn name(&self, key: &str) -> Option<&str> {
         match self.0.get(key)? {
             Detail::Name(name) => Some(name),
@@ -84,7 +90,7 @@ impl Details {
         }
     }
 
-    /// As a GID: an IPv4 address is mapped.
+    /// Returns the value of `key` if it is an address. An IPv4 address is mapped, as in a GID.
     pub fn address(&self, key: &str) -> Option<Ipv6Addr> {
         match self.0.get(key)? {
             Detail::Address(address) => Some(*address),
@@ -92,22 +98,24 @@ impl Details {
         }
     }
 
+    /// Says whether no key has a value.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Stores `number`, unless it is absent or `key` has a value.
     pub fn set_number(&mut self, key: &'static str, number: Option<u64>) {
         if let Some(number) = number {
             self.0.entry(key).or_insert(Detail::Number(number));
         }
     }
 
-    /// Takes nothing unless the key is known and the text is of its kind.
+    /// Parses and stores `text`, unless the key is unknown or the text is not of its type.
     pub(crate) fn set(&mut self, key: &str, text: &str) {
         let among = |keys: &[&'static str]| keys.iter().copied().find(|known| *known == key);
-        let address = || match text.parse::<std::net::IpAddr>().ok()? {
-            std::net::IpAddr::V4(address) => Some(address.to_ipv6_mapped()),
-            std::net::IpAddr::V6(address) => Some(address),
+        let address = || match text.parse::<IpAddr>().ok()? {
+            IpAddr::V4(address) => Some(address.to_ipv6_mapped()),
+            IpAddr::V6(address) => Some(address),
         };
         let found = (among(&NUMBERS)
             .and_then(|key| Some((key, Detail::Number(pattern::number(text)?)))))

@@ -4,24 +4,39 @@ use rdmatrace_model::{
     bundle::{Device, Limit, Port},
     cause::Cause,
 };
+use serde::Serialize;
 
-use crate::{
-    Bundle, Details, Failure,
-    Standing::{self, Likely, RuledOut, Unlikely},
-};
+use self::Standing::{Likely, RuledOut, Unlikely};
+use crate::{Bundle, Details, Failure};
 
 // From <infiniband/verbs.h>.
 const LOCAL_WRITE: u64 = 1;
 const REMOTE_WRITE_OR_ATOMIC: u64 = 2 | 8;
 const WRITES: u64 = LOCAL_WRITE | REMOTE_WRITE_OR_ATOMIC | 16;
 
-type Weighed = Option<(Standing, String)>;
+/// How well the input supports a cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// The tracer or the firmware said so.
+    Proven,
+    /// A value in the input points to it.
+    Likely,
+    /// The cause gives this symptom, and the input says no more.
+    Possible,
+    /// A value in the input speaks against it.
+    Unlikely,
+    /// A value in the input contradicts it.
+    RuledOut,
+}
 
-fn say(standing: Standing, why: impl Into<String>) -> Weighed {
+type Assessment = Option<(Standing, String)>;
+
+fn say(standing: Standing, why: impl Into<String>) -> Assessment {
     Some((standing, why.into()))
 }
 
-/// Firmware has a part in the verbs that make or change an object, and its statuses become these errnos.
+/// Says whether `cause` is a firmware refusal, and firmware could give this verb and errno.
 pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
     let is_its_errno = |errno: i32| {
         matches!(
@@ -49,7 +64,8 @@ pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
             .is_none_or(|errno| is_its_errno(errno.0))
 }
 
-pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Weighed {
+/// Returns a cause's standing and the reason, if a value in the log or the bundle bears on it.
+pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Assessment {
     let details = &failure.details;
     let from_log = memory(cause, details)
         .or_else(|| addressing(cause, failure))
@@ -64,7 +80,7 @@ pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Weighed
     }
 }
 
-fn memory(cause: &str, details: &Details) -> Weighed {
+fn memory(cause: &str, details: &Details) -> Assessment {
     let (limit, access) = (details.number("limit_bytes"), details.number("access"));
     let lacks_local_write =
         |access: u64| access & REMOTE_WRITE_OR_ATOMIC != 0 && access & LOCAL_WRITE == 0;
@@ -94,7 +110,7 @@ fn memory(cause: &str, details: &Details) -> Weighed {
     }
 }
 
-fn addressing(cause: &str, failure: &Failure) -> Weighed {
+fn addressing(cause: &str, failure: &Failure) -> Assessment {
     let details = &failure.details;
     let (gid, peer) = (details.address("gid"), details.address("peer"));
     let (from, to) = (details.name("from_state"), details.name("to_state"));
@@ -157,7 +173,7 @@ fn addressing(cause: &str, failure: &Failure) -> Weighed {
     }
 }
 
-fn other(cause: &str, failure: &Failure) -> Weighed {
+fn other(cause: &str, failure: &Failure) -> Assessment {
     let details = &failure.details;
     let errno = failure.symptom.errno.map(|errno| errno.0);
     let above = |key, most| {
@@ -203,8 +219,8 @@ fn other(cause: &str, failure: &Failure) -> Weighed {
     }
 }
 
-/// Whether a count is so near its limit that the limit may have been hit.
-fn near(used: u64, limit: u64, what: &str) -> Weighed {
+/// Rates a limit as likely if nine tenths of it are used.
+fn near(used: u64, limit: u64, what: &str) -> Assessment {
     let standing = if used >= limit - limit / 10 {
         Likely
     } else {
@@ -216,7 +232,7 @@ fn near(used: u64, limit: u64, what: &str) -> Weighed {
     )
 }
 
-fn limits(cause: &str, details: &Details, Bundle { host, process, .. }: &Bundle) -> Weighed {
+fn limits(cause: &str, details: &Details, Bundle { host, process, .. }: &Bundle) -> Assessment {
     match cause {
         "memlock_limit" | "memlock_zero" => match (process.may_lock, process.memlock_bytes?) {
             (Some(true), _) => say(RuledOut, "the bundle's process has CAP_IPC_LOCK"),
@@ -250,7 +266,7 @@ fn limits(cause: &str, details: &Details, Bundle { host, process, .. }: &Bundle)
     }
 }
 
-fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Weighed {
+fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Assessment {
     let (devices, ports) = (bundle.devices(details), bundle.ports(details));
     if devices.is_empty() {
         return None;

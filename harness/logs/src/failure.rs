@@ -1,15 +1,16 @@
-//! What reading comes to.
+//! The diagnosis that reading gives, and its parts.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, cmp::Ordering, fmt};
 
 use rdmatrace_model::{errno::Errno, record::MismatchKind};
 use serde::Serialize;
 
-use crate::{Bundle, Details, line::Time, names};
+use crate::{Bundle, Details, Software, line::Time, names};
 
+/// Everything that was found in the inputs.
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
-    /// The first failure first.
+    /// In order, earliest first.
     pub failures: Vec<Failure>,
     pub order: Order,
     pub consequences: Vec<Consequence>,
@@ -22,7 +23,7 @@ pub struct Diagnosis {
     pub lines: u64,
 }
 
-/// What says that the first failure came first.
+/// The evidence that the first failure came before the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
@@ -33,7 +34,7 @@ pub enum Order {
     Unknown,
 }
 
-/// A part is absent if the input neither states nor determines it.
+/// How a failure showed itself. A field is absent if the input does not determine it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Symptom {
     pub verb: Option<Cow<'static, str>>,
@@ -47,6 +48,7 @@ pub struct Symptom {
 }
 
 impl Symptom {
+    /// Returns the symptom of a call that failed.
     pub fn call(verb: Option<&'static str>, errno: Option<Errno>) -> Self {
         Self {
             verb: verb.map(Cow::from),
@@ -55,6 +57,7 @@ impl Symptom {
         }
     }
 
+    /// Returns the symptom of a work request that completed with an error.
     pub fn status(name: &'static str) -> Self {
         Self {
             wc_status: Some(name),
@@ -62,6 +65,7 @@ impl Symptom {
         }
     }
 
+    /// Returns the symptom of an error event.
     pub fn event(name: &'static str) -> Self {
         Self {
             event: Some(name),
@@ -69,7 +73,7 @@ impl Symptom {
         }
     }
 
-    /// A completion status or an event, by its name.
+    /// Returns the symptom of the completion status or event that has this name.
     pub fn named(name: &str) -> Option<Self> {
         let status = names::statuses()
             .find(|known| *known == name)
@@ -81,7 +85,13 @@ impl Symptom {
         })
     }
 
-    /// The completion status or event, which no call returns.
+    /// Says whether the verb destroys an object.
+    pub(crate) fn is_teardown(&self) -> bool {
+        let verb = self.verb.as_deref().unwrap_or_default();
+        verb.contains("destroy_") || verb.starts_with("dealloc_")
+    }
+
+    /// Returns the completion status or event, if the failure is not that of a call.
     pub fn report(&self) -> Option<&'static str> {
         self.wc_status.or(self.event)
     }
@@ -110,23 +120,7 @@ pub struct Trace {
     pub cause: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Software {
-    Rdmatrace,
-    Nccl,
-    Ucx,
-    Libfabric,
-    OpenMpi,
-    Gloo,
-    Mooncake,
-    Spdk,
-    Kernel,
-    /// The line does not say, as perftest's do not.
-    #[default]
-    Other,
-}
-
+/// The line of an input that reports a failure.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Place {
     pub file: String,
@@ -137,6 +131,22 @@ pub struct Place {
     pub(crate) file_number: u64,
     #[serde(skip)]
     pub(crate) time: Option<Time>,
+}
+
+impl Place {
+    /// Returns which line came first, if that is known, and the evidence for it.
+    pub(crate) fn compare(&self, other: &Self) -> (Option<Ordering>, Order) {
+        let is_one_file = self.file_number == other.file_number;
+        match self
+            .time
+            .zip(other.time)
+            .and_then(|(a, b)| a.compare(b, is_one_file))
+        {
+            Some(ordering) => (Some(ordering), Order::Timestamps),
+            None if is_one_file => (Some(self.line.cmp(&other.line)), Order::Lines),
+            None => (None, Order::Unknown),
+        }
+    }
 }
 
 /// Reports of one symptom, from any number of ranks and retries.
@@ -154,6 +164,19 @@ pub struct Failure {
     pub trace: Option<Trace>,
 }
 
+impl Failure {
+    /// Returns the verb whose causes apply, such as `create_qp` for `rdma_create_qp`.
+    pub fn plain_verb(&self) -> Option<&str> {
+        Some(match self.symptom.verb.as_deref()? {
+            "rdma_create_qp" => "create_qp",
+            "rdma_destroy_qp" => "destroy_qp",
+            "mlx5_devx_umem_reg" | "rdma_reg_msgs" => "reg_mr",
+            verb => verb,
+        })
+    }
+}
+
+/// An error that only follows from a failure, such as a flushed work request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Consequence {
     pub what: String,

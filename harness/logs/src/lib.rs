@@ -1,14 +1,17 @@
 //! Finds the first RDMA failure in logs, tracer records and bundles, and ranks its possible causes.
 //!
-//! files -> text -> lines worth a look -> sightings -> failures -> candidates
+//! files -> text -> lines with a keyword -> reports -> failures -> candidates
 //!
-//! Memory does not grow with the input. Of a log's text only cleaned excerpts, and names that are
-//! nothing but letters, digits and underscores, come out.
+//! Memory does not grow with the input. The only log text that is returned is cleaned excerpts,
+//! and names made of letters, digits and underscores.
 
+mod aggregator;
 mod bundle;
 mod candidate;
 mod details;
+mod evidence;
 mod failure;
+mod group;
 mod input;
 mod line;
 pub mod names;
@@ -17,11 +20,11 @@ mod pattern;
 mod recognise;
 mod scan;
 mod source;
-mod tally;
-mod weigh;
 
 pub use bundle::Bundle;
-pub use candidate::{Candidate, Standing, candidates};
+pub use candidate::{Candidate, candidates};
 pub use details::Details;
-pub use failure::{Consequence, Diagnosis, Failure, Order, Place, Software, Symptom, Trace};
+pub use evidence::Standing;
+pub use failure::{Consequence, Diagnosis, Failure, Order, Place, Symptom, Trace};
 pub use input::{DEFAULT_UNPACKED_BYTES, Error, Reader};
+pub use line::Software;

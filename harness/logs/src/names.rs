@@ -1,9 +1,10 @@
 //! Completion statuses and events: their names, numbers, and the words that libraries print.
 
+/// The status of a work request that was dropped because its queue pair had failed.
 pub const FLUSH: &str = "WR_FLUSH_ERR";
 
-/// By `enum ibv_wc_status`, with a pattern for the texts of libibverbs, UCX and Open MPI. A text that
-/// any program might print has none.
+/// The names in `enum ibv_wc_status`, each with a pattern for what libibverbs, UCX and Open MPI
+/// print. The pattern is empty where any program might print the same words.
 pub(crate) const STATUSES: [(&str, &str); 24] = [
     ("SUCCESS", ""),
     ("LOC_LEN_ERR", "local length error"),
@@ -65,19 +66,19 @@ pub(crate) const CM_EVENTS: [&str; 7] = [
     "CM_MULTICAST_ERROR",
 ];
 
-/// The name of a status that is an error.
+/// Returns the name of a completion status, if it is an error.
 pub fn status(number: u64) -> Option<&'static str> {
     let found = STATUSES.get(usize::try_from(number).ok()?)?;
     (number != 0).then_some(found.0)
 }
 
-/// The name of an asynchronous event that is an error.
+/// Returns the name of an asynchronous event, if it is an error.
 pub fn event(number: u64) -> Option<&'static str> {
     let found = EVENTS.iter().find(|event| u64::from(event.0) == number);
     found.map(|event| event.1)
 }
 
-/// The name of an rdma_cm event that is an error, from `rdma_event_str`'s in either case.
+/// Returns the name of an rdma_cm error event, given `rdma_event_str`'s text in any case.
 pub fn cm_event(text: &str) -> Option<&'static str> {
     let text = text.to_ascii_uppercase();
     let wanted = text.strip_prefix("RDMA_CM_EVENT_").unwrap_or(&text);
@@ -86,10 +87,12 @@ pub fn cm_event(text: &str) -> Option<&'static str> {
         .find(|name| name["CM_".len()..] == *wanted)
 }
 
+/// Lists the names of all completion statuses that are errors.
 pub fn statuses() -> impl Iterator<Item = &'static str> + Clone {
     STATUSES.iter().skip(1).map(|status| status.0)
 }
 
+/// Lists the names of all asynchronous and rdma_cm events that are errors.
 pub fn events() -> impl Iterator<Item = &'static str> + Clone {
     EVENTS.iter().map(|event| event.1).chain(CM_EVENTS)
 }

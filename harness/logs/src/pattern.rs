@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use regex::bytes::{Regex, RegexBuilder};
 
+/// A compiled regular expression.
 pub struct Pattern(Regex);
 
 /// A pattern that is compiled at its first use. Its parts are joined.
@@ -17,28 +18,33 @@ macro_rules! pattern {
 pub(crate) use pattern;
 
 impl Pattern {
+    /// Compiles one of this crate's own patterns.
     pub fn new(source: &str) -> Self {
         let compiled = RegexBuilder::new(source).unicode(false).build();
         Self(compiled.expect("the patterns are fixed"))
     }
 
+    /// Says whether the text has a match.
     pub fn is_in(&self, text: impl AsRef<[u8]>) -> bool {
         self.0.is_match(text.as_ref())
     }
 
+    /// Returns the position of the first match.
     pub fn span(&self, text: impl AsRef<[u8]>) -> Option<Range<usize>> {
         self.0.find(text.as_ref()).map(|found| found.range())
     }
 
+    /// Returns the position of every match.
     pub fn spans<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
         self.0.find_iter(text.as_bytes()).map(|found| found.range())
     }
 
+    /// Returns the first match.
     pub fn find<'a>(&self, text: &'a str) -> Option<&'a str> {
         text.get(self.span(text)?)
     }
 
-    /// The first `N` groups. One that took no part is empty.
+    /// Returns the first `N` capture groups. A group that did not match is empty.
     pub fn groups<'a, const N: usize>(&self, text: &'a str) -> Option<[&'a str; N]> {
         let found = self.0.captures(text.as_bytes())?;
         let group = |index: usize| text.get(found.get(index + 1)?.range());
@@ -47,18 +53,19 @@ impl Pattern {
         }))
     }
 
-    /// The first group that took part.
+    /// Returns the first capture group that matched.
     pub fn group<'a>(&self, text: &'a str) -> Option<&'a str> {
         let found = self.0.captures(text.as_bytes())?;
         text.get(found.iter().skip(1).flatten().next()?.range())
     }
 
+    /// Parses the first capture group that matched as a number.
     pub fn number(&self, text: &str) -> Option<u64> {
         number(self.group(text)?)
     }
 }
 
-/// Decimal, or hexadecimal after `0x`.
+/// Parses a decimal number, or a hexadecimal one after `0x`.
 pub fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),

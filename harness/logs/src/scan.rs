@@ -1,22 +1,21 @@
-//! Finds the few lines that are worth a look, without splitting the others.
+//! Finds the lines that have a keyword, without splitting the rest into lines.
 
 use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
 use crate::{
+    line::LONGEST_LINE,
     pattern::{Pattern, pattern},
     source::Source,
 };
 
 const BLOCK_BYTES: usize = 1 << 20;
-/// Of a longer line, only the parts around its telling words are read.
-pub const LONGEST_LINE: usize = 256 << 10;
 const AROUND: usize = 1024;
 const ESCAPE: u8 = 0x1b;
 
-/// Every line that matters has one of these. They are plain strings, which are searched for with SIMD.
-fn telling_words() -> &'static Pattern {
+/// Matches every line that matters. The keywords are plain strings, so the search uses SIMD.
+fn keywords() -> &'static Pattern {
     pattern!(
         "fail|Fail|FAIL|rror|RROR|_ERR|ouldn|ould not|annot |an't|nable to|xceeded|lushed|sync event|rrno|WARN|",
         "ibv_|IBV_|rdma_|RDMA_CM|reg_mr|_qp|_cq|_pd|_ah|_srq|synd|cqe|retry count|ompletion|",
@@ -28,13 +27,14 @@ fn telling_words() -> &'static Pattern {
     )
 }
 
+/// Searches text a block at a time.
 #[derive(Default)]
 pub struct Scanner {
     block: Vec<u8>,
 }
 
 impl Scanner {
-    /// After an error, all that came before it has been scanned.
+    /// Passes each line with a keyword to `source`, including all those before a read error.
     pub fn scan(&mut self, input: &mut dyn Read, source: &mut Source) -> io::Result<()> {
         let block = &mut self.block;
         block.clear();
@@ -63,7 +63,7 @@ fn cut(block: &[u8]) -> usize {
     let last_break = memrchr2(b'\n', b'\r', block).filter(|&at| block.len() - at <= LONGEST_LINE);
     last_break.map(|at| at + 1).unwrap_or_else(|| {
         let mut places = (1..16).map(|step| block.len() - step * 2 * AROUND);
-        let is_quiet = |at: &usize| !telling_words().is_in(&block[at - AROUND..at + AROUND]);
+        let is_quiet = |at: &usize| !keywords().is_in(&block[at - AROUND..at + AROUND]);
         places.find(is_quiet).unwrap_or(block.len())
     })
 }
@@ -98,7 +98,7 @@ fn lines(block: &[u8], source: &mut Source) {
     while at < block.len() {
         let hit = match source.wants_next_line() {
             true => at,
-            false => match telling_words().span(&block[at..]) {
+            false => match keywords().span(&block[at..]) {
                 Some(found) => at + found.start,
                 None => break,
             },

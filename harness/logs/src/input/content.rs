@@ -1,7 +1,8 @@
-//! Tells what a file is from its first bytes, and reads UTF-16.
+//! Tells what a file is from its first bytes.
 
-use std::io::{self, Read};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
+/// How much of a file [`Content::of`] needs.
 pub const HEAD_BYTES: u64 = 8192;
 
 const TAR_MAGIC_AT: usize = 257;
@@ -32,18 +33,18 @@ const OTHER_FORMATS: [(&[u8], &str); 9] = [
     (b"%PDF", "it is a binary PDF file: ask for the text"),
 ];
 
-type Unit = fn([u8; 2]) -> u16;
-
+/// A file's format.
 pub enum Content {
     Text,
-    Utf16(Unit),
+    Utf16(&'static Encoding),
     Gzip,
     Tar,
-    /// Why it cannot be read.
+    /// A format that cannot be read, with advice for the user.
     Other(&'static str),
 }
 
 impl Content {
+    /// Recognises a file by its first bytes.
     pub fn of(head: &[u8]) -> Self {
         if let Some((_, what)) = OTHER_FORMATS
             .iter()
@@ -52,7 +53,7 @@ impl Content {
             return Self::Other(what);
         }
         let pairs = head.as_chunks::<2>().0;
-        let is_mostly_ascii = |unit: Unit| {
+        let is_mostly_ascii = |unit: fn([u8; 2]) -> u16| {
             let ascii = pairs.iter().filter(|pair| (1..128).contains(&unit(**pair)));
             ascii.count() * 2 > pairs.len()
         };
@@ -61,12 +62,12 @@ impl Content {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
             _ if magic.starts_with(b"ustar\0") || magic.starts_with(b"ustar  \0") => Self::Tar,
             _ if is_mostly_ascii(u16::from_le_bytes) && !head.starts_with(b"\xfe\xff") => {
-                Self::Utf16(u16::from_le_bytes)
+                Self::Utf16(UTF_16LE)
             }
-            _ if is_mostly_ascii(u16::from_be_bytes) => Self::Utf16(u16::from_be_bytes),
-            // The mark alone is not enough, since any two invalid bytes can look like one.
-            [0xff, 0xfe, ..] if pairs.contains(b"\n\0") => Self::Utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] if pairs.contains(b"\0\n") => Self::Utf16(u16::from_be_bytes),
+            _ if is_mostly_ascii(u16::from_be_bytes) => Self::Utf16(UTF_16BE),
+            // A byte-order mark alone is not enough, since any two invalid bytes can look like one.
+            [0xff, 0xfe, ..] if pairs.contains(b"\n\0") => Self::Utf16(UTF_16LE),
+            [0xfe, 0xff, ..] if pairs.contains(b"\0\n") => Self::Utf16(UTF_16BE),
             _ if is_binary(head) => Self::Other("it is binary, not a log"),
             _ => Self::Text,
         }
@@ -83,41 +84,4 @@ fn is_binary(head: &[u8]) -> bool {
     let has_sentence =
         crate::pattern::pattern!(r"(?:[A-Za-z]{2,}[^A-Za-z]{1,4}){2}[a-z]{6}").is_in(head);
     control >= 8 && control * 25 > filled && !has_sentence
-}
-
-/// Gives UTF-8.
-pub struct Utf16<R> {
-    inner: R,
-    unit: Unit,
-    raw: Vec<u8>,
-    decoded: io::Cursor<String>,
-}
-
-impl<R: Read> Utf16<R> {
-    pub fn new(inner: R, unit: Unit) -> Self {
-        Self {
-            inner,
-            unit,
-            raw: Vec::new(),
-            decoded: Default::default(),
-        }
-    }
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        const BLOCK_BYTES: u64 = 64 << 10;
-        if let length @ 1.. = self.decoded.read(buffer)? {
-            return Ok(length);
-        }
-        self.raw.clear();
-        (&mut self.inner)
-            .take(BLOCK_BYTES)
-            .read_to_end(&mut self.raw)?;
-        let units = self.raw.as_chunks().0.iter().copied().map(self.unit);
-        let text =
-            char::decode_utf16(units).map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER));
-        self.decoded = io::Cursor::new(text.collect());
-        self.decoded.read(buffer)
-    }
 }

@@ -1,6 +1,6 @@
 //! Files, folders, archives and streams, each turned into text for the scanner.
 
-mod decode;
+mod content;
 
 use std::{
     cell::Cell,
@@ -9,10 +9,11 @@ use std::{
     path::Path,
 };
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use self::decode::{Content, HEAD_BYTES, Utf16};
-use crate::{Diagnosis, line::printable, scan::Scanner, source::Source, tally::Tally};
+use self::content::{Content, HEAD_BYTES};
+use crate::{Diagnosis, aggregator::Aggregator, line::printable, scan::Scanner, source::Source};
 
 /// How much one compressed file may unpack to, unless the caller says otherwise.
 pub const DEFAULT_UNPACKED_BYTES: u64 = 4 << 30;
@@ -23,6 +24,7 @@ const LONGEST_MEMBER_NAME: u64 = 4096;
 /// Every result folder has this file.
 const RESULT_INDEX: &str = ".rdmalab";
 
+/// Why an input could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{file}: {why}")]
@@ -42,7 +44,7 @@ fn unreadable(file: &str, why: impl ToString) -> Error {
 
 /// Takes any number of inputs, and then gives one diagnosis.
 pub struct Reader {
-    tally: Tally,
+    aggregator: Aggregator,
     scanner: Scanner,
     most_unpacked: u64,
     entries: u64,
@@ -57,9 +59,10 @@ impl Default for Reader {
 }
 
 impl Reader {
+    /// Creates a reader that lets one compressed file unpack to `most_unpacked` bytes.
     pub fn new(most_unpacked: u64) -> Self {
         Self {
-            tally: Tally::default(),
+            aggregator: Aggregator::default(),
             scanner: Scanner::default(),
             most_unpacked,
             entries: 0,
@@ -67,7 +70,7 @@ impl Reader {
         }
     }
 
-    /// A file, or every file in a folder and below it.
+    /// Reads a file, or every file in a folder and below it.
     pub fn path(&mut self, path: &Path) -> Result<(), Error> {
         let name = printable(&path.to_string_lossy());
         if !path.is_dir() {
@@ -83,7 +86,7 @@ impl Reader {
         paths.sort();
         let is_result = path.join(RESULT_INDEX).exists();
         for inner in paths {
-            // A link to a folder could loop, and a pipe could block. Earlier results only repeat a log.
+            // Skipped: links to folders (may loop), pipes (may block), earlier results (repeat a log).
             let is_folder =
                 inner.is_dir() && !inner.is_symlink() && !inner.join(RESULT_INDEX).exists();
             let is_ours = is_result
@@ -100,6 +103,7 @@ impl Reader {
         Ok(())
     }
 
+    /// Reads a stream, which the diagnosis calls `name`.
     pub fn stream(&mut self, name: &str, mut input: impl Read) -> Result<(), Error> {
         let unpacked = Cell::new(0);
         let outcome = self.layer(name, &mut input, 0, &unpacked);
@@ -110,9 +114,9 @@ impl Reader {
         outcome
     }
 
-    /// An error if there was nothing but files that are not text.
+    /// Returns the diagnosis, or an error if every input was refused.
     pub fn finish(self) -> Result<Diagnosis, Error> {
-        let diagnosis = self.tally.finish();
+        let diagnosis = self.aggregator.finish();
         match self.refused {
             Some(error) if diagnosis.files == 0 => Err(error),
             _ => Ok(diagnosis),
@@ -128,7 +132,7 @@ impl Reader {
     }
 
     fn refuse(&mut self, error: Error) {
-        self.tally.note(format!("skipped {error}"));
+        self.aggregator.note(format!("skipped {error}"));
         self.refused.get_or_insert(error);
     }
 
@@ -162,7 +166,12 @@ impl Reader {
                 self.layer(name, &mut inner, depth + 1, unpacked)?;
             }
             Content::Tar => self.archive(name, whole, depth, unpacked)?,
-            Content::Utf16(unit) => self.text(name, &mut Utf16::new(whole, unit))?,
+            Content::Utf16(encoding) => {
+                let mut utf8 = DecodeReaderBytesBuilder::new()
+                    .encoding(Some(encoding))
+                    .build(whole);
+                self.text(name, &mut utf8)?;
+            }
             Content::Text => self.text(name, whole)?,
             Content::Other(what) => self.refuse(unreadable(name, what)),
         }
@@ -172,7 +181,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Members are only read. Their names are shown, and never used as paths.
+    /// Reads a tar file's members. Their names are only shown, and never used as paths.
     fn archive(
         &mut self,
         name: &str,
@@ -182,7 +191,7 @@ impl Reader {
     ) -> Result<(), Error> {
         let mut archive = tar::Archive::new(input);
         let mut long_name = Vec::new();
-        // Unless it is raw, the library reads a long name into memory whatever its size.
+        // Raw mode, because `tar` otherwise reads a long name into memory whatever its size.
         for entry in archive
             .entries()
             .map_err(|error| unreadable(name, error))?
@@ -214,7 +223,7 @@ impl Reader {
     }
 
     fn text(&mut self, name: &str, input: &mut dyn Read) -> Result<(), Error> {
-        let mut source = Source::new(name, &mut self.tally);
+        let mut source = Source::new(name, &mut self.aggregator);
         let scanned = self.scanner.scan(input, &mut source);
         source.finish().map_err(|why| unreadable(name, why))?;
         if let Err(error) = scanned {
@@ -225,7 +234,7 @@ impl Reader {
 
     fn cut_short(&mut self, name: &str, error: &io::Error) {
         let why = printable(&error.to_string());
-        self.tally.note(format!(
+        self.aggregator.note(format!(
             "{name} is damaged or cut short ({why}); what came before was read"
         ));
     }

@@ -4,21 +4,11 @@ use crate::pattern::pattern;
 
 const LONGEST_SHOWN: usize = 400;
 
-/// Also where its escape byte was spelt out, or lost.
+/// Matches a colour sequence, even if its escape byte was spelt out or lost.
 const COLOUR: &str =
     r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|#033|\\e|\^\[)\[[0-9;]{0,16}[mK]|\[[0-9;]{1,16}m";
 
-const SPELLINGS: [(&str, &str); 27] = [
-    ("&amp;", "&"),
-    ("&lt;", "<"),
-    ("&gt;", ">"),
-    ("&quot;", "\""),
-    ("&apos;", "'"),
-    ("&#39;", "'"),
-    ("&#039;", "'"),
-    ("&#x27;", "'"),
-    ("&#34;", "\""),
-    ("&nbsp;", " "),
+const SPELLINGS: [(&str, &str); 17] = [
     ("<br>", "\n"),
     ("<br/>", "\n"),
     ("\\n", "\n"),
@@ -38,11 +28,14 @@ const SPELLINGS: [(&str, &str); 27] = [
     ("\u{2212}", "-"),
 ];
 
-/// May give several lines, where their breaks were escaped. Runs of white space become one space.
-pub fn clean(mut raw: &[u8]) -> String {
+/// Returns a line as printable ASCII with single spaces. Escaped line breaks become real ones.
+pub fn clean(raw: &[u8]) -> String {
+    let text = String::from_utf8_lossy(raw);
+    let text = html_escape::decode_html_entities(&text);
+    let mut raw = text.as_bytes();
     let mut out = Vec::with_capacity(raw.len());
     loop {
-        let odd = pattern!(r"[^ -~]|[&\\]|#012|<br|  |", COLOUR).span(raw);
+        let odd = pattern!(r"[^ -~]|\\|#012|<br|  |", COLOUR).span(raw);
         let plain = odd.map_or(raw.len(), |found| found.start);
         let repeated = usize::from(plain > 0 && raw[0] == b' ' && out.last() == Some(&b' '));
         out.extend(&raw[repeated..plain]);
@@ -72,7 +65,7 @@ pub fn clean(mut raw: &[u8]) -> String {
     }
 }
 
-/// Safe to show on a terminal, and of a bounded length.
+/// Shortens text, and replaces what is not safe to show on a terminal.
 pub fn printable(text: &str) -> String {
     let is_safe =
         |letter: char| letter == ' ' || letter.is_ascii_graphic() || letter.is_alphanumeric();

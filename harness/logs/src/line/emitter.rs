@@ -1,9 +1,30 @@
 //! Which software printed a line, and which process.
 
+use serde::Serialize;
+
 use super::Line;
-use crate::{Software, pattern::pattern};
+use crate::pattern::pattern;
+
+/// The software that reported a failure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Software {
+    Rdmatrace,
+    Nccl,
+    Ucx,
+    Libfabric,
+    OpenMpi,
+    Gloo,
+    Mooncake,
+    Spdk,
+    Kernel,
+    /// The line does not name its software. perftest's lines are such.
+    #[default]
+    Other,
+}
 
 impl Line {
+    /// Returns the software whose prefix the line has.
     pub fn software(&self) -> Software {
         let found = pattern!(
             r"nccl (?:warn|info|error)|ucx (?:error|warn|diag|debug|trace|info|fatal)|ib_mlx5_log\.c|libfabric:|",
@@ -23,7 +44,8 @@ impl Line {
         }
     }
 
-    /// Text that is the same in all of a process's lines. The library's own tag wins over a launcher's.
+    /// Returns the tag that identifies the line's process, preferring the library's to a
+    /// launcher's.
     pub fn process(&self) -> Option<&str> {
         let lower = &*self.lower;
         let nccl = || {
@@ -45,7 +67,7 @@ impl Line {
         nccl().or_else(host_and_pid).or_else(launcher)
     }
 
-    /// How many reports the line stands for, where Ray or syslog has folded them.
+    /// Returns how many reports the line stands for, since Ray and syslog fold repeats.
     pub fn repeats(&self) -> u64 {
         let ray = || pattern!(r"\[repeated (\d{1,9})x across cluster\]").number(&self.lower);
         let syslog = || pattern!(r"message repeated (\d{1,9}) times: ").number(&self.lower);

@@ -1,12 +1,17 @@
-//! One line, free of what tickets, terminals and collectors did to it.
+//! One line of a log, with the escapes of tickets, terminals and collectors undone.
 
 mod clean;
-mod speaker;
+mod emitter;
 mod time;
 
 pub use clean::{clean, printable};
+pub use emitter::Software;
 pub use time::Time;
 
+/// In a line longer than this, only the text around keywords is read.
+pub const LONGEST_LINE: usize = 256 << 10;
+
+/// A cleaned line.
 pub struct Line {
     /// Printable ASCII.
     pub text: String,
@@ -15,6 +20,7 @@ pub struct Line {
 }
 
 impl Line {
+    /// Takes text that [`clean`] returned.
     pub fn new(mut text: String) -> Self {
         text.truncate(text.trim_end().len());
         Self {

@@ -23,6 +23,7 @@ enum Clock {
     Uptime,
 }
 
+/// A line's timestamp, with its clock and precision.
 #[derive(Clone, Copy, Debug)]
 pub struct Time {
     clock: Clock,
@@ -32,6 +33,7 @@ pub struct Time {
 }
 
 impl Time {
+    /// Returns a time since the host booted.
     pub fn uptime(nanoseconds: u64) -> Self {
         Self {
             clock: Clock::Uptime,
@@ -40,7 +42,7 @@ impl Time {
         }
     }
 
-    /// The first timestamp in a line, which is in lower case.
+    /// Finds the first timestamp in a lower-case line.
     pub fn stamp(lower: &str) -> Option<&str> {
         let found = pattern!(
             r"\d{4}[-/]\d\d[-/]\d\d[t _-]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:z| utc| ?[+-]\d\d:?\d\d\b)?|",
@@ -53,7 +55,7 @@ impl Time {
         found.find(lower)
     }
 
-    /// Takes what [`Time::stamp`] found.
+    /// Parses what [`Time::stamp`] found.
     pub fn parse(text: &str) -> Option<Self> {
         let mut runs = text
             .split(|c: char| !c.is_ascii_digit())
@@ -127,7 +129,7 @@ impl Time {
         })
     }
 
-    /// Absent if the clocks differ by an unknown amount, or the times by less than either can show.
+    /// Orders two times, unless their clocks' offset is unknown or their precision is too low.
     pub fn compare(self, other: Self, is_one_file: bool) -> Option<Ordering> {
         let either = |clock| self.clock == clock || other.clock == clock;
         let is_one_clock = self.clock == other.clock;

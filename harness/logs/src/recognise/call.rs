@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, ops::Range, sync::LazyLock};
 
-use rdmatrace_model::{errno::Errno, verb};
+use rdmatrace_model::verb;
 
-use super::{Sequel, Sighting, Weight, errno, mlx5, phrase};
+use super::{Continuation, Report, Severity, errno, mlx5, phrase};
 use crate::{Software, Symptom, line::Line, pattern::pattern};
 
 /// Library calls that make no system call of their own name.
@@ -43,7 +43,7 @@ const ADDRESS_PROBES: [&str; 4] = [
     "rdma_resolve_addr",
 ];
 
-/// The tracer's name for a library function.
+/// Returns the tracer's name for a library function.
 pub fn verb_named(function: &str) -> Option<&'static str> {
     static KNOWN: LazyLock<HashSet<&str>> =
         LazyLock::new(|| verb::names().chain(LIBRARY_ONLY).collect());
@@ -60,7 +60,7 @@ pub fn verb_named(function: &str) -> Option<&'static str> {
     KNOWN.get(name).copied()
 }
 
-/// Of several verbs, the last before the word `fail`.
+/// Finds the verb that a line names. Of several, it takes the last before the word `fail`.
 fn named_verb(lower: &str) -> Option<(Range<usize>, &'static str)> {
     let names = pattern!(
         r"\b(?:(?:wrap_)?(?:ibv|rdma|mlx5dv|efadv)_\w+|[a-z]+_(?:dmabuf_)?(?:mr|qp|cq|pd|ah|srq)\w*)"
@@ -84,12 +84,13 @@ fn named_verb(lower: &str) -> Option<(Range<usize>, &'static str)> {
         .or(Some(first))
 }
 
-pub fn failed(line: &Line) -> Option<Sighting> {
-    let mut sighting = (mlx5::devx(line))
+/// Recognises a line about a failed call, and ranks it by its log level.
+pub fn failed(line: &Line) -> Option<Report> {
+    let mut report = (mlx5::devx(line))
         .or_else(|| by_name(line))
         .or_else(|| gloo(line))
         .or_else(|| phrase::failed(line))?;
-    let verb = sighting.symptom.verb.as_deref().unwrap_or_default();
+    let verb = report.symptom.verb.as_deref().unwrap_or_default();
     let level = pattern!(
         r"ucx (?:debug|trace|data|req)\b|<(?:debug|trace)>|\*debug\*|ucx diag|<info>|nccl info"
     );
@@ -99,32 +100,28 @@ pub fn failed(line: &Line) -> Option<Sighting> {
         // NCCL reports its retries at this level.
         Some("nccl info") => {}
         Some("<info>" | "ucx diag") if !ADDRESS_PROBES.contains(&verb) => {
-            sighting.weight = sighting.weight.max(Weight::Minor)
+            report.severity = report.severity.max(Severity::Minor)
         }
         Some(_) => return None,
     }
-    let is_unsupported = sighting
+    let is_unsupported = report
         .symptom
         .errno
         .is_some_and(|errno| matches!(errno.0, libc::EOPNOTSUPP | libc::EPROTONOSUPPORT));
     if is_unsupported && OPTIONAL.contains(&verb) {
-        sighting.weight = Weight::Minor;
+        report.severity = Severity::Minor;
     }
-    if sighting.sequel == Sequel::None {
-        sighting.sequel = Sequel::Short;
+    if report.continuation == Continuation::None {
+        report.continuation = Continuation::Short;
     }
-    Some(sighting)
+    Some(report)
 }
 
-pub(super) fn errno_after(line: &Line, at: usize) -> Option<Errno> {
-    errno::stated(&line.text[at..], &line.lower[at..])
-}
-
-fn by_name(line: &Line) -> Option<Sighting> {
+fn by_name(line: &Line) -> Option<Report> {
     let lower = &*line.lower;
     let (span, verb) = named_verb(lower)?;
     let before = &lower[..span.start];
-    let errno = errno_after(line, span.end)
+    let errno = errno::after(line, span.end)
         .or_else(|| errno::labelled(before))
         .or_else(|| {
             let (found, errno) = errno::text_in(before)?;
@@ -146,7 +143,7 @@ fn by_name(line: &Line) -> Option<Sighting> {
 }
 
 /// gloo prints the check that failed: a status against 0, or an object against null.
-fn gloo(line: &Line) -> Option<Sighting> {
+fn gloo(line: &Line) -> Option<Report> {
     let place = pattern!(r"enforce fail at [^\]]*ibverbs/[^\]]*\]").span(&line.lower)?;
     let check = &line.lower[place.end..];
     let verb =
@@ -161,8 +158,8 @@ fn gloo(line: &Line) -> Option<Sighting> {
         _ => "create_comp_channel",
     });
     let is_status = pattern!(r"^ ?(?:rv|rc|ret) == 0").is_in(check);
-    (verb.is_some() || is_status).then(|| Sighting {
+    (verb.is_some() || is_status).then(|| Report {
         software: Some(Software::Gloo),
-        ..Symptom::call(verb, errno_after(line, place.end)).into()
+        ..Symptom::call(verb, errno::after(line, place.end)).into()
     })
 }

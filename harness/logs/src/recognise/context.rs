@@ -2,7 +2,7 @@
 
 use crate::{Details, line::Line, pattern::pattern};
 
-/// Of one file.
+/// The settings and remarks that were found in one file.
 #[derive(Default)]
 pub struct Context {
     pub details: Details,
@@ -12,6 +12,7 @@ pub struct Context {
 }
 
 impl Context {
+    /// Takes any setting or remark that the line has.
     pub fn read(&mut self, line: &Line) {
         let lower = &*line.lower;
         let any = pattern!(
@@ -65,7 +66,8 @@ impl Context {
         }
     }
 
-    /// An unplugged port says that its link is down at every boot.
+    /// Says whether a kernel log has had no link up yet. An unplugged port logs "link down" at
+    /// boot.
     pub fn is_booting(&self) -> bool {
         self.kernel.is_some() && !self.has_had_link
     }

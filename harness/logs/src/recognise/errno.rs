@@ -4,7 +4,10 @@ use std::{collections::HashMap, io, ops::Range, sync::LazyLock};
 
 use rdmatrace_model::errno::Errno;
 
-use crate::pattern::{Pattern, pattern};
+use crate::{
+    line::Line,
+    pattern::{Pattern, pattern},
+};
 
 /// Each errno's text in lower case, and a pattern that finds the longest.
 static TEXTS: LazyLock<(HashMap<String, Errno>, Pattern)> = LazyLock::new(|| {
@@ -20,18 +23,21 @@ static TEXTS: LazyLock<(HashMap<String, Errno>, Pattern)> = LazyLock::new(|| {
     (texts, pattern)
 });
 
+/// Finds an errno's `strerror` text.
 pub fn text_in(lower: &str) -> Option<(Range<usize>, Errno)> {
     let (texts, pattern) = &*TEXTS;
     let span = pattern.span(lower)?;
     Some((span.clone(), *texts.get(&lower[span])?))
 }
 
+/// Returns the errno with this number, if Linux has one.
 pub fn numbered(number: u64) -> Option<Errno> {
     static NAMED: LazyLock<Vec<Errno>> = LazyLock::new(|| Errno::named().collect());
     let errno = Errno(i32::try_from(number).ok()?);
     NAMED.contains(&errno).then_some(errno)
 }
 
+/// Finds an errno's name, such as `ENOMEM`.
 pub fn name_in(text: &str) -> Option<Errno> {
     static BY_NAME: LazyLock<HashMap<String, Errno>> = LazyLock::new(|| {
         let aliases =
@@ -45,7 +51,7 @@ pub fn name_in(text: &str) -> Option<Errno> {
     words.find_map(|span| BY_NAME.get(&text[span]).copied())
 }
 
-/// A number that is called an errno. NVSHMEM calls a verb's result its status.
+/// Finds a number that is labelled as an errno, or as a status, which is NVSHMEM's word.
 pub fn labelled(lower: &str) -> Option<Errno> {
     numbered(
         pattern!(r"\b(?:errno(?: is| says)?|unknown error|non-zero status)[ =:(\[-]*(\d{1,4})\b")
@@ -53,7 +59,7 @@ pub fn labelled(lower: &str) -> Option<Errno> {
     )
 }
 
-/// `text` is what follows the verb, and `lower` is the same in lower case.
+/// Finds an errno in any form in the `text` after a verb. `lower` is that text in lower case.
 pub fn stated(text: &str, lower: &str) -> Option<Errno> {
     // 1 and -1 only say that the call failed.
     let code = |pattern: &Pattern| numbered(pattern.number(lower).filter(|&number| number > 1)?);
@@ -73,4 +79,9 @@ pub fn stated(text: &str, lower: &str) -> Option<Errno> {
         // perftest's label for errno, so 1 is one too.
         .or_else(|| numbered(pattern!(r"\berror=(\d{1,4})\b").number(lower)?))
         .or_else(bare)
+}
+
+/// Returns the errno that a line states from the offset `at` on.
+pub fn after(line: &Line, at: usize) -> Option<Errno> {
+    stated(&line.text[at..], &line.lower[at..])
 }

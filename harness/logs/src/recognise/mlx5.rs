@@ -2,7 +2,7 @@
 
 use rdmatrace_model::errno::Errno;
 
-use super::{Sighting, Weight, call::errno_after, errno};
+use super::{Report, Severity, errno};
 use crate::{
     Software, Symptom,
     line::Line,
@@ -10,8 +10,8 @@ use crate::{
     pattern::{number, pattern},
 };
 
-/// The verb that a firmware command serves. The inner value is absent if it serves several, and the
-/// outer if it is not about RDMA, as the many that ethtool makes are not.
+/// Returns the verb that a firmware command serves: `Some(None)` if it serves several, and `None`
+/// if it is not about RDMA, like ethtool's commands.
 fn verb_of(command: &str) -> Option<Option<&'static str>> {
     Some(Some(match command {
         "create_mkey" | "mkey" => "reg_mr",
@@ -37,7 +37,7 @@ fn verb_of(command: &str) -> Option<Option<&'static str>> {
     }))
 }
 
-/// As the driver's `cmd_status_to_err` has it.
+/// Maps a firmware status to an errno, as the driver's `cmd_status_to_err` does.
 fn errno_of(status: u64) -> Errno {
     Errno(match status {
         0x2 | 0x3 | 0x5 | 0x9 | 0xa | 0x10 | 0x30 | 0x40 => libc::EINVAL,
@@ -48,7 +48,8 @@ fn errno_of(status: u64) -> Errno {
     })
 }
 
-pub fn command(line: &Line) -> Option<Sighting> {
+/// Recognises the kernel's line about a refused firmware command.
+pub fn command(line: &Line) -> Option<Report> {
     if !line.lower.contains("op_mod") {
         return None;
     }
@@ -60,7 +61,7 @@ pub fn command(line: &Line) -> Option<Sighting> {
     let errno = number(err)
         .and_then(errno::numbered)
         .or(number(status).map(errno_of));
-    let mut sighting = Sighting {
+    let mut report = Report {
         software: Some(Software::Kernel),
         ..Symptom::call(verb_of(command)?, errno).into()
     };
@@ -69,21 +70,21 @@ pub fn command(line: &Line) -> Option<Sighting> {
         ("status", status),
         ("syndrome", syndrome),
     ] {
-        sighting.details.set(key, value);
+        report.details.set(key, value);
     }
     if let Some((from, to)) = command
         .strip_suffix("_qp")
         .and_then(|states| states.split_once('2'))
     {
         let state = |name: &str| name.replace("rst", "reset").to_ascii_uppercase();
-        sighting.details.set("from_state", &state(from));
-        sighting.details.set("to_state", &state(to));
+        report.details.set("from_state", &state(from));
+        report.details.set("to_state", &state(to));
     }
-    Some(sighting)
+    Some(report)
 }
 
-/// DEVX passes firmware commands on. The object that one names determines the verb.
-pub fn devx(line: &Line) -> Option<Sighting> {
+/// Recognises a failed DEVX call. The firmware object that it names determines the verb.
+pub fn devx(line: &Line) -> Option<Report> {
     let call = pattern!(r"mlx5dv_devx_\w+(?:\(\w*)?").span(&line.lower)?;
     let text = &line.lower[call.start + "mlx5dv_devx_".len()..call.end];
     let (method, object) = text.split_once('(').unwrap_or((text, ""));
@@ -96,19 +97,19 @@ pub fn devx(line: &Line) -> Option<Sighting> {
         "alloc_uar" => "mlx5_devx_alloc_uar",
         _ => "mlx5_devx_other",
     };
-    let mut sighting = Sighting::from(Symptom::call(Some(verb), errno_after(line, call.end)));
+    let mut report = Report::from(Symptom::call(Some(verb), errno::after(line, call.end)));
     if verb == "mlx5_devx_other" {
-        sighting.weight = Weight::Minor;
+        report.severity = Severity::Minor;
     }
     let syndrome = pattern!(r"syndrome (?:0x)?([0-9a-f]+)\b").group(&line.lower);
     let syndrome = syndrome.and_then(|digits| u64::from_str_radix(digits, 16).ok());
-    sighting
+    report
         .details
         .set_number("syndrome", syndrome.filter(|&syndrome| syndrome != 0));
-    line.lower.contains("fail").then_some(sighting)
+    line.lower.contains("fail").then_some(report)
 }
 
-/// The status that the library gives for a completion entry's syndrome.
+/// Returns the completion status that the library gives for a syndrome.
 pub fn status(syndrome: u64) -> Option<&'static str> {
     names::status(match syndrome {
         0x01 | 0x02 | 0x04..=0x06 => syndrome,
@@ -118,7 +119,7 @@ pub fn status(syndrome: u64) -> Option<&'static str> {
     })
 }
 
-/// The bytes of one row of a dumped completion entry, as words or one by one.
+/// Parses one row of a dumped completion entry, printed as words or as bytes.
 pub fn dump_row(lower: &str) -> Option<u128> {
     let row = pattern!(r"(?: ?\b[0-9a-f]{8}){4} ?$|(?: [0-9a-f]{2}){16} ?$").find(lower)?;
     u128::from_str_radix(&row.replace(' ', ""), 16).ok()

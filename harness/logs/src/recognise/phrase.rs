@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Sequel, Sighting, Weight, call::errno_after};
+use super::{Continuation, Report, Severity, errno};
 use crate::{Software, Symptom, line::Line, pattern::pattern};
 
 const COULD_NOT: &str = r"\b(?:fail(?:ed|ure|s)?(?: to)?|unable to|couldn'?t|could not|cannot|can'?t|error(?: in| while)?) ";
@@ -34,10 +34,11 @@ const FIXED: [(&str, &str); 11] = [
     ("failed to accept rdma cm connection", "rdma_accept"),
 ];
 
-pub fn failed(line: &Line) -> Option<Sighting> {
+/// Recognises a failure that is described in words.
+pub fn failed(line: &Line) -> Option<Report> {
     let lower = &*line.lower;
-    if let Some(sighting) = upper_layer(lower) {
-        return Some(sighting);
+    if let Some(report) = upper_layer(lower) {
+        return Some(report);
     }
     let fixed = || {
         FIXED
@@ -50,28 +51,28 @@ pub fn failed(line: &Line) -> Option<Sighting> {
         *errno == rdmatrace_model::errno::Errno(libc::EIO)
             && pattern!(r"\bucp_\w+\.c|pml_ucx").is_in(lower)
     };
-    let errno = errno_after(line, span.end).filter(|errno| !is_status(errno));
+    let errno = errno::after(line, span.end).filter(|errno| !is_status(errno));
     let opens_block =
         errno.is_none() && pattern!(r"\([a-z]+\): ?$|a process failed|btl failed").is_in(lower);
-    Some(Sighting {
+    Some(Report {
         wording: line.text[span].into(),
-        sequel: if opens_block {
-            Sequel::Block
+        continuation: if opens_block {
+            Continuation::Block
         } else {
-            Sequel::Short
+            Continuation::Short
         },
         software: opens_block.then_some(Software::OpenMpi),
         ..Symptom::call(Some(verb), errno).into()
     })
 }
 
-fn upper_layer(lower: &str) -> Option<Sighting> {
+fn upper_layer(lower: &str) -> Option<Report> {
     let on_rdma = pattern!(
         r"failed to register .* on md\[\d+\]=(?:mlx|rxe|siw|roce|ib|irdma|bnxt|hns|efa|e?rdma|qedr|ionic|hfi)"
     );
     if on_rdma.is_in(lower) {
-        return Some(Sighting {
-            weight: Weight::Echo,
+        return Some(Report {
+            severity: Severity::Echo,
             wording: "failed to register".into(),
             ..Symptom::call(Some("reg_mr"), None).into()
         });
@@ -79,10 +80,10 @@ fn upper_layer(lower: &str) -> Option<Sighting> {
     // The block that follows may name the function.
     lower
         .contains("btl failed to initialize while trying to")
-        .then(|| Sighting {
-            sequel: Sequel::Block,
+        .then(|| Report {
+            continuation: Continuation::Block,
             software: Some(Software::OpenMpi),
-            ..Sighting::default()
+            ..Report::default()
         })
 }
 
@@ -167,7 +168,7 @@ fn is_about_rdma(lower: &str, span: &Range<usize>, object: &str) -> bool {
         "memory" | "mem" => {
             let names_another =
                 pattern!(r"cuda|\bhip|vfio|uring|vhost|dpdk|spdk_mem|\bdma").is_in(lower);
-            names_rdma() || (!names_another && super::errno::text_in(rest).is_some())
+            names_rdma() || (!names_another && errno::text_in(rest).is_some())
         }
         "send" | "recv" | "receive" | "gid" => is_perftest || names_rdma(),
         "memory region" | "memory regions" => phrase.contains("regist") || names_rdma(),
@@ -175,7 +176,7 @@ fn is_about_rdma(lower: &str, span: &Range<usize>, object: &str) -> bool {
             is_perftest
                 || names_rdma()
                 || pattern!(r"^\W*$|errno").is_in(rest)
-                || super::errno::text_in(rest).is_some()
+                || errno::text_in(rest).is_some()
         }
         _ => names_rdma() || !pattern!(r"nvme|pcie|io_uring|grpc").is_in(lower),
     }

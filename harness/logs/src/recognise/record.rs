@@ -4,7 +4,7 @@ use rdmatrace_model::{cause, errno::Errno, record::MismatchKind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Sighting;
+use super::Report;
 use crate::{Software, Symptom, Trace, details::is_name, line::Line, pattern::pattern};
 
 const LONGEST_CHAIN: usize = 32;
@@ -29,7 +29,8 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn sighting(&self) -> Option<Sighting> {
+    /// Returns the record's failure, unless the record is benign or empty.
+    pub fn report(&self) -> Option<Report> {
         let verb = self.verb.clone().filter(|verb| is_name(verb));
         if self.benign || (verb.is_none() && self.errno.is_none() && self.kind.is_none()) {
             return None;
@@ -46,7 +47,7 @@ impl Record {
         let cause = cause::CAUSES
             .iter()
             .find(|known| Some(known.name) == self.cause.as_deref());
-        let mut sighting = Sighting {
+        let mut report = Report {
             symptom: Symptom {
                 verb: verb.map(Into::into),
                 errno: self.errno,
@@ -63,19 +64,20 @@ impl Record {
             }),
             software: Some(Software::Rdmatrace),
             count: self.count.filter(|&count| count > 0),
-            ..Sighting::default()
+            ..Report::default()
         };
         for (key, value) in &self.evidence {
-            sighting.details.set_json(key, value);
+            report.details.set_json(key, value);
         }
-        sighting
+        report
             .details
             .set("device", self.device.as_deref().unwrap_or_default());
-        Some(sighting)
+        Some(report)
     }
 }
 
-pub fn from_text(line: &Line) -> Option<Sighting> {
+/// Recognises a line of the tracer's text output.
+pub fn from_text(line: &Line) -> Option<Report> {
     if !line.text.contains("; cause: ") {
         return None;
     }
@@ -97,11 +99,11 @@ pub fn from_text(line: &Line) -> Option<Sighting> {
         device: Some(device.into()),
         ..Record::default()
     };
-    // The caller cannot be told "nothing", or it would read the line as any program's.
+    // A harmless probe gives an empty report: after `None`, the other recognisers would match it.
     let is_probe = cause != "unknown" && cause::CAUSES.iter().all(|known| known.name != cause);
     if is_probe {
-        Some(Sighting::default())
+        Some(Report::default())
     } else {
-        record.sighting()
+        record.report()
     }
 }

@@ -10,6 +10,7 @@ const NUMBER: &str = r"[ =:]+(0x[0-9a-f]+|\d+)\b";
 const GID: &str = r"[ =]?([0-9a-f]*:[0-9a-f:.]*[0-9a-f:])";
 const STATE: &str = r"(?:ibv_qps_)?(reset|init|rtr|rts|sqd|sqe|err)\b";
 
+/// Adds the sizes, flags, states and addresses in a line to `details`.
 pub fn read(line: &Line, details: &mut Details) {
     let lower = &*line.lower;
     let any: [(&str, &Pattern); 16] = [

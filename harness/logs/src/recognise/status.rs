@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Sequel, Sighting, Weight, mlx5};
+use super::{Continuation, Report, Severity, mlx5};
 use crate::{
     Symptom,
     line::Line,
@@ -10,7 +10,7 @@ use crate::{
     pattern::{Pattern, pattern},
 };
 
-/// Finds any of some texts, and says whose it is.
+/// Maps the texts that libraries print to the names of statuses or events.
 struct Texts {
     any: Pattern,
     each: Vec<(&'static str, Pattern)>,
@@ -42,23 +42,27 @@ fn among(mut names: impl Iterator<Item = &'static str>, lower: &str) -> Option<&
     names.find(|name| name.eq_ignore_ascii_case(lower))
 }
 
-pub fn completion(line: &Line) -> Option<Sighting> {
+/// Recognises a work request that completed with an error.
+pub fn completion(line: &Line) -> Option<Report> {
     static TEXTS: LazyLock<Texts> = LazyLock::new(|| Texts::new(STATUSES.into_iter()));
     let lower = &*line.lower;
     // SPDK prints this after any error, whatever its status was.
     if lower.contains("abort requests after") {
         return None;
     }
-    let repeated = |symptom: Symptom, sequel| Sighting {
+    let repeated = |symptom: Symptom, continuation| Report {
         wording: "repeated".into(),
-        sequel,
+        continuation,
         ..symptom.into()
     };
     if pattern!(r"mlx5: .*got completion with error: ?$|dump error cqe").is_in(lower) {
-        return Some(repeated(Symptom::default(), Sequel::Dump));
+        return Some(repeated(Symptom::default(), Continuation::Dump));
     }
     if lower.contains("infiniband retry count between two mpi") {
-        return Some(repeated(Symptom::status("RETRY_EXC_ERR"), Sequel::None));
+        return Some(repeated(
+            Symptom::status("RETRY_EXC_ERR"),
+            Continuation::None,
+        ));
     }
     let by_name = || {
         // Without their prefix, names such as FATAL_ERR could be anybody's.
@@ -104,13 +108,14 @@ pub fn completion(line: &Line) -> Option<Sighting> {
     Some(Symptom::status(status).into())
 }
 
-pub fn event(line: &Line) -> Option<Sighting> {
+/// Recognises an asynchronous or rdma_cm error event.
+pub fn event(line: &Line) -> Option<Report> {
     static TEXTS: LazyLock<Texts> =
         LazyLock::new(|| Texts::new(EVENTS.iter().map(|event| (event.1, event.2))));
     let lower = &*line.lower;
     if pattern!(r"mlx\d_core .*link down").is_in(lower) {
-        return Some(Sighting {
-            weight: Weight::Minor,
+        return Some(Report {
+            severity: Severity::Minor,
             wording: "link down".into(),
             ..Symptom::event("PORT_ERR").into()
         });

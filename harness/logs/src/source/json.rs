@@ -7,13 +7,12 @@ use rdmatrace_model::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Source, shapes::Effect};
+use super::{NewerFormat, Source, template::Effect};
 use crate::{
     Bundle,
-    line::{Line, Time, clean, printable},
+    line::{LONGEST_LINE, Line, Time, clean, printable},
     pattern::pattern,
     recognise::record::Record,
-    scan::LONGEST_LINE,
 };
 
 const MESSAGE_KEYS: [&str; 9] = [
@@ -30,21 +29,18 @@ const MESSAGE_KEYS: [&str; 9] = [
 const TIME_KEYS: [&str; 5] = ["time", "timestamp", "@timestamp", "ts", "asctime"];
 const MOST_WRAPPINGS: u8 = 3;
 
-/// A record that is spread over lines, so far.
-pub struct Wrapped(String);
-
 fn first_value(text: &str) -> serde_json::Result<Value> {
     Value::deserialize(&mut serde_json::Deserializer::from_str(text))
 }
 
 impl Source<'_> {
-    /// Says whether the line was JSON, and has been dealt with.
+    /// Reads the line if it is JSON, and says whether it was.
     pub(super) fn json(&mut self, raw: &[u8]) -> bool {
         if self.wrapped.is_none() && !pattern!(r#""|&quot;"#).is_in(raw) {
             return false;
         }
         let text = String::from_utf8_lossy(raw).replace("&quot;", "\"");
-        if let Some(Wrapped(start)) = self.wrapped.take() {
+        if let Some(start) = self.wrapped.take() {
             if !text.contains("\"type\"") {
                 self.gather(start + text.trim_start_matches(['>', ' ']));
                 return true;
@@ -66,19 +62,10 @@ impl Source<'_> {
         match first_value(&text) {
             Ok(value) => drop(self.record(&value, &text)),
             Err(error) if error.is_eof() && text.len() < LONGEST_LINE >> 4 => {
-                self.wrapped = Some(Wrapped(text))
+                self.wrapped = Some(text)
             }
             Err(error) => self.broken_record(error),
         }
-    }
-
-    pub(super) fn broken_record(&mut self, why: impl ToString) {
-        let why = printable(&why.to_string());
-        self.tally.note(format!(
-            "{}:{}: a record was left out: {why}",
-            self.name,
-            self.lines + 1
-        ));
     }
 
     fn unwrap(&mut self, text: &str, time: Option<&str>, depth: u8) -> bool {
@@ -111,7 +98,7 @@ impl Source<'_> {
         true
     }
 
-    /// Says whether it is one of the tracer's.
+    /// Reads the value if it is one of the tracer's records, and says whether it was.
     fn record(&mut self, value: &Value, text: &str) -> bool {
         match value["type"].as_str() {
             Some("incident" | "mismatch") => match Record::deserialize(value) {
@@ -121,7 +108,7 @@ impl Source<'_> {
             Some("lost") => {
                 let lost =
                     "the tracer dropped the detail of some failures, so the first may be missing";
-                self.tally.note(lost.into());
+                self.aggregator.note(lost.into());
             }
             Some("stats") if value["failures"].is_u64() => {
                 self.check_version(value, record::SCHEMA)
@@ -142,24 +129,26 @@ impl Source<'_> {
             .as_u64()
             .filter(|&version| version > newest.into())
         {
-            self.refusal = Some(format!(
-                "its format is version {version}, and this rdmalab reads up to {newest}: upgrade it"
-            ));
+            self.refusal = Some(NewerFormat { version, newest });
         }
     }
 
     fn incident(&mut self, record: &Record, text: &str) {
-        if let Some(sighting) = record.sighting() {
-            self.settle();
-            let mut seen = self.seen(sighting, Line::new(clean(printable(text).as_bytes())), None);
-            seen.time = record.first_ns.map(Time::uptime);
-            seen.process = record.pid.map(|pid| pid.to_string());
-            self.add(seen);
+        if let Some(report) = record.report() {
+            self.flush();
+            let mut occurrence =
+                self.occurrence(report, Line::new(clean(printable(text).as_bytes())), None);
+            occurrence.time = record.first_ns.map(Time::uptime);
+            occurrence.process = record.pid.map(|pid| pid.to_string());
+            self.add(occurrence);
         }
     }
 
     fn bundle_part(&mut self, value: &Value) {
-        match (Part::deserialize(value), &mut self.tally.diagnosis.bundle) {
+        match (
+            Part::deserialize(value),
+            &mut self.aggregator.diagnosis.bundle,
+        ) {
             _ if self.refusal.is_some() => {}
             (Ok(Part::Bundle(host)), kept @ None) => {
                 *kept = Some(Bundle {
@@ -170,7 +159,7 @@ impl Source<'_> {
             }
             (Ok(Part::Bundle(_)), Some(_)) => {
                 self.has_bundle = false;
-                self.tally.note(
+                self.aggregator.note(
                     "there are several bundles, and only the first was used to rank causes".into(),
                 );
             }

@@ -1,60 +1,70 @@
 //! The state of reading one file.
 
+mod dispatch;
 mod json;
-mod sequel;
-mod shapes;
+mod pending;
+mod template;
 
 use std::rc::Rc;
 
 use self::{
-    json::Wrapped,
-    sequel::Pending,
-    shapes::{Effect, Report, Shapes, locate},
+    pending::Pending,
+    template::{Effect, Repeat, Templates, locate},
 };
 use crate::{
     Place,
-    line::{Line, Time, clean, printable},
-    recognise::{self, Sighting, Weight, context::Context},
-    scan::LONGEST_LINE,
-    tally::{Counted, Seen, Tally},
+    aggregator::{Aggregator, Counted, Occurrence},
+    line::{LONGEST_LINE, Line, Time, clean, printable},
+    recognise::{self, Report, Severity, context::Context},
 };
 
-/// An upper layer repeats a failure within so many lines.
+/// An upper layer repeats a failure within this many lines.
 const ECHO_LINES: u64 = 3;
 
+/// A file has records of a later version of the tracer.
+#[derive(Debug, thiserror::Error)]
+#[error("its format is version {version}, and this rdmalab reads up to {newest}: upgrade it")]
+pub struct NewerFormat {
+    version: u64,
+    newest: u32,
+}
+
+/// Turns the lines of one file into reports.
 pub struct Source<'a> {
     name: &'a str,
     number: u64,
-    tally: &'a mut Tally,
+    aggregator: &'a mut Aggregator,
     /// How many lines have ended.
     pub lines: u64,
     context: Context,
     pending: Option<Pending>,
-    wrapped: Option<Wrapped>,
+    /// The start of a JSON record that goes on in the next line.
+    wrapped: Option<String>,
     /// The line and verb of the last failure that was reported with its errno.
-    last_stated: Option<(u64, Rc<Sighting>)>,
-    shapes: Shapes,
-    /// Of the line that is being read, and its bytes.
+    last_stated: Option<(u64, Rc<Report>)>,
+    templates: Templates,
+    /// The effect of the current line, whose bytes are `raw`.
     effect: Effect,
     raw: Vec<u8>,
     has_overlong: bool,
-    /// Its bundle is the one that the diagnosis uses.
+    /// Whether this file holds the bundle that the diagnosis uses.
     has_bundle: bool,
-    refusal: Option<String>,
+    refusal: Option<NewerFormat>,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(name: &'a str, tally: &'a mut Tally) -> Self {
+    /// Starts a file.
+    pub fn new(name: &'a str, aggregator: &'a mut Aggregator) -> Self {
         Self {
             name,
-            number: tally.diagnosis.files,
-            tally,
+            number: aggregator.diagnosis.files,
+            aggregator,
             lines: 0,
             context: Context::default(),
             pending: None,
             wrapped: None,
             last_stated: None,
-            shapes: Shapes::default(),
+            templates: Templates::default(),
             effect: Effect::Nothing,
             raw: Vec::new(),
             has_overlong: false,
@@ -63,62 +73,14 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Says whether the next line may continue a report, and so must be read even with no keyword.
     pub fn wants_next_line(&self) -> bool {
         self.pending.is_some() || self.wrapped.is_some()
     }
 
+    /// Notes that the file has a line longer than [`LONGEST_LINE`].
     pub fn overlong(&mut self) {
         self.has_overlong = true;
-    }
-
-    pub fn line(&mut self, raw: &[u8]) {
-        let is_sequel = self.wants_next_line();
-        if !is_sequel && (!recognise::may_matter(raw) || self.repeat(raw)) {
-            return;
-        }
-        self.effect = if is_sequel {
-            Effect::Unique
-        } else {
-            Effect::Nothing
-        };
-        raw.clone_into(&mut self.raw);
-        if !self.json(raw) {
-            self.message(raw, None);
-        }
-        if !self.wants_next_line() {
-            self.shapes.remember(std::mem::take(&mut self.effect));
-        }
-    }
-
-    /// Does what the last line of this shape did, and says whether that was enough.
-    fn repeat(&mut self, raw: &[u8]) -> bool {
-        match self.shapes.recall(raw) {
-            Some(Effect::Nothing) => {}
-            Some(Effect::Consequence(what)) => self.tally.consequence(what, 1),
-            Some(Effect::Report(report)) => {
-                let lower = |span: &Option<_>| {
-                    let bytes: &[u8] = &raw[span.clone()?];
-                    String::from_utf8(bytes.to_ascii_lowercase()).ok()
-                };
-                let here = Place {
-                    file_number: self.number,
-                    line: self.lines + 1,
-                    time: lower(&report.stamp).and_then(|stamp| Time::parse(&stamp)),
-                    ..Place::default()
-                };
-                let is_echo = self.echoed(here.line, &report.sighting).is_some();
-                if is_echo
-                    || !self
-                        .tally
-                        .again(report.slot, &here, lower(&report.process).as_deref())
-                {
-                    return false;
-                }
-                self.note_stated(here.line, &report.sighting);
-            }
-            Some(Effect::Unique) | None => return false,
-        }
-        true
     }
 
     fn had_effect(&mut self, effect: Effect) {
@@ -129,7 +91,7 @@ impl<'a> Source<'a> {
         };
     }
 
-    /// `time` is a collector's, for lines that have none of their own.
+    /// Reads a plain message. `time` is the log collector's, for lines that have no timestamp.
     fn message(&mut self, raw: &[u8], time: Option<&str>) {
         let text = clean(raw);
         if !text.contains('\n') {
@@ -142,78 +104,79 @@ impl<'a> Source<'a> {
 
     fn clean_line(&mut self, line: Line, time: Option<&str>) {
         self.context.read(&line);
-        let sighting = recognise::sighting(&line);
+        let report = recognise::report(&line);
         if let Some(pending) = &mut self.pending {
-            let is_part = pending.take(&line, sighting.as_ref());
+            let is_part = pending.take(&line, report.as_ref());
             if pending.is_complete() {
-                self.settle();
+                self.flush();
             }
             if is_part {
                 return;
             }
         }
-        match sighting {
-            Some(sighting) => {
-                self.settle();
-                let pending = Pending::new(self.seen(sighting, line, time));
+        match report {
+            Some(report) => {
+                self.flush();
+                let pending = Pending::new(self.occurrence(report, line, time));
                 let is_complete = pending.is_complete();
                 self.pending = Some(pending);
                 if is_complete {
-                    self.settle();
+                    self.flush();
                 }
             }
             None => {
                 if let Some(what) = recognise::consequence(&line) {
-                    self.tally.consequence(what, 1);
+                    self.aggregator.consequence(what, 1);
                     self.had_effect(Effect::Consequence(what));
                 }
             }
         }
     }
 
-    fn seen(&self, sighting: Sighting, line: Line, time: Option<&str>) -> Seen {
+    fn occurrence(&self, report: Report, line: Line, time: Option<&str>) -> Occurrence {
         let stamp = Time::stamp(&line.lower).or(time);
-        Seen {
+        Occurrence {
             file_number: self.number,
             line_number: self.lines + 1,
             time: stamp.and_then(Time::parse),
             stamp: stamp.map(String::from),
             process: line.process().map(String::from),
             is_in_bundle: self.has_bundle,
-            sighting,
+            report,
             line,
         }
     }
 
-    /// The report that a sighting only repeats in an upper layer's words.
-    fn echoed(&self, line_number: u64, sighting: &Sighting) -> Option<&Sighting> {
+    /// Returns the earlier report that `report` only repeats in an upper layer's words.
+    fn echoed(&self, line_number: u64, report: &Report) -> Option<&Report> {
         let (at, stated) = self.last_stated.as_ref()?;
         let is_echo = line_number <= at + ECHO_LINES
-            && stated.symptom.verb == sighting.symptom.verb
-            && !sighting.wording.is_empty()
-            && stated.wording != sighting.wording;
+            && stated.symptom.verb == report.symptom.verb
+            && !report.wording.is_empty()
+            && stated.wording != report.wording;
         is_echo.then_some(stated)
     }
 
-    fn note_stated(&mut self, line_number: u64, sighting: &Rc<Sighting>) {
-        if sighting.symptom.errno.is_some() && sighting.weight != Weight::Echo {
-            self.last_stated = Some((line_number, sighting.clone()));
+    fn note_stated(&mut self, line_number: u64, report: &Rc<Report>) {
+        if report.symptom.errno.is_some() && report.severity != Severity::Echo {
+            self.last_stated = Some((line_number, report.clone()));
         }
     }
 
-    fn settle(&mut self) {
-        let Some(mut seen) = self.pending.take().and_then(Pending::finish) else {
+    /// Counts the pending report, if there is one.
+    fn flush(&mut self) {
+        let Some(mut occurrence) = self.pending.take().and_then(Pending::finish) else {
             return;
         };
-        let sighting = Rc::new(seen.sighting.clone());
-        let is_link = sighting.wording == "link down";
+        let report = Rc::new(occurrence.report.clone());
+        let is_link = report.wording == "link down";
         let echoed = self
-            .echoed(seen.line_number, &sighting)
+            .echoed(occurrence.line_number, &report)
             .map(|stated| stated.symptom.errno);
         if is_link
             || echoed.is_some()
-            || sighting.trace.is_some()
-            || seen.line.lower.contains("repeated ")
+            || report.trace.is_some()
+            || occurrence.line.lower.contains("repeated ")
         {
             self.effect = Effect::Unique;
         }
@@ -222,16 +185,16 @@ impl<'a> Source<'a> {
         }
         match echoed {
             // An upper layer's words can come with an errno of its own making.
-            Some(errno) => seen.sighting.symptom.errno = errno,
-            None => self.note_stated(seen.line_number, &sighting),
+            Some(errno) => occurrence.report.symptom.errno = errno,
+            None => self.note_stated(occurrence.line_number, &report),
         }
-        let spans = locate(&self.raw, seen.stamp.as_deref())
-            .zip(locate(&self.raw, seen.process.as_deref()));
-        let effect = match (self.add(seen), spans) {
+        let spans = locate(&self.raw, occurrence.stamp.as_deref())
+            .zip(locate(&self.raw, occurrence.process.as_deref()));
+        let effect = match (self.add(occurrence), spans) {
             (Counted::Consequence(what), _) => Effect::Consequence(what),
-            (Counted::In(slot), Some((stamp, process))) => Effect::Report(Rc::new(Report {
+            (Counted::In(slot), Some((stamp, process))) => Effect::Repeat(Rc::new(Repeat {
                 slot,
-                sighting,
+                report,
                 stamp,
                 process,
             })),
@@ -240,31 +203,40 @@ impl<'a> Source<'a> {
         self.had_effect(effect);
     }
 
-    fn add(&mut self, seen: Seen) -> Counted {
+    fn add(&mut self, occurrence: Occurrence) -> Counted {
         let name = self.name;
-        self.tally.add(seen, |seen| Place {
+        self.aggregator.add(occurrence, |occurrence| Place {
             file: name.into(),
-            line: seen.line_number,
-            text: printable(seen.line.text.trim()),
-            file_number: seen.file_number,
-            time: seen.time,
+            line: occurrence.line_number,
+            text: printable(occurrence.line.text.trim()),
+            file_number: occurrence.file_number,
+            time: occurrence.time,
         })
     }
 
-    /// An error if the file is of a newer format.
-    pub fn finish(mut self) -> Result<(), String> {
-        self.settle();
+    fn broken_record(&mut self, why: impl ToString) {
+        let why = printable(&why.to_string());
+        self.aggregator.note(format!(
+            "{}:{}: a record was left out: {why}",
+            self.name,
+            self.lines + 1
+        ));
+    }
+
+    /// Ends the file, and fails if its format is too new.
+    pub fn finish(mut self) -> Result<(), NewerFormat> {
+        self.flush();
         if self.wrapped.is_some() {
             self.broken_record("it does not end");
         }
         if self.has_overlong {
-            self.tally.note(format!(
+            self.aggregator.note(format!(
                 "{} has lines of more than {} KiB: only the text around words such as `failed` was read in them",
                 self.name,
                 LONGEST_LINE >> 10
             ));
         }
-        self.tally.end_file(self.lines, self.context);
+        self.aggregator.end_file(self.lines, self.context);
         self.refusal.map_or(Ok(()), Err)
     }
 }

@@ -1,50 +1,54 @@
-//! A sighting that the next lines may complete.
+//! A report that the next lines may complete.
 
 use crate::{
     Symptom,
+    aggregator::Occurrence,
     line::Line,
     pattern::pattern,
-    recognise::{self, Sequel, Sighting, errno, mlx5, request},
-    tally::Seen,
+    recognise::{self, Continuation, Report, errno, mlx5, request},
 };
 
 const ROWS_IN_DUMP: u8 = 4;
 const LINES_IN_BLOCK: u8 = 30;
 
+/// A report that is waiting for its continuation lines.
 pub struct Pending {
-    seen: Seen,
+    occurrence: Occurrence,
     lines_taken: u8,
     most_lines: u8,
     rows: u8,
 }
 
 impl Pending {
-    pub fn new(seen: Seen) -> Self {
-        let most_lines = match seen.sighting.sequel {
-            Sequel::Short if seen.sighting.symptom.errno.is_none() => 2,
-            Sequel::None | Sequel::Short => 0,
-            Sequel::Dump => ROWS_IN_DUMP + 2,
-            Sequel::Block => LINES_IN_BLOCK,
+    /// Starts to wait for as many lines as this kind of report can have.
+    pub fn new(occurrence: Occurrence) -> Self {
+        let most_lines = match occurrence.report.continuation {
+            Continuation::Short if occurrence.report.symptom.errno.is_none() => 2,
+            Continuation::None | Continuation::Short => 0,
+            Continuation::Dump => ROWS_IN_DUMP + 2,
+            Continuation::Block => LINES_IN_BLOCK,
         };
         Self {
-            seen,
+            occurrence,
             lines_taken: 0,
             most_lines,
             rows: 0,
         }
     }
 
+    /// Says whether no later line can add to the report.
     pub fn is_complete(&self) -> bool {
         self.lines_taken >= self.most_lines
     }
 
-    /// Says whether the line was nothing but a part of this report. `own` is what it says alone.
-    pub fn take(&mut self, line: &Line, own: Option<&Sighting>) -> bool {
+    /// Reads the next line, and says whether it belongs only to this report. `own` is what the line
+    /// reports by itself.
+    pub fn take(&mut self, line: &Line, own: Option<&Report>) -> bool {
         self.lines_taken += 1;
-        match self.seen.sighting.sequel {
-            Sequel::Block if own.is_none() => self.block(line),
-            Sequel::Short if own.is_none() => self.short(line),
-            Sequel::Dump => return self.dump(line),
+        match self.occurrence.report.continuation {
+            Continuation::Block if own.is_none() => self.block(line),
+            Continuation::Short if own.is_none() => self.short(line),
+            Continuation::Dump => return self.dump(line),
             _ => {}
         }
         false
@@ -52,11 +56,12 @@ impl Pending {
 
     fn short(&mut self, line: &Line) {
         if pattern!(r"\b(?:local host|hostname): ").is_in(&line.lower) {
-            (self.seen.sighting.sequel, self.most_lines) = (Sequel::Block, LINES_IN_BLOCK);
+            (self.occurrence.report.continuation, self.most_lines) =
+                (Continuation::Block, LINES_IN_BLOCK);
             return;
         }
-        let first = &self.seen.line;
-        // Whatever stands before it must be the prefix that the report had too, or it is another's errno.
+        let first = &self.occurrence.line;
+        // The errno line must have the report's prefix, or another process printed it.
         let outline = |text: &str| text.replace(|c: char| c.is_ascii_digit() || c == ' ', "");
         let mut found = pattern!(r"\berrno[:=] ?(?:\d+|[a-z /]+)\.?(?: \([a-z /]+\))? ?$")
             .span(&line.lower)
@@ -75,35 +80,35 @@ impl Pending {
             let rest_is_open = pattern!(r"^with error ").is_in(tail.to_ascii_lowercase());
             let text = errno::text_in(&joined.lower).filter(|(span, _)| span.end > head.len());
             if text.is_some_and(|(span, _)| starts_in_time(span.start) || rest_is_open) {
-                found = recognise::sighting(&joined).and_then(|whole| whole.symptom.errno);
-                self.seen.line = joined;
+                found = recognise::report(&joined).and_then(|whole| whole.symptom.errno);
+                self.occurrence.line = joined;
             }
         }
         if found.is_some() {
-            self.seen.sighting.symptom.errno = found;
+            self.occurrence.report.symptom.errno = found;
             self.most_lines = 0;
         }
     }
 
     fn block(&mut self, line: &Line) {
-        let sighting = &mut self.seen.sighting;
+        let report = &mut self.occurrence.report;
         if line.lower.contains("----------") {
             self.most_lines = 0;
             return;
         }
         if let Some(label) = pattern!(r"\b(?:error(?: name| number)?|errno):").span(&line.lower) {
             let stated = errno::stated(&line.text[label.start..], &line.lower[label.start..]);
-            sighting.symptom.errno = sighting.symptom.errno.or(stated);
+            report.symptom.errno = report.symptom.errno.or(stated);
         }
         if let Some(function) = pattern!(r"\bfunction: (\w+)").group(&line.lower) {
-            sighting.symptom.verb = sighting
+            report.symptom.verb = report
                 .symptom
                 .verb
                 .take()
                 .or(recognise::verb_named(function).map(Into::into));
         }
         if pattern!(r"\w: \w").is_in(&line.lower) {
-            request::read(line, &mut sighting.details);
+            request::read(line, &mut report.details);
         }
     }
 
@@ -114,9 +119,9 @@ impl Pending {
         self.rows += 1;
         if self.rows == ROWS_IN_DUMP {
             let [.., vendor, syndrome] = ((row >> 64) as u64).to_be_bytes();
-            let sighting = &mut self.seen.sighting;
-            sighting.symptom.wc_status = mlx5::status(syndrome.into());
-            sighting
+            let report = &mut self.occurrence.report;
+            report.symptom.wc_status = mlx5::status(syndrome.into());
+            report
                 .details
                 .set_number("vendor_error", Some(vendor.into()));
             self.most_lines = 0;
@@ -124,11 +129,11 @@ impl Pending {
         true
     }
 
-    /// Nothing, if it never came to say what failed.
-    pub fn finish(self) -> Option<Seen> {
-        let sighting = &self.seen.sighting;
-        // These two say that something in RDMA failed, even where they name nothing.
-        let is_certain = sighting.software.is_some();
-        (sighting.symptom != Symptom::default() || is_certain).then_some(self.seen)
+    /// Returns the report, unless none of its lines said what failed.
+    pub fn finish(self) -> Option<Occurrence> {
+        let report = &self.occurrence.report;
+        // A report that names its software is an RDMA failure even without a verb or an errno.
+        let is_certain = report.software.is_some();
+        (report.symptom != Symptom::default() || is_certain).then_some(self.occurrence)
     }
 }

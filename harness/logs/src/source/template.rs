@@ -1,14 +1,14 @@
-//! Logs grow to gigabytes by repeating a few lines with other times and addresses. A line's *shape*
-//! is the line without those, and what one line of a shape came to, the rest come to as well.
+//! A cache of what lines mean. Large logs repeat a few lines with other times and addresses. A line's
+//! template is the line with those blanked, and all lines of one template have the same effect.
 
 use std::{ops::Range, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use crate::{recognise::Sighting, tally::Slot};
+use crate::{aggregator::Slot, recognise::Report};
 
-const LONGEST_SHAPE: usize = 2048;
-/// Of all shapes together. They are forgotten when there are more.
+const LONGEST_TEMPLATE: usize = 2048;
+/// The cache is emptied when it grows past this size.
 const MOST_BYTES: usize = 8 << 20;
 const BYTES_BESIDE_EACH: usize = 400;
 
@@ -18,30 +18,33 @@ pub enum Effect {
     #[default]
     Nothing,
     Consequence(&'static str),
-    Report(Rc<Report>),
-    /// Something that has to be done afresh for each line.
+    Repeat(Rc<Repeat>),
+    /// The effect cannot be cached.
     Unique,
 }
 
-pub struct Report {
+/// What is needed to count a report again without parsing its line.
+pub struct Repeat {
     pub slot: Slot,
-    pub sighting: Rc<Sighting>,
+    pub report: Rc<Report>,
     /// Where the raw line has its timestamp, and its process's name.
     pub stamp: Option<Range<usize>>,
     pub process: Option<Range<usize>>,
 }
 
+/// The effects of the templates that have been read.
 #[derive(Default)]
-pub struct Shapes {
+pub struct Templates {
     known: FxHashMap<Box<[u8]>, Effect>,
     bytes: usize,
     current: Vec<u8>,
 }
 
-impl Shapes {
+impl Templates {
+    /// Returns the cached effect of a line's template.
     pub fn recall(&mut self, raw: &[u8]) -> Option<Effect> {
         self.current.clear();
-        if raw.len() > LONGEST_SHAPE {
+        if raw.len() > LONGEST_TEMPLATE {
             return None;
         }
         self.current.extend(raw);
@@ -49,7 +52,7 @@ impl Shapes {
         self.known.get(&self.current[..]).cloned()
     }
 
-    /// Of the line that was last asked about.
+    /// Caches the effect of the line that was last passed to [`Self::recall`].
     pub fn remember(&mut self, effect: Effect) {
         if self.current.is_empty() || matches!(effect, Effect::Unique) {
             return;
@@ -98,7 +101,7 @@ fn blank_numbers(line: &mut [u8]) {
     }
 }
 
-/// As `10:15:07` and `192.0.2.1` have.
+/// Says whether the text starts like `10:15:07` or `192.0.2.1`.
 fn has_three_parts(text: &[u8], mark: u8) -> bool {
     let is_short_number =
         |part: &[u8]| (1..=3).contains(&part.len()) && part.iter().all(u8::is_ascii_digit);
@@ -110,7 +113,7 @@ fn has_three_parts(text: &[u8], mark: u8) -> bool {
             .is_some_and(u8::is_ascii_digit)
 }
 
-/// Where `lower` stands in a raw line, if it stands there just once. Absent text has an absent place.
+/// Finds `lower` in a raw line: `None` unless it occurs exactly once, `Some(None)` if not given.
 pub fn locate(raw: &[u8], lower: Option<&str>) -> Option<Option<Range<usize>>> {
     let Some(lower) = lower else {
         return Some(None);

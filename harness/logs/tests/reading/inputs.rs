@@ -130,6 +130,19 @@ fn a_failure_is_found_wherever_a_block_or_an_overlong_line_ends() {
 }
 
 #[test]
+fn entities_are_decoded_beside_bare_ampersands() {
+    let diagnosis =
+        read("a && b &gt; c&d &&lt; & Couldn&#x27;t allocate MR &amp;lt; &#27;&#xd800;&");
+    assert_eq!(summary(&diagnosis).split(' ').next(), Some("reg_mr"));
+    let text = &diagnosis.failures[0].first.text;
+    assert!(
+        text.starts_with("a && b > c&d &< & Couldn't allocate MR &lt; "),
+        "{text}"
+    );
+    assert!(!text.contains('\x1b'));
+}
+
+#[test]
 fn endless_kinds_of_failure_meet_a_limit() {
     let record = |n| format!("{{\"type\":\"incident\",\"verb\":\"v{n}\",\"errno\":5}}\n");
     let diagnosis = read((0..300).map(record).collect::<String>());

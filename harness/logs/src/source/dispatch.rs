@@ -1,0 +1,57 @@
+//! Sends each raw line to the template cache, the JSON reader or the text reader.
+
+use super::{Source, template::Effect};
+use crate::{Place, line::Time, recognise};
+
+impl Source<'_> {
+    /// Reads one raw line.
+    pub fn line(&mut self, raw: &[u8]) {
+        let is_continuation = self.wants_next_line();
+        if !is_continuation && (!recognise::may_matter(raw) || self.repeat(raw)) {
+            return;
+        }
+        self.effect = if is_continuation {
+            Effect::Unique
+        } else {
+            Effect::Nothing
+        };
+        raw.clone_into(&mut self.raw);
+        if !self.json(raw) {
+            self.message(raw, None);
+        }
+        if !self.wants_next_line() {
+            self.templates.remember(std::mem::take(&mut self.effect));
+        }
+    }
+
+    /// Applies the cached effect of the line's template. Returns false if the line must be parsed.
+    fn repeat(&mut self, raw: &[u8]) -> bool {
+        match self.templates.recall(raw) {
+            Some(Effect::Nothing) => {}
+            Some(Effect::Consequence(what)) => self.aggregator.consequence(what, 1),
+            Some(Effect::Repeat(repeat)) => {
+                let lower = |span: &Option<_>| {
+                    let bytes: &[u8] = &raw[span.clone()?];
+                    String::from_utf8(bytes.to_ascii_lowercase()).ok()
+                };
+                let here = Place {
+                    file_number: self.number,
+                    line: self.lines + 1,
+                    time: lower(&repeat.stamp).and_then(|stamp| Time::parse(&stamp)),
+                    ..Place::default()
+                };
+                let is_echo = self.echoed(here.line, &repeat.report).is_some();
+                if is_echo
+                    || !self
+                        .aggregator
+                        .again(repeat.slot, &here, lower(&repeat.process).as_deref())
+                {
+                    return false;
+                }
+                self.note_stated(here.line, &repeat.report);
+            }
+            Some(Effect::Unique) | None => return false,
+        }
+        true
+    }
+}
