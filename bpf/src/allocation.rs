@@ -31,7 +31,7 @@ pub enum Mode {
     Kill = records::ALLOCATION_KILL,
 }
 
-/// The `nth` time that `site` gets memory by calling `callee`.
+/// Selects one allocation: the `nth` time that `site` gets memory by calling `callee`.
 #[derive(Default)]
 pub struct Choice {
     pub site: Vec<Range<u64>>,
@@ -39,6 +39,7 @@ pub struct Choice {
     pub nth: u64,
 }
 
+/// Tracks the allocations of one cgroup inside the RDMA modules, and can fail them.
 pub struct Allocations {
     object: Object,
     cgroup_id: u64,
@@ -86,7 +87,8 @@ impl Allocations {
         Ok(watcher)
     }
 
-    /// Needs `CONFIG_FAILSLAB`, `CONFIG_FAIL_PAGE_ALLOC` and `CONFIG_FUNCTION_ERROR_INJECTION`.
+    /// Attaches the programs that make allocations fail. Needs `CONFIG_FAILSLAB`,
+    /// `CONFIG_FAIL_PAGE_ALLOC` and `CONFIG_FUNCTION_ERROR_INJECTION`.
     pub fn enable_faults(&mut self, kernel: &Types) -> Result<()> {
         let at = Trampoline::FmodRet;
         self.attach(kernel, "fail_slab", at, "should_failslab")?;
@@ -103,6 +105,7 @@ impl Allocations {
         Ok(())
     }
 
+    /// Chooses an allocation and what happens to it, and restarts the count.
     pub fn set(&mut self, mode: Mode, choice: &Choice) -> Result<()> {
         let extents = |ranges: &[Range<u64>]| {
             std::array::from_fn(|index| {
@@ -123,19 +126,20 @@ impl Allocations {
         set.map_err(Error::invalid("set the allocations' rule"))
     }
 
-    /// The requests that were listed, chosen or failed since the last call.
+    /// Takes the requests that were listed, chosen or failed since the last call.
     pub fn requests(&mut self) -> Vec<Allocation> {
         let next = || Some(bytemuck::pod_read_unaligned(&self.requests.next()?));
         std::iter::from_fn(next).collect()
     }
 
-    /// What has not been freed, oldest first.
+    /// Lists the allocations that have not been freed, oldest first.
     pub fn live(&self) -> Vec<Allocation> {
         let mut live: Vec<_> = self.live.iter().flatten().map(|(_, item)| item.0).collect();
         live.sort_by_key(|allocation| allocation.time_ns);
         live
     }
 
+    /// Stops tracking the allocations made so far.
     pub fn forget_live(&mut self) {
         for address in self.live.keys().flatten().collect::<Vec<_>>() {
             // It has just been freed, if this fails.
@@ -143,7 +147,7 @@ impl Allocations {
         }
     }
 
-    /// How many records have found no room, since the start.
+    /// Counts the records that were dropped for lack of room.
     pub fn dropped(&self) -> Result<u64> {
         let rule = self.rule.get(&0, 0);
         Ok(rule.map_err(Error::invalid("count allocations"))?.0.dropped)

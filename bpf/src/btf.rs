@@ -54,11 +54,12 @@ fn read(name: &str) -> Result<Vec<u8>> {
 }
 
 impl Types {
-    /// The running kernel's.
+    /// Reads the running kernel's types.
     pub fn kernel() -> Result<Self> {
         Self::kernel_from(read(VMLINUX)?)
     }
 
+    /// Parses a kernel's raw BTF.
     pub fn kernel_from(bytes: Vec<u8>) -> Result<Self> {
         let parsed =
             btf_rs::Btf::from_bytes(&bytes).map_err(Error::invalid("parse the kernel's BTF"))?;
@@ -69,11 +70,13 @@ impl Types {
         })
     }
 
-    /// A loaded module's. `self` is the kernel's. Gives [`Error::NoBtf`] if it has none.
+    /// Reads a loaded module's types on top of the kernel's (`self`), or fails with
+    /// [`Error::NoBtf`].
     pub fn module(&self, name: &str) -> Result<Self> {
         self.module_from(name, read(name)?)
     }
 
+    /// Parses a module's raw BTF on top of the kernel's (`self`).
     pub fn module_from(&self, name: &str, bytes: Vec<u8>) -> Result<Self> {
         let parsed = btf_rs::Btf::from_split_bytes(&bytes, &self.parsed)
             .map_err(Error::invalid(format_args!("parse the BTF of {name}")))?;
@@ -92,6 +95,7 @@ impl Types {
             .filter_map(|id| Some((id, self.parsed.resolve_type_by_id(id).ok()?)))
     }
 
+    /// Finds a function that this module, or the kernel proper, defines.
     pub fn function(&self, name: &str) -> Option<Function> {
         self.own(name).find_map(|(id, found)| {
             let Type::Func(function) = found else {
@@ -120,6 +124,7 @@ impl Types {
         })
     }
 
+    /// Finds a tracepoint, as a target for [`crate::Trampoline::Tracepoint`].
     pub fn tracepoint(&self, name: &str) -> Option<Function> {
         let (id, _) = self.own(&format!("btf_trace_{name}")).next()?;
         Some(Function {
@@ -131,7 +136,7 @@ impl Types {
         })
     }
 
-    /// Each member of a structure, with its offset in bytes. Empty if there is no such structure.
+    /// Lists a structure's members with their byte offsets, or nothing if it is not defined.
     pub fn members(&self, structure: &str) -> Vec<(String, u32)> {
         let found = self
             .parsed
@@ -161,8 +166,8 @@ impl Types {
         }
     }
 
-    /// The kernel's types (`self`) and a module's as one whole, which is all that aya can relocate
-    /// against. A module's ids and string offsets continue the kernel's, so nothing is renumbered.
+    /// Joins the kernel's types (`self`) and a module's, since aya relocates against one BTF only.
+    /// A module's ids and string offsets continue the kernel's, so nothing is renumbered.
     pub fn for_relocation(&self, module: Option<&Self>) -> Result<aya::Btf> {
         let parts: Vec<_> = [Some(self), module]
             .into_iter()

@@ -11,29 +11,28 @@ use bytemuck::Zeroable;
 
 pub use self::records::{inject_firing as Firing, inject_rule as Rule};
 use self::records::{inject_scope, inject_site};
-use crate::{Error, Link, Object, Result, Trampoline, btf, embedded};
+use crate::{Error, Link, Object, Result, Trampoline, btf, embedded, maps::Plain};
 
 #[allow(non_camel_case_types, dead_code, reason = "generated from C")]
 mod records {
     include!(concat!(env!("OUT_DIR"), "/inject_records.rs"));
 
     // SAFETY: it derives `bytemuck::Pod`, which promises the same and more.
-    unsafe impl aya::Pod for inject_scope {}
-    // SAFETY: as above.
-    unsafe impl aya::Pod for inject_site {}
-    // SAFETY: as above.
     unsafe impl aya::Pod for inject_rule {}
 }
 
+/// The most rules that an injector holds.
 pub const MAX_RULES: usize = records::INJECT_MAX_RULES as usize;
+/// The most rules that one function can have.
 pub const RULES_PER_SITE: usize = records::INJECT_RULES_PER_SITE as usize;
+/// The most return values that one rule can choose from.
 pub const MAX_VALUES: usize = records::INJECT_MAX_VALUES as usize;
 
 const OVERRIDE: &str = "inject_override";
 const FMOD_RET: &str = "inject_fmod_ret";
 
 impl Rule {
-    /// Fires on every hit. `values` holds from 1 to [`MAX_VALUES`].
+    /// Makes a rule that fires on every hit, with from 1 to [`MAX_VALUES`] values.
     pub fn new(values: &[i64], seed: u64) -> Self {
         let mut rule = Self {
             every: 1,
@@ -47,11 +46,13 @@ impl Rule {
         rule
     }
 
+    /// Returns the rule as the kernel's map stores it.
     pub fn as_bytes(&self) -> &[u8] {
         bytemuck::bytes_of(self)
     }
 }
 
+/// Makes kernel functions return chosen values to the processes of one cgroup.
 pub struct Injector {
     ebpf: Ebpf,
     firings: RingBuf<MapData>,
@@ -63,7 +64,7 @@ pub struct Injector {
 }
 
 impl Injector {
-    /// Faults will reach the cgroup `cgroup_id` and those below it.
+    /// Loads an injector whose faults reach the cgroup `cgroup_id` and those below it.
     pub fn load(cgroup_id: u64) -> Result<Self> {
         let mut ebpf = Ebpf::load(image()).map_err(Error::invalid("load the injector"))?;
         let mut descriptors = Vec::new();
@@ -95,7 +96,7 @@ impl Injector {
             ],
             dropped: 0,
         };
-        let set = injector.scope().set(0, scope, 0);
+        let set = injector.scope().set(0, Plain(scope), 0);
         set.map_err(Error::invalid("set the injector's scope"))?;
         Ok(injector)
     }
@@ -108,7 +109,7 @@ impl Injector {
         map.try_into().expect("its layout is generated")
     }
 
-    fn scope(&mut self) -> Array<&mut MapData, inject_scope> {
+    fn scope(&mut self) -> Array<&mut MapData, Plain<inject_scope>> {
         self.map("inject_scope")
     }
 
@@ -116,15 +117,17 @@ impl Injector {
         self.map("inject_rules")
     }
 
-    fn sites(&mut self) -> HashMap<&mut MapData, u64, inject_site> {
+    fn sites(&mut self) -> HashMap<&mut MapData, u64, Plain<inject_site>> {
         self.map("inject_sites")
     }
 
+    /// Stores a rule at `index`.
     pub fn set_rule(&mut self, index: u32, rule: Rule) -> Result<()> {
         let set = self.rules().set(index, rule, 0);
         set.map_err(Error::invalid("set a fault's rule"))
     }
 
+    /// Reads the rule at `index`, with its current counts.
     pub fn rule(&mut self, index: u32) -> Result<Rule> {
         let rule = self.rules().get(&index, 0);
         rule.map_err(Error::invalid("read a fault's rule"))
@@ -135,11 +138,12 @@ impl Injector {
         let mut site = inject_site::zeroed();
         site.count = rules.len() as u32;
         site.rules[..rules.len()].copy_from_slice(rules);
-        let set = self.sites().insert(address, site, 0);
+        let set = self.sites().insert(address, Plain(site), 0);
         set.map_err(Error::invalid("arm a site"))
     }
 
-    /// Needs `CONFIG_BPF_KPROBE_OVERRIDE`, and the function in the kernel's error-injection list.
+    /// Injects at `symbol` through `bpf_override_return`. Needs `CONFIG_BPF_KPROBE_OVERRIDE`, and
+    /// the function in the kernel's error-injection list.
     pub fn attach_override(&mut self, symbol: &str, offset: u64) -> Result<()> {
         let program = self.ebpf.program_mut(OVERRIDE).expect("the program exists");
         let program: &mut KProbe = program.try_into().expect("it is a kprobe");
@@ -156,7 +160,8 @@ impl Injector {
         Ok(())
     }
 
-    /// Needs the function in the kernel's error-injection list.
+    /// Injects at `function` through `fmod_ret`. Needs the function in the kernel's error-injection
+    /// list.
     pub fn attach_fmod_ret(&mut self, kernel: &btf::Types, function: &btf::Function) -> Result<()> {
         let object = match &mut self.trampolines {
             Some(object) => object,
@@ -183,24 +188,24 @@ impl Injector {
         }
     }
 
-    /// Slow: the kernel waits for every CPU, once for each probe.
+    /// Removes every probe, which is slow: the kernel waits for every CPU, once for each.
     pub fn detach(&mut self) {
         self.disarm();
         self.kprobes.clear();
         self.links.clear();
     }
 
+    /// Takes the oldest unread record of a fault that fired.
     pub fn next_firing(&mut self) -> Option<Firing> {
         let item = self.firings.next()?;
         Some(bytemuck::pod_read_unaligned(&item))
     }
 
-    /// How many firings have found the ring buffer full, since the injector was loaded.
+    /// Counts the firings that were dropped because the ring buffer was full.
     pub fn dropped(&mut self) -> Result<u64> {
         let scope = self.scope().get(&0, 0);
-        Ok(scope
-            .map_err(Error::invalid("read the injector's counts"))?
-            .dropped)
+        let scope = scope.map_err(Error::invalid("read the injector's counts"))?;
+        Ok(scope.0.dropped)
     }
 }
 

@@ -31,8 +31,8 @@ pub struct Event {
     pub refused: Vec<String>,
 }
 
-/// The right to define and remove events. Between tracers it is exclusive, so that none removes
-/// what another has defined and not yet armed.
+/// Defines and removes events, under a lock that keeps one tracer from removing what another has
+/// defined and not yet armed.
 pub struct Editor {
     tracefs: &'static Path,
     file: File,
@@ -52,6 +52,7 @@ fn parse(listed: &str) -> impl Iterator<Item = Option<(&str, &str)>> {
 }
 
 impl Kprobes {
+    /// Finds a tracefs mount that has kprobe events.
     pub fn find() -> Option<Self> {
         MOUNTS
             .into_iter()
@@ -60,6 +61,7 @@ impl Kprobes {
             .map(Self)
     }
 
+    /// Waits for the lock on the tracers' events, and returns their editor.
     pub fn edit(self) -> Result<Editor> {
         let path = self.0.join(DEFINITIONS);
         // Opened to append: truncating this file removes every kprobe on the machine.
@@ -84,7 +86,7 @@ impl Kprobes {
         })
     }
 
-    /// How often each probe has been hit since it was defined, by event and place.
+    /// Reads how often each probe has been hit since it was defined, by event and place.
     pub fn hits(self) -> BTreeMap<(String, String), u64> {
         let read = |file| fs::read_to_string(self.0.join(file)).unwrap_or_default();
         // The profile gives no group or place, but lists the probes in the order of their definitions.
@@ -104,7 +106,8 @@ impl Kprobes {
 }
 
 impl Editor {
-    /// Each place is `[MODULE:]SYMBOL[+OFFSET]`, with a decimal offset that is not zero.
+    /// Defines probes at `places` as one event, and arms it with `program`. Each place is
+    /// `[MODULE:]SYMBOL[+OFFSET]`, with a decimal offset that is not zero.
     pub fn attach(
         &mut self,
         label: &str,
@@ -147,10 +150,10 @@ impl Editor {
 
     /// Removes every event of the group that no tracer has armed, but for those to `keep`.
     pub fn sweep(&mut self, keep: impl Fn(&str) -> bool) {
-        let mut hurry = None;
+        let mut expedited = None;
         self.defined.retain(|event, _| {
             keep(event) || {
-                hurry.get_or_insert_with(Hurry::begin);
+                expedited.get_or_insert_with(ExpeditedRcu::begin);
                 self.file
                     .write_all(format!("-:{GROUP}/{event}\n").as_bytes())
                     .is_err()
@@ -161,11 +164,11 @@ impl Editor {
 
 /// Expedites RCU while it lives. Removing a kprobe waits for a grace period, some 15 ms, and
 /// nothing lets many share one.
-struct Hurry {
+struct ExpeditedRcu {
     restore: bool,
 }
 
-impl Hurry {
+impl ExpeditedRcu {
     fn begin() -> Self {
         let is_off = fs::read_to_string(EXPEDITED).is_ok_and(|value| value.trim() == "0");
         Self {
@@ -174,7 +177,7 @@ impl Hurry {
     }
 }
 
-impl Drop for Hurry {
+impl Drop for ExpeditedRcu {
     fn drop(&mut self) {
         if self.restore {
             let _ = fs::write(EXPEDITED, "0");

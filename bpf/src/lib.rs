@@ -22,8 +22,10 @@ pub use object::{Link, Object, Program, Trampoline};
 
 pub use sys::release_free_memory;
 
+/// A result with this crate's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a BPF object could not be loaded, attached or read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {what}: {source}")]

@@ -41,13 +41,15 @@ impl Program {
     }
 }
 
+/// A compiled BPF object whose programs are loaded one at a time.
 pub struct Object {
     parsed: aya_obj::Object,
     btf: OwnedFd,
 }
 
 impl Object {
-    /// aya's parser knows no `fmod_ret` section: put such a program in `SEC("fexit/...")`.
+    /// Parses an ELF object and loads its BTF. aya's parser knows no `fmod_ret` section: put such a
+    /// program in `SEC("fexit/...")`.
     pub fn parse(elf: &[u8]) -> Result<Self> {
         let mut parsed = aya_obj::Object::parse(elf).map_err(Error::invalid("parse BPF code"))?;
         // Every kernel with module BTF has all of these but the last three.
@@ -99,6 +101,7 @@ impl Object {
             .map_err(Error::invalid("relocate calls"))
     }
 
+    /// Loads the kprobe program of this name, without attaching it.
     pub fn load_kprobe(&self, program: &str) -> Result<Program> {
         self.load(program, None).map(Program)
     }

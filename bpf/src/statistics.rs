@@ -6,12 +6,12 @@ use aya::{programs::loaded_programs, sys::Stats};
 
 use crate::{Error, Result};
 
-/// The kernel keeps the account for as long as the descriptor is open.
+/// Makes the kernel count program runs and their time until the descriptor is closed.
 pub fn enable() -> Result<OwnedFd> {
     aya::sys::enable_stats(Stats::RunTime).map_err(Error::invalid("enable BPF statistics"))
 }
 
-/// Runs and nanoseconds, summed over the programs whose id is wanted.
+/// Sums runs and nanoseconds over the programs whose id is wanted.
 pub fn totals(is_wanted: impl Fn(u32) -> bool) -> (u64, u64) {
     let programs = loaded_programs()
         .flatten()

@@ -11,6 +11,7 @@ use crate::{
     maps::{MapSet, Plain},
 };
 
+/// The layouts that the programs share with user space, generated from `c/trace_records.h`.
 #[allow(non_camel_case_types, reason = "generated from C")]
 pub mod records {
     include!(concat!(env!("OUT_DIR"), "/trace_records.rs"));
@@ -21,6 +22,7 @@ use records::{call, counter_key, device_facts, filters, function_return, series,
 pub struct Maps(MapSet);
 
 impl Maps {
+    /// Creates the maps, and stores the filters in them.
     pub fn create(wanted: &filters) -> Result<Self> {
         let maps = Self(MapSet(
             Object::parse(embedded!("trace_uverbs"))?.create_maps()?,
@@ -32,7 +34,7 @@ impl Maps {
         Ok(maps)
     }
 
-    /// The programs for `ib_uverbs`, with all the probes, or those for `rdma_ucm`.
+    /// Relocates the programs for `module`, which is `ib_uverbs` or `rdma_ucm`.
     pub fn programs(&self, kernel: &Types, module: &Types) -> Result<Object> {
         let is_cm = module.function("ucma_write").is_some();
         let mut object = Object::parse(if is_cm {
@@ -46,10 +48,12 @@ impl Maps {
         Ok(object)
     }
 
+    /// Opens the ring buffer of records.
     pub fn ring(&self) -> Result<Ring> {
         self.0.open("records").map(Ring)
     }
 
+    /// Opens the counts of failures and lost records.
     pub fn counters(&self) -> Result<Counters> {
         Ok(Counters {
             failures: self.0.open("counters")?,
@@ -57,15 +61,18 @@ impl Maps {
         })
     }
 
+    /// Opens the counts of retries.
     pub fn series(&self) -> Result<OpenSeries> {
         self.0.open("open_series").map(OpenSeries)
     }
 
+    /// Opens the table of device limits and operations.
     pub fn devices(&self) -> Result<Devices> {
         self.0.open("devices").map(Devices)
     }
 }
 
+/// One record, borrowed from the ring buffer.
 pub enum Raw<'a> {
     /// Its steps are in ring order: see [`call`].
     Call(&'a call, &'a [step]),
@@ -73,7 +80,7 @@ pub enum Raw<'a> {
 }
 
 impl<'a> Raw<'a> {
-    /// Gives `None` for bytes that are not a record, or are not aligned as in the ring.
+    /// Reads a record, or returns `None` if the bytes have the wrong size or alignment.
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         match bytes.split_at_checked(size_of::<call>()) {
             Some((head, steps)) => Some(Self::Call(
@@ -85,6 +92,7 @@ impl<'a> Raw<'a> {
     }
 }
 
+/// The ring buffer through which the programs send records.
 pub struct Ring(RingBuf<MapData>);
 
 impl Ring {
@@ -106,13 +114,14 @@ impl AsRawFd for Ring {
     }
 }
 
-/// Counted in the kernel, so exact whatever becomes of the records.
+/// The kernel's counts of failures, which stay exact when records are lost.
 pub struct Counters {
     failures: PerCpuHashMap<MapData, Plain<counter_key>, u64>,
     losses: PerCpuArray<MapData, u64>,
 }
 
 impl Counters {
+    /// Lists the count for each command, result and device.
     pub fn failures(&self) -> impl Iterator<Item = (counter_key, u64)> {
         self.failures
             .iter()
@@ -120,6 +129,7 @@ impl Counters {
             .map(|(key, counts)| (key.0, counts.iter().sum()))
     }
 
+    /// Returns how many records of one kind were lost.
     pub fn lost(&self, kind: records::loss) -> u64 {
         self.losses
             .get(&kind, 0)
@@ -127,22 +137,26 @@ impl Counters {
     }
 }
 
+/// The kernel's count of retries for each failure that is still repeating.
 pub struct OpenSeries(HashMap<MapData, u64, Plain<series>>);
 
 impl OpenSeries {
+    /// Reads the count of the series `id`.
     pub fn get(&self, id: u64) -> Option<series> {
         self.0.get(&id, 0).ok().map(|found| found.0)
     }
 
+    /// Deletes the series `id`.
     pub fn remove(&mut self, id: u64) {
         let _ = self.0.remove(&id);
     }
 }
 
+/// The limits and operations of each device on which a call was reported.
 pub struct Devices(Array<MapData, Plain<device_facts>>);
 
 impl Devices {
-    /// As of the device's latest record.
+    /// Reads a device's facts as they were at its latest record.
     pub fn get(&self, index: u32) -> Option<device_facts> {
         self.0
             .get(&(index % records::MAX_DEVICES), 0)

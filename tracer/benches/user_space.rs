@@ -1,6 +1,6 @@
 //! What the tracer's user space costs for each record, and for a plan.
 //!
-//! Set `BENCH_KERNEL` to a folder with `vmlinux` and its modules to plan the real RDMA stack too.
+//! Set `BENCH_KERNEL` to a aggregator with `vmlinux` and its modules to plan the real RDMA stack too.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -11,7 +11,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use rdmalab_bpf::trace::Raw;
 use rdmatrace::{
     export::{Format, Output},
-    incident::fold::Folder,
+    incident::fold::Aggregator,
     plan::{Plan, offline},
     record::Record,
 };
@@ -46,8 +46,8 @@ fn records(criterion: &mut Criterion) {
     });
     // With two errnos in turn nothing folds, and every record becomes a line of JSON.
     for (name, kinds) in [("to_output_folded", 1), ("to_output_unfolded", 2)] {
-        let (mut folder, mut output) = (
-            Folder::default(),
+        let (mut aggregator, mut output) = (
+            Aggregator::default(),
             Output::new(std::io::sink(), Format::Json),
         );
         let mut turn = 0;
@@ -56,7 +56,7 @@ fn records(criterion: &mut Criterion) {
                 turn = (turn + 1) % kinds;
                 let (call, steps) = decode(turn);
                 let incident = assembler.assemble(call, steps).0;
-                folder.add(call, incident, &mut |incident| {
+                aggregator.add(call, incident, &mut |incident| {
                     output.write(&Record::Incident(Box::new(incident)))
                 });
             });
@@ -69,9 +69,9 @@ fn planning(criterion: &mut Criterion) {
     group.sample_size(10);
     let miniature = support::stack(support::TARGETS[0]);
     group.bench_function("miniature", |bencher| bencher.iter(|| Plan::of(&miniature)));
-    if let Some(folder) = std::env::var_os("BENCH_KERNEL").map(PathBuf::from) {
-        let types = offline::read_types(&folder.join("vmlinux")).unwrap();
-        let stack = offline::read_stack(&[folder], types, &["rdma_rxe".into()]).unwrap();
+    if let Some(aggregator) = std::env::var_os("BENCH_KERNEL").map(PathBuf::from) {
+        let types = offline::read_types(&aggregator.join("vmlinux")).unwrap();
+        let stack = offline::read_stack(&[aggregator], types, &["rdma_rxe".into()]).unwrap();
         group.bench_function("rxe", |bencher| bencher.iter(|| Plan::of(&stack)));
     }
 }

@@ -10,10 +10,10 @@ use rdmalab_bpf::{
 };
 
 use crate::{
-    cli::{Export, Hooking, Probes, ReturnHook},
     error::{Error, Result},
     host::modules::{self, Loaded},
-    incident::atlas::{Atlas, Placement},
+    incident::probe_map::{Placement, ProbeMap},
+    options::{Export, Hooking, Probes, ReturnHook},
     plan::{
         CLEANUP, ENTRIES, Plan, ProbeKind,
         stack::{DISPATCHER, Layout, Stack},
@@ -28,7 +28,7 @@ const ACCOUNTED: [&str; 3] = ["ib_uverbs_ioctl", "ib_uverbs_write", "ib_uverbs_c
 /// The probes of one module instance that run one program.
 type EventKey = (Option<Loaded>, &'static str);
 
-pub struct Hooks {
+pub(crate) struct Hooks {
     options: Hooking,
     folders: Vec<PathBuf>,
     maps: Arc<Maps>,
@@ -39,16 +39,15 @@ pub struct Hooks {
     programs: BTreeMap<&'static str, Program>,
     links: Vec<Link>,
     events: BTreeMap<EventKey, (Vec<String>, Event)>,
-    /// Those that carry an fexit hook for its own sake.
+    /// The functions that already have an fexit return hook.
     hooked: Vec<String>,
-    /// A probe that was taken over has been hit before.
+    /// The hits that each probe already had when this tracer took it over.
     hits_before: BTreeMap<(String, String), u64>,
     pub loaded: Vec<Loaded>,
 }
 
 impl Hooks {
     pub fn new(options: Hooking, folders: Vec<PathBuf>, maps: Arc<Maps>, kprobes: Kprobes) -> Self {
-        let (programs, links, events, hooked, hits_before, loaded) = Default::default();
         Self {
             options,
             folders,
@@ -56,17 +55,17 @@ impl Hooks {
             kprobes,
             core: None,
             has_cm: false,
-            programs,
-            links,
-            events,
-            hooked,
-            hits_before,
-            loaded,
+            programs: BTreeMap::new(),
+            links: Vec::new(),
+            events: BTreeMap::new(),
+            hooked: Vec::new(),
+            hits_before: BTreeMap::new(),
+            loaded: Vec::new(),
         }
     }
 
     /// Hooks what is new, and unhooks what is gone.
-    pub fn refresh(&mut self) -> Result<Atlas> {
+    pub fn refresh(&mut self) -> Result<ProbeMap> {
         self.loaded = modules::loaded();
         let has = |name| self.loaded.iter().any(|module| module.name == name);
         let (needs_core, needs_cm) = (
@@ -86,7 +85,7 @@ impl Hooks {
         }
         let Some((_, layout)) = &self.core else {
             self.kprobes.edit()?.sweep(|_| self.options.keep_probes);
-            return Ok(Atlas::default());
+            return Ok(ProbeMap::default());
         };
         let stack = modules::read_stack(&self.loaded, &self.folders, layout.clone());
         stack.warn_of_unread();
@@ -98,7 +97,7 @@ impl Hooks {
                 .map(modules::section_addresses)
                 .collect(),
         );
-        let mut atlas = Atlas::of(&stack, &plan, &placement);
+        let mut map = ProbeMap::of(&stack, &plan, &placement);
         let mut wanted: BTreeMap<EventKey, Vec<String>> = BTreeMap::new();
         let mut relied_on = Vec::new();
         let instances: Vec<_> = stack
@@ -139,9 +138,9 @@ impl Hooks {
             .iter()
             .filter(|(place, _)| place.as_ref().is_none_or(|place| refused.contains(&place)))
         {
-            atlas.distrust(*address);
+            map.distrust(*address);
         }
-        Ok(atlas)
+        Ok(map)
     }
 
     fn hook_entries(&mut self, kernel: &Types, module: &str) -> Result<(Object, Types)> {

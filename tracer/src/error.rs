@@ -2,8 +2,10 @@
 
 use std::io;
 
+/// A result with the tracer's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why the tracer stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -18,6 +20,7 @@ pub enum Error {
 }
 
 impl Error {
+    /// Returns the documented exit code for this error.
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Output(_) => 1,

@@ -28,7 +28,8 @@ const KINDS: [(&str, &[&str], &str); 12] = [
     ("counters", &["create_counters"], "destroy_counters"),
 ];
 
-/// One open device. Only those opened under the tracer are kept: of the rest, the past is unknown.
+/// What a process holds through one open device. Devices opened before the tracer started have
+/// none.
 pub struct Account {
     pub caller: Caller,
     device_index: u32,
@@ -42,13 +43,16 @@ pub struct Account {
 }
 
 impl Account {
+    /// Sums the lengths of the account's memory regions.
     pub fn registered_bytes(&self) -> u64 {
         self.regions.values().map(|(_, bytes)| bytes).sum()
     }
 }
 
+/// The kernel's count of objects, by process and kind.
 pub type KernelCounts = BTreeMap<(u32, &'static str), u64>;
 
+/// The objects that each process holds, counted from its own calls.
 #[derive(Default)]
 pub struct Ledger {
     /// By the kernel's address of the open file.
@@ -56,15 +60,17 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Lists the account of each open device.
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
         self.accounts.values()
     }
 
-    /// After a lost record no count can be trusted.
+    /// Drops every account, since no count can be trusted after a lost record.
     pub fn forget(&mut self) {
         self.accounts.clear();
     }
 
+    /// Records one call, and returns a mismatch if the pinned pages contradict its result.
     pub fn enter(
         &mut self,
         call: &call,

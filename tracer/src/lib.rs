@@ -10,6 +10,8 @@ pub mod export;
 pub mod host;
 pub mod incident;
 pub mod ledger;
+mod options;
+mod origin;
 pub mod plan;
 mod report;
 mod run;

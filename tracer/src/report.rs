@@ -2,6 +2,7 @@
 
 use std::{hash::Hash, io::Stdout, net::IpAddr, sync::Arc};
 
+use nix::unistd::{SysconfVar, sysconf};
 use rdmalab_bpf::trace::{
     Devices, Maps, OpenSeries, Raw,
     records::{self, device_facts, series},
@@ -11,31 +12,30 @@ use rustc_hash::FxHashMap;
 use crate::{
     errno::Errno,
     error::Result,
-    export::{Output, metrics::Shared},
+    export::{Output, metrics::Metrics},
     host::{self, cgroup, gid},
     incident::{
-        Assembler, Surroundings,
-        atlas::Atlas,
-        benign,
-        fold::{Folder, Retries},
+        Assembler, HostState, benign,
+        fold::{Aggregator, Retries},
+        probe_map::ProbeMap,
     },
     record::{Incident, Mismatch, Record, Stats},
 };
 
-struct Live {
+struct LiveHost {
     devices: Devices,
     known: FxHashMap<u32, Option<Arc<device_facts>>>,
     cgroups: cgroup::Paths,
     /// When the call that is being explained failed.
     failed_ns: u64,
-    gids: Readings<(String, u8, u32, u32), gid::Gid>,
-    roce: Readings<(String, u8), bool>,
+    gids: ReadCache<(String, u8, u32, u32), gid::Gid>,
+    roce: ReadCache<(String, u8), bool>,
 }
 
-/// A reading serves every failure that came before it, so a backlog costs one reading and not many.
-struct Readings<K, V>(FxHashMap<K, (u64, V)>);
+/// Caches sysfs readings. One taken after a failure is fresh enough for it, so a backlog needs only one.
+struct ReadCache<K, V>(FxHashMap<K, (u64, V)>);
 
-impl<K: Hash + Eq, V: Clone> Readings<K, V> {
+impl<K: Hash + Eq, V: Clone> ReadCache<K, V> {
     fn since(&mut self, failed_ns: u64, key: K, read: impl FnOnce() -> V) -> V {
         self.0.retain(|_, (read_ns, _)| *read_ns >= failed_ns);
         let reading = self
@@ -46,7 +46,7 @@ impl<K: Hash + Eq, V: Clone> Readings<K, V> {
     }
 }
 
-impl Surroundings for Live {
+impl HostState for LiveHost {
     fn device(&mut self, index: u32) -> Option<Arc<device_facts>> {
         self.known
             .entry(index)
@@ -89,9 +89,9 @@ impl Retries for OpenSeries {
     }
 }
 
-pub struct Reporter {
-    assembler: Assembler<Live>,
-    folder: Folder,
+pub(crate) struct Reporter {
+    assembler: Assembler<LiveHost>,
+    aggregator: Aggregator,
     retries: OpenSeries,
     sink: Sink,
     page_bytes: u64,
@@ -101,51 +101,41 @@ pub struct Reporter {
 
 struct Sink {
     output: Output<Stdout>,
-    shared: Arc<Shared>,
+    shared: Arc<Metrics>,
 }
 
 impl Sink {
     fn incident(&mut self, incident: Incident) {
         if !incident.benign {
-            *self
-                .shared
-                .tally()
-                .causes
-                .entry(incident.cause.clone())
-                .or_default() += incident.count;
+            let causes = &mut self.shared.tally().causes;
+            *causes.entry(incident.cause.clone()).or_default() += incident.count;
         }
         self.output.write(&Record::Incident(Box::new(incident)));
     }
 
     fn mismatch(&mut self, mismatch: Mismatch) {
         let kind = serde_json::to_value(mismatch.kind).unwrap_or_default();
-        *self
-            .shared
-            .tally()
-            .mismatches
-            .entry(kind.as_str().unwrap_or("").to_owned().into())
-            .or_default() += 1;
+        let kind = kind.as_str().unwrap_or("").to_owned().into();
+        *self.shared.tally().mismatches.entry(kind).or_default() += 1;
         self.output.write(&Record::Mismatch(Box::new(mismatch)));
     }
 }
 
 impl Reporter {
-    pub fn new(maps: &Maps, shared: Arc<Shared>, output: Output<Stdout>) -> Result<Self> {
-        let page_bytes = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
-            .ok()
-            .flatten()
-            .unwrap_or(4096) as u64;
-        let live = Live {
+    pub fn new(maps: &Maps, shared: Arc<Metrics>, output: Output<Stdout>) -> Result<Self> {
+        let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
+        let page_bytes = page_bytes.unwrap_or(4096) as u64;
+        let live = LiveHost {
             devices: maps.devices()?,
             known: FxHashMap::default(),
             cgroups: cgroup::Paths::default(),
             failed_ns: 0,
-            gids: Readings(FxHashMap::default()),
-            roce: Readings(FxHashMap::default()),
+            gids: ReadCache(FxHashMap::default()),
+            roce: ReadCache(FxHashMap::default()),
         };
         Ok(Self {
             assembler: Assembler::new(Arc::default(), live, page_bytes),
-            folder: Folder::default(),
+            aggregator: Aggregator::default(),
             retries: maps.series()?,
             sink: Sink { output, shared },
             page_bytes,
@@ -154,8 +144,8 @@ impl Reporter {
         })
     }
 
-    pub fn use_atlas(&mut self, atlas: Atlas) {
-        self.assembler.atlas = Arc::new(atlas);
+    pub fn use_probe_map(&mut self, map: ProbeMap) {
+        self.assembler.atlas = Arc::new(map);
         self.assembler.surroundings.known.clear();
         self.sink.shared.tally().atlas = self.assembler.atlas.clone();
     }
@@ -165,7 +155,7 @@ impl Reporter {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.folder.is_idle()
+        self.aggregator.is_idle()
     }
 
     pub fn take(&mut self, raw: Raw<'_>) {
@@ -173,39 +163,23 @@ impl Reporter {
             Raw::Call(call, steps) => {
                 self.assembler.surroundings.failed_ns = call.time_ns;
                 let (incident, mismatch) = self.assembler.assemble(call, steps);
-                let entry = self
-                    .sink
-                    .shared
-                    .tally()
-                    .ledger
-                    .enter(call, self.page_bytes, || self.assembler.caller(call));
-                mismatch
-                    .into_iter()
-                    .chain(entry)
-                    .for_each(|mismatch| self.sink.mismatch(mismatch));
-                self.folder
+                let caller = || self.assembler.caller(call);
+                let entry = (self.sink.shared.tally().ledger).enter(call, self.page_bytes, caller);
+                for mismatch in mismatch.into_iter().chain(entry) {
+                    self.sink.mismatch(mismatch);
+                }
+                self.aggregator
                     .add(call, incident, &mut |incident| self.sink.incident(incident));
             }
             Raw::Return(returned) => {
-                let function = self
-                    .assembler
-                    .atlas
-                    .function_at(returned.ip)
-                    .map(|function| function.name.clone());
-                let function = function.unwrap_or_else(|| format!("{:#x}", returned.ip).into());
-                let records::function_return {
-                    time_ns,
-                    value,
-                    pid,
-                    tid,
-                    ..
-                } = *returned;
+                let function = self.assembler.atlas.function_at(returned.ip);
+                let address = || format!("{:#x}", returned.ip).into();
                 self.sink.output.write(&Record::Return {
-                    function,
-                    value,
-                    time_ns,
-                    pid,
-                    tid,
+                    function: function.map_or_else(address, |known| known.name.clone()),
+                    value: returned.value,
+                    time_ns: returned.time_ns,
+                    pid: returned.pid,
+                    tid: returned.tid,
                 });
             }
         }
@@ -213,7 +187,7 @@ impl Reporter {
 
     /// Writes out what is due by `now_ns`.
     pub fn flush(&mut self, now_ns: u64) -> Result<()> {
-        self.folder
+        self.aggregator
             .flush(now_ns, &mut self.retries, &mut |incident| {
                 self.sink.incident(incident)
             });
@@ -235,15 +209,11 @@ impl Reporter {
     }
 
     pub fn reconcile(&mut self) {
-        let found = self
-            .sink
-            .shared
-            .tally()
-            .ledger
-            .reconcile(host::now_ns(), |device| host::restrack::counts(device).ok());
-        found
-            .into_iter()
-            .for_each(|mismatch| self.sink.mismatch(mismatch));
+        let read = |device| host::restrack::counts(device).ok();
+        let found = (self.sink.shared.tally().ledger).reconcile(host::now_ns(), read);
+        for mismatch in found {
+            self.sink.mismatch(mismatch);
+        }
     }
 
     pub fn write(&mut self, record: &Record) -> Result<()> {

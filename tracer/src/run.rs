@@ -2,6 +2,7 @@
 
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rdmalab_bpf::trace::{Maps, Ring};
 use tokio::{
     io::unix::AsyncFd,
@@ -12,14 +13,14 @@ use tokio::{
 
 use crate::{
     attach::Hooks,
-    cli::Trace,
     error::{Error, Result},
     export::{
         Output,
-        metrics::{self, Shared},
+        metrics::{self, Metrics},
     },
     host::{self, modules, preflight},
-    incident::atlas::Atlas,
+    incident::probe_map::ProbeMap,
+    options::Trace,
     record::{Record, Stats},
     report::Reporter,
 };
@@ -31,9 +32,9 @@ const ROUND: Duration = Duration::from_millis(500);
 /// Records taken before anything else gets its turn.
 const BATCH: usize = 256;
 
-type Refreshed = (Hooks, Result<Atlas>);
+type Refreshed = (Hooks, Result<ProbeMap>);
 
-pub fn trace(options: Trace) -> Result<()> {
+pub(crate) fn trace(options: Trace) -> Result<()> {
     let filters = options.filters.for_kernel()?;
     let kprobes = preflight::tracing()?;
     let listener = options.metrics.map(|address| {
@@ -43,11 +44,8 @@ pub fn trace(options: Trace) -> Result<()> {
     });
     let listener = listener.transpose()?;
     // Hooking every function takes a descriptor each.
-    if let Ok((_, most)) =
-        nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)
-    {
-        let _ =
-            nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most, most);
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -60,12 +58,12 @@ pub fn trace(options: Trace) -> Result<()> {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
         };
         let maps = Arc::new(Maps::create(&filters)?);
-        let shared = Arc::new(Shared { counters: maps.counters()?, tally: Default::default() });
+        let shared = Arc::new(Metrics { counters: maps.counters()?, tally: Default::default() });
         let mut reporter = Reporter::new(&maps, shared.clone(), Output::new(std::io::stdout(), options.format()))?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
         let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes);
-        reporter.use_atlas(hooks.refresh()?);
+        reporter.use_probe_map(hooks.refresh()?);
         rdmalab_bpf::release_free_memory();
         listener.map(|listener| metrics::serve(listener, shared)).transpose()?;
         if let Some(warning) = preflight::missing_device() {
@@ -96,10 +94,10 @@ async fn follow(
             biased;
             () = &mut stopped => break,
             refreshed = finished(&mut refreshing) => {
-                let (returned, atlas) = refreshed?;
+                let (returned, map) = refreshed?;
                 hooks = Some(returned);
-                match atlas {
-                    Ok(atlas) => reporter.use_atlas(atlas),
+                match map {
+                    Ok(map) => reporter.use_probe_map(map),
                     Err(error) => eprintln!("rdmatrace: cannot follow a change of modules: {error}"),
                 }
                 rdmalab_bpf::release_free_memory();
@@ -129,8 +127,8 @@ async fn follow(
                     .filter(|module| !loaded.contains(module));
                 gone.for_each(|module| reporter.forget_module(&module.name));
                 refreshing = Some(tokio::task::spawn_blocking(|| {
-                    let atlas = stale.refresh();
-                    (stale, atlas)
+                    let map = stale.refresh();
+                    (stale, map)
                 }));
             }
         }

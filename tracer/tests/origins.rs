@@ -69,7 +69,7 @@ fn a_jump_is_followed_only_if_it_was_seen() {
 }
 
 #[test]
-fn without_a_matching_trail_the_origin_is_the_entry() {
+fn without_a_matching_probe_the_origin_is_the_entry() {
     let kernel = Kernel::x86();
     let other_errno = kernel.steps(&["two_steps", "alloc_pd", ENTRY], EINVAL);
     let outside_a_system_call = kernel.steps(&["first_step", "two_steps"], EIO);
@@ -83,7 +83,7 @@ fn a_probe_that_could_not_be_placed_stops_naming_by_elimination() {
     let mut kernel = Kernel::x86();
     let steps = kernel.steps(&["second_step", "two_steps", "alloc_pd", ENTRY], EIO);
     let missing = kernel.probe("two_steps", "first_step").0;
-    std::sync::Arc::make_mut(&mut kernel.atlas).distrust(missing);
+    std::sync::Arc::make_mut(&mut kernel.map).distrust(missing);
     assert_eq!(chain(&kernel, &steps, EIO)[0], "two_steps");
 }
 

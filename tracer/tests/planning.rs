@@ -7,7 +7,7 @@ use rdmatrace::{
     code::module::Module,
     plan::{
         Plan,
-        show::Shown,
+        show::PlanReport,
         stack::{Layout, Stack},
     },
 };
@@ -18,7 +18,7 @@ fn plans() -> impl Iterator<Item = (&'static str, Value)> {
         let stack = support::stack(target);
         (
             target,
-            serde_json::to_value(Shown::of(&stack, &Plan::of(&stack))).unwrap(),
+            serde_json::to_value(PlanReport::of(&stack, &Plan::of(&stack))).unwrap(),
         )
     })
 }

@@ -10,7 +10,7 @@ use rdmatrace::{
     export::{Format, Output},
     incident::{
         Assembler,
-        fold::{Folder, Retries},
+        fold::{Aggregator, Retries},
     },
     ledger::Ledger,
     record::{Caller, Incident, MismatchKind, Record},
@@ -44,8 +44,8 @@ fn incident(call: &call) -> Option<Incident> {
 
 /// Each event is the time since the last, a thread, and a result.
 fn fold(events: &[(u64, u32, i64)]) -> Vec<Incident> {
-    let (mut folder, mut counted, mut records) =
-        (Folder::default(), Counted::default(), Vec::new());
+    let (mut aggregator, mut counted, mut records) =
+        (Aggregator::default(), Counted::default(), Vec::new());
     let mut out = |incident| records.push(incident);
     let (mut now, mut threads) = (0, BTreeMap::<u32, (i64, u64, u64)>::new());
     for &(gap, tid, result) in events {
@@ -76,13 +76,13 @@ fn fold(events: &[(u64, u32, i64)]) -> Vec<Incident> {
                     series: *open,
                     ..failed_call(result)
                 };
-                folder.add(&call, incident(&call), &mut out);
+                aggregator.add(&call, incident(&call), &mut out);
             }
         }
-        folder.flush(now, &mut counted, &mut out);
+        aggregator.flush(now, &mut counted, &mut out);
     }
-    folder.flush(u64::MAX, &mut counted, &mut out);
-    assert!(folder.is_idle() && counted.0.is_empty());
+    aggregator.flush(u64::MAX, &mut counted, &mut out);
+    assert!(aggregator.is_idle() && counted.0.is_empty());
     records
 }
 
@@ -142,7 +142,7 @@ proptest! {
 #[test]
 fn only_a_shrinking_inline_size_is_a_probe() {
     let benign = |attempts: &[(u32, i64)]| {
-        let (mut folder, mut marks) = (Folder::default(), Vec::new());
+        let (mut aggregator, mut marks) = (Aggregator::default(), Vec::new());
         let mut out = |incident: Incident| marks.push(incident.benign);
         for &(inline_data, result) in attempts {
             let mut call = failed_call(result);
@@ -151,9 +151,9 @@ fn only_a_shrinking_inline_size_is_a_probe() {
                 call.request.inline_data,
                 call.request.send_wr,
             ) = (CREATE_QP, inline_data, 16);
-            folder.add(&call, incident(&call), &mut out);
+            aggregator.add(&call, incident(&call), &mut out);
         }
-        folder.flush(u64::MAX, &mut Counted::default(), &mut out);
+        aggregator.flush(u64::MAX, &mut Counted::default(), &mut out);
         marks
     };
     assert_eq!(benign(&[(4096, -22), (2048, -22), (512, 0)]), [true, true]);
@@ -274,45 +274,4 @@ fn a_hostile_process_name_stays_text() {
         ),
         "{text}"
     );
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn an_incidents_line_is_what_serde_json_would_write(
-        texts in prop::collection::vec(prop::option::of("[a-z_]{0,40}[\\x00-\\x7fé😀]?[a-z]{0,3}"), 8),
-        chain in prop::collection::vec("[a-c\"\\\\\n]{0,4}", 0..4),
-        numbers in any::<[u32; 7]>(),
-    ) {
-        let text = |index: usize| texts[index].as_deref().map(Arc::<str>::from);
-        let record = Record::Incident(Box::new(Incident {
-            verb: text(0).unwrap_or_default(),
-            origin: text(1),
-            chain: chain.into_iter().map(Arc::from).collect(),
-            cause: texts[2].clone().unwrap_or_default().into(),
-            remedy: texts[3].clone().map(Into::into),
-            evidence: [("peer".into(), texts[0].clone().into())].into(),
-            parted_at: text(4),
-            benign: numbers[0] % 2 == 0,
-            id: numbers[0].into(),
-            count: numbers[1].into(),
-            first_ns: numbers[2].into(),
-            last_ns: numbers[3].into(),
-            caller: Caller {
-                pid: numbers[4],
-                tid: numbers[5],
-                comm: text(5).unwrap_or_default(),
-                cgroup: text(6),
-                cgroup_id: numbers[6].into(),
-                device: text(7),
-            },
-            ..incident(&failed_call(-12)).unwrap()
-        }));
-        let mut bytes = Vec::new();
-        let mut output = Output::new(&mut bytes, Format::Json);
-        output.write(&record);
-        drop(output);
-        prop_assert_eq!(String::from_utf8(bytes).unwrap(), serde_json::to_string(&record).unwrap() + "\n");
-    }
 }

@@ -8,7 +8,7 @@ use yaxpeax_arm::armv8::a64::{
 };
 
 use super::{
-    body::{self, Condition, Effect, Flow, Instruction, Operand, Place, Slots, Target},
+    instruction::{self, Condition, Effect, Flow, Instruction, Operand, Place, Slots, Target},
     module::{Address, Module, Reference},
 };
 
@@ -181,7 +181,7 @@ fn flow(
     let tests_sign = matches!(decoded.operands[1], Arm::Imm16(31 | 63));
     match decoded.opcode {
         B => Flow::Jump(direct()),
-        BL => Flow::Call(body::target(module, direct())),
+        BL => Flow::Call(instruction::target(module, direct())),
         BLR => Flow::Call(indirect()),
         // Compilers keep x16 and x17 for tail calls, since BTI lets only those land on a function.
         BR if matches!(decoded.operands[0], Arm::Register(_, 16 | 17)) => {

@@ -1,9 +1,13 @@
-//! A function's instructions, reduced to what moves and tests error values.
+//! Decodes a function into instructions, with its jumps resolved.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
-use super::{
+pub use crate::instruction::{
+    Condition, Effect, FIRST_SLOT, Flow, Instruction, Operand, PLACES, Place, Target,
+};
+use crate::{
     arm64,
+    instruction::{Slots, target},
     module::{Address, Arch, Module, Reference},
     x86,
 };
@@ -17,123 +21,7 @@ const NO_RETURN: [&str; 5] = [
     "usercopy_abort",
 ];
 
-/// A register, numbered as in `struct pt_regs`, or from `FIRST_SLOT` on a stack slot.
-pub type Place = u8;
-pub const FIRST_SLOT: Place = 32;
-pub const PLACES: usize = 48;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operand {
-    Place(Place),
-    Constant(i64),
-    /// Memory at an offset from the pointer in a register.
-    Field {
-        base: Place,
-        offset: i64,
-    },
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-    Greater,
-    GreaterOrEqual,
-    Below,
-    BelowOrEqual,
-    Above,
-    AboveOrEqual,
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    None,
-    Copy {
-        to: Place,
-        from: Operand,
-    },
-    Compare {
-        left: Operand,
-        right: Operand,
-        bytes: u8,
-    },
-    Select {
-        to: Place,
-        condition: Condition,
-        then: Operand,
-        otherwise: Operand,
-    },
-    /// `places` has a bit for each place.
-    Clobber {
-        places: u64,
-        flags: bool,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// A function of this module, by index.
-    Local(usize),
-    Import(Arc<str>),
-    Indirect(Operand),
-    /// A pointer in a structure. `through_first`: another one's first member led to that structure.
-    Member {
-        offset: u16,
-        through_first: bool,
-    },
-}
-
-/// `To` is an address while decoding, and an instruction's index afterwards.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Flow<To = usize> {
-    Next,
-    Jump(To),
-    Branch(Condition, To),
-    /// A jump through a table.
-    Switch,
-    Call(Target),
-    TailCall(Target),
-    Return,
-    Stop,
-}
-
-#[derive(Clone, Debug)]
-pub struct Instruction<To = usize> {
-    pub address: Address,
-    pub effects: [Effect; 2],
-    pub flow: Flow<To>,
-    pub is_padding: bool,
-    pub takes_probe: bool,
-}
-
-/// Numbers the stack slots that a function uses. Those beyond `PLACES` are not followed.
-#[derive(Default)]
-pub(super) struct Slots(Vec<(u8, i64)>);
-
-impl Slots {
-    pub(super) fn has(&self, base: u8, offset: i64) -> bool {
-        self.0.contains(&(base, offset))
-    }
-
-    pub(super) fn has_base(&self, base: u8) -> bool {
-        self.0.iter().any(|slot| slot.0 == base)
-    }
-
-    pub(super) fn place(&mut self, base: u8, offset: i64) -> Option<Place> {
-        let known = self.0.iter().position(|slot| *slot == (base, offset));
-        let index = known.unwrap_or(self.0.len());
-        let place = usize::from(FIRST_SLOT) + index;
-        if known.is_none() && place < PLACES {
-            self.0.push((base, offset));
-        }
-        (place < PLACES).then_some(place as Place)
-    }
-}
-
+/// The instructions of one function.
 pub struct Body {
     /// The entry comes first.
     pub instructions: Vec<Instruction>,
@@ -190,8 +78,8 @@ impl Body {
         )
     }
 
-    /// The first instruction that takes a probe while the result of the call at `call` is still
-    /// in its register, and that nothing else leads to.
+    /// Finds the first instruction after the call at `call` that takes a probe, still has the
+    /// result in its register, and is no jump's target.
     pub fn after_call(&self, call: usize) -> Option<usize> {
         let is_target = |at| {
             self.instructions
@@ -239,23 +127,11 @@ impl Body {
     }
 }
 
+/// Returns the register in which functions return their result.
 pub fn result_register(arch: Arch) -> Place {
     match arch {
         Arch::X86_64 => x86::RESULT,
         Arch::Arm64 => arm64::RESULT,
-    }
-}
-
-impl<To> Instruction<To> {
-    pub(super) fn synthetic(flow: Flow<To>) -> Self {
-        let effects = [Effect::None; 2];
-        Self {
-            address: Address(0),
-            effects,
-            flow,
-            is_padding: true,
-            takes_probe: false,
-        }
     }
 }
 
@@ -268,16 +144,6 @@ fn outlying_part(module: &Module, to: Address) -> Option<Range<Address>> {
             part.name.contains(".cold").then(|| part.range.clone())
         }
         None => Some(to..to.plus(FEATURE_TEST_BYTES)).filter(|test| !module.bytes(test).is_empty()),
-    }
-}
-
-/// What a call or jump to `reference` runs.
-pub(super) fn target(module: &Module, reference: Reference) -> Target {
-    match reference {
-        Reference::Import(name) => Target::Import(name),
-        Reference::Local(at) => module
-            .function_at(at)
-            .map_or(Target::Indirect(Operand::Unknown), Target::Local),
     }
 }
 

@@ -32,10 +32,12 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
+    /// Whether some path returns an error.
     pub fn may_fail(&self) -> bool {
         self.same || !self.constants.is_empty()
     }
 
+    /// Whether every path returns an error.
     pub fn must_fail(&self) -> bool {
         self.may_fail() && !self.recovers
     }
@@ -57,6 +59,7 @@ pub struct Exit {
     pub outcomes: Outcomes,
 }
 
+/// The paths that a function can take after one thing in it has failed.
 #[derive(Clone, Debug, Default)]
 pub struct Failure {
     pub outcomes: Outcomes,
@@ -82,12 +85,14 @@ pub struct Call {
 }
 
 impl Call {
-    /// The caller fails because of it. In unwinding code, which fails anyway, only its own error shows that.
+    /// Whether this call's failure makes its caller fail. Unwinding code fails anyway, so a call
+    /// there counts only if its own error is returned.
     pub fn propagates(&self) -> bool {
         self.failure.outcomes.same || (self.is_healthy && self.failure.outcomes.must_fail())
     }
 }
 
+/// Every way in which one function can fail.
 pub struct Failures {
     pub calls: Vec<Call>,
     /// Failures that the function decides on itself.
@@ -99,8 +104,9 @@ struct Analysis<'a> {
     null_fails: bool,
 }
 
-/// `null_fails`: the function's callers take a null pointer for failure. `worth_a_branch`: whether
-/// a call's failure is of interest even where the function gets over it.
+/// Finds every way in which a function can fail. `null_fails`: the function's callers take a null
+/// pointer for failure. `worth_a_branch`: whether a call's failure is of interest even where the
+/// function gets over it.
 pub fn find(body: &Body, null_fails: bool, worth_a_branch: impl Fn(&Call) -> bool) -> Failures {
     let analysis = Analysis { body, null_fails };
     let every_path = Walk {
@@ -150,7 +156,7 @@ pub fn find(body: &Body, null_fails: bool, worth_a_branch: impl Fn(&Call) -> boo
             call.failure = analysis.follow(call.at + 1, call.start.clone(), &healthy);
         }
     }
-    // An errno that the caller singles out, and then fails with, is still the callee's.
+    // A call is not the function's own check, even if the function tests for that errno and then fails.
     let decides = |node: &Node| !matches!(body.instructions[node.at].flow, Flow::Call(_));
     let deciding = nodes
         .iter()

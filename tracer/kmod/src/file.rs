@@ -18,6 +18,7 @@ pub fn module_name(path: &Path) -> Option<String> {
         .then(|| stem.replace('-', "_"))
 }
 
+/// Reads a module file, and decompresses it if it is xz, gzip or zstd.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let stored = fs::read(path)?;
     let reader: Box<dyn Read> = match stored.as_slice() {
@@ -38,6 +39,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 pub struct Catalogue(BTreeMap<String, Vec<PathBuf>>);
 
 impl Catalogue {
+    /// Indexes the module files under `folders`.
     pub fn of(folders: &[PathBuf]) -> Self {
         let mut catalogue = Self::default();
         for folder in folders {
@@ -69,6 +71,7 @@ impl Catalogue {
         }
     }
 
+    /// Lists the files that hold `module`, in the order of their folders.
     pub fn files(&self, module: &str) -> &[PathBuf] {
         self.0.get(module).map_or(&[], Vec::as_slice)
     }

@@ -5,6 +5,7 @@ pub mod body;
 mod explore;
 pub mod failures;
 pub mod file;
+mod instruction;
 pub mod module;
 pub mod offline;
 pub mod stack;

@@ -25,25 +25,30 @@ impl Address {
         Self(((section as u64) << 32).wrapping_add(offset))
     }
 
+    /// Returns the section's index.
     pub fn section(self) -> usize {
         (self.0 >> 32) as usize
     }
 
+    /// Returns the offset within the section.
     pub fn offset(self) -> u64 {
         self.0 & u64::from(u32::MAX)
     }
 
+    /// Returns the address that is `bytes` further on.
     pub fn plus(self, bytes: i64) -> Self {
         Self(self.0.wrapping_add_signed(bytes))
     }
 }
 
+/// An instruction set that can be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arch {
     X86_64,
     Arm64,
 }
 
+/// A function or a data object, with the addresses that it covers.
 #[derive(Clone, Debug)]
 pub struct Symbol {
     pub name: Arc<str>,
@@ -58,6 +63,7 @@ pub enum Reference {
     Import(Arc<str>),
 }
 
+/// An ELF section, with its contents if the analysis needs them.
 #[derive(Default)]
 pub struct Section {
     pub name: String,
@@ -65,6 +71,7 @@ pub struct Section {
     pub is_code: bool,
 }
 
+/// A parsed kernel module.
 pub struct Module {
     pub name: Arc<str>,
     pub arch: Arch,
@@ -79,6 +86,7 @@ pub struct Module {
     repeated: FxHashSet<Arc<str>>,
 }
 
+/// Why a file cannot be parsed as a module.
 #[derive(Debug, thiserror::Error)]
 pub enum BadModule {
     #[error("not a kernel module: {0}")]
@@ -88,6 +96,7 @@ pub enum BadModule {
 }
 
 impl Module {
+    /// Parses the ELF file of the module `name`.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, BadModule> {
         let elf = ElfFile64::<object::Endianness>::parse(bytes)?;
         let arch = match elf.architecture() {
@@ -193,6 +202,7 @@ impl Module {
         })
     }
 
+    /// Returns the contents of the section `name`.
     pub fn section_bytes(&self, name: &str) -> Option<&[u8]> {
         self.sections
             .iter()
@@ -200,6 +210,7 @@ impl Module {
             .map(|section| &section.bytes[..])
     }
 
+    /// Returns the bytes in `range`, or none if it is outside its section.
     pub fn bytes(&self, range: &Range<Address>) -> &[u8] {
         let within = range.start.offset() as usize..range.end.offset() as usize;
         self.sections
@@ -221,6 +232,7 @@ impl Module {
             .collect()
     }
 
+    /// Lists the relocations inside `within`, in address order.
     pub fn references(&self, within: &Range<Address>) -> &[(Address, Reference)] {
         let first_at = |address| self.references.partition_point(|(at, _)| *at < address);
         &self.references[first_at(within.start)..first_at(within.end.max(within.start))]
@@ -231,11 +243,12 @@ impl Module {
         containing(&self.functions, address)
     }
 
+    /// The index of the data object that holds `address`.
     pub fn object_at(&self, address: Address) -> Option<usize> {
         containing(&self.objects, address)
     }
 
-    /// Such as `ib_umem_get+0x1f4`.
+    /// Formats an address as a function and an offset, such as `ib_umem_get+0x1f4`.
     pub fn describe(&self, address: Address) -> String {
         match self
             .function_at(address)
@@ -250,8 +263,8 @@ impl Module {
         }
     }
 
-    /// `address` as tracefs reads it. Probes that share an event must be named by symbol, and by
-    /// one that the module has only once, so the offset may count from an earlier function.
+    /// Formats an address for tracefs. Probes that share an event must be named by a symbol that
+    /// the module has only once, so the offset may count from an earlier function.
     pub fn probe_place(&self, address: Address) -> Option<String> {
         let earlier = self.functions[..=self.function_at(address)?].iter().rev();
         let mut earlier =
@@ -263,11 +276,14 @@ impl Module {
         })
     }
 
+    /// Whether the kernel rewrites or traps on the instruction at `address`, which rules out a
+    /// kprobe.
     pub fn is_patched(&self, address: Address) -> bool {
         self.patched.contains(&address)
     }
 }
 
+/// The name of the section that holds a module's build id.
 pub const BUILD_ID: &str = ".note.gnu.build-id";
 
 fn containing(symbols: &[Symbol], address: Address) -> Option<usize> {

@@ -30,7 +30,7 @@ pub enum Error {
 /// The start of little-endian BTF of version 1, with its types first.
 const BTF_HEADER: &[u8] = b"\x9f\xeb\x01\x00\x18\0\0\0\0\0\0\0";
 
-/// `kernel` is raw BTF, or an uncompressed kernel image that holds some.
+/// Reads a kernel's types from raw BTF, or from an uncompressed image that holds some.
 pub fn read_types(kernel: &Path) -> Result<Types, Error> {
     let image = fs::read(kernel).map_err(|source| Error::Unreadable {
         path: kernel.into(),
@@ -47,7 +47,7 @@ pub fn read_types(kernel: &Path) -> Result<Types, Error> {
         .ok_or_else(|| Error::NoTypes(kernel.into()))
 }
 
-/// The core modules and `drivers`. `types` are those of the kernel that they were built for.
+/// Reads the core modules and `drivers`, which were built for the kernel that has `types`.
 pub fn read_stack(folders: &[PathBuf], types: Types, drivers: &[String]) -> Result<Stack, Error> {
     let names: Vec<_> = CORE
         .iter()

@@ -11,12 +11,13 @@ use crate::{
     module::{BUILD_ID, Module, Reference},
 };
 
-/// Decodes every verb, so whatever a probe in it costs, every call pays.
+/// The module that decodes every verb, in which a probe would slow every call.
 pub const DISPATCHER: &str = "ib_uverbs";
+/// The modules of the RDMA core.
 pub const CORE: [&str; 6] = [
     DISPATCHER, "rdma_ucm", "rdma_cm", "ib_cm", "iw_cm", "ib_core",
 ];
-/// Every driver calls this, and nothing else does.
+/// A module is a driver if it imports this function.
 const REGISTERS_OPERATIONS: &str = "ib_set_device_ops";
 /// The other tables of function pointers that the core calls through end before this offset. A call
 /// at a lower one is an operation only in a function that is named after it, or if an object's first
@@ -32,6 +33,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Reads the layout from `ib_core`'s types.
     pub fn read(ib_core: &Types) -> Option<Self> {
         let (_, table_offset) = ib_core
             .members("ib_device")
@@ -40,7 +42,7 @@ impl Layout {
         Some(Self::new(table_offset, ib_core.members("ib_device_ops")))
     }
 
-    /// `members` are those of `struct ib_device_ops`, which is at `table_offset`.
+    /// Builds a layout from the members of `struct ib_device_ops`, which is at `table_offset`.
     pub fn new(table_offset: u32, members: Vec<(String, u32)>) -> Self {
         let operations = members
             .into_iter()
@@ -60,6 +62,7 @@ impl Layout {
     }
 }
 
+/// A function, by its module's index in the [`Stack`] and its own index in that module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionId {
     pub module: usize,
@@ -77,6 +80,7 @@ pub enum Callee {
     Unknown,
 }
 
+/// The RDMA core and its drivers, with calls between them resolved.
 pub struct Stack {
     pub modules: Vec<Module>,
     pub layout: Layout,
@@ -120,6 +124,7 @@ impl Stack {
         }
     }
 
+    /// Links the same modules again with another layout.
     pub fn with_layout(self, layout: Layout) -> Self {
         Self {
             unread: self.unread,
@@ -127,6 +132,7 @@ impl Stack {
         }
     }
 
+    /// Resolves the modules' exports, and finds each driver's operations.
     pub fn link(modules: Vec<Module>, layout: Layout) -> Self {
         let mut exports = FxHashMap::default();
         let mut implementations: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -164,6 +170,7 @@ impl Stack {
         }
     }
 
+    /// Prints a warning for each module that could not be read.
     pub fn warn_of_unread(&self) {
         for (name, why) in &self.unread {
             eprintln!(
@@ -172,10 +179,12 @@ impl Stack {
         }
     }
 
+    /// Returns a function's symbol, with any compiler suffix.
     pub fn name(&self, id: FunctionId) -> &Arc<str> {
         &self.modules[id.module].functions[id.index].name
     }
 
+    /// Whether the module at this index belongs to the RDMA core.
     pub fn is_core(&self, module: usize) -> bool {
         CORE.contains(&&*self.modules[module].name)
     }
@@ -192,6 +201,7 @@ impl Stack {
             .filter(|&id| !self.name(id).contains(".cold"))
     }
 
+    /// Resolves the target of a call in `caller`.
     pub fn callee(&self, caller: FunctionId, target: &Target) -> Callee {
         match target {
             Target::Local(index) => Callee::Function(FunctionId {

@@ -8,13 +8,14 @@ use crate::{
     failures::{self, Convention},
 };
 
-/// What every function's callers show about it, whether or not a verb reaches it.
+/// How each function reports failure, as its callers show, whether or not a verb reaches it.
 pub struct Survey {
     conventions: FxHashMap<String, Convention>,
     tail_callers: FxHashMap<String, Vec<String>>,
 }
 
 impl Survey {
+    /// Analyses every call in the stack.
     pub fn of(stack: &Stack) -> Self {
         let name = |id| crate::plain_name(stack.name(id)).to_owned();
         let mut survey = Self {
@@ -59,7 +60,8 @@ impl Survey {
         survey
     }
 
-    /// `None` if no caller tests the result. A `long` that is compared with zero reads as `Null`.
+    /// Returns how `function` reports failure, or `None` if no caller tests its result. A `long`
+    /// that is compared with zero reads as `Null`.
     pub fn convention(&self, function: &str) -> Option<Convention> {
         self.conventions.get(function).copied()
     }

@@ -8,7 +8,7 @@ use iced_x86::{
 };
 
 use super::{
-    body::{self, Condition, Effect, Flow, Instruction, Operand, Place, Slots, Target},
+    instruction::{self, Condition, Effect, Flow, Instruction, Operand, Place, Slots, Target},
     module::{Address, Module, Reference},
 };
 
@@ -239,7 +239,7 @@ impl Lifter<'_> {
         match decoded.flow_control() {
             FlowControl::Call if import == TRACING_HOOK => Flow::Next,
             FlowControl::Call => {
-                Flow::Call(thunk.unwrap_or_else(|| body::target(self.module, direct())))
+                Flow::Call(thunk.unwrap_or_else(|| instruction::target(self.module, direct())))
             }
             FlowControl::UnconditionalBranch if import == "__x86_return_thunk" => Flow::Return,
             FlowControl::UnconditionalBranch => {

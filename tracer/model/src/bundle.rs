@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The version of this format, given in the first record.
 pub const SCHEMA: u32 = 1;
 
+/// One line of a bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Part {
@@ -16,6 +17,7 @@ pub enum Part {
     KernelLog { message: String },
 }
 
+/// The machine on which a bundle was made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Host {
@@ -36,6 +38,7 @@ pub struct Host {
     pub missing: Vec<String>,
 }
 
+/// The value of a resource limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
@@ -44,7 +47,7 @@ pub enum Limit {
     Of(u64),
 }
 
-/// A value that is absent could not be read.
+/// The limits and environment of the failing process. An absent value could not be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {
@@ -65,6 +68,7 @@ pub struct Process {
     pub environment: BTreeMap<String, String>,
 }
 
+/// An RDMA device, as the failing process sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {
@@ -82,6 +86,7 @@ pub struct Device {
     pub ports: Vec<Port>,
 }
 
+/// One port of a device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Port {
@@ -96,6 +101,7 @@ pub struct Port {
     pub counters: BTreeMap<String, u64>,
 }
 
+/// One used slot of a port's GID table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gid {

@@ -64,6 +64,7 @@ impl fmt::Debug for Errno {
     }
 }
 
+/// The error for text that names no errno.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown errno {0:?}")]
 pub struct UnknownErrno(pub String);

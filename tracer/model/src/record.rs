@@ -12,6 +12,7 @@ pub const SCHEMA: u32 = 1;
 /// The deciding values, by name.
 pub type Evidence = BTreeMap<Cow<'static, str>, serde_json::Value>;
 
+/// One line of a tracer's output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Record {
@@ -52,6 +53,7 @@ pub struct Stats {
     pub probes: BTreeMap<String, ProbeUsage>,
 }
 
+/// How many probes of one kind were placed, and how often they were hit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProbeUsage {
@@ -126,6 +128,7 @@ pub struct Mismatch {
     pub caller: Caller,
 }
 
+/// The way in which an application and the kernel disagree.
 #[derive(
     Clone,
     Copy,

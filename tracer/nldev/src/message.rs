@@ -7,12 +7,15 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, So
 // From <rdma/rdma_netlink.h>.
 const NLDEV: u16 = 5 << 10;
 const GET: u16 = 1;
+/// The attribute that holds a device's index.
 pub const DEVICE_INDEX: u16 = 1;
+/// The attribute that holds a device's name.
 pub const DEVICE_NAME: u16 = 2;
 
 const MESSAGE_HEADER_BYTES: usize = 16;
 const ATTRIBUTE_HEADER_BYTES: usize = 4;
 
+/// Whether a request is about one object or all of them.
 #[derive(Clone, Copy)]
 pub enum Scope {
     One,
@@ -69,6 +72,7 @@ pub fn ask(
     }
 }
 
+/// Looks up the kernel's index of the device `name`.
 pub fn device_index(name: &str) -> io::Result<u32> {
     let mut found = None;
     ask(GET, Scope::Dump, &[], |device| {
@@ -82,6 +86,7 @@ pub fn device_index(name: &str) -> io::Result<u32> {
     found.map(u32::from_ne_bytes).ok_or_else(absent)
 }
 
+/// Finds the value of the attribute `wanted` in a message.
 pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
     attributes(bytes).find_map(|(id, body)| (id == wanted).then_some(body))
 }
@@ -91,6 +96,7 @@ pub fn entries(bytes: &[u8], list: u16) -> impl Iterator<Item = &[u8]> {
     attributes(attribute(bytes, list).unwrap_or_default()).map(|(_, entry)| entry)
 }
 
+/// Decodes a string attribute.
 pub fn text(terminated: &[u8]) -> String {
     let text = terminated.strip_suffix(&[0]).unwrap_or(terminated);
     String::from_utf8_lossy(text).into()

@@ -24,7 +24,7 @@ use crate::{
 const KEPT: usize = 200;
 const LONGEST_LINE: u64 = 1 << 20;
 
-pub type Recent = VecDeque<Record>;
+pub(crate) type Recent = VecDeque<Record>;
 
 fn latest(mut input: impl BufRead) -> io::Result<Recent> {
     let (mut kept, mut line) = (Recent::new(), Vec::new());
@@ -47,13 +47,13 @@ fn latest(mut input: impl BufRead) -> io::Result<Recent> {
     Ok(kept)
 }
 
-pub fn from_file(path: &Path) -> Result<Recent> {
+pub(crate) fn from_file(path: &Path) -> Result<Recent> {
     let read = File::open(path).and_then(|file| latest(BufReader::new(file)));
     read.map_err(|error| Error::BadInput(format!("{}: {error}", path.display())))
 }
 
 /// What `rdmatrace.service` has printed in the last day.
-pub fn from_journal() -> io::Result<Recent> {
+pub(crate) fn from_journal() -> io::Result<Recent> {
     let options = [
         "--unit=rdmatrace",
         "--output=cat",
@@ -65,7 +65,7 @@ pub fn from_journal() -> io::Result<Recent> {
 
 /// Runs `command` under a tracer of its own. Its output goes to standard error, since standard
 /// output may be the bundle.
-pub fn of_command(program: &OsString, arguments: &[OsString]) -> Result<Recent> {
+pub(crate) fn of_command(program: &OsString, arguments: &[OsString]) -> Result<Recent> {
     let cannot_trace =
         |error: io::Error| Error::CannotRun(format!("cannot start the tracer: {error}"));
     let mut tracer = Command::new(std::env::current_exe().map_err(cannot_trace)?);

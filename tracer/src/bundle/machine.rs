@@ -10,11 +10,13 @@ use std::{
 };
 
 use super::{
-    files::{kilobytes, names, number, text},
     format::{Device, Gid, Host, Port, SCHEMA},
-    process::Viewpoint,
+    process::ProcessView,
 };
-use crate::host::{modules, nldev, restrack};
+use crate::host::{
+    files::{kilobytes, names, number, text},
+    modules, nldev, restrack,
+};
 
 const PEER_MEMORY_MODULES: [&str; 5] = [
     "nvidia_peermem",
@@ -41,7 +43,7 @@ const KERNEL_LOG_WORDS: [&str; 14] = [
 ];
 const KERNEL_LOG_LINES: usize = 200;
 
-pub fn host(view: &Viewpoint) -> Host {
+pub(crate) fn host(view: &ProcessView) -> Host {
     let kernel = |name| text(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
     let release = text(view.path("etc/os-release")).unwrap_or_default();
     let distribution = release
@@ -69,7 +71,7 @@ pub fn host(view: &Viewpoint) -> Host {
     }
 }
 
-pub fn devices(view: &Viewpoint) -> Vec<Device> {
+pub(crate) fn devices(view: &ProcessView) -> Vec<Device> {
     let (class, verbs) = (
         view.path("sys/class/infiniband"),
         view.path("sys/class/infiniband_verbs"),
@@ -134,7 +136,7 @@ fn port(device: &Path, name: &str) -> Option<Port> {
 }
 
 /// The latest lines about RDMA, as `dmesg` prints them.
-pub fn kernel_log() -> io::Result<VecDeque<String>> {
+pub(crate) fn kernel_log() -> io::Result<VecDeque<String>> {
     let mut options = File::options();
     let mut log = options
         .read(true)

@@ -1,7 +1,6 @@
 //! `rdmatrace bundle`: what maintainers always ask for, in one file that a person can read first.
 
-mod disguise;
-mod files;
+mod anonymise;
 mod incidents;
 mod machine;
 mod process;
@@ -16,9 +15,13 @@ use std::{
 pub use rdmatrace_model::bundle as format;
 use serde_json::json;
 
-use self::{disguise::Disguise, format::Part, process::Viewpoint};
-use crate::error::{Error, Result};
+use self::{anonymise::Anonymiser, format::Part, process::ProcessView};
+use crate::{
+    error::{Error, Result},
+    host::files,
+};
 
+/// The arguments of `rdmatrace bundle`.
 #[derive(clap::Args)]
 pub struct Command {
     /// The failing process [default: this one, which has the limits of the job that starts it]
@@ -39,6 +42,7 @@ pub struct Command {
 }
 
 impl Command {
+    /// Gathers the bundle and writes it.
     pub fn run(self) -> Result<()> {
         if let Some(path) = self.out.as_ref().filter(|path| path.exists()) {
             return Err(Error::BadInput(format!(
@@ -46,7 +50,7 @@ impl Command {
                 path.display()
             )));
         }
-        let view = Viewpoint::of(self.pid.unwrap_or_else(std::process::id))?;
+        let view = ProcessView::of(self.pid.unwrap_or_else(std::process::id))?;
         let mut host = machine::host(&view);
         let recent = match (self.command.split_first(), &self.incidents) {
             (Some((program, arguments)), _) => incidents::of_command(program, arguments)?,
@@ -70,11 +74,11 @@ impl Command {
         }
 
         host.anonymous = !self.keep_names;
-        let mut disguise = Disguise::default();
-        disguise.learn_host(&host.host);
-        disguise.learn_host(&files::text(view.path("etc/hostname")).unwrap_or_default());
+        let mut anonymiser = Anonymiser::default();
+        anonymiser.learn_host(&host.host);
+        anonymiser.learn_host(&files::text(view.path("etc/hostname")).unwrap_or_default());
         for (name, value) in &process.environment {
-            disguise.learn_variable(name, value);
+            anonymiser.learn_variable(name, value);
         }
         let parts = [Part::Bundle(host), Part::Process(process)]
             .into_iter()
@@ -90,7 +94,7 @@ impl Command {
             .chain(recent.iter().map(|record| json!(record)))
         {
             if !self.keep_names {
-                disguise.value(&mut line);
+                anonymiser.value(&mut line);
             }
             // Keys are sorted, and a person looks for this one first.
             let kind = line

@@ -7,13 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    files::{kilobytes, names, text, words},
-    format::{Limit, Process},
-};
+use super::format::{Limit, Process};
 use crate::{
     error::{Error, Result},
-    host::cgroup,
+    host::{
+        cgroup,
+        files::{interfaces, kilobytes, names, text, words},
+    },
 };
 
 const CAP_DAC_OVERRIDE: u32 = 1;
@@ -39,13 +39,13 @@ const LIBRARY_FOLDERS: [&str; 4] = [
     "usr/lib",
 ];
 
-pub struct Viewpoint {
+pub(crate) struct ProcessView {
     pid: u32,
     folder: PathBuf,
     status: String,
 }
 
-impl Viewpoint {
+impl ProcessView {
     pub fn of(pid: u32) -> Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let status = text(folder.join("status")).ok_or_else(|| {
@@ -75,8 +75,6 @@ impl Viewpoint {
         let limits = read("limits").unwrap_or_default();
         let limit = |name| parse_limit(words(&limits, name).next()?);
         let maps = read("maps");
-        let interfaces = read("net/dev").unwrap_or_default();
-        let interfaces = interfaces.lines().filter_map(|line| line.split_once(':'));
         let is_first_namespace =
             read("uid_map").is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]));
         Process {
@@ -88,9 +86,9 @@ impl Viewpoint {
             open_files_limit: limit("Max open files"),
             open_files: Some(names(self.folder.join("fd")).len() as u64).filter(|&n| n > 0),
             mappings: maps.as_ref().map(|maps| maps.lines().count() as u64),
-            cgroup: self.cgroup(),
+            cgroup: cgroup::of_process(self.pid),
             rdma_core: self.rdma_core(&maps.unwrap_or_default()),
-            interfaces: interfaces.map(|(name, _)| name.trim().into()).collect(),
+            interfaces: interfaces(self.pid).unwrap_or_default(),
             environment: library_variables(&read("environ").unwrap_or_default()),
         }
     }
@@ -100,15 +98,9 @@ impl Viewpoint {
         Some(held >> capability & 1 == 1)
     }
 
-    fn cgroup(&self) -> Option<String> {
-        let listed = text(self.folder.join("cgroup"))?;
-        let path = listed.lines().find_map(|line| line.strip_prefix("0::"));
-        path.map(String::from)
-    }
-
     /// The lowest limit on `resource` from the process's cgroup up. Absent if no `rdma.max` is visible.
     pub fn cgroup_limit(&self, device: &str, resource: &str) -> Option<Limit> {
-        let (root, own) = (cgroup::root(), self.cgroup()?);
+        let (root, own) = (cgroup::root(), cgroup::of_process(self.pid)?);
         let limits = Path::new(own.trim_start_matches('/'))
             .ancestors()
             .filter_map(|level| {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use rdmalab_bpf::trace::records::{self, mapping};
 
 use super::Facts;
-use crate::{evidence::evidence, host::gid::Gid, incident::origin::Seen, record::Evidence};
+use crate::{evidence::evidence, host::gid::Gid, origin::Seen, record::Evidence};
 
 // From <rdma/ib_user_ioctl_verbs.h> and <infiniband/verbs.h>.
 const LOCAL_WRITE: u32 = 1;
@@ -58,7 +58,7 @@ fn not_zero(values: &[(&'static str, u64)]) -> Evidence {
 }
 
 /// What the call asked for.
-pub fn request(facts: &Facts<'_>) -> Evidence {
+pub(crate) fn request(facts: &Facts<'_>) -> Evidence {
     let request = &facts.call.request;
     let sizes = [
         ("length_bytes", request.length),
@@ -96,7 +96,7 @@ fn with_request(facts: &Facts<'_>, mut more: Evidence) -> Evidence {
     more
 }
 
-pub fn firmware_refused(facts: &Facts<'_>) -> Option<Evidence> {
+fn firmware_refused(facts: &Facts<'_>) -> Option<Evidence> {
     let notes = &facts.call.notes;
     // A command can fail, be handled, and have nothing to do with the error that follows.
     let is_origin = facts
@@ -116,13 +116,13 @@ pub fn firmware_refused(facts: &Facts<'_>) -> Option<Evidence> {
 
 const PINNERS: [&str; 2] = ["ib_umem_get", "siw_umem_get"];
 
-pub fn memlock_zero(facts: &Facts<'_>) -> Option<Evidence> {
+fn memlock_zero(facts: &Facts<'_>) -> Option<Evidence> {
     let now = &facts.call.circumstances;
     let pins = facts.call.request.length != 0 || facts.through(&PINNERS);
     (pins && now.may_lock == 0 && now.memlock_limit == 0).then(|| evidence! { limit_bytes: 0 })
 }
 
-pub fn memlock_limit(facts: &Facts<'_>) -> Option<Evidence> {
+fn memlock_limit(facts: &Facts<'_>) -> Option<Evidence> {
     let (call, now, page) = (facts.call, &facts.call.circumstances, facts.page_bytes);
     if now.may_lock != 0 || now.memlock_limit == u64::MAX || call.request.access & ON_DEMAND != 0 {
         return None;
@@ -152,28 +152,28 @@ fn bad_mapping(facts: &Facts<'_>, kind: mapping) -> Option<Evidence> {
     })
 }
 
-pub fn read_only_buffer(facts: &Facts<'_>) -> Option<Evidence> {
+fn read_only_buffer(facts: &Facts<'_>) -> Option<Evidence> {
     bad_mapping(facts, records::MAPPING_READ_ONLY)
 }
 
-pub fn hole_in_buffer(facts: &Facts<'_>) -> Option<Evidence> {
+fn hole_in_buffer(facts: &Facts<'_>) -> Option<Evidence> {
     bad_mapping(facts, records::MAPPING_HOLE)
 }
 
-pub fn inaccessible_buffer(facts: &Facts<'_>) -> Option<Evidence> {
+fn inaccessible_buffer(facts: &Facts<'_>) -> Option<Evidence> {
     bad_mapping(facts, records::MAPPING_UNREADABLE)
 }
 
-pub fn device_memory(facts: &Facts<'_>) -> Option<Evidence> {
+fn device_memory(facts: &Facts<'_>) -> Option<Evidence> {
     bad_mapping(facts, records::MAPPING_DEVICE)
 }
 
-pub fn access_flags(facts: &Facts<'_>) -> Option<Evidence> {
+fn access_flags(facts: &Facts<'_>) -> Option<Evidence> {
     let access = facts.call.request.access;
     (access & REMOTE_WRITE_OR_ATOMIC != 0 && access & LOCAL_WRITE == 0).then(|| request(facts))
 }
 
-pub fn cgroup_limit(facts: &Facts<'_>) -> Option<Evidence> {
+fn cgroup_limit(facts: &Facts<'_>) -> Option<Evidence> {
     let now = &facts.call.circumstances;
     let (resource, limit) = match facts.verb {
         "open_device" if now.cgroup_handle_limit >= 0 => ("hca_handle", now.cgroup_handle_limit),
@@ -188,12 +188,12 @@ pub fn cgroup_limit(facts: &Facts<'_>) -> Option<Evidence> {
     .then(|| evidence! { resource: resource, limit: limit })
 }
 
-pub fn descriptor_limit(facts: &Facts<'_>) -> Option<Evidence> {
+fn descriptor_limit(facts: &Facts<'_>) -> Option<Evidence> {
     let limit = facts.call.circumstances.descriptor_limit;
     (facts.through(&["get_unused_fd_flags"]) && limit != 0).then(|| evidence! { limit: limit })
 }
 
-pub fn invalid_port(facts: &Facts<'_>) -> Option<Evidence> {
+fn invalid_port(facts: &Facts<'_>) -> Option<Evidence> {
     let (request, ports) = (&facts.call.request, facts.device?.ports);
     let has_port = request.attr_mask & MASK_PORT != 0 || facts.verb == "query_port";
     let named = [
@@ -206,30 +206,30 @@ pub fn invalid_port(facts: &Facts<'_>) -> Option<Evidence> {
     Some(evidence! { port: port, ports: ports })
 }
 
-pub fn missing_grh(facts: &Facts<'_>) -> Option<Evidence> {
+fn missing_grh(facts: &Facts<'_>) -> Option<Evidence> {
     let request = &facts.call.request;
     let is_refused = facts.began_inside(&["rdma_fill_sgid_attr", "rdma_check_ah_attr"]);
     (request.has_path != 0 && request.is_global == 0 && (facts.is_roce || is_refused))
         .then(|| with_request(facts, evidence! { is_global: 0 }))
 }
 
-pub fn empty_gid_slot(facts: &Facts<'_>) -> Option<Evidence> {
+fn empty_gid_slot(facts: &Facts<'_>) -> Option<Evidence> {
     (facts.has_route() && facts.gid == Gid::Empty).then(|| request(facts))
 }
 
-pub fn gid_index_beyond_table(facts: &Facts<'_>) -> Option<Evidence> {
+fn gid_index_beyond_table(facts: &Facts<'_>) -> Option<Evidence> {
     let request = &facts.call.request;
     let names_gid = facts.has_route() || facts.verb == "query_gid";
     (names_gid && facts.gid == Gid::BeyondTable)
         .then(|| evidence! { port: request.path_port, gid_index: request.sgid_index })
 }
 
-pub fn peer_gid_empty(facts: &Facts<'_>) -> Option<Evidence> {
+fn peer_gid_empty(facts: &Facts<'_>) -> Option<Evidence> {
     (facts.has_route() && facts.call.request.address == [0; 16] && !facts.origin.in_driver)
         .then(|| request(facts))
 }
 
-pub fn gid_family_mismatch(facts: &Facts<'_>) -> Option<Evidence> {
+fn gid_family_mismatch(facts: &Facts<'_>) -> Option<Evidence> {
     let Gid::Valid { address, .. } = facts.gid else {
         return None;
     };
@@ -237,7 +237,7 @@ pub fn gid_family_mismatch(facts: &Facts<'_>) -> Option<Evidence> {
     (facts.has_route() && differ && facts.through(&["rdma_resolve_ip"])).then(|| request(facts))
 }
 
-pub fn foreign_gid(facts: &Facts<'_>) -> Option<Evidence> {
+fn foreign_gid(facts: &Facts<'_>) -> Option<Evidence> {
     // An interface of another namespace is often how a pod is meant to reach its device.
     let is_resolving = facts.began_inside(&[
         "addr_resolve",
@@ -248,19 +248,19 @@ pub fn foreign_gid(facts: &Facts<'_>) -> Option<Evidence> {
     (matches!(facts.gid, Gid::Valid { foreign: true, .. }) && is_resolving).then(|| request(facts))
 }
 
-pub fn silent_neighbour(facts: &Facts<'_>) -> Option<Evidence> {
+fn silent_neighbour(facts: &Facts<'_>) -> Option<Evidence> {
     (facts.asked_for_neighbour && facts.has_route() && !facts.origin.in_driver)
         .then(|| request(facts))
 }
 
-pub fn no_route(facts: &Facts<'_>) -> Option<Evidence> {
+fn no_route(facts: &Facts<'_>) -> Option<Evidence> {
     // rdma_cm names no GID to ask the routing table about, so its own answer has to do.
     let was_refused = facts.began_inside(&["addr4_resolve", "addr6_resolve"])
         || (!facts.has_route() && facts.through(&["ip_route_output_flow"]));
     (facts.lacks_route || was_refused).then(|| request(facts))
 }
 
-pub fn invalid_qp_transition(facts: &Facts<'_>) -> Option<Evidence> {
+fn invalid_qp_transition(facts: &Facts<'_>) -> Option<Evidence> {
     let notes = &facts.call.notes;
     (notes.transition_refused != 0).then(|| {
         evidence! {
@@ -271,7 +271,7 @@ pub fn invalid_qp_transition(facts: &Facts<'_>) -> Option<Evidence> {
     })
 }
 
-pub fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
+fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
     let (request, device) = (&facts.call.request, facts.device?);
     let (most_wr, most_sge) = match facts.verb {
         "create_srq" => (device.max_srq_wr, device.max_srq_sge),
@@ -321,13 +321,13 @@ pub fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
     }
 }
 
-pub fn object_in_use(facts: &Facts<'_>) -> Option<Evidence> {
+fn object_in_use(facts: &Facts<'_>) -> Option<Evidence> {
     let users =
         not_zero(&USERS.map(|(kind, name)| (name, facts.call.circumstances.users[kind].into())));
     (!users.is_empty()).then_some(users)
 }
 
-pub fn address_in_use(facts: &Facts<'_>) -> Option<Evidence> {
+fn address_in_use(facts: &Facts<'_>) -> Option<Evidence> {
     // The port table answers "not available" when it has no port left for this address.
     let holders = [
         "cma_check_port",
@@ -339,7 +339,7 @@ pub fn address_in_use(facts: &Facts<'_>) -> Option<Evidence> {
     facts.began_inside(&holders).then(|| request(facts))
 }
 
-pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
+fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
     let translators = [
         "rdma_translate_ip",
         "cma_acquire_dev_by_src_ip",
@@ -349,36 +349,24 @@ pub fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
         .then(|| request(facts))
 }
 
-/// Gives the deciding values, if they show its cause.
+/// Returns the deciding values, if they show its cause.
 type Check = fn(&Facts<'_>) -> Option<Evidence>;
 
-/// The test of the cause of this name.
-pub fn of(cause: &str) -> Option<Check> {
-    Some(match cause {
-        "firmware_refused" => firmware_refused,
-        "memlock_zero" => memlock_zero,
-        "memlock_limit" => memlock_limit,
-        "read_only_buffer" => read_only_buffer,
-        "hole_in_buffer" => hole_in_buffer,
-        "inaccessible_buffer" => inaccessible_buffer,
-        "device_memory" => device_memory,
-        "access_flags" => access_flags,
-        "cgroup_limit" => cgroup_limit,
-        "descriptor_limit" => descriptor_limit,
-        "invalid_port" => invalid_port,
-        "missing_grh" => missing_grh,
-        "empty_gid_slot" => empty_gid_slot,
-        "gid_index_beyond_table" => gid_index_beyond_table,
-        "peer_gid_empty" => peer_gid_empty,
-        "gid_family_mismatch" => gid_family_mismatch,
-        "foreign_gid" => foreign_gid,
-        "silent_neighbour" => silent_neighbour,
-        "no_route" => no_route,
-        "invalid_qp_transition" => invalid_qp_transition,
-        "device_limit" => device_limit,
-        "object_in_use" => object_in_use,
-        "address_in_use" => address_in_use,
-        "address_not_rdma" => address_not_rdma,
-        _ => return None,
-    })
+/// Finds the check of a cause, which is the function of the same name.
+pub(crate) fn of(cause: &str) -> Option<Check> {
+    macro_rules! by_name {
+        ($($check:ident)*) => {
+            match cause {
+                $(stringify!($check) => Some($check),)*
+                _ => None,
+            }
+        };
+    }
+    by_name! {
+        firmware_refused memlock_zero memlock_limit read_only_buffer hole_in_buffer
+        inaccessible_buffer device_memory access_flags cgroup_limit descriptor_limit invalid_port
+        missing_grh empty_gid_slot gid_index_beyond_table peer_gid_empty gid_family_mismatch
+        foreign_gid silent_neighbour no_route invalid_qp_transition device_limit object_in_use
+        address_in_use address_not_rdma
+    }
 }

@@ -1,34 +1,15 @@
 //! Why a call failed. A cause is given only when captured values support it.
 
 mod checks;
+mod facts;
 
-use std::net::{IpAddr, Ipv6Addr};
-
-use rdmalab_bpf::trace::records::{call, device_facts, request};
+pub use facts::{Facts, address};
 pub use rdmatrace_model::cause::{CAUSES, Cause, all};
 
-use crate::{errno::Errno, host::gid::Gid, incident::origin::Origin, record::Evidence};
+use crate::record::Evidence;
 
-/// All that is known of one failure.
-pub struct Facts<'a> {
-    pub verb: &'a str,
-    pub errno: Errno,
-    pub call: &'a call,
-    pub origin: &'a Origin,
-    pub device: Option<&'a device_facts>,
-    /// The source GID that the call named.
-    pub gid: Gid,
-    pub is_roce: bool,
-    /// The routing table has no way to the peer from the source GID.
-    pub lacks_route: bool,
-    /// The address to be bound is on an interface that has an RDMA device.
-    pub is_rdma_address: bool,
-    /// The kernel asked the network for a neighbour's address during the call.
-    pub asked_for_neighbour: bool,
-    pub page_bytes: u64,
-}
-
-/// The first cause in the table that the facts support. Without one, the values that were captured.
+/// Returns the first cause that the facts support with its evidence, or else what the call asked
+/// for.
 pub fn diagnose(facts: &Facts<'_>) -> (Option<&'static Cause>, Evidence) {
     let mut possible = CAUSES
         .iter()
@@ -36,14 +17,6 @@ pub fn diagnose(facts: &Facts<'_>) -> (Option<&'static Cause>, Evidence) {
     match possible.find_map(|cause| Some((cause, checks::of(cause.name)?(facts)?))) {
         Some((cause, evidence)) => (Some(cause), evidence),
         None => (None, checks::request(facts)),
-    }
-}
-
-/// The address that a call names.
-pub fn address(request: &request) -> IpAddr {
-    match request.address {
-        [a, b, c, d, ..] if i32::from(request.family) == libc::AF_INET => [a, b, c, d].into(),
-        bytes => Ipv6Addr::from(bytes).to_canonical(),
     }
 }
 

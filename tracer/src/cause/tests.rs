@@ -1,9 +1,15 @@
 use bytemuck::Zeroable;
 use libc::{EAGAIN, EBUSY, EFAULT, EINVAL, ENODATA, ENOMEM, EPERM, ETIMEDOUT};
-use rdmalab_bpf::trace::records::{MAPPING_HOLE, MAPPING_READ_ONLY, MAPPING_SOUND};
+use rdmalab_bpf::trace::records::{
+    MAPPING_HOLE, MAPPING_READ_ONLY, MAPPING_SOUND, call, device_facts,
+};
 
 use super::*;
-use crate::incident::origin::Seen;
+use crate::{
+    errno::Errno,
+    host::gid::Gid,
+    origin::{Origin, Seen},
+};
 
 /// The cause of a failure on a healthy host, after `change`.
 fn cause(

@@ -24,33 +24,37 @@ use tokio::{
 
 use crate::{
     errno::Errno,
-    incident::{self, atlas::Atlas, benign},
+    incident::{self, benign, probe_map::ProbeMap},
     ledger::Ledger,
 };
+
+pub use self::{Metrics as Shared, UserCounts as Tally};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_REQUEST_BYTES: u64 = 8192;
 const MOST_CLIENTS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What user space adds to the kernel's counters.
 #[derive(Default)]
-pub struct Tally {
-    pub atlas: Arc<Atlas>,
+pub struct UserCounts {
+    pub atlas: Arc<ProbeMap>,
     pub causes: BTreeMap<Cow<'static, str>, u64>,
     pub mismatches: BTreeMap<Cow<'static, str>, u64>,
     pub ledger: Ledger,
 }
 
-pub struct Shared {
+/// The counts that the tracing thread updates and the endpoint serves.
+pub struct Metrics {
     pub counters: Counters,
-    pub tally: Mutex<Tally>,
+    pub tally: Mutex<UserCounts>,
 }
 
 type Labels = Vec<(&'static str, String)>;
 
-impl Shared {
-    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+impl Metrics {
+    /// Locks the counts that user space keeps.
+    pub fn tally(&self) -> MutexGuard<'_, UserCounts> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -145,7 +149,7 @@ impl Shared {
     }
 }
 
-/// A bare port means loopback.
+/// Parses `[ADDRESS:]PORT`, where a bare port means loopback.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let port = text
         .strip_prefix("localhost:")
@@ -159,7 +163,8 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
         .map_err(|_| "expected PORT or ADDRESS:PORT".to_owned())
 }
 
-pub fn serve(listener: TcpListener, shared: Arc<Shared>) -> io::Result<()> {
+/// Starts a thread that answers `GET /metrics` on `listener`.
+pub fn serve(listener: TcpListener, shared: Arc<Metrics>) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -177,7 +182,7 @@ pub fn serve(listener: TcpListener, shared: Arc<Shared>) -> io::Result<()> {
             };
             let shared = shared.clone();
             tokio::spawn(async move {
-                let _ = tokio::time::timeout(PATIENCE, answer(client, &shared)).await;
+                let _ = tokio::time::timeout(REQUEST_TIMEOUT, answer(client, &shared)).await;
                 drop(seat);
             });
         }
@@ -188,7 +193,7 @@ pub fn serve(listener: TcpListener, shared: Arc<Shared>) -> io::Result<()> {
         .map(drop)
 }
 
-async fn answer(mut client: TcpStream, shared: &Shared) -> io::Result<()> {
+async fn answer(mut client: TcpStream, shared: &Metrics) -> io::Result<()> {
     let mut lines = BufReader::new((&mut client).take(MOST_REQUEST_BYTES)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     while lines

@@ -1,6 +1,5 @@
 //! Where records go: standard output, as text or JSON Lines, and an OpenMetrics endpoint.
 
-mod json;
 pub mod metrics;
 mod text;
 
@@ -8,30 +7,31 @@ use std::io::{self, BufWriter, Write};
 
 use crate::record::Record;
 
+/// How records are printed.
 #[derive(Clone, Copy)]
 pub enum Format {
     Json,
     Text { show_benign: bool },
 }
 
-/// Keeps the first error for `flush`, so that a caller deep in a loop need not handle it.
+/// Prints records through a buffer, and keeps the first write error for [`Output::flush`].
 pub struct Output<W: Write> {
     out: BufWriter<W>,
-    line: Vec<u8>,
     format: Format,
     status: io::Result<()>,
 }
 
 impl<W: Write> Output<W> {
+    /// Makes an output that prints to `out`.
     pub fn new(out: W, format: Format) -> Self {
         Self {
             out: BufWriter::with_capacity(1 << 16, out),
-            line: Vec::new(),
             format,
             status: Ok(()),
         }
     }
 
+    /// Prints one record, unless an earlier write has failed.
     pub fn write(&mut self, record: &Record) {
         if self.status.is_err() {
             return;
@@ -48,11 +48,11 @@ impl<W: Write> Output<W> {
     }
 
     fn write_json(&mut self, record: &Record) -> io::Result<()> {
-        self.line.clear();
-        json::write(&mut self.line, record)?;
-        self.out.write_all(&self.line)
+        serde_json::to_writer(&mut self.out, record)?;
+        self.out.write_all(b"\n")
     }
 
+    /// Flushes the buffer, or returns the first error since the last flush.
     pub fn flush(&mut self) -> io::Result<()> {
         std::mem::replace(&mut self.status, Ok(()))?;
         self.out.flush()

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::record::{Caller, Evidence, MismatchKind, Record};
 
-pub fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
+pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
     match record {
         Record::Ready => write!(out, "tracing RDMA system calls; Ctrl-C stops")?,
         Record::Incident(incident) => {

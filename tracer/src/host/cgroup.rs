@@ -20,7 +20,14 @@ pub(crate) fn root() -> PathBuf {
     }
 }
 
-/// The id of a cgroup and its depth. `path` may include the mount point.
+pub(crate) fn of_process(pid: u32) -> Option<String> {
+    let listed = super::files::text(format!("/proc/{pid}/cgroup"))?;
+    listed
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("0::")?.into()))
+}
+
+/// Returns the id and depth of the cgroup at `path`, which may include the mount point.
 pub fn identify(path: &Path) -> std::io::Result<(u64, u32)> {
     let root = root();
     let within = path
@@ -40,20 +47,20 @@ pub fn identify(path: &Path) -> std::io::Result<(u64, u32)> {
     ))
 }
 
+/// A cache of cgroup paths, by id.
 #[derive(Default)]
 pub struct Paths(FxHashMap<u64, Option<Arc<str>>>);
 
 impl Paths {
-    /// `pid` was in the cgroup a moment ago, which usually saves a search.
+    /// Finds the path of the cgroup `id`, looking first at that of `pid`, which was in it a moment
+    /// ago.
     pub fn get(&mut self, id: u64, pid: u32) -> Option<Arc<str>> {
         if self.0.len() >= REMEMBERED {
             self.0.clear();
         }
         let find = || {
-            let listed = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-            let listed = listed.lines().find_map(|line| line.strip_prefix("0::"));
-            let current =
-                listed.filter(|path| identify(Path::new(path)).is_ok_and(|(found, _)| found == id));
+            let current = of_process(pid)
+                .filter(|path| identify(Path::new(path)).is_ok_and(|(found, _)| found == id));
             current.map(Arc::from).or_else(|| search(id))
         };
         self.0.entry(id).or_insert_with(find).clone()

@@ -1,13 +1,19 @@
 //! A device's GID table, and whether a peer can be reached from one of its GIDs.
 
 use std::{
-    fs, io,
+    io,
     net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket},
     path::{Path, PathBuf},
 };
 
-use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::{
+    ifaddrs::{InterfaceAddress, getifaddrs},
+    sys::socket::{setsockopt, sockopt::BindToDevice},
+};
 
+use super::files::{interfaces, names, text};
+
+/// What one slot of a GID table holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gid {
     /// The port, or the device, cannot be seen.
@@ -27,15 +33,14 @@ fn port_folder(device: &str, port: u8) -> PathBuf {
         .join(format!("ports/{port}"))
 }
 
-/// iWARP runs on Ethernet too, but its nodes are of another type.
+/// Whether a port runs RoCE. iWARP is on Ethernet too, but has another node type.
 pub fn is_roce(device: &str, port: u8) -> bool {
-    let says = |file, word| {
-        fs::read_to_string(port_folder(device, port).join(file))
-            .is_ok_and(|text| text.contains(word))
-    };
+    let folder = port_folder(device, port);
+    let says = |file, word| text(folder.join(file)).is_some_and(|text| text.contains(word));
     says("link_layer", "Ethernet") && says("../../node_type", "CA")
 }
 
+/// Reads one slot of a port's GID table, for a call that process `pid` made.
 pub fn read(device: &str, port: u8, index: u32, pid: u32) -> Gid {
     let port = port_folder(device, port);
     let entry = port.join(format!("gids/{index}"));
@@ -46,51 +51,36 @@ pub fn read(device: &str, port: u8, index: u32, pid: u32) -> Gid {
             Gid::Unknown
         };
     }
-    match fs::read_to_string(entry).map(|text| text.trim().parse::<Ipv6Addr>()) {
-        Ok(Ok(address)) if address.is_unspecified() => Gid::Empty,
-        Ok(Ok(address)) => {
-            let interface = fs::read_to_string(port.join(format!("gid_attrs/ndevs/{index}")));
-            let visible = fs::read_to_string(format!("/proc/{pid}/net/dev"));
-            let foreign = interface
-                .ok()
-                .zip(visible.ok())
-                .is_some_and(|(interface, visible)| {
-                    !visible
-                        .lines()
-                        .any(|line| line.split(':').next().map(str::trim) == Some(interface.trim()))
-                });
+    match text(entry).and_then(|text| text.parse::<Ipv6Addr>().ok()) {
+        Some(address) if address.is_unspecified() => Gid::Empty,
+        Some(address) => {
+            let interface = text(port.join(format!("gid_attrs/ndevs/{index}")));
+            let foreign =
+                (interface.zip(interfaces(pid))).is_some_and(|(own, all)| !all.contains(&own));
             Gid::Valid { address, foreign }
         }
-        _ => Gid::Unknown,
+        None => Gid::Unknown,
     }
 }
 
-/// Asks the routing table, by connecting a datagram socket. Nothing is sent. `false` also where the
-/// table cannot be asked, as when the GID's interface is in another network namespace.
+/// Whether the routing table has no way to `peer` from a GID's interface. It connects a datagram
+/// socket and sends nothing. It is `false` if the table cannot be asked, as when the interface is
+/// in another network namespace.
 pub fn lacks_route(device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
     const ROCE_PORT: u16 = 4791;
-    let ask = || -> io::Result<io::Result<()>> {
-        let interface =
-            fs::read_to_string(port_folder(device, port).join(format!("gid_attrs/ndevs/{index}")))?;
-        let socket = UdpSocket::bind(if peer.is_ipv4() {
+    let ask = || -> Option<io::Error> {
+        let interface = text(port_folder(device, port).join(format!("gid_attrs/ndevs/{index}")))?;
+        let any = if peer.is_ipv4() {
             "0.0.0.0:0"
         } else {
             "[::]:0"
-        })?;
-        nix::sys::socket::setsockopt(
-            &socket,
-            nix::sys::socket::sockopt::BindToDevice,
-            &interface.trim().into(),
-        )?;
-        Ok(socket.connect(SocketAddr::new(peer, ROCE_PORT)))
+        };
+        let socket = UdpSocket::bind(any).ok()?;
+        setsockopt(&socket, BindToDevice, &interface.into()).ok()?;
+        socket.connect(SocketAddr::new(peer, ROCE_PORT)).err()
     };
-    let is_unreachable = |error: io::Error| {
-        matches!(
-            error.raw_os_error(),
-            Some(libc::ENETUNREACH | libc::EHOSTUNREACH)
-        )
-    };
-    ask().is_ok_and(|connected| connected.is_err_and(is_unreachable))
+    let errno = ask().and_then(|error| error.raw_os_error());
+    matches!(errno, Some(libc::ENETUNREACH | libc::EHOSTUNREACH))
 }
 
 /// Whether the interface that has `address` is IPoIB, or is named in some device's GID table.
@@ -105,17 +95,12 @@ pub fn is_rdma_address(address: IpAddr) -> bool {
     let Some(found) = getifaddrs().into_iter().flatten().find(has_it) else {
         return false;
     };
-    let says =
-        |path: PathBuf, text: &str| fs::read_to_string(path).is_ok_and(|own| own.trim() == text);
-    let children = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut ports = children("/sys/class/infiniband".into())
-        .flat_map(|device| children(device.path().join("ports")));
-    let name = &found.interface_name;
-    says(
-        format!("/sys/class/net/{name}/type").into(),
-        &libc::ARPHRD_INFINIBAND.to_string(),
-    ) || ports.any(|port| {
-        (0..SLOTS_SEARCHED)
-            .any(|slot| says(port.path().join(format!("gid_attrs/ndevs/{slot}")), name))
-    })
+    let name = found.interface_name;
+    let children = |folder: PathBuf| names(&folder).into_iter().map(move |n| folder.join(n));
+    let ports = children("/sys/class/infiniband".into()).flat_map(|d| children(d.join("ports")));
+    let mut slots = ports.flat_map(|port| {
+        (0..SLOTS_SEARCHED).map(move |slot| port.join(format!("gid_attrs/ndevs/{slot}")))
+    });
+    text(format!("/sys/class/net/{name}/type")) == Some(libc::ARPHRD_INFINIBAND.to_string())
+        || slots.any(|slot| text(slot).as_ref() == Some(&name))
 }

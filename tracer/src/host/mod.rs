@@ -1,13 +1,14 @@
 //! What the running system says about itself.
 
 pub mod cgroup;
+pub(crate) mod files;
 pub mod gid;
 pub mod modules;
 pub mod preflight;
 
 pub use rdmatrace_nldev::{self as nldev, restrack};
 
-/// CLOCK_MONOTONIC, the clock of BPF programs.
+/// Reads CLOCK_MONOTONIC, the clock of BPF programs.
 pub fn now_ns() -> u64 {
     let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
     now.map_or(0, |now| std::time::Duration::from(now).as_nanos() as u64)

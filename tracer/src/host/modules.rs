@@ -8,12 +8,14 @@ use std::{
 
 use rdmalab_bpf::btf::Types;
 
+use super::files::{names, text};
 use crate::{
     code::module::{BUILD_ID, Module},
     error::{Error, Result},
     plan::stack::{Layout, Stack},
 };
 
+/// A module that is loaded now.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Loaded {
     pub name: String,
@@ -25,11 +27,9 @@ fn folder(module: &str) -> PathBuf {
     Path::new("/sys/module").join(module)
 }
 
+/// Looks up a module that has finished loading.
 pub fn find(name: &str) -> Option<Loaded> {
-    let is_live = fs::read_to_string(folder(name).join("initstate"))
-        .ok()?
-        .trim()
-        == "live";
+    let is_live = text(folder(name).join("initstate"))? == "live";
     let instance = fs::metadata(folder(name)).ok()?.ino();
     is_live.then(|| Loaded {
         name: name.to_owned(),
@@ -37,21 +37,16 @@ pub fn find(name: &str) -> Option<Loaded> {
     })
 }
 
-/// `ib_core` and every module that uses it.
+/// Lists `ib_core` and every module that uses it.
 pub fn loaded() -> Vec<Loaded> {
-    let users = fs::read_dir(folder("ib_core").join("holders"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let names = users
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .chain(["ib_core".to_owned()]);
-    let mut loaded: Vec<_> = names.filter_map(|name| find(&name)).collect();
+    let mut names = names(folder("ib_core").join("holders"));
+    names.push("ib_core".into());
+    let mut loaded: Vec<_> = names.iter().filter_map(|name| find(name)).collect();
     loaded.sort();
     loaded
 }
 
-/// The types of a core module, which the tracer cannot do without.
+/// Reads the types of a core module, or fails with the remedy if it has none.
 pub fn core_types(kernel: &Types, name: &str) -> Result<Types> {
     kernel.module(name).map_err(|error| match error {
         rdmalab_bpf::Error::NoBtf(_) => without_btf(name),
@@ -65,6 +60,7 @@ fn without_btf(name: &str) -> Error {
     ))
 }
 
+/// Reads the layout of `struct ib_device`, or fails with the remedy.
 pub fn layout(ib_core: &Types) -> Result<Layout> {
     Layout::read(ib_core).ok_or_else(|| without_btf("ib_core"))
 }
@@ -77,6 +73,7 @@ pub fn folders(first: &[PathBuf]) -> Vec<PathBuf> {
     [first, &[Path::new("/lib/modules").join(release)]].concat()
 }
 
+/// Reads the files of the loaded modules, looking in the folders `first` before the kernel's own.
 pub fn read_stack(loaded: &[Loaded], first: &[PathBuf], layout: Layout) -> Stack {
     let folders = folders(first);
     let names: Vec<_> = loaded.iter().map(|module| module.name.clone()).collect();
@@ -88,10 +85,9 @@ pub fn read_stack(loaded: &[Loaded], first: &[PathBuf], layout: Layout) -> Stack
 /// Where each section of code was loaded, by index.
 pub fn section_addresses(module: &Module) -> Vec<Option<u64>> {
     let address = |name: &str| {
-        let text = fs::read_to_string(folder(&module.name).join("sections").join(name)).ok()?;
-        u64::from_str_radix(text.trim().trim_start_matches("0x"), 16)
-            .ok()
-            .filter(|&address| address != 0)
+        let text = text(folder(&module.name).join("sections").join(name))?;
+        let address = u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()?;
+        (address != 0).then_some(address)
     };
     // Initialisation code has been freed, and its addresses may be another module's by now.
     let is_resident = |name: &str| !name.starts_with(".init");

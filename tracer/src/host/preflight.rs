@@ -1,9 +1,10 @@
 //! Checks what tracing needs, so that a lack is named before a bare errno hides it.
 
-use std::fs;
+use std::path::Path;
 
 use rdmalab_bpf::{kprobes::Kprobes, preflight};
 
+use super::files::names;
 use crate::error::Result;
 
 /// Fails unless the running kernel has BTF.
@@ -16,15 +17,9 @@ pub fn tracing() -> Result<Kprobes> {
     Ok(preflight::tracing()?)
 }
 
-/// Not an error, since a driver may load later.
+/// Returns a warning if there is no device to trace yet. A driver may load later.
 pub fn missing_device() -> Option<&'static str> {
-    let has_any = |folder| {
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|e| e.path().is_dir())
-    };
+    let has_any = |folder| (names(folder).iter()).any(|name| Path::new(folder).join(name).is_dir());
     if !has_any("/sys/class/infiniband") {
         Some(
             "no RDMA device yet, waiting for one: load its driver, or run `rdma link add rxe0 type rxe netdev NAME`",

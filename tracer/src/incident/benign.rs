@@ -36,6 +36,7 @@ pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
     }
 }
 
+/// The cause given to a failure that was part of a search for the largest inline size.
 pub const INLINE_PROBE: &str = "inline_probe";
 
 /// Whether the failure could be a search for the largest inline size. The next call tells.

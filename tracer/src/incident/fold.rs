@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 use super::benign;
 use crate::{record::Incident, verb};
 
+pub use self::Aggregator as Folder;
+
 const MILLISECOND: u64 = 1_000_000;
 const HOLD_NS: u64 = 20 * MILLISECOND;
 /// The longest wait for the thread's next call, which tells whether it is searching.
@@ -40,8 +42,9 @@ struct Series {
     reported_ns: u64,
 }
 
+/// Merges each thread's like failures into one incident with a count.
 #[derive(Default)]
-pub struct Folder {
+pub struct Aggregator {
     /// By thread.
     held: FxHashMap<u32, Held>,
     series: FxHashMap<u64, Series>,
@@ -57,7 +60,8 @@ fn mark_as_inline_probe(incident: &mut Incident) {
     (incident.benign, incident.cause, incident.remedy) = (true, benign::INLINE_PROBE.into(), None);
 }
 
-impl Folder {
+impl Aggregator {
+    /// Whether no incident is waiting to be reported.
     pub fn is_idle(&self) -> bool {
         self.held.is_empty() && self.series.is_empty()
     }

@@ -4,7 +4,7 @@ use rdmalab_bpf::trace::records::{self, call};
 
 use super::{
     origin::{Origin, Seen},
-    trail::Trail,
+    propagation::Propagation,
 };
 use crate::{
     errno::Errno,
@@ -26,33 +26,24 @@ const FALLBACKS: [i32; 9] = [
     libc::EALREADY,
 ];
 
-pub type Lie = (MismatchKind, Option<Origin>, Evidence);
+pub(crate) type Disagreement = (MismatchKind, Option<Origin>, Evidence);
 
-pub fn in_success(call: &call, trail: &Trail<'_>) -> Option<Lie> {
-    if u32::from(call.command.route) == records::ROUTE_CLOSE {
-        // Closing tries each object until a round frees none. Failures before that are only order.
-        let (errno, origin) = trail
-            .driver_errors()
-            .last()
-            .filter(|_| trail.passed(CLEANUP))?;
-        return Some((
-            MismatchKind::OutlivedProcess,
-            Some(origin),
-            evidence! { errno: errno.to_string() },
-        ));
-    }
-    let (errno, origin) = trail
-        .driver_errors()
-        .find(|(errno, _)| !FALLBACKS.contains(&errno.0))?;
-    Some((
-        MismatchKind::Swallowed,
-        Some(origin),
-        evidence! { errno: errno.to_string() },
-    ))
+pub(crate) fn in_success(call: &call, propagation: &Propagation<'_>) -> Option<Disagreement> {
+    let mut errors = propagation.driver_errors();
+    let (kind, found) = if u32::from(call.command.route) == records::ROUTE_CLOSE {
+        // Closing retries each object until a round frees none, so only the last failure counts.
+        let last = errors.last().filter(|_| propagation.passed(CLEANUP));
+        (MismatchKind::OutlivedProcess, last)
+    } else {
+        let first = errors.find(|(errno, _)| !FALLBACKS.contains(&errno.0));
+        (MismatchKind::Swallowed, first)
+    };
+    let (errno, origin) = found?;
+    Some((kind, Some(origin), evidence! { errno: errno.to_string() }))
 }
 
 /// The driver finds an object in use, though the core has destroyed all that used it.
-pub fn in_failure(call: &call, errno: Errno, origin: &Origin) -> Option<Lie> {
+pub(crate) fn in_failure(call: &call, errno: Errno, origin: &Origin) -> Option<Disagreement> {
     let now = &call.circumstances;
     let is_unused = now.users_counted != 0 && now.users.iter().all(|&count| count == 0);
     let is_refused = origin.in_driver

@@ -1,22 +1,23 @@
 //! Turns what the kernel side reports into incidents and mismatches.
 
-pub mod atlas;
 pub mod benign;
 pub mod fold;
+mod hit;
 mod lies;
 pub mod origin;
-mod trail;
+pub mod probe_map;
+mod propagation;
 
 use std::{
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
 };
 
-use atlas::Atlas;
 use origin::{Origin, Seen};
+use probe_map::ProbeMap;
+use propagation::Propagation;
 use rdmalab_bpf::trace::records::{MAX_STEPS, call, command, device_facts, step};
 use rustc_hash::FxHashMap;
-use trail::Trail;
 
 use crate::{
     cause::{self, Facts},
@@ -27,11 +28,17 @@ use crate::{
     verb,
 };
 
+/// The earlier name of [`probe_map`].
+pub mod atlas {
+    pub use super::probe_map::{ProbeMap as Atlas, *};
+}
+pub use self::HostState as Surroundings;
+
 const NAMES_REMEMBERED: usize = 4096;
 const NEIGHBOUR_LOOKUP: &str = "rdma_resolve_ip";
 
 /// What the assembler asks of the running system.
-pub trait Surroundings {
+pub trait HostState {
     fn device(&mut self, index: u32) -> Option<Arc<device_facts>>;
     fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> Gid;
     fn is_roce(&mut self, device: &str, port: u8) -> bool;
@@ -42,8 +49,9 @@ pub trait Surroundings {
     fn cgroup(&mut self, id: u64, pid: u32) -> Option<Arc<str>>;
 }
 
+/// Builds incidents and mismatches from the kernel's records.
 pub struct Assembler<S> {
-    pub atlas: Arc<Atlas>,
+    pub atlas: Arc<ProbeMap>,
     pub surroundings: S,
     page_bytes: u64,
     names: FxHashMap<Box<[u8]>, Arc<str>>,
@@ -54,20 +62,17 @@ pub fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes))
 }
 
-/// `device` tells which vendor's methods the command's numbers mean.
-pub fn verb_name(atlas: &Atlas, command: &command, device: Option<&device_facts>) -> Arc<str> {
+/// Names a command's verb, using `device` to tell whose vendor method it is.
+pub fn verb_name(map: &ProbeMap, command: &command, device: Option<&device_facts>) -> Arc<str> {
     verb::of(command).map(Arc::from).unwrap_or_else(|| {
         let operations = device.into_iter().flat_map(|device| &device.words);
         let drivers: Vec<_> = operations
-            .filter_map(|&word| Some(atlas.function_at(word)?.module))
+            .filter_map(|&word| Some(map.function_at(word)?.module))
             .collect();
-        let mut named = atlas
-            .methods
-            .iter()
-            .filter(|((module, object, method), _)| {
-                (*object, *method) == (command.object, command.method)
-                    && (device.is_none() || drivers.contains(module))
-            });
+        let mut named = map.methods.iter().filter(|((module, object, method), _)| {
+            (*object, *method) == (command.object, command.method)
+                && (device.is_none() || drivers.contains(module))
+        });
         match (named.next(), named.next()) {
             (Some((_, name)), None) => name.clone(),
             _ => verb::numbered(command).into(),
@@ -75,8 +80,9 @@ pub fn verb_name(atlas: &Atlas, command: &command, device: Option<&device_facts>
     })
 }
 
-impl<S: Surroundings> Assembler<S> {
-    pub fn new(atlas: Arc<Atlas>, surroundings: S, page_bytes: u64) -> Self {
+impl<S: HostState> Assembler<S> {
+    /// Makes an assembler for a kernel with these probes and this page size.
+    pub fn new(atlas: Arc<ProbeMap>, surroundings: S, page_bytes: u64) -> Self {
         Self {
             atlas,
             surroundings,
@@ -99,6 +105,7 @@ impl<S: Surroundings> Assembler<S> {
             .clone()
     }
 
+    /// Describes the thread that made a call, and its device.
     pub fn caller(&mut self, call: &call) -> Caller {
         Caller {
             pid: call.pid,
@@ -110,7 +117,7 @@ impl<S: Surroundings> Assembler<S> {
         }
     }
 
-    /// `steps` are as the ring holds them.
+    /// Explains one call from the probes that it passed, which `steps` holds in the ring's order.
     pub fn assemble(
         &mut self,
         call: &call,
@@ -134,8 +141,9 @@ impl<S: Surroundings> Assembler<S> {
             Some(name) => self.name(name.as_bytes()),
             None => verb_name(&self.atlas, &call.command, device.as_deref()),
         };
-        let trail = Trail::follow(&self.atlas, device.as_deref(), older.iter().chain(newer));
-        let mismatch = |(kind, origin, evidence): lies::Lie| Mismatch {
+        let propagation =
+            Propagation::follow(&self.atlas, device.as_deref(), older.iter().chain(newer));
+        let mismatch = |(kind, origin, evidence): lies::Disagreement| Mismatch {
             kind,
             verb: Some(verb.clone()),
             origin: origin.and_then(|origin| origin.chain.into_iter().next()),
@@ -146,20 +154,17 @@ impl<S: Surroundings> Assembler<S> {
         let errno = match Errno::from_return(call.result) {
             Some(errno) => errno,
             None if call.result == 0 => {
-                return (None, lies::in_success(call, &trail).map(mismatch));
+                return (None, lies::in_success(call, &propagation).map(mismatch));
             }
             None => {
+                let status = evidence! { status: call.result };
                 return (
                     None,
-                    Some(mismatch((
-                        MismatchKind::BadStatus,
-                        None,
-                        evidence! { status: call.result },
-                    ))),
+                    Some(mismatch((MismatchKind::BadStatus, None, status))),
                 );
             }
         };
-        let origin = trail.origin_of(errno).unwrap_or_else(|| Origin {
+        let origin = propagation.origin_of(errno).unwrap_or_else(|| Origin {
             chain: vec![verb::entry(&call.command).into()],
             seen: Seen::FromOutside,
             in_driver: false,
@@ -192,7 +197,7 @@ impl<S: Surroundings> Assembler<S> {
                     && matches!(errno.0, libc::ENODEV | libc::EADDRNOTAVAIL)
                     && host.is_rdma_address(cause::address(request)),
                 asked_for_neighbour: errno.0 == libc::ETIMEDOUT
-                    && trail.saw_below(NEIGHBOUR_LOOKUP, Errno(libc::ENODATA)),
+                    && propagation.saw_below(NEIGHBOUR_LOOKUP, Errno(libc::ENODATA)),
                 page_bytes: self.page_bytes,
             })
         };

@@ -1,56 +1,41 @@
 //! Names the function in which a failure began, and its callers.
 
-use std::sync::Arc;
-
-use rdmalab_bpf::trace::records::{STEP_RETURN, step};
+use rdmalab_bpf::trace::records::{STEP_RETURN, device_facts, step};
 
 use super::{
-    atlas::{Blamed, Function},
-    trail::{Lead, Trail, callers},
+    hit::{Reasons, callers},
+    probe_map::{Blamed, Function, ProbeMap},
 };
+use crate::errno::Errno;
+pub use crate::origin::{Origin, Seen};
 
-/// What is known of why the origin failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seen {
-    /// Only its result, in its caller.
-    FromOutside,
-    /// It ran, and a call of its own failed, or it cannot be told which of several things did.
-    Running,
-    /// It ran, and failed a check of its own.
-    Deciding,
+/// Turns addresses and device operations into function names.
+pub(super) struct Resolver<'a> {
+    pub map: &'a ProbeMap,
+    pub device: Option<&'a device_facts>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    /// The origin, then its callers.
-    pub chain: Vec<Arc<str>>,
-    pub seen: Seen,
-    pub in_driver: bool,
-    /// The first probe that the failure passed.
-    pub parted_at: Option<Arc<str>>,
-}
-
-impl<'a> Trail<'a> {
+impl<'a> Resolver<'a> {
     fn function(&self, blamed: &Blamed) -> Option<&'a Function> {
-        self.atlas.function_at(match blamed {
+        self.map.function_at(match blamed {
             Blamed::Function(address) => *address,
             Blamed::Operation(offset) => match self.device {
                 Some(device) => *device.words.get(*offset as usize / 8)?,
-                None => *self.atlas.sole_operations.get(offset)?,
+                None => *self.map.sole_operations.get(offset)?,
             },
             _ => return None,
         })
     }
 
-    pub(super) fn origin(&self, lead: &Lead<'a>) -> Origin {
-        let step = lead.first;
-        let mut reasons = lead.first_reasons.iter();
+    /// Names the origin of a failure from the first probe that it passed, and the error seen there.
+    pub fn origin(&self, step: &step, reasons: Reasons<'a>, error: Option<Errno>) -> Origin {
+        let mut reasons = reasons.iter();
         let sole = reasons
             .next()
             .filter(|first| reasons.all(|other| other.blamed == first.blamed));
         let mut chain = Vec::with_capacity(callers(step).len() + 2);
         let mut in_driver = self
-            .atlas
+            .map
             .function_at(step.ip)
             .is_some_and(|function| function.in_driver);
         let mut seen = if step.kind == STEP_RETURN {
@@ -68,10 +53,7 @@ impl<'a> Trail<'a> {
                         .constants
                         .iter()
                         .all(|&c| c == 0 || i32::from(c) == -libc::ENOMEM);
-                if is_allocation
-                    || lead.first_error.is_some()
-                    || (!reason.by_null && reason.outcomes.same)
-                {
+                if is_allocation || error.is_some() || (!reason.by_null && reason.outcomes.same) {
                     chain.push(name.clone());
                     seen = Seen::FromOutside;
                 } else {
@@ -89,16 +71,12 @@ impl<'a> Trail<'a> {
             None => {}
         }
         let frames = std::iter::once(step.ip).chain(callers(step).iter().map(|at| at - 1));
-        for function in frames.filter_map(|at| self.atlas.function_at(at)) {
+        for function in frames.filter_map(|at| self.map.function_at(at)) {
             if chain.last() != Some(&function.name) {
                 chain.push(function.name.clone());
             }
         }
-        let parted_at = self
-            .atlas
-            .sites
-            .get(&step.ip)
-            .map(|site| site.label.clone());
+        let parted_at = self.map.sites.get(&step.ip).map(|site| site.label.clone());
         Origin {
             chain,
             seen,
@@ -111,11 +89,11 @@ impl<'a> Trail<'a> {
     fn jumped_to(&self, function: &Function, returns_to: u64, step: &step) -> Option<&'a Function> {
         let mut jumps = step.tail_calls.iter().take_while(|jump| jump.ip != 0);
         let is_ours = |at| {
-            self.atlas
+            self.map
                 .function_at(at)
                 .is_some_and(|from| from.identity == function.identity)
         };
         let jump = jumps.find(|jump| jump.returns_to == returns_to && is_ours(jump.ip))?;
-        self.function(&self.atlas.sites.get(&jump.ip)?.reasons.first()?.blamed)
+        self.function(&self.map.sites.get(&jump.ip)?.reasons.first()?.blamed)
     }
 }

@@ -23,7 +23,7 @@ const DATA_PATH: [&str; 6] = [
     "req_notify_cq",
 ];
 
-pub struct Reached {
+pub(crate) struct Reached {
     pub body: Body,
     pub failures: Failures,
     pub null_fails: bool,
@@ -33,7 +33,7 @@ pub struct Reached {
     pub swallows: Vec<usize>,
 }
 
-pub struct Graph {
+pub(crate) struct Graph {
     pub reached: BTreeMap<FunctionId, Reached>,
     /// What posting and polling work can run.
     pub data_path: FxHashSet<FunctionId>,
@@ -192,7 +192,7 @@ fn callees<'a>(
         .map(move |call| stack.callee(id, &call.target))
 }
 
-/// `queue`, and all that it leads to through calls that pass `test`.
+/// `queue`, and all that it paths to through calls that pass `test`.
 fn closure(
     stack: &Stack,
     reached: &BTreeMap<FunctionId, Reached>,

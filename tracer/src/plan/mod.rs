@@ -1,124 +1,25 @@
 //! Where to probe, from static analysis of the modules.
 
+mod entry;
 mod graph;
 pub mod methods;
 pub mod offline;
 mod place;
+mod probe;
 pub mod show;
 
 use std::collections::BTreeMap;
 
+pub use entry::{CLEANUP, ENTRIES, Entry};
 use graph::Graph;
+pub use probe::{Culprit, Explanation, Probe, ProbeKind};
 pub use rdmatrace_kmod::{stack, survey};
-use stack::{Callee, FunctionId, Stack};
+use stack::{FunctionId, Stack};
 
-use crate::code::{
-    body::Place,
-    failures::{Convention, Holds, Outcomes},
-    module::Address,
-};
-
-/// A system call's way into the modules, and the program that sees its result.
-pub struct Entry {
-    pub module: &'static str,
-    pub function: &'static str,
-    pub program: &'static str,
-}
-
-pub const ENTRIES: [Entry; 9] = [
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_ioctl",
-        program: "ioctl_exit",
-    },
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_write",
-        program: "write_exit",
-    },
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_mmap",
-        program: "mmap_exit",
-    },
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_open",
-        program: "open_exit",
-    },
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_close",
-        program: "close_exit",
-    },
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_comp_event_read",
-        program: "cq_event_exit",
-    },
-    Entry {
-        module: "ib_uverbs",
-        function: "ib_uverbs_async_event_read",
-        program: "async_exit",
-    },
-    Entry {
-        module: "rdma_ucm",
-        function: "ucma_write",
-        program: "cm_write_exit",
-    },
-    Entry {
-        module: "rdma_ucm",
-        function: "ucma_open",
-        program: "cm_open_exit",
-    },
-];
-
-/// Fails when a closing device is left with objects that cannot be destroyed.
-pub const CLEANUP: &str = "__uverbs_cleanup_ufile";
 /// Sees the status and syndrome of every firmware command.
 const MLX5_COMMAND_CHECK: &str = "mlx5_cmd_check";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ProbeKind {
-    /// On an instruction that only a failure reaches.
-    Branch,
-    /// Just after a call whose failure has no branch of its own; reports an errno.
-    Errno,
-    /// The same, for a call that fails with a null pointer.
-    Null,
-    /// On a jump to a function that then returns in this one's name.
-    TailCall,
-    Mlx5Command,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Culprit {
-    /// The probed function's own check.
-    Itself,
-    Call {
-        callee: Callee,
-        returns_to: Address,
-        convention: Convention,
-    },
-}
-
-/// One reason for which a probe can be the first that a failure passes in its function.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Explanation {
-    pub culprit: Culprit,
-    /// It is ruled out if the registers hold anything else.
-    pub registers: Vec<(Place, Holds)>,
-    pub outcomes: Outcomes,
-}
-
-#[derive(Clone, Debug)]
-pub struct Probe {
-    pub address: Address,
-    pub kind: ProbeKind,
-    pub explanations: Vec<Explanation>,
-}
-
+/// Whether a function gets probes, and if not, why.
 #[derive(Clone, Debug)]
 pub enum Decision {
     Kept(Vec<Probe>),
@@ -129,11 +30,13 @@ pub enum Decision {
     AddsNothing,
 }
 
+/// The decision for every function of a stack.
 pub struct Plan {
     pub decisions: BTreeMap<FunctionId, Decision>,
 }
 
 impl Plan {
+    /// Analyses the stack and chooses its probes.
     pub fn of(stack: &Stack) -> Self {
         let graph = Graph::of(stack);
         let decide = |id| {
@@ -165,6 +68,7 @@ impl Plan {
         }
     }
 
+    /// Lists every probe with the function that holds it.
     pub fn probes(&self) -> impl Iterator<Item = (FunctionId, &Probe)> {
         self.decisions.iter().flat_map(|(&id, decision)| {
             let probes = if let Decision::Kept(probes) = decision {

@@ -7,12 +7,12 @@ use rdmatrace_kmod::{offline, stack::Stack};
 
 use crate::error::Result;
 
-/// `kernel` is raw BTF, or an uncompressed kernel image that holds some.
+/// Reads a kernel's types from raw BTF, or from an uncompressed image that holds some.
 pub fn read_types(kernel: &Path) -> Result<Types> {
     Ok(offline::read_types(kernel)?)
 }
 
-/// The core modules and `drivers`. `types` are those of the kernel that they were built for.
+/// Reads the core modules and `drivers`, which were built for the kernel that has `types`.
 pub fn read_stack(folders: &[PathBuf], types: Types, drivers: &[String]) -> Result<Stack> {
     Ok(offline::read_stack(folders, types, drivers)?)
 }

@@ -20,7 +20,7 @@ pub(super) fn probes(
 ) -> Vec<Probe> {
     let in_dispatcher = |id: FunctionId| &*stack.modules[id.module].name == DISPATCHER;
     let instructions = &function.body.instructions;
-    // A probe that healthy calls run into is worth its price only around code that a release can break.
+    // Successful calls pay for such a probe, so it goes only on calls into drivers and the core below the dispatcher.
     let place_to_watch = |call: &Call| {
         let is_ours = match stack.callee(id, &call.target) {
             Callee::Function(callee) => !(in_dispatcher(id) && in_dispatcher(callee)),
@@ -65,7 +65,7 @@ pub(super) fn probes(
         .filter(|own| !is_routine(own))
         .collect();
 
-    // Watching one call can leave the last that shares its branch unambiguous, so go one at a time.
+    // Decide call by call: once the others are watched, the last to share an error branch needs no check.
     let mut probes = Vec::new();
     let mut index = 0;
     while let Some(&call) = calls.get(index) {

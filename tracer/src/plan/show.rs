@@ -13,20 +13,23 @@ use super::{
 };
 use crate::code::plain_name;
 
+pub use self::PlanReport as Shown;
+
 const SCHEMA: u32 = 1;
 
+/// A plan with names in place of addresses, as text or JSON.
 #[derive(Serialize)]
-pub struct Shown {
+pub struct PlanReport {
     schema: u32,
     /// The functions that carry an fexit hook.
     entries: Vec<&'static str>,
-    modules: Vec<ShownModule>,
-    functions: Vec<ShownFunction>,
-    dropped: Vec<ShownFunction>,
+    modules: Vec<ModuleReport>,
+    functions: Vec<FunctionReport>,
+    dropped: Vec<FunctionReport>,
 }
 
 #[derive(Serialize)]
-struct ShownModule {
+struct ModuleReport {
     name: String,
     kept: usize,
     dropped: usize,
@@ -37,25 +40,26 @@ struct ShownModule {
 }
 
 #[derive(Serialize)]
-struct ShownFunction {
+struct FunctionReport {
     module: String,
     name: String,
     /// The name with the compiler's suffix.
     symbol: String,
     why: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    probes: Vec<ShownProbe>,
+    probes: Vec<ProbeReport>,
 }
 
 #[derive(Serialize)]
-struct ShownProbe {
+struct ProbeReport {
     at: String,
     kind: ProbeKind,
-    /// Whose failure leads here.
+    /// Whose failure paths here.
     sees: BTreeSet<String>,
 }
 
-impl Shown {
+impl PlanReport {
+    /// Describes `plan`, which was made for `stack`.
     pub fn of(stack: &Stack, plan: &Plan) -> Self {
         let (mut functions, mut dropped) = (Vec::new(), Vec::new());
         for (&id, decision) in &plan.decisions {
@@ -70,7 +74,7 @@ impl Shown {
             } else {
                 &mut functions
             };
-            list.push(ShownFunction {
+            list.push(FunctionReport {
                 module: stack.modules[id.module].name.to_string(),
                 name: plain_name(stack.name(id)).to_owned(),
                 symbol: stack.name(id).to_string(),
@@ -82,7 +86,7 @@ impl Shown {
             });
         }
         let modules = stack.modules.iter().enumerate().map(|(position, module)| {
-            let is_here = |function: &&ShownFunction| *function.module == *module.name;
+            let is_here = |function: &&FunctionReport| *function.module == *module.name;
             let probes = || {
                 functions
                     .iter()
@@ -92,7 +96,7 @@ impl Shown {
             let methods = methods::defined_by(module)
                 .into_iter()
                 .map(|(_, name)| name);
-            ShownModule {
+            ModuleReport {
                 name: module.name.to_string(),
                 kept: functions.iter().filter(is_here).count(),
                 dropped: dropped.iter().filter(is_here).count(),
@@ -116,6 +120,7 @@ impl Shown {
         }
     }
 
+    /// Prints each function with its probes, then a table of the modules.
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         for function in self.functions.iter().chain(&self.dropped) {
             let verdict = if function.probes.is_empty() {
@@ -145,49 +150,28 @@ impl Shown {
             "{:<16}{:>6}{:>9}{:>8}{:>12}",
             "module", "kept", "dropped", "probes", "on success"
         )?;
-        for ShownModule {
-            name,
-            kept,
-            dropped,
-            probes,
-            probes_on_success,
-            ..
-        } in &self.modules
-        {
-            writeln!(
-                out,
-                "{name:<16}{kept:>6}{dropped:>9}{probes:>8}{probes_on_success:>12}"
-            )?;
+        for module in &self.modules {
+            let (name, kept, dropped) = (&module.name, module.kept, module.dropped);
+            let (probes, paid) = (module.probes, module.probes_on_success);
+            writeln!(out, "{name:<16}{kept:>6}{dropped:>9}{probes:>8}{paid:>12}")?;
         }
         Ok(())
     }
 }
 
-fn show_probe(stack: &Stack, id: FunctionId, probe: &Probe) -> ShownProbe {
-    let sees = probe
-        .explanations
-        .iter()
-        .map(|explanation| match &explanation.culprit {
-            Culprit::Itself => "its own check".to_owned(),
-            Culprit::Call {
-                callee: Callee::Function(callee),
-                ..
-            } => plain_name(stack.name(*callee)).to_owned(),
-            Culprit::Call {
-                callee: Callee::Operation(offset),
-                ..
-            } => format!("ops.{}", stack.layout.operations[offset]),
-            Culprit::Call {
-                callee: Callee::Kernel(name),
-                ..
-            } => name.to_string(),
-            Culprit::Call {
-                callee: Callee::Unknown,
-                ..
-            } => "a call through a pointer".to_owned(),
-        });
+fn show_probe(stack: &Stack, id: FunctionId, probe: &Probe) -> ProbeReport {
+    let name = |callee: &Callee| match callee {
+        Callee::Function(id) => plain_name(stack.name(*id)).to_owned(),
+        Callee::Operation(offset) => format!("ops.{}", stack.layout.operations[offset]),
+        Callee::Kernel(name) => name.to_string(),
+        Callee::Unknown => "a call through a pointer".to_owned(),
+    };
+    let sees = probe.explanations.iter().map(|one| match &one.culprit {
+        Culprit::Itself => "its own check".to_owned(),
+        Culprit::Call { callee, .. } => name(callee),
+    });
     let at = stack.modules[id.module].describe(probe.address);
-    ShownProbe {
+    ProbeReport {
         at,
         kind: probe.kind,
         sees: sees.collect(),

@@ -9,8 +9,8 @@ use rdmatrace::{
     code::{failures::Holds, module::Module},
     host::gid::Gid,
     incident::{
-        Assembler, Surroundings,
-        atlas::{Atlas, Blamed, Placement, Reason},
+        Assembler, HostState,
+        probe_map::{Blamed, Placement, ProbeMap, Reason},
     },
     plan::{
         Plan,
@@ -61,7 +61,7 @@ pub fn stack(target: &str) -> Stack {
 
 pub struct Nowhere;
 
-impl Surroundings for Nowhere {
+impl HostState for Nowhere {
     fn device(&mut self, _: u32) -> Option<Arc<device_facts>> {
         None
     }
@@ -95,7 +95,7 @@ pub fn failed_call(result: i64) -> call {
 }
 
 pub struct Kernel {
-    pub atlas: Arc<Atlas>,
+    pub map: Arc<ProbeMap>,
 }
 
 impl Kernel {
@@ -108,7 +108,7 @@ impl Kernel {
         let placement =
             modules.map(|(m, module)| (0..module.sections.len()).map(|s| base(m, s)).collect());
         Self {
-            atlas: Arc::new(Atlas::of(
+            map: Arc::new(ProbeMap::of(
                 &stack,
                 &Plan::of(&stack),
                 &Placement(placement.collect()),
@@ -117,21 +117,21 @@ impl Kernel {
     }
 
     pub fn assembler(&self) -> Assembler<Nowhere> {
-        Assembler::new(self.atlas.clone(), Nowhere, 4096)
+        Assembler::new(self.map.clone(), Nowhere, 4096)
     }
 
     /// The probe in `function` that a failure of `callee` reaches. An empty callee is its own check.
     pub fn probe(&self, function: &str, callee: &str) -> (u64, &Reason) {
-        let name = |address| &*self.atlas.function_at(address).unwrap().name;
+        let name = |address| &*self.map.function_at(address).unwrap().name;
         let is_callee = |reason: &&Reason| match &reason.blamed {
             Blamed::Itself => callee.is_empty(),
             Blamed::Function(address) => name(*address) == callee,
-            Blamed::Operation(offset) => name(self.atlas.sole_operations[offset]) == callee,
+            Blamed::Operation(offset) => name(self.map.sole_operations[offset]) == callee,
             Blamed::Kernel(name) => **name == *callee,
             Blamed::Unknown => false,
         };
         let mut sites = self
-            .atlas
+            .map
             .sites
             .iter()
             .filter(|(at, _)| name(**at) == function);

@@ -40,6 +40,7 @@ const RESOLVING: &[&str] = &[
 ];
 const BINDING: &[&str] = &["rdma_bind_addr", "rdma_listen"];
 
+/// The causes that the tracer can prove, in the order in which it tests them.
 pub static CAUSES: &[Cause] = &[
     Cause {
         name: "firmware_refused",

@@ -4,7 +4,7 @@ use libc::{EACCES, ENOENT, ENOMEM, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 
 use super::entry::Cause;
 
-pub static UNPROVEN: &[Cause] = &[
+pub(super) static UNPROVEN: &[Cause] = &[
     Cause {
         name: "dmabuf_unsupported",
         shows_in: &["reg_dmabuf_mr"],

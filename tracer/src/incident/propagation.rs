@@ -3,14 +3,15 @@
 use rdmalab_bpf::trace::records::{MAX_FRAMES, STEP_RETURN, device_facts, step};
 
 use super::{
-    atlas::{Atlas, Function, Reason},
-    origin::{Origin, Seen},
+    hit::{Reasons, callers, errno_in},
+    origin::{Origin, Resolver, Seen},
+    probe_map::{Function, ProbeMap, Reason},
 };
 use crate::{code::failures::Holds, errno::Errno};
 
-/// One failure, followed outwards.
-pub(super) struct Lead<'a> {
-    pub first: &'a step,
+/// One failure, followed from the first probe that it passed to the outermost.
+struct ErrorPath<'a> {
+    first: &'a step,
     /// The outermost probe so far, and its function.
     last: &'a step,
     within: &'a Function,
@@ -18,41 +19,11 @@ pub(super) struct Lead<'a> {
     error: Option<Errno>,
     /// The ways in which `last` can have been reached.
     reasons: Reasons<'a>,
-    pub first_reasons: Reasons<'a>,
-    pub first_error: Option<Errno>,
+    first_reasons: Reasons<'a>,
+    first_error: Option<Errno>,
 }
 
-/// Some of a site's reasons. None at all means that the function returns the error that it has.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Reasons<'a> {
-    all: &'a [Reason],
-    chosen: u64,
-}
-
-impl<'a> Reasons<'a> {
-    pub fn iter(self) -> impl Iterator<Item = &'a Reason> {
-        let mut left = self.chosen;
-        std::iter::from_fn(move || {
-            let reason = self
-                .all
-                .get(left.trailing_zeros() as usize)
-                .filter(|_| left != 0)?;
-            left &= left - 1;
-            Some(reason)
-        })
-    }
-
-    fn such_that(all: &'a [Reason], test: impl Fn(&Reason) -> bool) -> Self {
-        let chosen = all
-            .iter()
-            .take(64)
-            .enumerate()
-            .fold(0, |bits, (i, r)| bits | u64::from(test(r)) << i);
-        Self { all, chosen }
-    }
-}
-
-impl Lead<'_> {
+impl ErrorPath<'_> {
     fn must_fail(&self) -> bool {
         self.reasons
             .iter()
@@ -86,41 +57,31 @@ impl Lead<'_> {
     }
 }
 
-pub struct Trail<'a> {
-    pub(super) atlas: &'a Atlas,
-    pub(super) device: Option<&'a device_facts>,
-    leads: Vec<Lead<'a>>,
+/// Every failure inside one system call, and how far out each got.
+pub(crate) struct Propagation<'a> {
+    map: &'a ProbeMap,
+    device: Option<&'a device_facts>,
+    paths: Vec<ErrorPath<'a>>,
 }
 
-pub(super) fn callers(step: &step) -> &[u64] {
-    step.frames
-        .get(1..(step.frame_count as usize).min(step.frames.len()))
-        .unwrap_or(&[])
-}
-
-fn errno_in(register: u64) -> Option<Errno> {
-    Errno::from_return((register as i32).into())
-        .filter(|_| matches!(register >> 32, 0 | 0xffff_ffff))
-}
-
-impl<'a> Trail<'a> {
+impl<'a> Propagation<'a> {
     /// `steps` come oldest first.
     pub fn follow(
-        atlas: &'a Atlas,
+        map: &'a ProbeMap,
         device: Option<&'a device_facts>,
         steps: impl Iterator<Item = &'a step>,
     ) -> Self {
-        let mut trail = Self {
-            atlas,
+        let mut propagation = Self {
+            map,
             device,
-            leads: Vec::with_capacity(2),
+            paths: Vec::with_capacity(2),
         };
         for step in steps {
-            if let Some(function) = atlas.function_at(step.ip) {
-                trail.add(step, function);
+            if let Some(function) = map.function_at(step.ip) {
+                propagation.add(step, function);
             }
         }
-        trail
+        propagation
     }
 
     fn add(&mut self, step: &'a step, function: &'a Function) {
@@ -133,7 +94,7 @@ impl<'a> Trail<'a> {
         };
         let is_return = step.kind == STEP_RETURN;
         let all = self
-            .atlas
+            .map
             .sites
             .get(&step.ip)
             .filter(|_| !is_return)
@@ -164,63 +125,62 @@ impl<'a> Trail<'a> {
         };
 
         // Error blocks are shared and follow each other: the first that a failure passes decides.
-        let is_this_frame = |lead: &&mut Lead<'_>| {
-            lead.within.identity == function.identity
-                && (is_return || callers(lead.last).first() == callers(step).first())
+        let is_this_frame = |path: &&mut ErrorPath<'_>| {
+            path.within.identity == function.identity
+                && (is_return || callers(path.last).first() == callers(step).first())
         };
-        if let Some(lead) = self.leads.iter_mut().rev().find(is_this_frame) {
-            if is_return && error.is_some_and(|errno| lead.explains(errno)) {
-                (lead.error, lead.reasons) = (error, Reasons::default());
+        if let Some(path) = self.paths.iter_mut().rev().find(is_this_frame) {
+            if is_return && error.is_some_and(|errno| path.explains(errno)) {
+                (path.error, path.reasons) = (error, Reasons::default());
                 return;
             }
-            let is_same_error = lead.may_fail() && error.is_some() && error == lead.error;
-            if !is_return && lead.last.ip != step.ip && (lead.must_fail() || is_same_error) {
+            let is_same_error = path.may_fail() && error.is_some() && error == path.error;
+            if !is_return && path.last.ip != step.ip && (path.must_fail() || is_same_error) {
                 return;
             }
         }
 
-        let atlas = self.atlas;
-        let came_from = |lead: &Lead<'_>| {
+        let map = self.map;
+        let came_from = |path: &ErrorPath<'_>| {
             let is_here = |&&at: &&u64| {
-                atlas
-                    .function_at(at - 1)
+                map.function_at(at - 1)
                     .is_some_and(|f| f.identity == function.identity)
             };
-            callers(lead.last).iter().find(is_here).copied()
+            callers(path.last).iter().find(is_here).copied()
         };
         let continued = self
-            .leads
+            .paths
             .iter_mut()
-            .filter(|lead| lead.may_fail())
-            .filter_map(|lead| {
-                let returned_to = came_from(lead)?;
+            .filter(|path| path.may_fail())
+            .filter_map(|path| {
+                let returned_to = came_from(path)?;
                 let by_call = Reasons::such_that(all, |reason| {
                     reason.returns_to == returned_to && fits(reason)
                 });
                 let is_that_call = by_call.chosen != 0;
                 let continues = match error {
                     // Registers can hold the error of a call that the probe has no reason for.
-                    Some(errno) => lead.explains(errno) && (is_that_call || is_return),
+                    Some(errno) => path.explains(errno) && (is_that_call || is_return),
                     None => is_that_call,
                 };
-                continues.then_some((lead, by_call))
+                continues.then_some((path, by_call))
             });
-        match continued.max_by_key(|(lead, _)| (lead.must_fail(), lead.last.sp)) {
-            Some((lead, by_call)) => {
+        match continued.max_by_key(|(path, _)| (path.must_fail(), path.last.sp)) {
+            Some((path, by_call)) => {
                 let error = if is_return {
                     error
                 } else {
                     by_call.iter().find_map(error_of)
                 };
-                *lead = Lead {
+                *path = ErrorPath {
                     last: step,
                     within: function,
                     error,
                     reasons: by_call,
-                    ..*lead
+                    ..*path
                 };
             }
-            None if is_return || reasons.chosen != 0 => self.leads.push(Lead {
+            None if is_return || reasons.chosen != 0 => self.paths.push(ErrorPath {
                 first: step,
                 last: step,
                 within: function,
@@ -233,53 +193,50 @@ impl<'a> Trail<'a> {
         }
     }
 
+    fn origin(&self, path: &ErrorPath<'a>) -> Origin {
+        let (map, device) = (self.map, self.device);
+        Resolver { map, device }.origin(path.first, path.first_reasons, path.first_error)
+    }
+
     /// A probe that the thread passed outside an RDMA system call has no entry among its callers.
-    fn is_in_this_call(&self, lead: &Lead<'_>) -> bool {
+    fn is_in_this_call(&self, path: &ErrorPath<'_>) -> bool {
         let is_entry = |&at: &u64| {
-            self.atlas
+            self.map
                 .function_at(at - 1)
                 .is_some_and(|function| function.is_entry)
         };
-        lead.within.is_entry
-            || lead.last.frame_count == MAX_FRAMES
-            || callers(lead.last).iter().rev().any(is_entry)
+        path.within.is_entry
+            || path.last.frame_count == MAX_FRAMES
+            || callers(path.last).iter().rev().any(is_entry)
     }
 
     /// Where the error that the system call returned came from.
     pub fn origin_of(&self, errno: Errno) -> Option<Origin> {
-        let leads = self
-            .leads
+        let paths = self
+            .paths
             .iter()
-            .filter(|lead| lead.explains(errno) && self.is_in_this_call(lead));
-        leads
-            .max_by_key(|lead| (lead.last.sp, lead.must_fail()))
-            .map(|lead| self.origin(lead))
+            .filter(|path| path.explains(errno) && self.is_in_this_call(path));
+        paths
+            .max_by_key(|path| (path.last.sp, path.must_fail()))
+            .map(|path| self.origin(path))
     }
 
     /// Errors of driver functions, in a call that succeeded.
     pub fn driver_errors(&self) -> impl Iterator<Item = (Errno, Origin)> {
-        let leads = self
-            .leads
+        let paths = self
+            .paths
             .iter()
-            .filter(|lead| lead.first.kind != STEP_RETURN && self.is_in_this_call(lead));
-        leads.filter_map(|lead| {
-            let origin = self.origin(lead);
+            .filter(|path| path.first.kind != STEP_RETURN && self.is_in_this_call(path));
+        paths.filter_map(|path| {
+            let origin = self.origin(path);
             let fixed = || {
-                Errno::from_return(
-                    (*lead
-                        .first_reasons
-                        .iter()
-                        .next()?
-                        .outcomes
-                        .constants
-                        .first()?)
-                    .into(),
-                )
+                let reason = path.first_reasons.iter().next()?;
+                Errno::from_return((*reason.outcomes.constants.first()?).into())
             };
             let left_the_origin =
-                origin.seen == Seen::FromOutside || !std::ptr::eq(lead.first, lead.last);
-            let errno = lead.error.or(lead.first_error).or_else(fixed)?;
-            (left_the_origin && (origin.in_driver || lead.within.in_driver))
+                origin.seen == Seen::FromOutside || !std::ptr::eq(path.first, path.last);
+            let errno = path.error.or(path.first_error).or_else(fixed)?;
+            (left_the_origin && (origin.in_driver || path.within.in_driver))
                 .then_some((errno, origin))
         })
     }
@@ -287,25 +244,25 @@ impl<'a> Trail<'a> {
     /// Whether some probe in the function `name` was passed, whatever came of it.
     pub fn passed(&self, name: &str) -> bool {
         let is_named = |step: &step| {
-            self.atlas
+            self.map
                 .function_at(step.ip)
                 .is_some_and(|f| *f.name == *name)
         };
-        self.leads
+        self.paths
             .iter()
-            .any(|lead| is_named(lead.first) || is_named(lead.last))
+            .any(|path| is_named(path.first) || is_named(path.last))
     }
 
     /// Whether a failure inside the function `name`, or below it, had this errno.
     pub fn saw_below(&self, name: &str, errno: Errno) -> bool {
-        let is_below = |lead: &Lead<'_>| {
-            self.origin(lead)
+        let is_below = |path: &ErrorPath<'_>| {
+            self.origin(path)
                 .chain
                 .iter()
                 .any(|caller| **caller == *name)
         };
-        self.leads
+        self.paths
             .iter()
-            .any(|lead| (lead.error == Some(errno) || lead.explains(errno)) && is_below(lead))
+            .any(|path| (path.error == Some(errno) || path.explains(errno)) && is_below(path))
     }
 }

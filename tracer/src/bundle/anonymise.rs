@@ -33,14 +33,14 @@ const DOCUMENTATION_PREFIX: u64 = 0x2001_0db8 << 32;
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 
 #[derive(Default)]
-pub struct Disguise {
+pub(crate) struct Anonymiser {
     hosts: Vec<String>,
     domains: Vec<String>,
     /// By the kind of thing, the stand-in number of each that has been seen.
     numbers: HashMap<(&'static str, u64), HashMap<u64, u64>>,
 }
 
-impl Disguise {
+impl Anonymiser {
     pub fn learn_host(&mut self, name: &str) {
         let name = name.to_ascii_lowercase();
         let (short, domain) = name.split_once('.').unwrap_or((&name, ""));
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn one_address_has_one_stand_in_however_it_is_spelt() {
-        let mut disguise = Disguise::default();
+        let mut anonymiser = Anonymiser::default();
         for (real, shown) in [
             ("10.1.2.3", "198.18.1.1"),
             ("peer:10.1.2.9:4791.", "peer:198.18.1.2:4791."),
@@ -255,23 +255,23 @@ mod tests {
             ("guid a288:c2ff:fe2a:1392", "guid 0000:0000:0000:0001"),
             ("a0:88:c2:2a:13:92,", "02:00:00:00:00:01,"),
         ] {
-            assert_eq!(disguise.text(real), shown);
+            assert_eq!(anonymiser.text(real), shown);
         }
     }
 
     #[test]
     fn what_a_diagnosis_needs_is_kept() {
         let line = "[88.402113] mlx5_core 0000:3b:00.0: mlx5_cmd_out_err:808:(pid 5): gid :: fw 16.35.2000 é";
-        assert_eq!(Disguise::default().text(line), line);
+        assert_eq!(Anonymiser::default().text(line), line);
     }
 
     #[test]
     fn host_names_go_wherever_they_stand() {
-        let mut disguise = Disguise::default();
-        disguise.learn_host("Gpu7.corp.example");
-        disguise.learn_variable("NCCL_COMM_ID", "head-1:2345");
+        let mut anonymiser = Anonymiser::default();
+        anonymiser.learn_host("Gpu7.corp.example");
+        anonymiser.learn_variable("NCCL_COMM_ID", "head-1:2345");
         let text = "gpu7 GPU7.corp.example /log/nccl-gpu7.txt head-1:2345 db.corp.example gpu70";
         let shown = "host-1 host-1 /log/nccl-host-1.txt host-2:2345 host-3 gpu70";
-        assert_eq!(disguise.text(text), shown);
+        assert_eq!(anonymiser.text(text), shown);
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     },
 };
 
+/// A function of a loaded module.
 #[derive(Clone, Debug)]
 pub struct Function {
     pub range: Range<u64>,
@@ -29,6 +30,7 @@ pub struct Function {
     pub is_entry: bool,
 }
 
+/// What failed, if a [`Reason`] is the true one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blamed {
     /// The probed function's own check.
@@ -41,6 +43,7 @@ pub enum Blamed {
     Unknown,
 }
 
+/// One failure that can lead to a probe.
 #[derive(Clone, Debug)]
 pub struct Reason {
     pub blamed: Blamed,
@@ -53,6 +56,7 @@ pub struct Reason {
     pub outcomes: Outcomes,
 }
 
+/// A probe in the running kernel.
 #[derive(Clone, Debug)]
 pub struct Site {
     /// Such as `ib_umem_get+0x1f4`.
@@ -60,8 +64,9 @@ pub struct Site {
     pub reasons: Vec<Reason>,
 }
 
+/// The functions and probes of the loaded modules, by kernel address.
 #[derive(Clone, Default)]
-pub struct Atlas {
+pub struct ProbeMap {
     pub modules: Vec<Arc<str>>,
     /// In address order.
     pub functions: Vec<Function>,
@@ -76,10 +81,12 @@ pub struct Atlas {
 pub struct Placement(pub Vec<Vec<Option<u64>>>);
 
 impl Placement {
+    /// Translates an address in a module's file to the running kernel's.
     pub fn address(&self, module: usize, at: Address) -> Option<u64> {
         Some((*self.0[module].get(at.section())?)? + at.offset())
     }
 
+    /// Returns the kernel address of a function.
     pub fn start(&self, stack: &Stack, id: FunctionId) -> Option<u64> {
         self.address(
             id.module,
@@ -88,12 +95,13 @@ impl Placement {
     }
 }
 
-impl Atlas {
+impl ProbeMap {
+    /// Translates a plan to the addresses in `placement`.
     pub fn of(stack: &Stack, plan: &Plan, placement: &Placement) -> Self {
-        let mut atlas = Self::default();
+        let mut map = Self::default();
         let mut identities = FxHashMap::default();
         for (position, module) in stack.modules.iter().enumerate() {
-            atlas.modules.push(module.name.clone());
+            map.modules.push(module.name.clone());
             let in_driver = !stack.is_core(position);
             for symbol in &module.functions {
                 let Some(start) = placement.address(position, symbol.range.start) else {
@@ -101,7 +109,7 @@ impl Atlas {
                 };
                 let fresh = identities.len();
                 let whole = symbol.name.split(".cold").next().unwrap_or(&symbol.name);
-                atlas.functions.push(Function {
+                map.functions.push(Function {
                     range: start..start + (symbol.range.end.0 - symbol.range.start.0),
                     name: plain_name(&symbol.name).into(),
                     identity: *identities.entry((position, whole)).or_insert(fresh),
@@ -111,15 +119,14 @@ impl Atlas {
                 });
             }
             let defined = methods::defined_by(module).into_iter();
-            atlas.methods.extend(
+            map.methods.extend(
                 defined.map(|((object, method), name)| ((position, object, method), name.into())),
             );
         }
-        atlas.functions.sort_by_key(|function| function.range.start);
+        map.functions.sort_by_key(|function| function.range.start);
         for (&offset, functions) in &stack.implementations {
             if let [only] = functions[..] {
-                atlas
-                    .sole_operations
+                map.sole_operations
                     .extend(placement.start(stack, only).map(|start| (offset, start)));
             }
         }
@@ -163,7 +170,7 @@ impl Atlas {
                 }
             });
             let label = stack.modules[id.module].describe(probe.address).into();
-            atlas.sites.insert(
+            map.sites.insert(
                 address,
                 Site {
                     label,
@@ -171,9 +178,10 @@ impl Atlas {
                 },
             );
         }
-        atlas
+        map
     }
 
+    /// Finds the function that holds `address`.
     pub fn function_at(&self, address: u64) -> Option<&Function> {
         let index = self
             .functions
@@ -182,14 +190,14 @@ impl Atlas {
         Some(&self.functions[index]).filter(|function| function.range.contains(&address))
     }
 
-    /// Without a module that was unloaded, since other code may be at its addresses by now.
+    /// Drops the functions of an unloaded module, since other code may take their addresses.
     pub fn forget(&mut self, module: &str) {
         self.functions
             .retain(|function| *self.modules[function.module] != *module);
     }
 
-    /// The plan names some calls by ruling out the others in their function. That no longer holds
-    /// when one of its probes could not be placed.
+    /// Stops naming callees in the function of a probe that could not be placed, since the plan
+    /// names some calls by ruling out the others.
     pub fn distrust(&mut self, missing_probe: u64) {
         let Some(identity) = self
             .function_at(missing_probe)

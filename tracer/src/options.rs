@@ -1,0 +1,162 @@
+//! The options of a tracing run.
+
+use std::{iter::zip, net::SocketAddr, path::PathBuf};
+
+use bytemuck::Zeroable;
+use clap::{Args, ValueEnum};
+use rdmalab_bpf::trace::records::{MAX_FILTERS, filters};
+
+use crate::{
+    error::{Error, Result},
+    export::{Format, metrics},
+    host::cgroup,
+};
+
+#[derive(Args)]
+pub(crate) struct Trace {
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+    /// Also print the failures that libraries provoke on purpose (JSON always has them, marked)
+    #[arg(long)]
+    benign: bool,
+    /// Serve OpenMetrics at /metrics; a bare port is on loopback
+    #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9779", value_parser = metrics::parse_address)]
+    pub metrics: Option<SocketAddr>,
+    /// Look here first for the files of loaded modules
+    #[arg(long, value_name = "FOLDER")]
+    pub modules: Vec<PathBuf>,
+    #[command(flatten)]
+    pub hooking: Hooking,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Args)]
+pub(crate) struct Hooking {
+    /// Keep a ledger of each process's objects and check it against the kernel; every call then costs more
+    #[arg(long)]
+    pub ledger: bool,
+    /// Add a return hook; as fexit, it keeps the function's module from unloading
+    #[arg(long, value_name = "FUNCTION", value_parser = parse_function)]
+    pub hook: Vec<String>,
+    /// Leave the probes defined, though disarmed, so that the next start takes a fraction of the time
+    #[arg(long, env = "RDMATRACE_KEEP_PROBES", value_parser = clap::builder::FalseyValueParser::new())]
+    pub keep_probes: bool,
+    /// What to probe
+    #[arg(long, value_enum, default_value_t = Probes::Branches, help_heading = "For comparison")]
+    pub probes: Probes,
+    /// The kind of return hook
+    #[arg(long, value_enum, default_value_t = ReturnHook::Fexit, help_heading = "For comparison")]
+    pub returns: ReturnHook,
+    /// Which returns a return hook exports
+    #[arg(long, value_enum, default_value_t = Export::Errors, help_heading = "For comparison")]
+    pub export: Export,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Probes {
+    /// The return of every function of the RDMA modules
+    All,
+    /// The return of every function that can fail a verb
+    Fallible,
+    /// The branches that only a failure takes
+    Branches,
+    /// Nothing but the system calls, so every origin is the entry function
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum ReturnHook {
+    /// fexit, or a kretprobe where there is no BTF
+    Fexit,
+    Kretprobe,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Export {
+    All,
+    Errors,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters (each may be repeated; a call must pass every kind given)")]
+pub(crate) struct Filters {
+    /// Only this RDMA device
+    #[arg(long, value_name = "NAME")]
+    device: Vec<String>,
+    /// Only this process
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Vec<u32>,
+    /// Only threads of this name; together with --pid, either will do
+    #[arg(long, value_name = "NAME")]
+    comm: Vec<String>,
+    /// Only this cgroup and those below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Vec<PathBuf>,
+}
+
+/// The name goes into a tracefs command, so it must be nothing but a name.
+fn parse_function(text: &str) -> Result<String, &'static str> {
+    let is_name = text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+        && text
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "_.".contains(letter));
+    if is_name {
+        Ok(text.to_owned())
+    } else {
+        Err("not a function's name")
+    }
+}
+
+impl Trace {
+    pub fn format(&self) -> Format {
+        if self.json {
+            Format::Json
+        } else {
+            Format::Text {
+                show_benign: self.benign,
+            }
+        }
+    }
+}
+
+impl Hooking {
+    pub fn hooks_returns(&self) -> bool {
+        !self.hook.is_empty() || matches!(self.probes, Probes::All | Probes::Fallible)
+    }
+}
+
+impl Filters {
+    pub fn for_kernel(&self) -> Result<filters> {
+        let counts = [
+            self.device.len(),
+            self.pid.len(),
+            self.comm.len(),
+            self.cgroup.len(),
+        ];
+        if counts.iter().any(|&count| count > MAX_FILTERS as usize) {
+            return Err(Error::BadInput(format!(
+                "each filter can be given at most {MAX_FILTERS} times"
+            )));
+        }
+        if self.device.iter().chain(&self.comm).any(String::is_empty) {
+            return Err(Error::BadInput("a filter's name is empty".into()));
+        }
+        // The kernel cuts names short in the same way.
+        let copy = |to: &mut [u8], name: &String| {
+            let length = name.len().min(to.len() - 1);
+            to[..length].copy_from_slice(&name.as_bytes()[..length]);
+        };
+        let mut wanted = filters::zeroed();
+        zip(&mut wanted.devices, &self.device).for_each(|(to, name)| copy(to, name));
+        zip(&mut wanted.comms, &self.comm).for_each(|(to, name)| copy(to, name));
+        wanted.pids[..self.pid.len()].copy_from_slice(&self.pid);
+        for (index, path) in self.cgroup.iter().enumerate() {
+            let found = cgroup::identify(path)
+                .map_err(|error| Error::BadInput(format!("no cgroup {}: {error}", path.display())));
+            (wanted.cgroups[index], wanted.cgroup_levels[index]) = found?;
+        }
+        Ok(wanted)
+    }
+}

@@ -1,0 +1,52 @@
+//! A planned probe, and the failures that can path to it.
+
+use crate::code::{
+    body::Place,
+    failures::{Convention, Holds, Outcomes},
+    module::Address,
+    stack::Callee,
+};
+
+/// Where a probe sits, which decides the program that it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProbeKind {
+    /// On an instruction that only a failure reaches.
+    Branch,
+    /// Just after a call whose failure has no branch of its own; reports an errno.
+    Errno,
+    /// The same, for a call that fails with a null pointer.
+    Null,
+    /// On a jump to a function that then returns in this one's name.
+    TailCall,
+    Mlx5Command,
+}
+
+/// What failed in the probed function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Culprit {
+    /// The probed function's own check.
+    Itself,
+    Call {
+        callee: Callee,
+        returns_to: Address,
+        convention: Convention,
+    },
+}
+
+/// One reason for which a probe can be the first that a failure passes in its function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    pub culprit: Culprit,
+    /// It is ruled out if the registers hold anything else.
+    pub registers: Vec<(Place, Holds)>,
+    pub outcomes: Outcomes,
+}
+
+/// A kprobe to be placed in a module.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub address: Address,
+    pub kind: ProbeKind,
+    pub explanations: Vec<Explanation>,
+}
