@@ -2,6 +2,7 @@
 
 pub mod bundle;
 pub mod cause;
+pub mod completion;
 pub mod errno;
 pub mod record;
 pub mod symbol;

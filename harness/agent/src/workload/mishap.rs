@@ -2,13 +2,13 @@
 
 use std::{net::SocketAddr, rc::Rc, time::Duration};
 
-use rdmalab_logs::names;
 use rdmalab_protocol::workload::{Mistake, Spec, Wire};
 use rdmalab_verbs as verbs;
 use rdmalab_verbs::{
     Access, Buffer, CmChannel, CmEvent, CmId, Cq, Mr, Operation, Path, Pd, Qp, QpShape, Transition,
     monotonic_ns,
 };
+use rdmatrace_model::completion as names;
 
 use super::{
     link::{Connection, End},

@@ -5,7 +5,7 @@ pub const FLUSH: &str = "WR_FLUSH_ERR";
 
 /// The names in `enum ibv_wc_status`, each with a pattern for what libibverbs, UCX and Open MPI
 /// print. The pattern is empty where any program might print the same words.
-pub(crate) const STATUSES: [(&str, &str); 24] = [
+pub const STATUSES: [(&str, &str); 24] = [
     ("SUCCESS", ""),
     ("LOC_LEN_ERR", "local length error"),
     ("LOC_QP_OP_ERR", "local qp operation error"),
@@ -39,7 +39,7 @@ pub(crate) const STATUSES: [(&str, &str); 24] = [
 ];
 
 /// The members of `enum ibv_event_type` that are errors: number, name and text.
-pub(crate) const EVENTS: [(u32, &str, &str); 9] = [
+pub const EVENTS: [(u32, &str, &str); 9] = [
     (0, "CQ_ERR", "cq error|cq overrun"),
     (1, "QP_FATAL", "local work queue catastrophic error"),
     (2, "QP_REQ_ERR", "invalid request local work queue error"),
@@ -56,7 +56,7 @@ pub(crate) const EVENTS: [(u32, &str, &str); 9] = [
 ];
 
 /// The members of `enum rdma_cm_event_type` that are errors, with `CM_` for `RDMA_CM_EVENT_`.
-pub(crate) const CM_EVENTS: [&str; 7] = [
+pub const CM_EVENTS: [&str; 7] = [
     "CM_ADDR_ERROR",
     "CM_ROUTE_ERROR",
     "CM_CONNECT_ERROR",
