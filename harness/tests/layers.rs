@@ -158,7 +158,7 @@ fn source_folders() -> Vec<PathBuf> {
 #[test]
 fn no_module_is_in_an_import_cycle() {
     let (folders, mut found) = (source_folders(), Vec::new());
-    assert!(folders.len() >= 9, "{folders:?}");
+    assert!(folders.len() >= 14, "{folders:?}");
     for folder in folders {
         let root = fs::read_to_string(folder.join("lib.rs")).unwrap();
         let place = |import| format!("{}: {import}", folder.display());

@@ -155,3 +155,15 @@ fn profile(
         false => Ok(Some(profile)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_the_machine_code_says_nothing_of_is_still_a_site() {
+        let is_doubtful = |fails| Some(executed("f".parse().unwrap(), fails, Vec::new())?.is_doubtful);
+        let all = [Fails::ErrPtr, Fails::Pointer, Fails::Unknown, Fails::Never];
+        assert_eq!(all.map(is_doubtful), [Some(false), Some(true), Some(true), None]);
+    }
+}

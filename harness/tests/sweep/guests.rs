@@ -52,6 +52,16 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
     assert_eq!((sweep.untried, tried()), (0, cases));
     assert!(sweep.by_verb["reg_mr"].fired > 3);
 
+    let whole = scratch.path().join("whole");
+    assert!(common::command(&arguments, &whole).output().unwrap().status.success());
+    // The allocators' state moves a verb's cost from boot to boot.
+    let [resumed, unbroken] = [&out, &whole].map(|folder| {
+        let mut report = Report::read(folder).unwrap();
+        report.sweep.as_mut().unwrap().costs.clear();
+        (report.verdict, report.findings, report.sweep)
+    });
+    assert_eq!(resumed, unbroken);
+
     // As if it were killed after its last case.
     fs::remove_file(out.join("result.json")).unwrap();
     let third = common::command(&arguments, &out).output().unwrap();
