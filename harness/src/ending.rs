@@ -5,6 +5,7 @@ use std::{env, path::Path};
 use rdmalab_analysis::text::word;
 use rdmalab_protocol::Verdict;
 
+/// Prints a command's last line.
 pub fn print_verdict(verdict: Verdict, what: &str, folder: &Path) {
     let (word, folder) = (word(verdict), folder.display());
     println!("{word}: {what}; results are in {folder}");

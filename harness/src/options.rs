@@ -9,6 +9,7 @@ use rdmalab_protocol::{Error, Folder, Licence, Limits, Machine, Provider, Result
 
 use crate::host_options::HostOptions;
 
+/// The options that every measuring command takes.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
@@ -59,10 +60,12 @@ impl Common {
         self.wanted_provider.unwrap_or_default()
     }
 
+    /// Whether the target is one of the lab's guests.
     pub fn is_lab(&self) -> bool {
         self.target == Place::Lab
     }
 
+    /// The tracer that was named, or else rdmatrace.
     pub fn tracer(&self) -> Result<TracerCommand> {
         match &self.tracer {
             Some(text) => TracerCommand::parse(text, self.tracer_ready.as_deref()),
@@ -126,6 +129,7 @@ impl Common {
         Ok(false)
     }
 
+    /// What the options ask of a real host.
     pub fn wishes(&self) -> Result<Wishes> {
         self.hosts
             .wishes(self.wanted_provider, self.device.as_deref())

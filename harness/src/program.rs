@@ -1,6 +1,12 @@
 //! The command line.
 
-use std::{env, ffi::OsString, io, io::Write, path::Path, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
 use clap::Parser;
 use rdmalab_agent::{janitor, process, serve};

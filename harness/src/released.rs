@@ -174,9 +174,7 @@ pub mod sweep {
     }
 }
 pub mod target {
-    pub use rdmalab_lab::{
-        Launcher, LinkEnd, Place, Target, is_raised as interrupted, kernel_error,
-    };
+    pub use rdmalab_lab::{Launcher, LinkEnd, Place, Target, interrupted, kernel_error};
     pub use rdmalab_protocol::{Accelerator, Clock, Environment, Hardware, Machine, Provider};
 }
 pub mod workload {

@@ -22,9 +22,17 @@ fn a_run_goes_on_after_a_flooding_command_and_stops_at_a_flooding_tracer() {
     let floods = format!("{READY}; until [ -e /tmp/flood-now ]; do sleep 0.1; done; exec yes");
     let tracer = script(scratch.path(), "tracer", &floods);
     let scenarios = [
-        ("command = 'yes'", "fail", "the command printed more than the output limit of 2MiB"),
+        (
+            "command = 'yes'",
+            "fail",
+            "the command printed more than the output limit of 2MiB",
+        ),
         ("workload = 'pd'", "pass", ""),
-        ("command = \"sh -c 'touch /tmp/flood-now; sleep 100'\"", "fail", "the tracer printed more than the output limit of 2MiB"),
+        (
+            "command = \"sh -c 'touch /tmp/flood-now; sleep 100'\"",
+            "fail",
+            "the tracer printed more than the output limit of 2MiB",
+        ),
         ("workload = 'pd'", "inconclusive", "only 0 of 1 trials ran"),
     ];
     for (number, (text, ..)) in scenarios.iter().enumerate() {
@@ -33,18 +41,33 @@ fn a_run_goes_on_after_a_flooding_command_and_stops_at_a_flooding_tracer() {
     let result = limited(&["run", scratch.path().to_str().unwrap(), "--tracer", &tracer]).result();
     for (number, (_, verdict, note)) in scenarios.into_iter().enumerate() {
         let scenario = &result["accuracy"]["scenarios"][number];
-        assert!(scenario["verdict"] == verdict && scenario["notes"].to_string().contains(note), "{scenario}");
+        assert!(
+            scenario["verdict"] == verdict && scenario["notes"].to_string().contains(note),
+            "{scenario}"
+        );
     }
 }
 
 #[test]
 fn an_endless_line_fails_exec_and_an_endless_stream_fails_a_benchmark() {
     let scratch = tempfile::tempdir().unwrap();
-    let line = script(scratch.path(), "line", &format!("{READY}; exec cat /dev/zero"));
+    let line = script(
+        scratch.path(),
+        "line",
+        &format!("{READY}; exec cat /dev/zero"),
+    );
     let run = limited(&["exec", "--tracer", &line, "sleep", "100"]);
-    assert!(run.stderr.contains("a line that is longer than the limit of 1MiB"), "{run:?}");
+    assert!(
+        run.stderr
+            .contains("a line that is longer than the limit of 1MiB"),
+        "{run:?}"
+    );
 
     let stream = script(scratch.path(), "stream", &format!("{READY}; exec yes >&2"));
     let run = limited(&["bench", "alloc_pd", "-n3", "--tracer", &stream]);
-    assert!(run.stderr.contains("the tracer printed more than the output limit"), "{run:?}");
+    assert!(
+        run.stderr
+            .contains("the tracer printed more than the output limit"),
+        "{run:?}"
+    );
 }

@@ -67,7 +67,10 @@ impl Crate {
             module.visit_item(item);
             let Item::Mod(child) = item else { continue };
             let stem = child.ident.to_string();
-            let (name, folder) = ([&name[..], &[stem.clone()]].concat(), folder.join(&stem));
+            let (name, folder) = (
+                [&name[..], std::slice::from_ref(&stem)].concat(),
+                folder.join(&stem),
+            );
             match &child.content {
                 _ if stem == "tests" => {}
                 Some((_, items)) => self.read(name, items, &folder),

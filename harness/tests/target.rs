@@ -223,4 +223,3 @@ fn a_guest_with_two_cpus_survives_the_patching_of_its_code() {
                   for _ in $(seq 50); do for state in 1 0; do echo $state >events/lab/enable; done; done";
     rdmalab(&["exec", "--no-tracer", "sh", "-c", toggle]).exits(0);
 }
-

@@ -10,6 +10,7 @@ use rdmalab_protocol::{Error, Provider, Result, did_you_mean};
 
 use crate::{device::Device, wishes::Wishes};
 
+/// One port of an RDMA device.
 pub struct Port {
     pub device: String,
     pub number: u8,
@@ -38,6 +39,7 @@ fn driver(device: &Path) -> String {
     Provider::module_for(&read(device.join("node_desc")), &bound).into()
 }
 
+/// Every port that sysfs shows.
 pub fn ports(sysfs: &Path) -> Vec<Port> {
     let mut ports = Vec::new();
     for device in names(sysfs) {
@@ -111,6 +113,7 @@ impl Port {
         (0..=u8::MAX).filter_map(rank).min().map(|best| best.3)
     }
 
+    /// The device behind the port, with this GID or else the best one.
     pub fn open(&self, gid_index: Option<u8>) -> Result<Device> {
         let name = &self.device;
         let gid_index = match gid_index.or_else(|| self.best_gid()) {
@@ -156,6 +159,7 @@ impl Port {
     }
 }
 
+/// The interface's first IPv4 address.
 pub fn ipv4_of(interface: &str) -> Option<Ipv4Addr> {
     let mut own = nix::ifaddrs::getifaddrs()
         .ok()?

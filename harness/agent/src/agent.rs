@@ -12,6 +12,7 @@ use rdmalab_protocol::{Licence, Result};
 
 use crate::{cgroup::Cgroup, device::Device, kernel_log::KernelLog, system::search_path};
 
+/// What a job can use on its target.
 pub struct Agent {
     pub(crate) device: Device,
     pub(crate) cgroup: Cgroup,
@@ -22,22 +23,27 @@ pub struct Agent {
 }
 
 impl Agent {
+    /// The device that workloads use.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
+    /// The same, for a job that removes it or adds it again.
     pub fn device_mut(&mut self) -> &mut Device {
         &mut self.device
     }
 
+    /// The cgroup whose processes faults reach.
     pub fn workload_cgroup(&self) -> &Cgroup {
         &self.cgroup
     }
 
+    /// What the user has allowed on this target.
     pub fn licence(&self) -> Licence {
         self.licence
     }
 
+    /// Whether the target is one of the lab's guests.
     pub fn is_lab(&self) -> bool {
         self.is_lab
     }
@@ -74,6 +80,7 @@ impl Agent {
         self.kept.insert(TypeId::of::<T>(), Box::new(shareable));
     }
 
+    /// Takes back the value of this type that a job kept.
     pub fn take<T: Any + Send>(&mut self) -> Option<T> {
         let kept = self.kept.remove(&TypeId::of::<T>())?;
         let shareable = kept.downcast::<std::sync::Mutex<T>>().ok()?;

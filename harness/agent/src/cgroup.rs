@@ -1,8 +1,7 @@
 //! The cgroup that holds workloads, and so marks the processes that faults may reach.
 
 use std::{
-    fs,
-    fs::File,
+    fs::{self, File},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
@@ -14,7 +13,7 @@ use rdmalab_verbs::child::Preparation;
 
 const HIERARCHY: &str = "/sys/fs/cgroup";
 
-pub const ON_A_HOST: &str = "rdmalab";
+pub(crate) const ON_A_HOST: &str = "rdmalab";
 
 /// Kills its members, and says whether it is gone.
 pub fn remove(name: &str) -> bool {
@@ -23,6 +22,7 @@ pub fn remove(name: &str) -> bool {
     fs::remove_dir(&path).is_ok() || !path.exists()
 }
 
+/// A cgroup of the unified hierarchy.
 #[derive(Clone, Debug)]
 pub struct Cgroup {
     path: PathBuf,
@@ -31,6 +31,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
+    /// Makes it at the hierarchy's root, unless it exists.
     pub fn create(name: &str) -> Result<Self> {
         let path = Path::new(HIERARCHY).join(name);
         let create = || -> std::io::Result<Self> {
@@ -48,6 +49,7 @@ impl Cgroup {
         ))
     }
 
+    /// Its folder.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -67,6 +69,7 @@ impl Cgroup {
         fs::write(self.path.join("cgroup.kill"), "1").or_cannot_run("cannot end the workload")
     }
 
+    /// Whether no process is in it.
     pub fn is_empty(&self) -> bool {
         fs::read_to_string(self.path.join("cgroup.events"))
             .is_ok_and(|events| events.contains("populated 0"))

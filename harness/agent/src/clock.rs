@@ -19,7 +19,7 @@ pub fn limits() -> Limits {
     LIMITS.get().copied().unwrap_or_default()
 }
 
-pub fn set_limits(limits: Limits) {
+pub(crate) fn set_limits(limits: Limits) {
     let _ = LIMITS.set(limits);
 }
 
@@ -29,12 +29,12 @@ pub fn monotonic_ns() -> u64 {
     Duration::from(now).as_nanos() as u64
 }
 
-pub fn host_ticked() {
+pub(crate) fn host_ticked() {
     HOST_SECONDS.fetch_add(1, Ordering::Relaxed);
 }
 
 /// Ends the agent, and so its faults, once the connection is dead without having closed.
-pub fn end_without_ticks(silence: Duration, workloads: crate::cgroup::Cgroup) {
+pub(crate) fn end_without_ticks(silence: Duration, workloads: crate::cgroup::Cgroup) {
     /// With no workload a fault can do nothing, and the other side may be waiting for a peer.
     const WHILE_IDLE: u32 = 30;
     std::thread::spawn(move || {
@@ -60,15 +60,18 @@ pub fn end_without_ticks(silence: Duration, workloads: crate::cgroup::Cgroup) {
 pub struct Deadline(u64);
 
 impl Deadline {
+    /// A deadline so far from now.
     pub fn after(duration: Duration) -> Self {
         let seconds = duration.as_secs_f64().ceil() as u64;
         Self(HOST_SECONDS.load(Ordering::Relaxed).saturating_add(seconds))
     }
 
+    /// The deadline that the agent's limits give this wait.
     pub fn of(wait: Wait) -> Self {
         Self::after(limits().of(wait))
     }
 
+    /// Whether the time has run out.
     pub fn passed(&self) -> bool {
         HOST_SECONDS.load(Ordering::Relaxed) > self.0
     }

@@ -72,6 +72,7 @@ impl Default for Device {
 }
 
 impl Device {
+    /// The module that provides its verbs.
     pub fn driver(&self) -> &str {
         &self.module
     }
@@ -84,6 +85,7 @@ impl Device {
         modules.filter(loaded).map(String::from).collect()
     }
 
+    /// Adds a software device, and waits until it is usable.
     pub fn add(&mut self) -> Result<()> {
         let texts =
             [&self.name, &self.provider.to_string(), &self.netdev].map(|text| format!("{text}\0"));

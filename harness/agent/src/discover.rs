@@ -15,13 +15,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
-    function_trace,
-    function_trace::FunctionTrace,
+    function_trace::{self, FunctionTrace},
     group::Group,
     inject::{Code, Fails, Inspector, Refusal},
     job::Job,
 };
 
+/// The job that lists the functions which these workloads execute.
 #[derive(Serialize, Deserialize)]
 pub struct Discover {
     pub workloads: Vec<String>,
@@ -162,8 +162,12 @@ mod tests {
 
     #[test]
     fn a_function_that_the_machine_code_says_nothing_of_is_still_a_site() {
-        let is_doubtful = |fails| Some(executed("f".parse().unwrap(), fails, Vec::new())?.is_doubtful);
+        let is_doubtful =
+            |fails| Some(executed("f".parse().unwrap(), fails, Vec::new())?.is_doubtful);
         let all = [Fails::ErrPtr, Fails::Pointer, Fails::Unknown, Fails::Never];
-        assert_eq!(all.map(is_doubtful), [Some(false), Some(true), Some(true), None]);
+        assert_eq!(
+            all.map(is_doubtful),
+            [Some(false), Some(true), Some(true), None]
+        );
     }
 }

@@ -21,6 +21,7 @@ use crate::{
 const HARMLESS: [&str; 2] = ["__x64_sys_getpgid", "__arm64_sys_getpgid"];
 const ANOTHER_KERNEL: &str = "boot a kernel that has it, or use the lab";
 
+/// The job that tries each capability of a target.
 #[derive(Serialize, Deserialize)]
 pub struct Probe {
     /// The lab's is built outside the guest.
@@ -177,6 +178,7 @@ fn mechanisms(agent: &Agent, types: &Types) -> [Check; 2] {
     ]
 }
 
+/// Whether one capability works, and what mends it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Check {
     pub name: String,
@@ -187,6 +189,7 @@ pub struct Check {
 }
 
 impl Check {
+    /// A check that was tried.
     pub fn new(name: &str, outcome: Result<impl ToString, impl ToString>, remedy: &str) -> Self {
         Self {
             name: name.into(),
@@ -196,6 +199,7 @@ impl Check {
         }
     }
 
+    /// A check that could not be tried.
     pub fn untried(name: &str, why: &str) -> Self {
         Self {
             name: name.into(),

@@ -27,6 +27,7 @@ pub struct Exec {
     pub streams: Streams,
 }
 
+/// The faults that a program runs under.
 #[derive(Serialize, Deserialize)]
 pub struct Faults {
     pub list: Vec<Fault>,

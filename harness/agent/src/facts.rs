@@ -7,7 +7,7 @@ use rdmalab_protocol::{Accelerator, Clock, Context, Environment, Hardware, Resul
 use crate::{device::Device, system::SYSFS};
 
 /// The side that started the agent fills in what only it knows.
-pub fn environment(device: &Device) -> Result<Environment> {
+pub(crate) fn environment(device: &Device) -> Result<Environment> {
     let names = nix::sys::utsname::uname().or_cannot_run("uname")?;
     let of_device = |file| text(&format!("{SYSFS}/{}/{file}", device.name));
     let memory_kib = field("/proc/meminfo", "MemTotal");

@@ -18,15 +18,15 @@ const SYSTEM_CALL: &str = match cfg!(target_arch = "aarch64") {
 const BUFFER_KIB: &str = "8192";
 
 /// A trace buffer of our own, so that another user of tracefs is not disturbed.
-pub struct FunctionTrace(PathBuf);
+pub(crate) struct FunctionTrace(PathBuf);
 
 impl FunctionTrace {
-    pub fn new(modules: &[String]) -> Result<Self> {
+    pub(crate) fn new(modules: &[String]) -> Result<Self> {
         Self::of(&filter(modules))
     }
 
     /// Also marks the start of each system call, as [`tail_calls`] needs.
-    pub fn with_system_calls(modules: &[String]) -> Result<Self> {
+    pub(crate) fn with_system_calls(modules: &[String]) -> Result<Self> {
         Self::of(&format!("{}{SYSTEM_CALL}*\n", filter(modules)))
     }
 
@@ -54,7 +54,7 @@ impl FunctionTrace {
         fs::write(self.0.join(file), text).or_cannot_run(format_args!("write tracefs's {file}"))
     }
 
-    pub fn start(&self, pids: &[u32]) -> Result<()> {
+    pub(crate) fn start(&self, pids: &[u32]) -> Result<()> {
         let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
         self.write("set_ftrace_pid", &pids.join(" "))?;
         self.write("trace", "")?;
@@ -62,7 +62,7 @@ impl FunctionTrace {
     }
 
     /// Gives the text that [`calls`] reads.
-    pub fn stop(&self) -> Result<String> {
+    pub(crate) fn stop(&self) -> Result<String> {
         self.write("tracing_on", "0")?;
         let trace = fs::read(self.0.join("trace")).or_cannot_run("read the function trace")?;
         Ok(String::from_utf8_lossy(&trace).into())
@@ -79,13 +79,13 @@ fn instance() -> PathBuf {
     format!("{TRACEFS}/instances/rdmalab").into()
 }
 
-pub fn remove_instance() {
+pub(crate) fn remove_instance() {
     // Mostly there is none.
     let _ = fs::remove_dir(instance());
 }
 
 /// For `set_ftrace_filter`.
-pub fn filter(modules: &[String]) -> String {
+pub(crate) fn filter(modules: &[String]) -> String {
     modules
         .iter()
         .map(|module| format!(":mod:{module}\n"))
@@ -93,7 +93,7 @@ pub fn filter(modules: &[String]) -> String {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub task: &'a str,
     pub function: &'a str,
     /// To the nearest microsecond.
@@ -104,7 +104,7 @@ pub struct Call<'a> {
 }
 
 /// Reads lines of `TASK-PID [CPU] FLAGS TIME: FUNCTION <ADDRESS> <-CALLER <ADDRESS>`.
-pub fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
+pub(crate) fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
     let address =
         |named: &str| u64::from_str_radix(named.rsplit_once('<')?.1.trim_end_matches('>'), 16).ok();
     trace.lines().filter_map(move |line| {
@@ -128,7 +128,7 @@ pub fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
 /// A function that is jumped to inherits its caller's return address. So two functions that one
 /// task enters in a row with the same return address are a tail call, unless the function that
 /// holds the address, or a system call, was entered anew between them.
-pub fn tail_calls(trace: &str) -> BTreeSet<TailCall> {
+pub(crate) fn tail_calls(trace: &str) -> BTreeSet<TailCall> {
     // By task and calling function: the return address and the function of its latest call.
     let mut latest: HashMap<&str, HashMap<&str, (u64, &str)>> = HashMap::new();
     let mut found = BTreeSet::new();

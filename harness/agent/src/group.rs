@@ -7,11 +7,15 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Error, LONGEST_LINE, Result, workload,
-    workload::{Conditions, Event, Limit, Problem, Quirk, Spec},
+    Error, LONGEST_LINE, Result,
+    workload::{self, Conditions, Event, Limit, Problem, Quirk, Spec},
 };
 
-use crate::{agent::Agent, conditions::Imposed, task, task::DONE};
+use crate::{
+    agent::Agent,
+    conditions::Imposed,
+    task::{self, DONE},
+};
 
 /// Started, and held back from their first verb until [`Group::run`]. Dropping kills them.
 pub struct Group {
@@ -26,6 +30,7 @@ pub struct Group {
 pub struct Killer(Arc<Mutex<Vec<Child>>>);
 
 impl Killer {
+    /// Sends SIGKILL to every process.
     pub fn kill(&self) {
         for child in self.lock().iter_mut() {
             // It has already ended, if this fails.
@@ -87,10 +92,12 @@ impl Group {
         Ok(group)
     }
 
+    /// The processes' ids.
     pub fn pids(&self) -> Vec<u32> {
         self.outputs.iter().map(|(pid, _)| *pid).collect()
     }
 
+    /// A handle that can kill the processes.
     pub fn killer(&self) -> Killer {
         self.children.clone()
     }

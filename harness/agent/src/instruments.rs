@@ -46,21 +46,21 @@ impl Job for Equip {
 }
 
 #[derive(Default)]
-pub struct Instruments {
+pub(crate) struct Instruments {
     pub tracer: Option<Tracer>,
     pub injector: Option<Injector>,
 }
 
 impl Instruments {
     /// Lends `work` those that the agent keeps between jobs.
-    pub fn with<T>(agent: &mut Agent, work: impl FnOnce(&mut Agent, &mut Self) -> T) -> T {
+    pub(crate) fn with<T>(agent: &mut Agent, work: impl FnOnce(&mut Agent, &mut Self) -> T) -> T {
         let mut instruments = agent.take().unwrap_or_default();
         let outcome = work(agent, &mut instruments);
         agent.keep(instruments);
         outcome
     }
 
-    pub fn equip(
+    pub(crate) fn equip(
         &mut self,
         agent: &mut Agent,
         wanted: &Equip,
@@ -83,28 +83,28 @@ impl Instruments {
     }
 
     /// The firings since the last call.
-    pub fn firings(&mut self) -> Vec<Firing> {
+    pub(crate) fn firings(&mut self) -> Vec<Firing> {
         let firings = Vec::from_iter(self.injector.iter_mut().flat_map(Injector::firings));
         self.allow_for(firings.len() as u32);
         firings
     }
 
     /// Lets the tracer report so many more failures.
-    pub fn allow_for(&self, failures: u32) {
+    pub(crate) fn allow_for(&self, failures: u32) {
         (self.tracer.iter()).for_each(|tracer| tracer.quota().allow(failures));
     }
 
     /// What the tracer has printed since the last call.
-    pub fn lines(&self) -> Result<Vec<Line>, Flood> {
+    pub(crate) fn lines(&self) -> Result<Vec<Line>, Flood> {
         let within = |tracer: &Tracer| tracer.quota().check().map(|()| tracer.drain());
         self.tracer.as_ref().map_or(Ok(Vec::new()), within)
     }
 
-    pub fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
+    pub(crate) fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
         (self.injector.iter_mut()).try_for_each(|injector| injector.arm(faults, seed))
     }
 
-    pub fn disarm(&mut self) {
+    pub(crate) fn disarm(&mut self) {
         self.injector.iter_mut().for_each(Injector::disarm);
     }
 }

@@ -3,8 +3,7 @@
 //! Faults need no janitor: they are file descriptors of the agent, and end with it.
 
 use std::{
-    fs,
-    fs::{File, TryLockError},
+    fs::{self, File, TryLockError},
     io,
     os::unix::{fs::DirBuilderExt, process::CommandExt},
     path::Path,

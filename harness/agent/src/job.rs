@@ -11,6 +11,7 @@ use crate::agent::Agent;
 pub trait Job: Serialize + DeserializeOwned {
     /// Names the job on the wire.
     const NAME: &'static str;
+    /// What the job sends back.
     type Event: Serialize + DeserializeOwned;
 
     /// How long the host lets it take.

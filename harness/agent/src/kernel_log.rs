@@ -13,10 +13,11 @@ const RECORD_BYTES: usize = 8192;
 /// A kernel can print as fast as it is read.
 const MOST_LINES: usize = 20_000;
 
+/// A reader of `/dev/kmsg`.
 pub struct KernelLog(File);
 
 impl KernelLog {
-    pub fn mark() -> Result<Self> {
+    pub(crate) fn mark() -> Result<Self> {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NONBLOCK);
         let mut file = options.open("/dev/kmsg").or_cannot_run("/dev/kmsg")?;

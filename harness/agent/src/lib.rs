@@ -1,5 +1,7 @@
 //! The part of `rdmalab` that runs on a target, as root, and does what the host asks.
 
+#![warn(unreachable_pub)]
+
 // These ignore a closed pipe, so that a run is still saved when its reader has left.
 #[macro_use(eprintln)]
 extern crate anstream;
@@ -14,28 +16,28 @@ pub mod device;
 pub mod discover;
 pub mod doctor;
 pub mod exec;
-pub mod facts;
-pub mod function_trace;
+mod facts;
+mod function_trace;
 pub mod group;
 pub mod inject;
 pub mod instruments;
 pub mod janitor;
 pub mod job;
 pub mod kernel_log;
-pub mod meter;
+mod meter;
 pub mod overhead;
 pub mod process;
 pub mod program;
-pub mod quota;
+mod quota;
 pub mod serve;
 pub mod setup;
-pub mod software;
+mod software;
 pub mod sweep;
 pub mod system;
-pub mod task;
+mod task;
 pub mod tracer;
 pub mod trial;
 pub mod undo;
 pub mod wire;
 pub mod wishes;
-pub mod workload;
+mod workload;

@@ -6,8 +6,8 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Context, Error, Result, workload,
-    workload::{Port, Spec},
+    Context, Error, Result,
+    workload::{self, Port, Spec},
 };
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     workload::recorder,
 };
 
+/// Runs the task that the first argument gives.
 pub fn main(args: Vec<OsString>) -> Result<u8> {
     let task = args.first().and_then(|word| word.to_str()).unwrap_or("");
     match serde_json::from_str(task).or_bad_input("this command is for the agent: its task")? {

@@ -3,14 +3,10 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io,
-    io::{Read, Write},
+    io::{self, Read, Write},
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::{Child, Command, Stdio},
-    sync::{
-        mpsc,
-        mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender},
-    },
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
     thread,
     time::{Duration, Instant},
 };
@@ -31,6 +27,7 @@ const POLL: Duration = Duration::from_millis(20);
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNKS_IN_FLIGHT: usize = 16;
 
+/// How a program's input and output are connected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Streams {
     /// No input, and the two outputs apart.
@@ -42,12 +39,14 @@ pub enum Streams {
     Terminal(Window),
 }
 
+/// The size of a terminal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub rows: u16,
     pub columns: u16,
 }
 
+/// A running program. Dropping it kills the program, and lifts its conditions.
 pub struct Program {
     child: Child,
     cgroup: Cgroup,
@@ -58,6 +57,7 @@ pub struct Program {
 }
 
 impl Program {
+    /// Imposes the conditions, and starts the program.
     pub fn start(
         agent: &Agent,
         words: &[OsString],
@@ -128,19 +128,23 @@ impl Program {
         ))
     }
 
+    /// Sends SIGKILL to the program and its children.
     pub fn kill(&self) -> Result<()> {
         self.cgroup.kill_all()
     }
 
+    /// Queues bytes for its standard input.
     pub fn type_in(&mut self, bytes: &[u8]) {
         // A program need not read its input.
         let _ = self.input.as_ref().map(|input| input.send(bytes.into()));
     }
 
+    /// Ends its standard input.
     pub fn close_input(&mut self) {
         self.input = None;
     }
 
+    /// Sets the size of its terminal, if it has one.
     pub fn resize(&self, window: Window) {
         if let Some(terminal) = &self.terminal {
             // A program that has closed its terminal does not care.

@@ -35,7 +35,7 @@ impl Quota {
     }
 
     /// Counts one line or one write.
-    pub fn charge(&self, bytes: usize) -> Result<(), Flood> {
+    pub(crate) fn charge(&self, bytes: usize) -> Result<(), Flood> {
         let cost = bytes.max(LEAST_CHARGE) as i64;
         if self.left.fetch_sub(cost, Ordering::Relaxed) < cost {
             self.exceed(Flood::Total(self.sender, self.limit));
@@ -48,7 +48,7 @@ impl Quota {
         (self.left).fetch_add(i64::from(failures) * PER_FAILURE, Ordering::Relaxed);
     }
 
-    pub fn exceed(&self, flood: Flood) {
+    pub(crate) fn exceed(&self, flood: Flood) {
         self.flood.get_or_init(|| flood);
     }
 
@@ -59,7 +59,7 @@ impl Quota {
 }
 
 /// A stream's lines. They end with the first that is too long.
-pub fn lines(
+pub(crate) fn lines(
     stream: impl Read,
     sender: &'static str,
     longest: Size,

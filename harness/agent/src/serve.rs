@@ -2,8 +2,7 @@
 
 use std::{
     fs::File,
-    io,
-    io::{BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Write},
     os::fd::AsFd,
     process,
     sync::{Arc, Mutex, PoisonError, mpsc},
@@ -16,16 +15,16 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     agent::Agent,
-    clock, discover,
-    discover::FindTailCalls,
+    clock,
+    discover::{self, FindTailCalls},
     exec::{Exchange, Exec},
     instruments::Equip,
     job::Job,
     overhead::{perftest, turn},
     setup::{Describe, Introduce, PrepareOptIn, SPEED_TEST, Setup, speed_test},
     sweep::{abilities, costs, survey},
-    trial, wire,
-    wire::{EVENT_MARK, ToAgent, ToHost},
+    trial,
+    wire::{self, EVENT_MARK, ToAgent, ToHost},
 };
 
 /// A job from the host, on offer to whoever knows its name.
@@ -149,10 +148,12 @@ pub fn accuracy_job(request: &mut Request) -> Option<Result<()>> {
         .or_else(|| request.run::<discover::Discover>())
 }
 
+/// Runs the request if it is a benchmark's job.
 pub fn overhead_job(request: &mut Request) -> Option<Result<()>> {
     (request.run::<turn::Turn>()).or_else(|| request.run::<perftest::Perftest>())
 }
 
+/// Runs the request if it is a sweep's job.
 pub fn sweep_job(request: &mut Request) -> Option<Result<()>> {
     (request.run::<crate::sweep::trial::Try>())
         .or_else(|| request.run::<survey::Survey>())

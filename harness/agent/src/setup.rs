@@ -1,6 +1,12 @@
 //! The first jobs on every target.
 
-use std::{env, fs, fs::File, os::unix::fs::symlink, path::Path, time::Duration};
+use std::{
+    env,
+    fs::{self, File},
+    os::unix::fs::symlink,
+    path::Path,
+    time::Duration,
+};
 
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
@@ -12,8 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     adapters,
     agent::Agent,
-    cgroup,
-    cgroup::Cgroup,
+    cgroup::{self, Cgroup},
     clock,
     device::Device,
     facts,
@@ -25,6 +30,7 @@ use crate::{
     wishes::Wishes,
 };
 
+/// The request that makes an agent ready for jobs.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub limits: Limits,
@@ -43,10 +49,11 @@ pub enum Role {
 }
 
 impl Setup {
+    /// Names the request on the wire.
     pub const NAME: &str = "setup";
 
     /// `stream` leads to the host.
-    pub fn into_agent(self, stream: Option<File>) -> Result<Agent> {
+    pub(crate) fn into_agent(self, stream: Option<File>) -> Result<Agent> {
         let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
         clock::set_limits(self.limits);
         let is_lab = matches!(self.role, Role::Lab { .. });
@@ -79,7 +86,7 @@ impl Setup {
 pub const SPEED_TEST: &str = "speed";
 
 /// A fixed amount of work in the kernel, which is where a target spends most of its time.
-pub fn speed_test() -> Result<()> {
+pub(crate) fn speed_test() -> Result<()> {
     let open = |_| File::open("/dev/null").map(drop);
     (0..3000).try_for_each(open).or_cannot_run("/dev/null")
 }
@@ -92,6 +99,7 @@ fn link_tracer(program: &Path) -> Result<()> {
     made.or_cannot_run(link.display())
 }
 
+/// The job that says what the target is.
 #[derive(Serialize, Deserialize)]
 pub struct Describe;
 
@@ -144,7 +152,7 @@ impl Job for Introduce {
 }
 
 impl Wishes {
-    pub fn device(&self) -> Result<Device> {
+    pub(crate) fn device(&self) -> Result<Device> {
         let found = match &self.create_on {
             Some(interface) => {
                 self.licence.covers(Licence::Change, "creating a device")?;

@@ -17,7 +17,7 @@ use crate::{
 const NETDEV: &str = "lab0";
 
 /// The veth peer gives the link a carrier. It has no address, so nothing answers on the link.
-pub const PEER: &str = "lab1";
+pub(crate) const PEER: &str = "lab1";
 
 const ON_A_HOST: [&str; 2] = ["rdmalab0", "rdmalab1"];
 
@@ -49,7 +49,7 @@ fn load_modules(provider: Provider, link: &str) -> Result<()> {
 
 impl Device {
     /// `side` is this guest's end of the link to another.
-    pub fn create_in_lab(provider: Provider, side: Option<u8>) -> Result<Self> {
+    pub(crate) fn create_in_lab(provider: Provider, side: Option<u8>) -> Result<Self> {
         load_modules(provider, if side.is_some() { "virtio_net" } else { "veth" })?;
         // Neighbour discovery would delay the addresses, and wake the guest while it measures.
         for setting in ["default/accept_dad", "default/router_solicitations"] {
@@ -69,7 +69,7 @@ impl Device {
     }
 
     /// On `interface` or, if that is empty, on a link that leads nowhere.
-    pub fn create_on_host(provider: Provider, interface: &str) -> Result<Self> {
+    pub(crate) fn create_on_host(provider: Provider, interface: &str) -> Result<Self> {
         if !provider.is_software() {
             return Err(Error::BadInput(format!(
                 "only rxe and siw devices can be created, not {provider}"

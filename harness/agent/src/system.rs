@@ -4,10 +4,10 @@ use std::{ffi::OsString, process::Command};
 
 use rdmalab_protocol::{Context, Error, Result};
 
-pub const TRACEFS: &str = "/sys/kernel/tracing";
+pub(crate) const TRACEFS: &str = "/sys/kernel/tracing";
 
 /// Has `rdmatrace`, whatever else is installed.
-pub const PROGRAMS: &str = "/run/rdmalab/bin";
+pub(crate) const PROGRAMS: &str = "/run/rdmalab/bin";
 
 /// The PATH of all that an agent starts.
 pub fn search_path() -> OsString {
@@ -16,6 +16,7 @@ pub fn search_path() -> OsString {
     path
 }
 
+/// Where the kernel lists RDMA devices.
 pub const SYSFS: &str = "/sys/class/infiniband";
 
 /// Root's alone, and empty again after a reboot, as is all that it speaks of.

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{quota, wire::LONGEST_MESSAGE};
 /// The last line of a workload that did all its work.
-pub const DONE: &str = "done";
+pub(crate) const DONE: &str = "done";
 
 #[derive(Serialize, Deserialize)]
-pub enum Task {
+pub(crate) enum Task {
     /// Waits for a line, makes and records the calls, and waits for the end of its input.
     Record(Box<Spec>, Port),
     /// Answers requests for measurements.
@@ -24,7 +24,7 @@ pub enum Task {
 
 impl Task {
     /// `command` must run `rdmalab workload`. Its input and output become pipes.
-    pub fn spawn(&self, mut command: Command) -> Result<Child> {
+    pub(crate) fn spawn(&self, mut command: Command) -> Result<Child> {
         command
             .arg(serde_json::to_string(self).expect("a task is plain data"))
             .stdin(Stdio::piped())
@@ -35,7 +35,7 @@ impl Task {
 }
 
 /// The messages that a workload's process prints. Providers print their own remarks among them.
-pub fn replies<T: DeserializeOwned>(output: ChildStdout) -> impl Iterator<Item = Result<T>> {
+pub(crate) fn replies<T: DeserializeOwned>(output: ChildStdout) -> impl Iterator<Item = Result<T>> {
     let parse = |line: String| serde_json::from_str(&line).ok();
     let lines = quota::lines(output, "the workload", LONGEST_MESSAGE);
     lines.filter_map(move |line| line.map(parse).map_err(Error::from).transpose())

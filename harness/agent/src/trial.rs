@@ -1,10 +1,7 @@
 //! The job that runs one trial of a scenario.
 
 use std::{
-    sync::{
-        mpsc,
-        mpsc::{RecvTimeoutError, SyncSender},
-    },
+    sync::mpsc::{self, RecvTimeoutError, SyncSender},
     thread,
     time::Duration,
 };
@@ -37,6 +34,7 @@ const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for m
 
 type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
 
+/// The job that runs one trial.
 #[derive(Serialize, Deserialize)]
 pub struct Run {
     pub trial: Trial,

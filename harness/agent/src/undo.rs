@@ -9,7 +9,10 @@ use std::{
 use rdmalab_protocol::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{device, system, system::STATE};
+use crate::{
+    device,
+    system::{self, STATE},
+};
 
 /// How to take back one change.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +62,7 @@ impl Drop for Change {
 }
 
 /// Takes back every change that is still noted, the last first.
-pub fn take_back_all() {
+pub(crate) fn take_back_all() {
     let entries = fs::read_dir(notes()).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();

@@ -8,6 +8,7 @@ use crate::device::Device;
 /// Starts a line that holds a job's event, which is passed on without being parsed twice.
 pub const EVENT_MARK: u8 = b'!';
 
+/// A message from the host.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
     /// `job` is JSON, in the shape that `name` implies.
@@ -16,6 +17,7 @@ pub enum ToAgent {
     Tick,
 }
 
+/// A message from the agent, other than a job's event.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToHost {
     /// The first message. The host says nothing until it has come.
@@ -33,6 +35,7 @@ pub struct Facts {
     pub device: Device,
 }
 
+/// A message as it is sent.
 pub fn line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rdmalab_protocol::{Licence, Provider};
 use serde::{Deserialize, Serialize};
 
+/// The device that the user asks for on a real host, and what may be done there.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Wishes {
     pub provider: Option<Provider>,

@@ -1,5 +1,7 @@
 //! Judges observations, and reports the results. Nothing here reaches a target.
 
+#![warn(unreachable_pub)]
+
 // These ignore a closed pipe, so that a run is still saved when its reader has left.
 #[macro_use(eprintln, println)]
 extern crate anstream;

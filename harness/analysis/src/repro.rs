@@ -72,6 +72,7 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// Reads one trial's observations.
     pub fn of(observations: &[Observation]) -> Self {
         let (mut seen, mut begin_ns, mut is_program) = (Self::default(), 0, false);
         for observation in observations {
@@ -138,6 +139,7 @@ impl Seen {
         }
     }
 
+    /// How the trial's failure matches the input's.
     pub fn compare(&self, failure: &Failure) -> Outcome {
         let each: Vec<_> = self
             .symptoms

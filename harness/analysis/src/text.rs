@@ -21,6 +21,7 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// A verdict in capitals.
 pub fn word(verdict: Verdict) -> String {
     verdict.to_string().to_uppercase()
 }

@@ -28,12 +28,12 @@ fn find_cause(lines: &[&str]) -> Option<(&'static str, usize)> {
     })
 }
 
-pub fn cause(console: &str) -> Option<&'static str> {
+pub(crate) fn cause(console: &str) -> Option<&'static str> {
     Some(find_cause(&console.lines().collect::<Vec<_>>())?.0)
 }
 
 /// The lines from the cause onwards, or else the last ones.
-pub fn excerpt(console: &str) -> String {
+pub(crate) fn excerpt(console: &str) -> String {
     let lines: Vec<_> = console.lines().collect();
     let first = match find_cause(&lines) {
         Some((_, index)) => index.saturating_sub(LINES_BEFORE_CAUSE),

@@ -16,7 +16,7 @@ use crate::{
 /// KVM that takes longer than this to boot is no faster than emulation.
 const KVM_TRIAL_DEADLINE: Duration = Duration::from_secs(10);
 
-pub struct Boot<'a> {
+pub(crate) struct Boot<'a> {
     pub qemu: &'a Qemu,
     pub machine: Machine,
     pub limits: Limits,
@@ -27,7 +27,7 @@ pub struct Boot<'a> {
 
 impl Boot<'_> {
     /// Returns once the agent has spoken.
-    pub fn start_fastest(&self) -> Result<(Session, Accelerator)> {
+    pub(crate) fn start_fastest(&self) -> Result<(Session, Accelerator)> {
         let deadline = self.limits.of(Wait::Boot);
         let emulate = || self.start(Accelerator::Tcg, deadline);
         if self.machine.clock == Clock::Instructions {

@@ -19,7 +19,7 @@ use crate::{
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// Returns once the agent has spoken.
-pub fn connect(launcher: &Launcher, agent: &Path) -> Result<Session> {
+pub(crate) fn connect(launcher: &Launcher, agent: &Path) -> Result<Session> {
     let (command, limits) = (launcher.command(agent)?, Limits::from_environment()?);
     let program = command.get_program().display().to_string();
     let mut session = Session::spawn(Side::Host, limits, |_| Ok(command))
@@ -40,7 +40,7 @@ pub fn connect(launcher: &Launcher, agent: &Path) -> Result<Session> {
 }
 
 /// Runs the user's command on this machine, then tries `reconnect` until the host is back.
-pub fn reset<T>(
+pub(crate) fn reset<T>(
     launcher: &Launcher,
     command: &str,
     reconnect: impl Fn() -> Result<T>,

@@ -3,10 +3,8 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs,
-    fs::File,
-    io,
-    io::{BufWriter, Write},
+    fs::{self, File},
+    io::{self, BufWriter, Write},
     os::unix::ffi::OsStrExt,
     path::Path,
 };
@@ -32,7 +30,7 @@ const PROGRAM: u32 = 0o100755;
 const FOLDER: u32 = 0o040755;
 
 /// Returns a file without a name, so that nothing is left behind.
-pub fn build(kernel: &Kernel, agent: &Path) -> Result<File> {
+pub(crate) fn build(kernel: &Kernel, agent: &Path) -> Result<File> {
     let mut entries = vec![
         ("busybox".into(), PROGRAM, static_busybox()?),
         ("init".into(), PROGRAM, INIT.into()),

@@ -22,7 +22,7 @@ pub fn is_raised() -> bool {
     *RAISED.borrow()
 }
 
-pub async fn raised() {
+pub(crate) async fn raised() {
     if RAISED.subscribe().wait_for(|raised| *raised).await.is_err() {
         future::pending().await
     }

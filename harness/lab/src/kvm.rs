@@ -1,25 +1,29 @@
 //! Whether KVM works here. `/dev/kvm` can exist, in a nested machine, and boot nothing.
 
-use std::{env, fs, fs::File, path::PathBuf};
+use std::{
+    env,
+    fs::{self, File},
+    path::PathBuf,
+};
 
 use rdmalab_kernel::Cache;
 use rdmalab_protocol::{Error, Result};
 
 /// What is known before a boot.
-pub enum Kvm {
+pub(crate) enum Kvm {
     Works,
     Unusable,
     Untried(Memo),
 }
 
 /// Keeps a trial's answer until the host reboots or QEMU changes, since a cache may travel.
-pub struct Memo {
+pub(crate) struct Memo {
     path: PathBuf,
     host: String,
 }
 
 impl Kvm {
-    pub fn recall(cache: &Cache, qemu_version: &str) -> Result<Self> {
+    pub(crate) fn recall(cache: &Cache, qemu_version: &str) -> Result<Self> {
         match env::var("RDMALAB_ACCEL").unwrap_or_default().as_str() {
             "kvm" => return Ok(Self::Works),
             "tcg" => return Ok(Self::Unusable),
@@ -51,7 +55,7 @@ impl Kvm {
 }
 
 impl Memo {
-    pub fn remember(&self, works: bool) {
+    pub(crate) fn remember(&self, works: bool) {
         // A read-only cache costs another trial next time, and no more.
         let _ = self.path.parent().map(fs::create_dir_all);
         let _ = fs::write(&self.path, self.text(works));

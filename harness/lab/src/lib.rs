@@ -2,6 +2,8 @@
 //!
 //! A target is a byte stream to an agent, in a QEMU guest or on a real host.
 
+#![warn(unreachable_pub)]
+
 // These ignore a closed pipe, so that a run is still saved when its reader has left.
 #[macro_use(eprintln)]
 extern crate anstream;
@@ -25,6 +27,13 @@ mod target;
 mod tsc;
 
 pub use self::{
-    console::*, error::*, guest::*, host::*, initramfs::*, interrupt::*, journal::*, kvm::*,
-    link::*, place::*, pool::*, qemu::*, runner::*, session::*, source::*, target::*, tsc::*,
+    error::kernel_error,
+    interrupt::is_raised as interrupted,
+    journal::Journal,
+    place::{Launcher, LinkEnd, Place},
+    pool::Pool,
+    qemu::Qemu,
+    runner::{Runner, survived},
+    source::{Targets, own_program},
+    target::Target,
 };

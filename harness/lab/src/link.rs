@@ -10,25 +10,20 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use rdmalab_agent::{
-    wire,
-    wire::{LONGEST_MESSAGE, ToAgent},
-};
+use rdmalab_agent::wire::{self, LONGEST_MESSAGE, ToAgent};
 use rdmalab_verbs::child::Preparation;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
-    runtime,
-    runtime::Runtime,
-    time,
-    time::{Interval, MissedTickBehavior},
+    runtime::{self, Runtime},
+    time::{self, Interval, MissedTickBehavior},
 };
 
 const TICK: Duration = Duration::from_secs(1);
 
 /// Why no line came.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Broken {
+pub(crate) enum Broken {
     Closed,
     /// Not even a tick was answered.
     Silent,
@@ -38,7 +33,7 @@ pub enum Broken {
     Interrupted,
 }
 
-pub struct Link {
+pub(crate) struct Link {
     stream: Stream,
     child: Child,
     /// Dropping this ends the thread that started the child.
@@ -60,7 +55,7 @@ struct Stream {
 }
 
 impl Link {
-    pub fn spawn(command: Command) -> io::Result<Self> {
+    pub(crate) fn spawn(command: Command) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -89,17 +84,17 @@ impl Link {
     }
 
     /// Queues a line, which leaves during `receive`.
-    pub fn send(&mut self, line: &[u8]) {
+    pub(crate) fn send(&mut self, line: &[u8]) {
         self.stream.unsent.extend(line);
     }
 
     /// Until the agent has spoken, something else may be reading.
-    pub fn start_ticking(&mut self) {
+    pub(crate) fn start_ticking(&mut self) {
         self.stream.greeted = true;
     }
 
     /// Closes the agent's input, and waits for the end of its output.
-    pub fn hang_up(&mut self, patience: Duration) {
+    pub(crate) fn hang_up(&mut self, patience: Duration) {
         if self.stream.input.take().is_none() {
             return;
         }
@@ -117,16 +112,16 @@ impl Link {
     }
 
     /// Bounds the calls to `receive` that follow, taken together.
-    pub fn set_deadline(&mut self, deadline: Duration) {
+    pub(crate) fn set_deadline(&mut self, deadline: Duration) {
         self.stream.ticks_left = deadline.as_secs().saturating_add(1);
     }
 
-    pub fn receive(&mut self, silence: Duration) -> Result<Vec<u8>, Broken> {
+    pub(crate) fn receive(&mut self, silence: Duration) -> Result<Vec<u8>, Broken> {
         self.runtime.block_on(self.stream.receive(silence))
     }
 
     /// How the child ended, if it does so within `patience`.
-    pub fn exit_status(&mut self, patience: Duration) -> Option<ExitStatus> {
+    pub(crate) fn exit_status(&mut self, patience: Duration) -> Option<ExitStatus> {
         let step = Duration::from_millis(10);
         (0..patience.div_duration_f32(step) as u32).find_map(|_| {
             thread::sleep(step);
@@ -134,7 +129,7 @@ impl Link {
         })
     }
 
-    pub fn kill(&mut self) {
+    pub(crate) fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

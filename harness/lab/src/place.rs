@@ -10,7 +10,7 @@ use std::{
 use rdmalab_protocol::{Context, Error, Result};
 
 /// What the script below prints when the host does not have this very program.
-pub const WANTS_AGENT: &[u8] = b"rdmalab: send the agent\n";
+pub(crate) const WANTS_AGENT: &[u8] = b"rdmalab: send the agent\n";
 
 /// Takes the program's path here, its SHA-256 and its size. One line, for any login shell to pass on.
 const FIND_AGENT: &str = "\
@@ -24,6 +24,7 @@ const FIND_AGENT: &str = "\
     mv \"$f\" \"$c/rdmalab\"; f=$c/rdmalab; fi; \
     [ \"$(id -u)\" = 0 ] || exec sudo -n \"$f\" agent; exec \"$f\" agent";
 
+/// Where a command runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Place {
     #[default]
@@ -31,6 +32,7 @@ pub enum Place {
     Host(Launcher),
 }
 
+/// How an agent is started on a real host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Launcher {
     Local,
@@ -146,11 +148,11 @@ impl LinkEnd {
     /// `sun_path` has 108 bytes.
     const LONGEST_FOLDER: usize = 96;
 
-    pub fn socket(&self, side: u8) -> PathBuf {
+    pub(crate) fn socket(&self, side: u8) -> PathBuf {
         self.folder.join(format!("link-{side}"))
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         match self.folder.is_dir() && self.folder.as_os_str().len() <= Self::LONGEST_FOLDER {
             true => Ok(()),
             false => Err(Error::BadInput(format!(

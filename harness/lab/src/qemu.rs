@@ -25,6 +25,7 @@ const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
 /// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
 const HOST_FILES: &str = "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap";
 
+/// The emulator's program.
 pub struct Qemu {
     program: PathBuf,
     pub version: String,
@@ -39,6 +40,7 @@ pub struct Files<'a> {
 }
 
 impl Qemu {
+    /// Looks for it on the PATH, and asks its version.
     pub fn find() -> Result<Self> {
         let program = find_program("qemu-system-x86_64", "qemu-system-x86")
             .map_err(crate::error::kernel_error)?;

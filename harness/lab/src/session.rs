@@ -5,8 +5,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, process::Command, time::Duration}
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rdmalab_agent::{
     job::Job,
-    wire,
-    wire::{EVENT_MARK, LONGEST_MESSAGE, ToAgent, ToHost},
+    wire::{self, EVENT_MARK, LONGEST_MESSAGE, ToAgent, ToHost},
 };
 use rdmalab_protocol::{Breakdown, Context, Error, Flood, Limits, Loss, Result, Wait};
 use serde::Serialize;
@@ -19,12 +18,12 @@ use crate::{
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub(crate) enum Side {
     Guest,
     Host,
 }
 
-pub struct Session {
+pub(crate) struct Session {
     link: Link,
     side: Side,
     /// A guest's console, and what QEMU or a launcher writes to standard error.
@@ -39,7 +38,7 @@ pub struct Session {
 
 impl Session {
     /// `command` is given the console's file.
-    pub fn spawn(
+    pub(crate) fn spawn(
         side: Side,
         limits: Limits,
         command: impl FnOnce(&File) -> io::Result<Command>,
@@ -60,7 +59,7 @@ impl Session {
     }
 
     /// Sends back what `answer` makes of each line that comes before the agent's first.
-    pub fn await_greeting(
+    pub(crate) fn await_greeting(
         &mut self,
         deadline: Duration,
         answer: impl Fn(&[u8]) -> Result<Vec<u8>>,
@@ -82,7 +81,7 @@ impl Session {
         }
     }
 
-    pub fn run<J: Job>(
+    pub(crate) fn run<J: Job>(
         &mut self,
         job: J,
         deadline: Duration,
@@ -93,7 +92,7 @@ impl Session {
         })
     }
 
-    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
+    pub(crate) fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
         let mut answer = None;
         self.run(job, deadline, |event| {
             answer = Some(event);
@@ -103,7 +102,7 @@ impl Session {
     }
 
     /// `on_event` gets each event's JSON.
-    pub fn call(
+    pub(crate) fn call(
         &mut self,
         name: &str,
         job: &impl Serialize,
@@ -135,7 +134,7 @@ impl Session {
         }
     }
 
-    pub fn console(&self) -> String {
+    pub(crate) fn console(&self) -> String {
         let mut bytes = vec![0; self.console_bytes().min(self.limits.output.0)];
         let _ = self.console.read_exact_at(&mut bytes, 0);
         String::from_utf8_lossy(&bytes).replace('\r', "")
@@ -191,7 +190,7 @@ impl Session {
         self.refusal.insert(error).clone()
     }
 
-    pub fn end(&mut self) {
+    pub(crate) fn end(&mut self) {
         if self.side == Side::Host {
             self.link.hang_up(self.limits.of(Wait::Farewell));
         }

@@ -77,6 +77,7 @@ impl Target {
         })
     }
 
+    /// Starts an agent on a real host. `agent` is the `rdmalab` program.
     pub fn host(launcher: &Launcher, wishes: Wishes, agent: &Path) -> Result<Self> {
         let place = Place::Host(launcher.clone());
         starting("the agent", || {
@@ -160,10 +161,12 @@ impl Target {
         self.session.end();
     }
 
+    /// What a result says of this target.
     pub fn environment(&self) -> &Environment {
         &self.environment
     }
 
+    /// The device that workloads use.
     pub fn device(&self) -> &Device {
         &self.device
     }

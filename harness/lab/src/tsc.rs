@@ -14,7 +14,7 @@ use rdmalab_verbs::host::cycles;
 
 const ONE_GHZ_IN_KHZ: u64 = 1_000_000;
 
-pub fn khz(clock: Clock) -> u64 {
+pub(crate) fn khz(clock: Clock) -> u64 {
     /// QEMU passes the host's counter through.
     static HOST_KHZ: LazyLock<u64> = LazyLock::new(|| {
         let (start, start_cycles) = sample();

@@ -1,5 +1,7 @@
 //! Turns scenarios, surveys and diagnoses into trials. Nothing here reaches a target.
 
+#![warn(unreachable_pub)]
+
 pub mod repro;
 pub mod scenario;
 pub mod selection;

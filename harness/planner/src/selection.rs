@@ -70,6 +70,7 @@ fn parse_clock(name: &str) -> serde_json::Result<Clock> {
 }
 
 impl Selection {
+    /// The clock that was asked for, or else the target's best.
     pub fn clock(&self, is_lab: bool) -> Result<Clock> {
         match (self.clock, is_lab) {
             (Some(Clock::Instructions), false) => Err(Error::BadInput(
@@ -80,6 +81,7 @@ impl Selection {
         }
     }
 
+    /// The chosen cases, or else the `default` ones, with every flag applied.
     pub fn cases(&self, default: &[&str]) -> Result<Vec<Case>> {
         let mut names: Vec<&str> = self.names.iter().map(String::as_str).collect();
         if names.is_empty() {
@@ -146,6 +148,7 @@ fn vary(cases: Vec<Case>, values: &[Parameter]) -> Result<Vec<Case>, String> {
     Ok(varied)
 }
 
+/// The cases that these workloads and suites name.
 pub fn parse(names: &[&str]) -> Result<Vec<Case>> {
     let all = || {
         OPERATIONS

@@ -10,6 +10,7 @@ use rdmalab_protocol::{
 /// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
 const TURNS: u32 = 3;
 
+/// Chooses a sweep's cases.
 pub struct Planner<'a> {
     /// Absent if this kernel cannot fail functions.
     pub errnos: Option<&'a Errnos>,

@@ -69,6 +69,7 @@ pub fn listed(scenario: &Scenario, driver: DriverRelease) -> Vec<Trial> {
     faults.into_iter().map(alone).collect()
 }
 
+/// The trials that fail each of these sites.
 pub fn campaign(
     scenario: &Scenario,
     driver: DriverRelease,

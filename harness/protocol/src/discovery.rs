@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::site::Site;
 
+/// What a campaign learnt of one function that ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Discovery {
     Site(Executed),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::provider::Provider;
 
+/// What a target's times are counted in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Clock {
@@ -14,6 +15,7 @@ pub enum Clock {
     Instructions,
 }
 
+/// What runs a target's instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Accelerator {
@@ -24,6 +26,7 @@ pub enum Accelerator {
     None,
 }
 
+/// The guest that a command asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Machine {
     pub cpus: u32,
@@ -79,6 +82,7 @@ pub struct Environment {
     pub hardware: Hardware,
 }
 
+/// The host and the adapter that a result came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Hardware {

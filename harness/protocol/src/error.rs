@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::verdict::Verdict;
 
+/// The outcome of anything in the harness.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a command cannot give its verdict. Each variant has its exit code.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     /// The user's input is wrong.
@@ -24,6 +26,7 @@ pub enum Error {
 }
 
 impl Error {
+    /// The documented exit code.
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::TargetLost { .. } => Verdict::Fail.exit_code(),
@@ -36,7 +39,9 @@ impl Error {
 
 /// Says what was being done when a lower layer failed.
 pub trait Context<T> {
+    /// Blames the user's input, which is exit code 2.
     fn or_bad_input(self, what: impl Display) -> Result<T>;
+    /// Blames the machine or the target, which is exit code 3.
     fn or_cannot_run(self, what: impl Display) -> Result<T>;
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::tracer::{Line, Stopped};
 
+/// One thing that happened while the program ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Stdout(Chunk),
@@ -24,10 +25,12 @@ pub enum Chunk {
 }
 
 impl Chunk {
+    /// Keeps the bytes as text if they are UTF-8.
     pub fn new(bytes: &[u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| Self::Bytes(bytes.into()), |t| Self::Text(t.into()))
     }
 
+    /// The bytes as they were written.
     pub fn as_bytes(&self) -> &[u8] {
         match self {
             Self::Text(text) => text.as_bytes(),
@@ -36,6 +39,7 @@ impl Chunk {
     }
 }
 
+/// How often one `--fault` was reached, and fired.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Injected {
     pub site: String,

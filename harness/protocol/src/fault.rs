@@ -15,6 +15,7 @@ use crate::{
     value::{Value, parse_values},
 };
 
+/// A function that is made to return a value without running, in the calls that a trigger picks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub site: Site,
@@ -36,6 +37,7 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// A fault by any mechanism, outside teardown, under any caller.
     pub fn new(site: Site, values: Vec<Value>, trigger: Trigger) -> Self {
         Self {
             source: site.to_string(),

@@ -2,10 +2,8 @@
 
 use std::{
     collections::HashSet,
-    fs,
-    fs::{File, TryLockError},
-    io,
-    io::{ErrorKind, Read, Seek, Write},
+    fs::{self, File, TryLockError},
+    io::{self, ErrorKind, Read, Seek, Write},
     path::{Component, Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
@@ -20,6 +18,7 @@ use crate::{
 /// Lists the files of the latest run, and is locked while that run lasts.
 const INDEX: &str = ".rdmalab";
 
+/// A result folder that this run has locked.
 pub struct Folder {
     path: PathBuf,
     /// Made only if something has to move there.
@@ -53,6 +52,7 @@ impl Folder {
         }
     }
 
+    /// Starts a run in `path`, and moves the last run's files aside.
     pub fn open(path: &Path) -> Result<Self> {
         let folder = Self::add_to(path)?;
         folder.retire(|_| true)?;
@@ -97,6 +97,7 @@ impl Folder {
         })
     }
 
+    /// Where the folder is.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -116,6 +117,7 @@ impl Folder {
         write().or_cannot_run(self.path.join(name).display())
     }
 
+    /// Writes a value as indented JSON.
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let text = serde_json::to_string_pretty(value).or_cannot_run(name)?;
         self.write(name, text + "\n")
@@ -141,6 +143,7 @@ impl Folder {
         Ok(log)
     }
 
+    /// Writes `result.json`.
     pub fn finish(&self, report: &impl Serialize) -> Result<()> {
         self.write_json("result.json", report)
     }

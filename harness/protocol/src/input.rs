@@ -25,9 +25,11 @@ const MOST_BYTES: usize = 1 << 20;
 #[serde(transparent)]
 pub struct Located<T>(Spanned<T>);
 
+/// A located value that the file may leave out.
 pub type Maybe<T> = Option<Located<T>>;
 
 impl<T> Located<T> {
+    /// The bytes of the file that hold it.
     pub fn span(&self) -> Range<usize> {
         self.0.span()
     }
@@ -62,12 +64,14 @@ impl<T: JsonSchema> JsonSchema for Located<T> {
     }
 }
 
+/// The text of a TOML file, with its name.
 pub struct Source {
     pub name: String,
     text: String,
 }
 
 impl Source {
+    /// Reads a file of up to 1 MiB.
     pub fn open(path: &Path) -> Result<Self> {
         Self::new(&path.display().to_string(), &read(path, MOST_BYTES)?)
     }
@@ -95,6 +99,7 @@ impl Source {
         format!("{}:{line}", self.name)
     }
 
+    /// Blames the line that holds `span`.
     pub fn error(&self, span: Range<usize>, message: impl Display) -> Error {
         Error::BadInput(format!("{}: {message}", self.place(span)))
     }
@@ -129,6 +134,7 @@ impl Source {
         self.parse()
     }
 
+    /// Whether the file has this top-level key.
     pub fn has(&self, key: &str) -> Result<bool> {
         Ok(self.parse::<toml::Table>()?.contains_key(key))
     }

@@ -1,5 +1,7 @@
 //! Faults, trials and observations: the data that every layer of the harness shares.
 
+#![warn(unreachable_pub)]
+
 // These ignore a closed pipe, so that a run is still saved when its reader has left.
 #[macro_use(eprintln)]
 extern crate anstream;

@@ -17,6 +17,7 @@ pub struct Header {
 }
 
 impl Header {
+    /// Refuses a file that a newer release wrote.
     pub fn check(&self, path: &Path) -> Result<()> {
         let (name, schema) = (path.display(), self.schema);
         match schema {
@@ -28,16 +29,19 @@ impl Header {
     }
 }
 
+/// A file that grows by whole lines.
 pub struct Log {
     pub path: PathBuf,
     pub file: File,
 }
 
 impl Log {
+    /// Adds a value as one line of JSON.
     pub fn append(&mut self, value: &impl Serialize) -> Result<()> {
         self.append_line(&serde_json::to_string(value).or_cannot_run(self.path.display())?)
     }
 
+    /// Adds a line of text.
     pub fn append_line(&mut self, line: &str) -> Result<()> {
         let written = self.file.write_all(format!("{line}\n").as_bytes());
         written.or_cannot_run(self.path.display())

@@ -14,6 +14,7 @@ pub enum Mechanism {
     FmodRet,
 }
 
+/// One value for each way in which a call is made to fail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ByMechanism<T> {
     pub r#override: T,

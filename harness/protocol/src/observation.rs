@@ -11,6 +11,7 @@ use crate::{
     workload,
 };
 
+/// One line of `observations.jsonl`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
@@ -77,6 +78,7 @@ pub struct Firing {
     pub callers: Vec<Arc<str>>,
 }
 
+/// How a trial ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     /// How often the workload reached each fault's site.

@@ -8,6 +8,7 @@ use crate::observation::Observation;
 pub trait Observer: Send + 'static {
     /// The journal's name in a result folder.
     const FILE: &'static str;
+    /// One line of the journal.
     type Observation: Serialize + DeserializeOwned;
 
     /// Takes the next observation.

@@ -3,6 +3,7 @@
 
 use crate::{provider::Provider, site::Site};
 
+/// What serves a verb in the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Serves {
     /// This member of `struct ib_device_ops`.
@@ -11,6 +12,7 @@ pub enum Serves {
     Core(&'static str),
 }
 
+/// A verb, a workload that calls it, and what serves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operation {
     pub verb: &'static str,
@@ -35,6 +37,7 @@ const fn core(verb: &'static str, workload: &'static str, function: &'static str
     }
 }
 
+/// Every verb that a scenario can name as a site.
 pub static OPERATIONS: &[Operation] = &[
     driver("open_device", "device", "alloc_ucontext"),
     driver("query_port", "device", "query_port"),
@@ -98,6 +101,7 @@ const LIVES: [(&str, &str); 7] = [
 ];
 
 impl Operation {
+    /// The operation of this verb.
     pub fn of(verb: &str) -> Option<&'static Self> {
         OPERATIONS.iter().find(|operation| operation.verb == verb)
     }
@@ -113,10 +117,12 @@ impl Operation {
         (!traits.lacks.iter().any(|end| member.ends_with(end))).then_some(function)
     }
 
+    /// Whether the verb creates an object.
     pub fn makes_objects(&self) -> bool {
         LIVES.iter().any(|(make, _)| *make == self.verb)
     }
 
+    /// Whether the verb destroys or detaches an object.
     pub fn ends_objects(&self) -> bool {
         LIVES.iter().any(|(_, end)| *end == self.verb) || self.verb == "detach_mcast"
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// An RDMA driver.
 #[derive(
     Clone,
     Copy,

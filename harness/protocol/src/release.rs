@@ -39,6 +39,7 @@ impl From<&Environment> for DriverRelease {
 }
 
 impl Providers {
+    /// Whether the list takes in this driver.
     pub fn include(&self, driver: DriverRelease) -> bool {
         let names = |term: &Term| {
             term.provider == driver.provider && term.releases.contains(&driver.series)

@@ -12,6 +12,7 @@ const BUILTIN: &str = "rdmatrace";
 /// Where the guest has it. The default tracer is ours, whatever else is installed.
 const BUILTIN_PATH: &str = "/run/rdmalab/bin/rdmatrace";
 
+/// How to start a tracer, and how to tell that it is ready.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TracerCommand {
     /// Never empty.
@@ -59,6 +60,7 @@ impl TracerCommand {
             .unwrap_or(&self.words[0])
     }
 
+    /// The command line, quoted for a shell.
     pub fn text(&self) -> String {
         shell_words::join(&self.words)
     }
@@ -68,6 +70,7 @@ impl TracerCommand {
         self.ready.is_none()
     }
 
+    /// The program to run on the target.
     pub fn program(&self) -> &str {
         if self.builtin {
             BUILTIN_PATH
@@ -76,6 +79,7 @@ impl TracerCommand {
         }
     }
 
+    /// The compiled `--tracer-ready`.
     pub fn ready_pattern(&self) -> Result<Option<Regex>> {
         let compile = |text| Regex::new(text).or_bad_input(format!("--tracer-ready `{text}`"));
         self.ready.as_deref().map(compile).transpose()
@@ -90,6 +94,7 @@ pub struct Line {
     pub text: String,
 }
 
+/// How a tracer ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stopped {
     /// What had not been taken yet.

@@ -50,6 +50,7 @@ pub struct Expect {
 }
 
 impl Expect {
+    /// Whether it expects calls to fail.
     pub fn is_about_calls(&self) -> bool {
         self.mismatch.is_none()
             && !self.absorbed
@@ -58,6 +59,7 @@ impl Expect {
             && self.exit_code.is_none()
     }
 
+    /// Whether it is about calls that fail in this way.
     pub fn selects(&self, verb: &str, errno: Errno) -> bool {
         self.is_about_calls()
             && self.verb.as_deref().is_none_or(|wanted| wanted == verb)

@@ -58,6 +58,7 @@ impl FromStr for Value {
     }
 }
 
+/// Reads the values of one fault.
 pub fn parse_values<'a>(words: impl Iterator<Item = &'a str>) -> Result<Vec<Value>, String> {
     let values = words.map(str::parse).collect::<Result<Vec<_>, _>>()?;
     match values.len() {
@@ -68,6 +69,7 @@ pub fn parse_values<'a>(words: impl Iterator<Item = &'a str>) -> Result<Vec<Valu
     }
 }
 
+/// Reads an errno's name or number, and suggests the nearest if it is unknown.
 pub fn parse_errno(text: &str) -> Result<Errno, String> {
     text.parse().map_err(|_| {
         let hint = match text.parse::<i64>() {

@@ -27,6 +27,7 @@ pub fn plain_verb(text: &str) -> String {
     name.to_owned()
 }
 
+/// The verb's plain name, or the nearest one if it is unknown.
 pub fn verb(text: &str) -> Result<String, String> {
     let name = plain_verb(text);
     let known = || {

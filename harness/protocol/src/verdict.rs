@@ -16,6 +16,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// The documented exit code.
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Pass => 0,

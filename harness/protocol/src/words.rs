@@ -21,6 +21,7 @@ pub fn did_you_mean<T: AsRef<str>>(word: &str, known: impl IntoIterator<Item = T
         .map_or_else(String::new, |(_, name)| format!("; did you mean `{name}`?"))
 }
 
+/// Gives `value` back, or says which range `what` must be in.
 pub fn within<T: PartialOrd + Display>(
     what: &str,
     value: T,

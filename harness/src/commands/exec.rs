@@ -2,8 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io,
-    io::Write,
+    io::{self, Write},
     time::{Duration, Instant},
 };
 
@@ -19,7 +18,7 @@ use rdmalab_protocol::{
     workload::{Conditions, overridden},
 };
 
-use super::{keyboard, keyboard::Keyboard};
+use super::keyboard::{self, Keyboard};
 use crate::options::Common;
 const INCIDENTS: &str = "incidents.jsonl";
 

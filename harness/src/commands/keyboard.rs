@@ -1,19 +1,12 @@
 //! The user's side of an interactive command.
 
 use std::{
-    io,
-    io::{IsTerminal, Read},
-    sync::{
-        mpsc,
-        mpsc::{Receiver, TryRecvError},
-    },
+    io::{self, IsTerminal, Read},
+    sync::mpsc::{self, Receiver, TryRecvError},
     thread,
 };
 
-use nix::sys::{
-    termios,
-    termios::{SetArg, Termios},
-};
+use nix::sys::termios::{self, SetArg, Termios};
 use rdmalab_agent::{
     exec::Exchange,
     program::{Streams, Window},

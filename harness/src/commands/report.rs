@@ -51,6 +51,7 @@ pub struct Command {
 }
 
 impl Command {
+    /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         if self.folders.len() > MOST_RESULTS {
             return Err(Error::BadInput(format!(

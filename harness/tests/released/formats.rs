@@ -13,11 +13,17 @@ use rdmatrace::{bundle::format::Part, record::Record};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{assert_holds, common::{RDMALAB, rdmalab}, json, saved, text, word};
+use crate::{
+    assert_holds,
+    common::{RDMALAB, rdmalab},
+    json, saved, text, word,
+};
 
 #[test]
 fn the_result_of_each_command_opens_whole_and_gives_a_report() {
-    for name in ["run", "exec", "repro", "bench", "gate", "shard-1", "merge", "compare", "replay"] {
+    for name in [
+        "run", "exec", "repro", "bench", "gate", "shard-1", "merge", "compare", "replay",
+    ] {
         let report = Report::read(&saved(name)).unwrap();
         assert_holds(&json!(report), &json(&format!("{name}/result.json")), name);
         let run = rdmalab(&["report", &word(name), "--format=html,md,csv,junit"]).exits(0);
@@ -27,7 +33,10 @@ fn the_result_of_each_command_opens_whole_and_gives_a_report() {
 
 fn assert_lines_hold<T: Serialize>(name: &str, read: Vec<T>, first: usize) {
     let text = text(name);
-    let lines = text.lines().skip(first).map(|line| serde_json::from_str(line).unwrap());
+    let lines = text
+        .lines()
+        .skip(first)
+        .map(|line| serde_json::from_str(line).unwrap());
     assert!(!read.is_empty(), "{name}");
     assert_holds(&json!(read), &Value::Array(lines.collect()), name);
 }
@@ -55,7 +64,10 @@ fn records_and_bundles_open_whole() {
     for name in ["records.jsonl", "bundle.jsonl"] {
         let run = rdmalab(&["repro", &word(name), "--json"]).exits(0);
         let found: Value = serde_json::from_str(&run.stdout).unwrap();
-        assert_eq!(found["failures"][0]["candidates"][0]["cause"], "memlock_zero");
+        assert_eq!(
+            found["failures"][0]["candidates"][0]["cause"],
+            "memlock_zero"
+        );
     }
 }
 
@@ -87,9 +99,18 @@ fn findings_and_waivers_mean_what_they_did() {
     let file = saved("merge").join(&finding.scenario);
     let replays = replay::read(&[Source::open(&file).unwrap()]).unwrap();
     assert_eq!(replays[0].planned.case, finding.case);
-    assert_eq!(replay::scenario(&finding), fs::read_to_string(file).unwrap());
+    assert_eq!(
+        replay::scenario(&finding),
+        fs::read_to_string(file).unwrap()
+    );
 
     let waivers = waiver::read(Some(&saved("waivers.toml"))).unwrap();
     assert_eq!(waivers.len(), 1);
-    assert_eq!(waivers, journal::Journal::read(&saved("shard-1")).unwrap().start.waivers);
+    assert_eq!(
+        waivers,
+        journal::Journal::read(&saved("shard-1"))
+            .unwrap()
+            .start
+            .waivers
+    );
 }

@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, os::unix::process::CommandExt, process::Command
 
 use serde_json::Value;
 
-use crate::{assert_holds, common::{RDMALAB, rdmalab, rdmalab_with}, exit_code, json, saved, text, word};
+use crate::{
+    assert_holds,
+    common::{RDMALAB, rdmalab, rdmalab_with},
+    exit_code, json, saved, text, word,
+};
 
 #[test]
 fn every_command_takes_its_flags() {
@@ -14,8 +18,13 @@ fn every_command_takes_its_flags() {
     for rows in rows.chunk_by(|one, next| one.0 == next.0) {
         let mut words = rows[0].0.split(' ');
         let mut command = Command::new(RDMALAB);
-        command.arg0(words.next().unwrap()).args(words).arg("--help");
-        let help = String::from_utf8(command.output().unwrap().stdout).unwrap().replace(',', "");
+        command
+            .arg0(words.next().unwrap())
+            .args(words)
+            .arg("--help");
+        let help = String::from_utf8(command.output().unwrap().stdout)
+            .unwrap()
+            .replace(',', "");
         for (name, flag) in rows {
             let is_it = |line: &str| format!("{} ", line.trim()).starts_with(&format!("{flag} "));
             assert!(help.lines().any(is_it), "{name} {flag}");
@@ -27,9 +36,12 @@ fn every_command_takes_its_flags() {
 fn exit_codes_keep_their_meanings() {
     rdmalab(&["repro", &word("waivers.toml")]).exits(1);
     rdmalab(&["run", "no-such-suite"]).exits(2);
-    rdmalab_with(&["run", "--target=ssh://nowhere", "default/healthy_send"], |command| {
-        command.env("RDMALAB_SSH", "false");
-    })
+    rdmalab_with(
+        &["run", "--target=ssh://nowhere", "default/healthy_send"],
+        |command| {
+            command.env("RDMALAB_SSH", "false");
+        },
+    )
     .exits(3);
     rdmalab(&["compare", &word("shard-1"), &word("merge")]).exits(4);
 }
@@ -44,7 +56,11 @@ fn a_diagnosis_keeps_its_fields() {
         let fields = candidate.as_object_mut().unwrap();
         fields.retain(|key, _| key != "run" && key != "scenario");
     }
-    assert_holds(&serde_json::from_str(&run.exits(0).stdout).unwrap(), &old, "repro.json");
+    assert_holds(
+        &serde_json::from_str(&run.exits(0).stdout).unwrap(),
+        &old,
+        "repro.json",
+    );
 }
 
 /// The path of every field, under the record's type.
@@ -78,10 +94,17 @@ fn the_tracer_keeps_its_fields_and_metrics() {
     let script = saved("../trace").display().to_string();
     let run = rdmalab(&["exec", "--no-tracer", &script]).exits(exit_code("tracer"));
     for name in ["metrics", "records.jsonl", "bundle.jsonl", "plan.json"] {
-        let lines = run.stdout.lines().filter_map(|line| line.strip_prefix(name));
+        let lines = run
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_prefix(name));
         let new = names(&Vec::from_iter(lines.map(str::trim)).join("\n"));
         // A bundle's kernel log, and the counters that are not zero, come and go.
-        let is_steady = |field: &&String| !field.starts_with("kernel_log") && !field.contains(".counters.") && !field.contains(".environment.");
+        let is_steady = |field: &&String| {
+            !field.starts_with("kernel_log")
+                && !field.contains(".counters.")
+                && !field.contains(".environment.")
+        };
         let old = names(&text(name));
         let gone = Vec::from_iter(old.difference(&new).filter(is_steady));
         assert!(old.len() > 5 && gone.is_empty(), "{name}: {gone:?}");
@@ -91,7 +114,11 @@ fn the_tracer_keeps_its_fields_and_metrics() {
 #[test]
 fn the_doctor_keeps_its_checks() {
     let run = rdmalab(&["doctor", "--json"]).exits(exit_code("doctor"));
-    let [old, new] = [json("doctor.json"), serde_json::from_str(&run.stdout).unwrap()].map(|report: Value| {
+    let [old, new] = [
+        json("doctor.json"),
+        serde_json::from_str(&run.stdout).unwrap(),
+    ]
+    .map(|report: Value| {
         let checks = report["checks"].as_array().unwrap().iter();
         let mut all = BTreeSet::from_iter(checks.map(|check| check["name"].to_string()));
         fields(&report, "", &mut all);

@@ -8,9 +8,13 @@ use rdmalab::{
     sweep::journal::Journal,
 };
 use rdmalab_analysis::{
-    gate::{budget::Budget, judge::{Against, Gate}},
+    gate::{
+        budget::Budget,
+        judge::{Against, Gate},
+    },
     overhead::measured::Measured,
-    repro::{self, Seen}, sweep::judge,
+    repro::{self, Seen},
+    sweep::judge,
 };
 use rdmalab_protocol::{Observer, Verdict, overhead};
 use serde_json::{Value, json};
@@ -34,7 +38,8 @@ fn a_run_is_scored_as_it_was() {
 
 #[test]
 fn sweeps_replays_merges_and_comparisons_are_judged_as_they_were() {
-    let judged = |name, judge: fn(&Journal) -> Report| json!(judge(&Journal::read(&saved(name)).unwrap()));
+    let judged =
+        |name, judge: fn(&Journal) -> Report| json!(judge(&Journal::read(&saved(name)).unwrap()));
     let command = |words: [&str; 3]| {
         let run = rdmalab(&[words[0], &word(words[1]), &word(words[2])]);
         run.exits(exit_code(words[0])).result()
@@ -70,7 +75,11 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
         threshold: old.threshold,
     };
     let names = [old.against.clone(), old.candidate.clone()];
-    assert_holds(&json!(gate.report(&measurements("gate"), names, old.unit)), &json!(old), "gate");
+    assert_holds(
+        &json!(gate.report(&measurements("gate"), names, old.unit)),
+        &json!(old),
+        "gate",
+    );
 }
 
 /// Release 0.1 kept no journal of `exec` or `repro`. Those in `journals/` are of the same commands.
@@ -80,11 +89,23 @@ fn exec_and_repro_are_judged_as_they_were() {
     let old = Report::read(&saved("exec")).unwrap();
     let was = old.exec.unwrap();
     let (command, tracer) = (was.command.clone(), was.tracer.clone());
-    let executed = observe(&journals, Executed { command, tracer, ..Executed::default() });
-    assert_eq!((json!(executed), executed.verdict(&Ok(()))), (json!(was), old.verdict));
+    let executed = observe(
+        &journals,
+        Executed {
+            command,
+            tracer,
+            ..Executed::default()
+        },
+    );
+    assert_eq!(
+        (json!(executed), executed.verdict(&Ok(()))),
+        (json!(was), old.verdict)
+    );
 
     let mut reader = rdmalab_logs::Reader::default();
-    reader.stream("job.log", text("job.log").as_bytes()).unwrap();
+    reader
+        .stream("job.log", text("job.log").as_bytes())
+        .unwrap();
     let failure = reader.finish().unwrap().failures.remove(0);
     let observations = observe(&journals, Vec::<Observation>::new());
     let trials = observations.chunk_by(|_, next| !matches!(next, Observation::Begin { .. }));
@@ -93,8 +114,18 @@ fn exec_and_repro_are_judged_as_they_were() {
     assert_eq!(repro::verdict(&[(&natural, false)]), Verdict::Fail);
     natural.add_remedy(trials.next().unwrap());
     assert_eq!(repro::verdict(&[(&natural, false)]), Verdict::Pass);
-    let outcomes = [natural].into_iter().chain(trials.map(|seen| seen.compare(&failure)));
+    let outcomes = [natural]
+        .into_iter()
+        .chain(trials.map(|seen| seen.compare(&failure)));
     let candidates = json("repro/repro.json")["failures"][0]["candidates"].take();
-    let runs = candidates.as_array().unwrap().iter().map(|one| one["run"].clone());
-    assert_holds(&json!(Vec::from_iter(outcomes)), &Value::from_iter(runs), "repro");
+    let runs = candidates
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| one["run"].clone());
+    assert_holds(
+        &json!(Vec::from_iter(outcomes)),
+        &Value::from_iter(runs),
+        "repro",
+    );
 }

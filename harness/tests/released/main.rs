@@ -15,7 +15,9 @@ use std::{
 use serde_json::Value;
 
 fn saved(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/released/1")
+        .join(name)
 }
 
 fn word(name: &str) -> String {
@@ -54,7 +56,10 @@ fn assert_holds(new: &Value, old: &Value, place: &str) {
         // Reading a float from JSON can change its last digit.
         (Value::Number(new), Value::Number(old)) if old.is_f64() => {
             let (new, old) = (new.as_f64().unwrap(), old.as_f64().unwrap());
-            assert!((new - old).abs() <= 1e-9 * old.abs(), "{place}: {new}, not {old}");
+            assert!(
+                (new - old).abs() <= 1e-9 * old.abs(),
+                "{place}: {new}, not {old}"
+            );
         }
         _ => assert_eq!(new, old, "{place}"),
     }

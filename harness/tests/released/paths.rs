@@ -170,4 +170,5 @@ released! {
     rdmatrace::verb { of names numbered entry COMPOSITE is_part_of }
 }
 
-const _: fn(&rdmalab::result::Folder, &rdmalab::result::Report) -> rdmalab::error::Result<()> = rdmalab::result::Folder::finish;
+const _: fn(&rdmalab::result::Folder, &rdmalab::result::Report) -> rdmalab::error::Result<()> =
+    rdmalab::result::Folder::finish;

@@ -53,7 +53,13 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
     assert!(sweep.by_verb["reg_mr"].fired > 3);
 
     let whole = scratch.path().join("whole");
-    assert!(common::command(&arguments, &whole).output().unwrap().status.success());
+    assert!(
+        common::command(&arguments, &whole)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     // The allocators' state moves a verb's cost from boot to boot.
     let [resumed, unbroken] = [&out, &whole].map(|folder| {
         let mut report = Report::read(folder).unwrap();

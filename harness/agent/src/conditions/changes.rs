@@ -12,7 +12,7 @@ use crate::{
 
 /// Dropping it takes the changes back, the last first.
 #[derive(Default)]
-pub struct Changes {
+pub(crate) struct Changes {
     made: Vec<Change>,
     pub wiring: Wiring,
     pub watch: Option<Watch>,
@@ -22,7 +22,7 @@ pub struct Changes {
 
 impl Changes {
     /// Without `after`, the file gets back what it held.
-    pub fn write(&mut self, path: PathBuf, text: &str, after: Option<String>) -> Result<()> {
+    pub(crate) fn write(&mut self, path: PathBuf, text: &str, after: Option<String>) -> Result<()> {
         let what = format!("cannot set {}", path.display());
         let after = after
             .map_or_else(|| fs::read_to_string(&path), Ok)
@@ -33,7 +33,7 @@ impl Changes {
     }
 
     /// A command that fails is not undone: what it refused to replace is somebody else's.
-    pub fn run(&mut self, command: &str, undo: String) -> Result<()> {
+    pub(crate) fn run(&mut self, command: &str, undo: String) -> Result<()> {
         let change = Change::note(&Undo::Run(undo))?;
         if let Err(error) = run(command) {
             change.withdraw();
@@ -43,12 +43,12 @@ impl Changes {
         Ok(())
     }
 
-    pub fn afterwards(&mut self, command: String) -> Result<()> {
+    pub(crate) fn afterwards(&mut self, command: String) -> Result<()> {
         self.made.push(Change::note(&Undo::Run(command))?);
         Ok(())
     }
 
-    pub fn deny_nodes(&mut self) -> Result<()> {
+    pub(crate) fn deny_nodes(&mut self) -> Result<()> {
         let what = "cannot list the device's nodes";
         for entry in fs::read_dir("/dev/infiniband").or_cannot_run(what)? {
             let path = entry.or_cannot_run(what)?.path();

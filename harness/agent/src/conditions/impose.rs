@@ -23,6 +23,7 @@ pub struct Imposed {
 }
 
 impl Imposed {
+    /// Imposes the conditions, or says why this target cannot have them.
     pub fn new(agent: &Agent, conditions: &Conditions) -> Result<Self> {
         conditions.validate().map_err(Error::BadInput)?;
         let mut changes = Changes::default();

@@ -24,7 +24,7 @@ const PACKETS_BEFORE_OUTAGE: u64 = 200;
 impl Changes {
     /// The peer of every program in the lab is the lab's own address. Without its local route the
     /// kernel looks for that address on the link, where nothing answers.
-    pub fn hide_peer(&mut self, device: &Device, peer: Peer) -> Result<()> {
+    pub(crate) fn hide_peer(&mut self, device: &Device, peer: Peer) -> Result<()> {
         let Device {
             netdev, ipv4, ipv6, ..
         } = device;
@@ -53,7 +53,7 @@ impl Changes {
     }
 
     /// A device's packets to itself never touch the link, so losing it takes two devices.
-    pub fn add_far_device(&mut self, device: &Device, wire: Wire) -> Result<()> {
+    pub(crate) fn add_far_device(&mut self, device: &Device, wire: Wire) -> Result<()> {
         self.port_state = Some(format!(
             "/sys/class/infiniband/{}/ports/{}/state",
             device.name, device.port
@@ -100,7 +100,7 @@ impl Changes {
         Ok(())
     }
 
-    pub fn impair(&mut self, agent: &Agent, conditions: &Conditions) -> Result<()> {
+    pub(crate) fn impair(&mut self, agent: &Agent, conditions: &Conditions) -> Result<()> {
         let device = agent.device();
         agent
             .licence()
@@ -130,7 +130,7 @@ impl Changes {
 }
 
 /// The kernel fills a GID table some time after an address is added.
-pub fn await_slot(device: &str, port: u8, wanted: Gid) -> Result<u8> {
+pub(crate) fn await_slot(device: &str, port: u8, wanted: Gid) -> Result<u8> {
     let find = || {
         (0..=u8::MAX)
             .find(|&slot| crate::workload::misuse::gid_at(device, port, slot) == Some(wanted))

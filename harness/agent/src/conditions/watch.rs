@@ -2,12 +2,8 @@
 
 use std::{
     fs,
-    sync::{
-        mpsc,
-        mpsc::{RecvTimeoutError, Sender},
-    },
-    thread,
-    thread::JoinHandle,
+    sync::mpsc::{self, RecvTimeoutError, Sender},
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -18,10 +14,10 @@ use crate::clock::Deadline;
 const POLL: Duration = Duration::from_millis(2);
 
 /// Dropping it gives up waiting, or lets the act finish.
-pub struct Watch(Option<(Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Watch(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Watch {
-    pub fn new(
+    pub(crate) fn new(
         netdev: &str,
         packets: u64,
         act: impl FnOnce() -> Result<()> + Send + 'static,
@@ -55,7 +51,7 @@ impl Drop for Watch {
     }
 }
 
-pub fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
+pub(crate) fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T> {
     let deadline = Deadline::of(Wait::Device);
     while !deadline.passed() {
         if let Some(found) = look() {

@@ -10,8 +10,7 @@ use rdmalab_protocol::{
 };
 use rdmatrace_kmod::{
     body::Body,
-    failures,
-    failures::Convention,
+    failures::{self, Convention},
     stack::{FunctionId, Stack},
     survey::Survey,
 };
@@ -20,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fails::Fails;
 
+/// What the machine code of the RDMA modules says of their functions.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Code {
     tested_as: BTreeMap<String, Fails>,
@@ -29,6 +29,7 @@ pub struct Code {
 }
 
 impl Code {
+    /// Reads it from the modules.
     pub fn of(stack: &Stack) -> Self {
         let survey = Survey::of(stack);
         let mut code = Self::default();
@@ -92,12 +93,12 @@ impl Code {
     }
 
     /// How the function's callers test its result, if any does.
-    pub fn tested_as(&self, function: &str) -> Option<Fails> {
+    pub(crate) fn tested_as(&self, function: &str) -> Option<Fails> {
         self.tested_as.get(function).copied()
     }
 
     /// Every function that can end by jumping to one of these, and so be missing from a stack.
-    pub fn hidden_callers<'a>(
+    pub(crate) fn hidden_callers<'a>(
         &'a self,
         functions: impl Iterator<Item = &'a str>,
     ) -> BTreeSet<&'a str> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// How a function can tell its caller that it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fails {
+pub(crate) enum Fails {
     /// A signed status.
     Errno {
         bytes: usize,
@@ -23,7 +23,7 @@ pub enum Fails {
 }
 
 impl Fails {
-    pub fn describe(self) -> &'static str {
+    pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::Errno { .. } => "returns a status: give an errno, `success` or `raw=N`",
             Self::ErrPtr => "returns a pointer that its callers test with IS_ERR: give an errno",
@@ -36,7 +36,7 @@ impl Fails {
         }
     }
 
-    pub fn suits(self, value: Value) -> bool {
+    pub(crate) fn suits(self, value: Value) -> bool {
         match (self, value) {
             (Self::Errno { bytes }, Value::Errno(_) | Value::Success | Value::Raw(_)) => {
                 let unused = 64 - 8 * bytes.clamp(1, 8);

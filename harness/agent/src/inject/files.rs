@@ -1,8 +1,8 @@
 //! The files of a kernel that injecting into it needs.
 
 use std::{
-    env, fs,
-    fs::File,
+    env,
+    fs::{self, File},
     io,
     path::{Path, PathBuf},
 };
@@ -12,6 +12,7 @@ use rdmalab_kernel::Kernel;
 use rdmalab_protocol::{Context, Error, Result};
 use rdmatrace_kmod::{offline, stack::Stack};
 
+/// Where a kernel's config, headers and modules are.
 pub struct KernelFiles {
     pub release: String,
     pub config: String,
@@ -23,6 +24,7 @@ pub struct KernelFiles {
 }
 
 impl KernelFiles {
+    /// Those of a kernel that the lab boots.
     pub fn of(kernel: &Kernel) -> Result<Self> {
         Ok(Self {
             release: kernel.release.clone(),
@@ -57,7 +59,7 @@ impl KernelFiles {
     }
 
     /// Says which of these options the kernel lacks, if any.
-    pub fn require(&self, options: &[&str]) -> Result<(), String> {
+    pub(crate) fn require(&self, options: &[&str]) -> Result<(), String> {
         let has = |name: &&&str| {
             self.config
                 .lines()

@@ -6,16 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use rdmalab_bpf::{
-    inject as bpf,
-    inject::{MAX_RULES, RULES_PER_SITE},
-};
+use rdmalab_bpf::inject::{self as bpf, MAX_RULES, RULES_PER_SITE};
 use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, Site, SiteFacts};
 
 use super::{
     code::Code,
-    optin,
-    optin::OptIn,
+    optin::{self, OptIn},
     site::{Found, Inspector},
 };
 use crate::{agent::Agent, system::TRACEFS};
@@ -201,6 +197,7 @@ impl Injector {
         firings
     }
 
+    /// How often each armed fault's site was reached.
     pub fn counts(&mut self) -> Result<Counts> {
         let rules = (0..self.armed.len() as u32).map(|index| self.bpf.rule(index));
         let hits = rules

@@ -6,6 +6,16 @@ mod files;
 mod injector;
 mod optin;
 mod site;
-mod symbols;
+pub(crate) mod symbols;
 
-pub use self::{code::*, fails::*, files::*, injector::*, optin::*, site::*, symbols::*};
+pub use self::{
+    code::Code,
+    files::KernelFiles,
+    injector::{Counts, Injector},
+    optin::OptIn,
+};
+pub(crate) use self::{
+    fails::Fails,
+    optin::unload,
+    site::{Inspector, Refusal},
+};

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{code::Code, files::KernelFiles};
 
-pub const NAME: &CStr = c"rdmalab_optin";
+pub(crate) const NAME: &CStr = c"rdmalab_optin";
 const FILE: &str = "rdmalab_optin.ko";
 const SECTION: &str = "_error_injection_whitelist";
 const SOURCES: [(&str, &str); 2] = [
@@ -50,6 +50,7 @@ impl OptIn {
         Ok(Self { code, ..module })
     }
 
+    /// Builds the module, and reads none of the RDMA modules.
     pub fn without_code(kernel: &KernelFiles) -> Result<Self> {
         let cannot = |why| Error::CannotRun(format!("no fault can be injected: {why}"));
         kernel
@@ -107,7 +108,7 @@ impl Drop for Loaded {
     }
 }
 
-pub fn unload() {
+pub(crate) fn unload() {
     // It has no code, so nothing is lost if it is already gone or has to stay.
     let _ = delete_module(NAME, DeleteModuleFlags::O_NONBLOCK);
 }

@@ -27,7 +27,7 @@ pub struct Refusal {
     pub why: String,
 }
 
-pub struct Found {
+pub(crate) struct Found {
     pub entries: Vec<Symbol>,
     /// Absent for a module without BTF, and for a function that the compiler rewrote.
     pub function: Option<Function>,
@@ -38,7 +38,7 @@ pub struct Found {
 
 /// What is known of the running kernel. Reading it takes seconds under emulation, so the agent
 /// keeps it until a module comes, goes or moves.
-pub struct Inspector {
+pub(crate) struct Inspector {
     loaded: Vec<(String, String)>,
     pub symbols: Symbols,
     pub kernel: Types,
@@ -58,7 +58,7 @@ fn loaded_modules() -> Result<Vec<(String, String)>> {
 
 impl Inspector {
     /// The one that the agent keeps, or a new one if the modules have changed.
-    pub fn of(agent: &mut Agent) -> Result<Arc<Self>> {
+    pub(crate) fn of(agent: &mut Agent) -> Result<Arc<Self>> {
         let loaded = loaded_modules()?;
         let inspector = match agent.take::<Arc<Self>>() {
             Some(kept) if kept.loaded == loaded => kept,
@@ -73,7 +73,7 @@ impl Inspector {
         Ok(inspector)
     }
 
-    pub fn find(&self, site: &Site, code: &Code) -> Result<Found, Refusal> {
+    pub(crate) fn find(&self, site: &Site, code: &Code) -> Result<Found, Refusal> {
         let name = &site.function;
         let named = |symbol: &&Symbol| site.module.as_ref().is_none_or(|m| **m == *symbol.module);
         let entries: Vec<_> = self.symbols.entries(name).filter(named).cloned().collect();
@@ -114,7 +114,7 @@ impl Inspector {
     }
 
     /// Finds a fault's site, if its values suit it.
-    pub fn check(&self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
+    pub(crate) fn check(&self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
         let mut found = self.find(&fault.site, code)?;
         if let Some(caller) = &fault.under {
             let entry = self.find(caller, code)?.entries.swap_remove(0);
@@ -138,7 +138,7 @@ impl Inspector {
     }
 
     /// The shortest name for the function that holds `address`, if it is entered there.
-    pub fn site_at(&self, address: u64) -> Option<Site> {
+    pub(crate) fn site_at(&self, address: u64) -> Option<Site> {
         let symbol = self.symbols.at(address)?;
         let function = plain_name(&symbol.name);
         let entries: Vec<_> = self.symbols.entries(function).collect();
@@ -160,7 +160,7 @@ impl Inspector {
     }
 
     /// The callers of `site` in a stack, innermost first.
-    pub fn callers(&self, site: &Site, stack: &[u64]) -> Vec<Frame> {
+    pub(crate) fn callers(&self, site: &Site, stack: &[u64]) -> Vec<Frame> {
         // A return address can lie just past a function that ends in a call.
         let found = stack.iter().enumerate().filter_map(|(depth, &address)| {
             self.symbols.at(address.checked_sub(u64::from(depth > 0))?)
@@ -175,7 +175,7 @@ impl Inspector {
     }
 }
 
-pub struct Frame {
+pub(crate) struct Frame {
     pub function: Arc<str>,
     pub module: Arc<str>,
 }

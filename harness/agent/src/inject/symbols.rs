@@ -6,20 +6,20 @@ use rdmalab_protocol::{Context, Error, Result};
 use rdmatrace_model::symbol::plain_name;
 
 /// The name that stands for the kernel proper where a module's is expected.
-pub const VMLINUX: &str = "vmlinux";
+pub(crate) const VMLINUX: &str = "vmlinux";
 
 /// Nothing says where a module's last function ends.
 const LAST_FUNCTION_BYTES: u64 = 0x1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Symbol {
+pub(crate) struct Symbol {
     pub address: u64,
     /// With any suffix that the compiler added.
     pub name: Box<str>,
     pub module: Arc<str>,
 }
 
-pub struct Symbols {
+pub(crate) struct Symbols {
     /// In order of address.
     all: Vec<Symbol>,
     /// A hash of each plain name with its index, sorted. Numbers sort far faster than names.
@@ -35,7 +35,7 @@ fn hash(symbol: &str) -> u64 {
 }
 
 impl Symbols {
-    pub fn read() -> Result<Self> {
+    pub(crate) fn read() -> Result<Self> {
         let text = fs::read_to_string("/proc/kallsyms").or_cannot_run("read /proc/kallsyms")?;
         let symbols = Self::parse(&text);
         if symbols.all.last().is_none_or(|last| last.address == 0) {
@@ -93,12 +93,12 @@ impl Symbols {
         alike.map(|&(_, index)| &self.all[index])
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.all.iter().map(|symbol| plain_name(&symbol.name))
     }
 
     /// Every entry into the function: a compiler can make several copies of one.
-    pub fn entries<'a>(&'a self, function: &'a str) -> impl Iterator<Item = &'a Symbol> {
+    pub(crate) fn entries<'a>(&'a self, function: &'a str) -> impl Iterator<Item = &'a Symbol> {
         self.like(function).filter(move |symbol| {
             let suffix = symbol.name.strip_prefix(function);
             // Cold blocks are jumped to, and a `.part` is a body without its first checks.
@@ -109,7 +109,7 @@ impl Symbols {
     }
 
     /// The code of the function, and of each part that the compiler split from it.
-    pub fn extents(&self, function: &str) -> Vec<Range<u64>> {
+    pub(crate) fn extents(&self, function: &str) -> Vec<Range<u64>> {
         let parts = self
             .like(function)
             .filter(|s| plain_name(&s.name) == function);
@@ -118,7 +118,7 @@ impl Symbols {
     }
 
     /// From a module's first function to the start of its last.
-    pub fn span(&self, module: &str) -> Option<Range<u64>> {
+    pub(crate) fn span(&self, module: &str) -> Option<Range<u64>> {
         let mut own = self.all.iter().filter(|symbol| *symbol.module == *module);
         let first = own.next()?;
         Some(first.address..own.next_back().unwrap_or(first).address)
@@ -126,7 +126,7 @@ impl Symbols {
 
     /// The function that holds `address`. Code that was generated since kallsyms was read, such as
     /// a BPF trampoline, has none.
-    pub fn at(&self, address: u64) -> Option<&Symbol> {
+    pub(crate) fn at(&self, address: u64) -> Option<&Symbol> {
         let after = self.all.partition_point(|symbol| symbol.address <= address);
         let symbol = &self.all[after.checked_sub(1)?];
         let bounded = self
@@ -139,7 +139,7 @@ impl Symbols {
     }
 
     /// Where the next function starts.
-    pub fn end_of(&self, symbol: &Symbol) -> u64 {
+    pub(crate) fn end_of(&self, symbol: &Symbol) -> u64 {
         let after = self
             .all
             .partition_point(|other| other.address <= symbol.address);
@@ -151,7 +151,7 @@ impl Symbols {
     }
 
     /// A name and an offset that lead to `symbol`. Kprobes refuse a name that two functions share.
-    pub fn landmark(&self, symbol: &Symbol) -> (&str, u64) {
+    pub(crate) fn landmark(&self, symbol: &Symbol) -> (&str, u64) {
         let upto = self
             .all
             .partition_point(|other| other.address <= symbol.address);

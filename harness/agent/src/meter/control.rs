@@ -12,7 +12,7 @@ use crate::workload::{
     session::{Outcome, Session, Stop, require},
 };
 
-pub fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Outcome<Step> {
+pub(crate) fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Outcome<Step> {
     let (session, context) = (session.clone(), session.context.clone());
     let (pd, shape) = (session.pd()?, QpShape::default());
     Ok(match which {
@@ -56,12 +56,12 @@ pub fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Outcome<St
 }
 
 /// Asks for a CQ beyond the device's limit, and gives the errno that refused it.
-pub fn refused_cq(session: &Session) -> Outcome<i32> {
+pub(crate) fn refused_cq(session: &Session) -> Outcome<i32> {
     refusal(Cq::new(&session.context, session.limits.cq_entries + 1, None).map(drop))
 }
 
 /// Frees a PD that is in use, and gives the errno that refused it.
-pub fn refused_dealloc(session: &Session) -> Outcome<i32> {
+pub(crate) fn refused_dealloc(session: &Session) -> Outcome<i32> {
     let pd = session.pd()?;
     let _user = session.mr(&pd, Access::LOCAL_WRITE)?;
     refusal(pd.destroy())

@@ -25,7 +25,7 @@ struct Lane {
 }
 
 /// Like perftest, cut a datagram down to the MTU.
-pub fn message_size(session: &Session, case: &Case) -> usize {
+pub(crate) fn message_size(session: &Session, case: &Case) -> usize {
     match case.datagram {
         true => case.size.0.min(session.info.mtu_bytes),
         false => case.size.0,
@@ -109,11 +109,11 @@ impl Lane {
 }
 
 /// Sends and writes are timed as a ping-pong, and halved.
-pub fn is_ping_pong(verb: Verb) -> bool {
+pub(crate) fn is_ping_pong(verb: Verb) -> bool {
     matches!(verb, Verb::Send | Verb::Write)
 }
 
-pub fn latency(session: &Session, case: &Case, verb: Verb) -> Outcome<Step> {
+pub(crate) fn latency(session: &Session, case: &Case, verb: Verb) -> Outcome<Step> {
     let (lane, mut tag) = (Lane::new(session, case, verb)?, 0u8);
     Ok(step(move || {
         tag = tag.wrapping_add(2);
@@ -165,7 +165,12 @@ impl Flow {
 }
 
 /// A step is a whole run: `messages` on every QP.
-pub fn bandwidth(session: &Session, case: &Case, verb: Verb, messages: u32) -> Outcome<Step> {
+pub(crate) fn bandwidth(
+    session: &Session,
+    case: &Case,
+    verb: Verb,
+    messages: u32,
+) -> Outcome<Step> {
     let mut lanes = Vec::new();
     for _ in 0..case.qps {
         let lane = Lane::new(session, case, verb)?;

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 /// A call that fails on any device, with no injection, and that a tracer must notice.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Canary {
+pub(crate) enum Canary {
     PdInUse,
     CqBeyondLimit,
 }
 
 impl Canary {
-    pub fn verb(self) -> &'static str {
+    pub(crate) fn verb(self) -> &'static str {
         match self {
             Self::PdInUse => "dealloc_pd",
             Self::CqBeyondLimit => "create_cq",
@@ -21,14 +21,14 @@ impl Canary {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub(crate) enum Request {
     Measure { case: Case, iterations: u32 },
     Settle,
     Fail(Canary),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Reply {
+pub(crate) enum Reply {
     Measured(Sample),
     Settled,
     Failed(Errno),

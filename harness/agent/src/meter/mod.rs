@@ -1,9 +1,9 @@
 //! The measuring process. One lives through a whole run, since costs differ between processes.
 
-pub mod control;
-pub mod data;
-pub mod message;
-pub mod serve;
-pub mod settle;
-pub mod step;
-pub mod worker;
+pub(crate) mod control;
+pub(crate) mod data;
+pub(crate) mod message;
+pub(crate) mod serve;
+pub(crate) mod settle;
+pub(crate) mod step;
+pub(crate) mod worker;

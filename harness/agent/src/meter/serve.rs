@@ -30,7 +30,7 @@ struct Workers {
 }
 
 /// Answers requests until its input ends.
-pub fn serve(port: Port, clock: Clock) -> Result<()> {
+pub(crate) fn serve(port: Port, clock: Clock) -> Result<()> {
     let mut workers = Workers {
         first: Worker::new(&port, clock).or_cannot_run(format_args!("open {}", port.device))?,
         others: Vec::new(),

@@ -17,21 +17,21 @@ const MOST_LAYOUTS: usize = 24;
 
 /// Uses up the ids that share a leaf with a long-lived object. They are cheaper, since their leaf
 /// need not be made and freed.
-pub fn object_ids(step: &mut Step) -> Outcome {
+pub(crate) fn object_ids(step: &mut Step) -> Outcome {
     (0..IDS_PER_LEAF).try_for_each(|_| step())
 }
 
 /// A tracer's start and stop leave slabs with one free slot each. A step can then take the
 /// allocator's slow path every time, which is 1% of `alloc_pd`. This leaves slabs with room, and
 /// gives how many PDs it made and destroyed.
-pub fn slabs(session: &Session) -> Outcome<usize> {
+pub(crate) fn slabs(session: &Session) -> Outcome<usize> {
     let spares: Outcome<Vec<_>> = (0..SPARE_OBJECTS).map(|_| session.pd()).collect();
     spares.map(|spares| spares.len())
 }
 
 /// In some layouts of the address space, mapping and unmapping a queue costs a fifth more and
 /// varies five times as much. This adds mappings until the layout is among the cheapest seen.
-pub fn address_space(session: &Rc<Session>) -> Outcome<Vec<Buffer>> {
+pub(crate) fn address_space(session: &Rc<Session>) -> Outcome<Vec<Buffer>> {
     let mut create_qp = control::prepare(session, Control::CreateQp, 0)?;
     let (mut spacers, mut best) = (Vec::with_capacity(MOST_LAYOUTS), u64::MAX);
     for layout in 1..=MOST_LAYOUTS {

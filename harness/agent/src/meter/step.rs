@@ -3,8 +3,8 @@
 use crate::workload::session::Outcome;
 
 /// Does the measured thing once.
-pub type Step = Box<dyn FnMut() -> Outcome>;
+pub(crate) type Step = Box<dyn FnMut() -> Outcome>;
 
-pub fn step(step: impl FnMut() -> Outcome + 'static) -> Step {
+pub(crate) fn step(step: impl FnMut() -> Outcome + 'static) -> Step {
     Box::new(step)
 }

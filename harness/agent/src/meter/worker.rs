@@ -25,14 +25,14 @@ const REST: Duration = Duration::from_millis(40);
 /// One run of a bandwidth workload can meet a timer or a slab that grows, and their median does not.
 const RESTED_RUNS: usize = 9;
 
-pub struct Worker {
+pub(crate) struct Worker {
     pub session: Rc<Session>,
     clock: Clock,
     spacers: Vec<Buffer>,
     prepared: HashMap<(Case, u32), Step>,
 }
 
-pub struct Timings {
+pub(crate) struct Timings {
     pub costs: Vec<u64>,
     /// They ran just before.
     pub warm_up_steps: usize,
@@ -41,7 +41,7 @@ pub struct Timings {
 }
 
 impl Worker {
-    pub fn new(port: &Port, clock: Clock) -> Outcome<Self> {
+    pub(crate) fn new(port: &Port, clock: Clock) -> Outcome<Self> {
         Ok(Self {
             session: Rc::new(Session::open(port, rdmalab_verbs::page_size())?),
             clock,
@@ -51,7 +51,12 @@ impl Worker {
     }
 
     /// Waits at `start` whatever happens, so that no other thread is left there.
-    pub fn measure(&mut self, case: Case, iterations: u32, start: &Barrier) -> Outcome<Timings> {
+    pub(crate) fn measure(
+        &mut self,
+        case: Case,
+        iterations: u32,
+        start: &Barrier,
+    ) -> Outcome<Timings> {
         let pace = Pace::of(&case, self.clock);
         let steps = match (case.is_bandwidth(), pace) {
             (true, Pace::Rested) => RESTED_RUNS,
@@ -81,7 +86,7 @@ impl Worker {
     }
 
     /// Due once, when every case has made the objects that it keeps.
-    pub fn settle(&mut self) -> Outcome {
+    pub(crate) fn settle(&mut self) -> Outcome {
         self.spacers = settle::address_space(&self.session)?;
         for ((case, _), step) in &mut self.prepared {
             if matches!(case.operation, Operation::Control(_)) && case.size.0 <= 1 << 20 {

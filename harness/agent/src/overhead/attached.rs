@@ -8,13 +8,17 @@ use rdmalab_protocol::{
 };
 use rdmatrace_model::{errno::Errno, record::Record};
 
-use super::{meter::Meter, peers, peers::FunctionGraph, usage};
+use super::{
+    meter::Meter,
+    peers::{self, FunctionGraph},
+    usage,
+};
 use crate::{agent::Agent, meter::message::Canary, tracer::Tracer};
 
 /// How long a tool that prints no records may take to say something about a failed call.
 const REACTION: Duration = Duration::from_secs(5);
 
-pub enum Attached {
+pub(crate) enum Attached {
     /// It must report a canary from before the measurements, and another from after them.
     Reporting(Tracer, Errno),
     /// With the number of hooks that the kernel had before it started.
@@ -23,7 +27,7 @@ pub enum Attached {
 }
 
 impl Attached {
-    pub fn start(
+    pub(crate) fn start(
         subject: &Subject,
         keeps_probes: bool,
         agent: &Agent,
@@ -53,14 +57,14 @@ impl Attached {
         ))
     }
 
-    pub fn pid(&self) -> Option<u32> {
+    pub(crate) fn pid(&self) -> Option<u32> {
         match self {
             Self::Reporting(tracer, _) | Self::Opaque(tracer, _) => Some(tracer.pid()),
             Self::FunctionGraph(_) => None,
         }
     }
 
-    pub fn stop(self, meter: &mut Meter) -> Result<Proof> {
+    pub(crate) fn stop(self, meter: &mut Meter) -> Result<Proof> {
         match self {
             Self::Reporting(tracer, first) => stop_reporting(tracer, first, meter),
             Self::Opaque(tracer, hooks) => stop_opaque(tracer, hooks, meter),

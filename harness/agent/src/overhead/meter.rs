@@ -17,14 +17,14 @@ use crate::{
     task::{Task, replies},
 };
 
-pub struct Meter {
+pub(crate) struct Meter {
     child: Child,
     requests: ChildStdin,
     replies: Box<dyn Iterator<Item = Result<Reply>> + Send>,
 }
 
 impl Meter {
-    pub fn start(agent: &Agent, clock: Clock) -> Result<Self> {
+    pub(crate) fn start(agent: &Agent, clock: Clock) -> Result<Self> {
         let mut child =
             Task::Measure(agent.device().into(), clock).spawn(agent.workload_command())?;
         Ok(Self {
@@ -34,12 +34,16 @@ impl Meter {
         })
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
     /// The inner error says what the device lacks.
-    pub fn measure(&mut self, case: Case, iterations: u32) -> Result<Result<Sample, String>> {
+    pub(crate) fn measure(
+        &mut self,
+        case: Case,
+        iterations: u32,
+    ) -> Result<Result<Sample, String>> {
         match self.ask(&Request::Measure { case, iterations })? {
             Reply::Measured(sample) => Ok(Ok(sample)),
             Reply::Unsupported(why) => Ok(Err(why)),
@@ -47,7 +51,7 @@ impl Meter {
         }
     }
 
-    pub fn settle(&mut self) -> Result<()> {
+    pub(crate) fn settle(&mut self) -> Result<()> {
         match self.ask(&Request::Settle)? {
             Reply::Settled => Ok(()),
             other => Err(broken("warming up", other)),
@@ -55,7 +59,7 @@ impl Meter {
     }
 
     /// The call is made by the main thread, whose id is [`Meter::pid`].
-    pub fn fail(&mut self, canary: Canary) -> Result<Errno> {
+    pub(crate) fn fail(&mut self, canary: Canary) -> Result<Errno> {
         match self.ask(&Request::Fail(canary))? {
             Reply::Failed(errno) => Ok(errno),
             other => Err(broken("the canary", other)),

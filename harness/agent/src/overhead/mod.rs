@@ -1,9 +1,9 @@
 //! The jobs that measure what a tracer costs.
 
-pub mod attached;
-pub mod meter;
-pub mod peers;
+pub(crate) mod attached;
+pub(crate) mod meter;
+pub(crate) mod peers;
 pub mod perftest;
-pub mod quiet;
+pub(crate) mod quiet;
 pub mod turn;
-pub mod usage;
+pub(crate) mod usage;

@@ -12,12 +12,12 @@ use crate::{
 };
 
 /// ftrace's function_graph on the RDMA modules, writing to a buffer that nobody reads.
-pub struct FunctionGraph {
+pub(crate) struct FunctionGraph {
     _changes: [Change; 2],
 }
 
 impl FunctionGraph {
-    pub fn start(modules: &[String]) -> Result<Self> {
+    pub(crate) fn start(modules: &[String]) -> Result<Self> {
         let undo = |file, text: &str| {
             Change::note(&Undo::Write(Path::new(TRACEFS).join(file), text.into()))
         };
@@ -32,7 +32,7 @@ impl FunctionGraph {
     }
 
     /// Those in the buffers, and those overwritten.
-    pub fn events(&self) -> u64 {
+    pub(crate) fn events(&self) -> u64 {
         let cpus = fs::read_dir(format!("{TRACEFS}/per_cpu"))
             .into_iter()
             .flatten();
@@ -64,7 +64,7 @@ struct Function {
 }
 
 /// A script that prints each error that a function of rdmatrace's plan returns.
-pub fn bpftrace() -> Result<TracerCommand> {
+pub(crate) fn bpftrace() -> Result<TracerCommand> {
     let plan = plan()?;
     let listing = fs::read_to_string(format!("{TRACEFS}/available_filter_functions"))
         .or_cannot_run("list the traceable functions")?;

@@ -12,6 +12,7 @@ use crate::{agent::Agent, clock::Deadline, job::Job};
 
 const PORT: u16 = 18515;
 
+/// The job that runs perftest's twin of a case.
 #[derive(Serialize, Deserialize)]
 pub struct Perftest {
     pub case: Case,

@@ -11,11 +11,11 @@ const SPARE_THREADS: usize = 160;
 const SPARE_STACK_BYTES: usize = 64 << 10;
 
 /// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
-pub fn await_deferred_work() {
+pub(crate) fn await_deferred_work() {
     thread::sleep(Duration::from_millis(300));
 }
 
-pub fn prepare() -> Result<()> {
+pub(crate) fn prepare() -> Result<()> {
     // Software drivers take their queues from vmalloc, so a create costs more as that tree grows.
     // Freeing more than it may hold empties it.
     rdmalab_verbs::host::cycle_vmalloc(LAZY_VMALLOC_BYTES);
@@ -48,12 +48,12 @@ fn hurry_kernel_workers() -> Result<()> {
 /// Each start of a tracer leaves the kernel's tree of vmalloc areas in another shape, which moves
 /// the cost of making a queue by 0.3%. While this lives, queues go into the gaps between the kernel
 /// stacks of idle threads, so their depth in the tree depends mostly on the seed.
-pub struct VmallocLayout {
+pub(crate) struct VmallocLayout {
     _threads: Vec<IdleThread>,
 }
 
 impl VmallocLayout {
-    pub fn new(seed: u64) -> Result<Self> {
+    pub(crate) fn new(seed: u64) -> Result<Self> {
         let threads: Result<Vec<_>> = (0..SPARE_THREADS).map(|_| IdleThread::start()).collect();
         let mut threads = threads?;
         fastrand::Rng::with_seed(seed).shuffle(&mut threads);

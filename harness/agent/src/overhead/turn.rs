@@ -9,12 +9,16 @@ use rdmalab_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    attached::Attached, meter::Meter, quiet, quiet::VmallocLayout, usage, usage::BpfStats,
+    attached::Attached,
+    meter::Meter,
+    quiet::{self, VmallocLayout},
+    usage::{self, BpfStats},
 };
 use crate::{agent::Agent, job::Job};
 
 const VMALLOC_LAYOUTS: u32 = 3;
 
+/// The job that measures every case once.
 #[derive(Serialize, Deserialize)]
 pub struct Turn {
     pub clock: Clock,
@@ -26,6 +30,7 @@ pub struct Turn {
     pub profile: bool,
 }
 
+/// How far a turn has got, and what it measured.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Ready,

@@ -23,12 +23,12 @@ fn status(pid: u32, key: &str) -> Option<u64> {
 }
 
 /// In nanoseconds of the target's clock.
-pub fn cpu(pid: u32) -> Option<u64> {
+pub(crate) fn cpu(pid: u32) -> Option<u64> {
     let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?;
     Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
 }
 
-pub fn resident_bytes(pid: u32) -> Option<u64> {
+pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
     status(pid, "VmRSS").map(|kib| kib << 10)
 }
 
@@ -40,7 +40,7 @@ fn descriptors(pid: u32) -> impl Iterator<Item = String> {
 }
 
 /// Each map counts once, however often it is open.
-pub fn bpf_map_bytes(pid: u32) -> Option<u64> {
+pub(crate) fn bpf_map_bytes(pid: u32) -> Option<u64> {
     let sizes =
         descriptors(pid).filter_map(|info| field(&info, "map_id").zip(field(&info, "memlock")));
     let maps: BTreeMap<u64, u64> = sizes.collect();
@@ -49,19 +49,19 @@ pub fn bpf_map_bytes(pid: u32) -> Option<u64> {
 
 /// The kernel's BPF statistics, switched on. They cost something themselves, so they are never on
 /// while a row is measured.
-pub struct BpfStats {
+pub(crate) struct BpfStats {
     _on: OwnedFd,
 }
 
 impl BpfStats {
-    pub fn enable() -> Option<Self> {
+    pub(crate) fn enable() -> Option<Self> {
         Some(Self {
             _on: rdmalab_bpf::statistics::enable().ok()?,
         })
     }
 
     /// How often the programs that a process holds, or holds a link to, have run, and for how long.
-    pub fn of(&self, pid: u32) -> Option<(u64, u64)> {
+    pub(crate) fn of(&self, pid: u32) -> Option<(u64, u64)> {
         let ids: Vec<_> = descriptors(pid)
             .filter_map(|info| field(&info, "prog_id"))
             .collect();
@@ -70,7 +70,7 @@ impl BpfStats {
 }
 
 /// A count that rises when anything traces the kernel's functions or events, or `workload`.
-pub fn hooks(workload: u32) -> usize {
+pub(crate) fn hooks(workload: u32) -> usize {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let functions = read(&format!("{TRACEFS}/enabled_functions"));
     let events = read(&format!("{TRACEFS}/set_event"));

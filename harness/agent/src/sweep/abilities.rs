@@ -11,9 +11,10 @@ use crate::{
     job::Job,
 };
 
-pub const ALLOCATION_OPTIONS: [&str; 3] =
+pub(crate) const ALLOCATION_OPTIONS: [&str; 3] =
     ["FAILSLAB", "FAIL_PAGE_ALLOC", "FUNCTION_ERROR_INJECTION"];
 
+/// The faults that a kernel lets a sweep make.
 #[derive(Serialize, Deserialize)]
 pub struct Abilities {
     /// Tells this kernel and driver from any other.

@@ -10,10 +10,10 @@ use rdmatrace_nldev::restrack;
 const SETTLING_MS: [u64; 6] = [20, 200, 1_000, 4_000, 15_000, 60_000];
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
-pub type Counts = BTreeMap<String, i64>;
+pub(crate) type Counts = BTreeMap<String, i64>;
 
 /// The objects on a device, by the kernel's resource tracking.
-pub fn objects(device: &str) -> Result<Counts> {
+pub(crate) fn objects(device: &str) -> Result<Counts> {
     let totals = nldev::device_index(device).and_then(restrack::totals);
     let totals = totals.or_cannot_run(format_args!("count the objects of {device}"))?;
     let name = |(kind, count)| (format!("objects of kind {kind}"), count as i64);
@@ -21,7 +21,7 @@ pub fn objects(device: &str) -> Result<Counts> {
 }
 
 /// Pinned pages, and references to `modules`.
-pub fn holdings(modules: &[String]) -> Result<Counts> {
+pub(crate) fn holdings(modules: &[String]) -> Result<Counts> {
     // Each CPU keeps a part of the count to itself until it is asked. A failure is about other counts.
     let _ = fs::write("/proc/sys/vm/stat_refresh", "1");
     let stats = fs::read_to_string("/proc/vmstat").or_cannot_run("read /proc/vmstat")?;
@@ -42,7 +42,7 @@ pub fn holdings(modules: &[String]) -> Result<Counts> {
         .collect())
 }
 
-pub fn differences(before: &Counts, after: Counts) -> Vec<(String, i64)> {
+pub(crate) fn differences(before: &Counts, after: Counts) -> Vec<(String, i64)> {
     let change = |(name, count): (String, i64)| {
         let change = count - before.get(&name).unwrap_or(&0);
         (change != 0).then_some((name, change))
@@ -51,7 +51,7 @@ pub fn differences(before: &Counts, after: Counts) -> Vec<(String, i64)> {
 }
 
 /// What `left` still gives once the kernel has had time to tidy up.
-pub fn once_settled<T>(mut left: impl FnMut() -> Result<Vec<T>>) -> Result<Vec<T>> {
+pub(crate) fn once_settled<T>(mut left: impl FnMut() -> Result<Vec<T>>) -> Result<Vec<T>> {
     for pause in SETTLING_MS {
         if left()?.is_empty() {
             return Ok(Vec::new());
@@ -62,7 +62,7 @@ pub fn once_settled<T>(mut left: impl FnMut() -> Result<Vec<T>>) -> Result<Vec<T
 }
 
 /// Has the allocator check its poison now, and not when a later case reuses the memory.
-pub fn check_poison() {
+pub(crate) fn check_poison() {
     let caches = fs::read_dir("/sys/kernel/slab").into_iter().flatten();
     for cache in caches.flatten() {
         if cache
@@ -77,7 +77,7 @@ pub fn check_poison() {
 }
 
 /// kmemleak's new reports, each as lines. Only a debug kernel has any.
-pub fn unreferenced_memory() -> Vec<Vec<String>> {
+pub(crate) fn unreferenced_memory() -> Vec<Vec<String>> {
     if !Path::new(KMEMLEAK).exists() {
         return Vec::new();
     }

@@ -12,6 +12,7 @@ use crate::{agent::Agent, job::Job};
 const PROCESSES: usize = 4;
 const PASSES: usize = 3;
 
+/// The job that measures each verb of these workloads.
 #[derive(Serialize, Deserialize)]
 pub struct Costs {
     pub workloads: Vec<String>,

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rdmalab_protocol::sweep::Errnos;
 use rdmatrace_kmod::{
     body::Body,
-    failures,
-    failures::Convention,
+    failures::{self, Convention},
     stack::{FunctionId, Stack},
 };
 use rdmatrace_model::{errno::Errno, symbol::plain_name};
@@ -14,7 +13,7 @@ use rdmatrace_model::{errno::Errno, symbol::plain_name};
 /// For an error that comes from outside the RDMA modules, where most are for want of memory.
 const FROM_ELSEWHERE: Errno = Errno(libc::ENOMEM);
 
-pub fn of(stack: &Stack, driver: &str) -> Errnos {
+pub(crate) fn of(stack: &Stack, driver: &str) -> Errnos {
     let mut known = BTreeMap::new();
     let mut errnos = Errnos {
         by_function: BTreeMap::new(),

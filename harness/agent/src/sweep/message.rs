@@ -6,7 +6,7 @@ use rdmalab_protocol::{sweep::Pass, workload::Port};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub(crate) enum Order {
     Fork(Port),
     Run(String, Traffic),
     /// Ends a traffic workload.
@@ -16,14 +16,14 @@ pub enum Order {
 
 /// How long a traffic workload writes.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Traffic {
+pub(crate) enum Traffic {
     /// The same number of writes in every pass, so that a function's nth call is the same call.
     Counted,
     UntilStopped,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Reply {
+pub(crate) enum Reply {
     Forked(u32),
     /// A traffic workload has requests in flight.
     Flowing,
@@ -34,7 +34,7 @@ pub enum Reply {
     Ended(Option<i32>),
 }
 
-pub fn reply(reply: &Reply) {
+pub(crate) fn reply(reply: &Reply) {
     let text = serde_json::to_string(reply).expect("a reply is plain data");
     // A killed child may have left half a line.
     if io::stdout()

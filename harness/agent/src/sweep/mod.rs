@@ -1,13 +1,13 @@
 //! The jobs of a sweep.
 
 pub mod abilities;
-pub mod baseline;
+pub(crate) mod baseline;
 pub mod costs;
-pub mod errnos;
-pub mod message;
-pub mod process;
-pub mod routines;
+pub(crate) mod errnos;
+pub(crate) mod message;
+pub(crate) mod process;
+pub(crate) mod routines;
 pub mod survey;
-pub mod testbed;
+pub(crate) mod testbed;
 pub mod trial;
-pub mod worker;
+pub(crate) mod worker;

@@ -4,10 +4,7 @@ use std::{
     fs,
     io::Write,
     process::Child,
-    sync::{
-        mpsc,
-        mpsc::{Receiver, RecvTimeoutError},
-    },
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
@@ -31,7 +28,7 @@ const STUCK: Duration = Duration::from_secs(180);
 const STUCK_ON_THE_HOST: Duration = Duration::from_secs(2);
 
 /// Why a case cannot go on.
-pub enum CaseError {
+pub(crate) enum CaseError {
     /// What never ended, and its kernel stack.
     Hang(String, String),
     Error(Error),
@@ -52,10 +49,10 @@ impl From<CaseError> for Error {
     }
 }
 
-pub type Step<T = ()> = Result<T, CaseError>;
+pub(crate) type Step<T = ()> = Result<T, CaseError>;
 
 /// Waits for what the thread `tid` owes. `what` says that it never came.
-pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
+pub(crate) fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
     let began = Instant::now();
     let agreed = Deadline::after(STUCK_ON_THE_HOST);
     // On the instruction clock, a busy loop would take many minutes to reach `STUCK`.
@@ -73,7 +70,7 @@ pub fn await_from<T>(source: &Receiver<T>, tid: u32, what: &str) -> Step<T> {
     Err(CaseError::Hang(what.into(), stack))
 }
 
-pub struct Worker {
+pub(crate) struct Worker {
     parent: Child,
     replies: Receiver<Result<Reply, Error>>,
     /// The child, while it lives.
@@ -83,7 +80,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(agent: &Agent) -> Step<Self> {
+    pub(crate) fn start(agent: &Agent) -> Step<Self> {
         let mut parent = Task::Sweep(agent.device().into()).spawn(agent.workload_command())?;
         let mut output = replies(parent.stdout.take().expect("stdout is piped"));
         let (sender, replies) = mpsc::channel();
@@ -97,7 +94,7 @@ impl Worker {
     }
 
     /// Gives the child's id. It has not opened the device yet.
-    pub fn fork(&mut self, port: Port) -> Step<u32> {
+    pub(crate) fn fork(&mut self, port: Port) -> Step<u32> {
         self.send(&Order::Fork(port));
         while self.pid.is_none() {
             self.next()?;
@@ -105,16 +102,16 @@ impl Worker {
         Ok(self.pid.unwrap_or_default())
     }
 
-    pub fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         self.pid.is_some()
     }
 
-    pub fn run(&mut self, workload: &str) -> Step<Pass> {
+    pub(crate) fn run(&mut self, workload: &str) -> Step<Pass> {
         self.run_disturbed(workload, Traffic::Counted, |_| Ok(()))
     }
 
     /// Calls `disturb` once `UntilStopped` traffic is in full flow. A killed pass has no calls.
-    pub fn run_disturbed(
+    pub(crate) fn run_disturbed(
         &mut self,
         workload: &str,
         traffic: Traffic,
@@ -135,7 +132,7 @@ impl Worker {
     }
 
     /// Gives the KiB that the child still had pinned.
-    pub fn exit(&mut self) -> Step<i64> {
+    pub(crate) fn exit(&mut self) -> Step<i64> {
         let mut pinned = 0;
         if self.is_alive() {
             self.send(&Order::Exit);
@@ -148,7 +145,7 @@ impl Worker {
         Ok(pinned)
     }
 
-    pub fn kill(&self) {
+    pub(crate) fn kill(&self) {
         if let Some(pid) = self.pid {
             // It has just ended, if this fails.
             let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);

@@ -14,7 +14,7 @@ use crate::workload::{
 
 const IN_FLIGHT: usize = 8;
 
-pub fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
+pub(crate) fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
     let shape = QpShape::default();
     let flow = |link: &Link| flow(link, session.size, traffic);
     match name {

@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 use super::testbed::{Testbed, names};
 use crate::{
     agent::Agent,
-    function_trace,
-    function_trace::FunctionTrace,
+    function_trace::{self, FunctionTrace},
     inject::{Code, Fails, Inspector},
     job::Job,
 };
 
+/// The job that lists what one workload allocates and executes.
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
     pub workload: String,

@@ -13,11 +13,11 @@ use super::process::{Step, Worker};
 use crate::{
     agent::Agent,
     function_trace::FunctionTrace,
-    inject::{Inspector, Symbol},
+    inject::{Inspector, symbols::Symbol},
     instruments::Instruments,
 };
 
-pub struct Testbed {
+pub(crate) struct Testbed {
     pub worker: Worker,
     inspector: Arc<Inspector>,
     /// The RDMA core and the driver.
@@ -30,7 +30,7 @@ pub struct Testbed {
 
 impl Testbed {
     /// Give it back with [`Agent::keep`].
-    pub fn take(agent: &mut Agent, fails_allocations: bool) -> Step<Self> {
+    pub(crate) fn take(agent: &mut Agent, fails_allocations: bool) -> Step<Self> {
         if let Some(testbed) = agent.take() {
             return Ok(testbed);
         }
@@ -55,7 +55,7 @@ impl Testbed {
         })
     }
 
-    pub fn arm(&mut self, case: &Case, instruments: &mut Instruments) -> Result<()> {
+    pub(crate) fn arm(&mut self, case: &Case, instruments: &mut Instruments) -> Result<()> {
         if let Some(fault) = case.function_fault() {
             return instruments.arm(&[fault], 0);
         }
@@ -75,7 +75,11 @@ impl Testbed {
     }
 
     /// Ends the fault, and gives its firings.
-    pub fn disarm(&mut self, case: &Case, instruments: &mut Instruments) -> Result<Vec<Firing>> {
+    pub(crate) fn disarm(
+        &mut self,
+        case: &Case,
+        instruments: &mut Instruments,
+    ) -> Result<Vec<Firing>> {
         if case.fault == FaultKind::Function {
             instruments.disarm();
             let fired = instruments.firings();
@@ -102,7 +106,7 @@ impl Testbed {
         Ok(firings)
     }
 
-    pub fn watch(&mut self, mode: Mode) -> Result<()> {
+    pub(crate) fn watch(&mut self, mode: Mode) -> Result<()> {
         (self.allocations.set(mode, &Choice::default())).or_cannot_run("watch allocations")
     }
 
@@ -121,7 +125,7 @@ impl Testbed {
     }
 
     /// The frames of a stack that are in the RDMA modules, and what the innermost of them called.
-    pub fn request(&self, of: &Allocation) -> (Vec<(&Symbol, u64)>, Option<&str>) {
+    pub(crate) fn request(&self, of: &Allocation) -> (Vec<(&Symbol, u64)>, Option<&str>) {
         let mut frames = self.frames(of);
         let outside = frames.iter().take_while(|(symbol, _)| !self.holds(symbol));
         let callee = outside.last().map(|&(symbol, _)| plain_name(&symbol.name));
@@ -130,7 +134,7 @@ impl Testbed {
     }
 
     /// A stack as the kernel prints it.
-    pub fn print(&self, of: &Allocation) -> Vec<String> {
+    pub(crate) fn print(&self, of: &Allocation) -> Vec<String> {
         let line = |(symbol, offset): (&Symbol, u64)| match self.holds(symbol) {
             true => format!("{}+{offset:#x} [{}]", symbol.name, symbol.module),
             false => format!("{}+{offset:#x}", symbol.name),
@@ -141,7 +145,7 @@ impl Testbed {
     }
 }
 
-pub fn names(frames: &[(&Symbol, u64)]) -> Vec<String> {
+pub(crate) fn names(frames: &[(&Symbol, u64)]) -> Vec<String> {
     let name = |(symbol, _): &(&Symbol, u64)| plain_name(&symbol.name).to_owned();
     frames.iter().map(name).collect()
 }

@@ -1,7 +1,7 @@
 //! Runs one case, and every check that follows it.
 
 use std::{
-    sync::{mpsc, mpsc::Receiver},
+    sync::mpsc::{self, Receiver},
     thread,
     time::Duration,
 };
@@ -29,6 +29,7 @@ const FLOW: Duration = Duration::from_millis(2);
 /// A tracer may hold a record back to fold it.
 const TRACER_DELAY: Duration = Duration::from_millis(100);
 
+/// The job that runs one case.
 #[derive(Serialize, Deserialize)]
 pub struct Try {
     pub case: Case,

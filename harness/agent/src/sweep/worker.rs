@@ -16,12 +16,12 @@ use super::{
     message::{Order, Reply, reply},
     routines,
 };
-use crate::workload::{session, session::Session};
+use crate::workload::session::{self, Session};
 
 /// Several packets and several pages.
 const MESSAGE_BYTES: usize = 16 << 10;
 
-pub fn serve(port: &Port) -> Result<()> {
+pub(crate) fn serve(port: &Port) -> Result<()> {
     // Loading the providers takes longer than a case does. A failure shows again in the case.
     drop(Context::open(&port.device));
     // An order that a killed child left unread is passed over.

@@ -26,7 +26,7 @@ const SENDER: &str = "the tracer";
 const STDERR_LINES_KEPT: usize = 100;
 const STDERR_LINE_CHARACTERS: usize = 2000;
 
-pub struct Output {
+pub(crate) struct Output {
     lines: Receiver<Line>,
     shared: Arc<Shared>,
     readers: Vec<JoinHandle<()>>,
@@ -44,7 +44,7 @@ struct Shared {
 }
 
 impl Output {
-    pub fn follow(child: &mut Child, ready_pattern: Option<Regex>, is_peer: bool) -> Self {
+    pub(crate) fn follow(child: &mut Child, ready_pattern: Option<Regex>, is_peer: bool) -> Self {
         let shared = Arc::new(Shared {
             ready_pattern,
             ready_ns: OnceLock::new(),
@@ -80,29 +80,29 @@ impl Output {
     }
 
     /// Takes the lines that have arrived.
-    pub fn drain(&self) -> Vec<Line> {
+    pub(crate) fn drain(&self) -> Vec<Line> {
         let lines = self.lines.try_iter().collect();
         self.shared.has_other_line.store(false, Ordering::Relaxed);
         lines
     }
 
-    pub fn next_line(&self, timeout: Duration) -> Option<Line> {
+    pub(crate) fn next_line(&self, timeout: Duration) -> Option<Line> {
         self.lines.recv_timeout(timeout).ok()
     }
 
-    pub fn quota(&self) -> &Quota {
+    pub(crate) fn quota(&self) -> &Quota {
         &self.shared.quota
     }
 
-    pub fn ready_ns(&self) -> Option<u64> {
+    pub(crate) fn ready_ns(&self) -> Option<u64> {
         self.shared.ready_ns.get().copied()
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.readers.iter().all(JoinHandle::is_finished)
     }
 
-    pub fn stderr(&self) -> String {
+    pub(crate) fn stderr(&self) -> String {
         self.shared.stderr().make_contiguous().join("\n")
     }
 }

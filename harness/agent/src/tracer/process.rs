@@ -23,6 +23,7 @@ use crate::{
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
+/// A running tracer. Dropping it kills its process group.
 pub struct Tracer {
     child: Child,
     output: Output,
@@ -36,7 +37,7 @@ impl Tracer {
     }
 
     /// The same for a benchmark's subject, which may be a peer of the tracer under test.
-    pub fn start_as(command: &TracerCommand, is_peer: bool) -> Result<Self> {
+    pub(crate) fn start_as(command: &TracerCommand, is_peer: bool) -> Result<Self> {
         let ready_pattern = command.ready_pattern()?;
         let started_ns = monotonic_ns();
         let mut process = Command::new(command.program());
@@ -100,6 +101,7 @@ impl Tracer {
         Error::BadInput(message.trim_end().into())
     }
 
+    /// The id of its first process.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -119,6 +121,7 @@ impl Tracer {
         self.output.next_line(timeout)
     }
 
+    /// Whether its first process still runs.
     pub fn is_running(&mut self) -> bool {
         self.exit_status().is_none()
     }
@@ -134,12 +137,13 @@ impl Tracer {
     }
 
     /// The same, unless the tracer has passed its limits.
-    pub fn stop_within_limits(mut self) -> Result<Stopped, Flood> {
+    pub(crate) fn stop_within_limits(mut self) -> Result<Stopped, Flood> {
         self.quota().check()?;
         let stopped = self.end();
         self.quota().check().map(|()| stopped)
     }
 
+    /// How much it may still print.
     pub fn quota(&self) -> &Quota {
         self.output.quota()
     }

@@ -31,36 +31,36 @@ fn register_beyond(session: &Session, limit: usize) -> Outcome {
     register(session, buffer, Access::LOCAL_WRITE)
 }
 
-pub fn memlock_limit(session: &Session) -> Outcome {
+pub(crate) fn memlock_limit(session: &Session) -> Outcome {
     register_beyond(session, LOW_MEMLOCK)
 }
 
-pub fn memlock_zero(session: &Session) -> Outcome {
+pub(crate) fn memlock_zero(session: &Session) -> Outcome {
     register_beyond(session, 0)
 }
 
-pub fn read_only_buffer(session: &Session) -> Outcome {
+pub(crate) fn read_only_buffer(session: &Session) -> Outcome {
     let buffer = Buffer::read_only(session.size)?;
     register(session, buffer, Access::LOCAL_WRITE)
 }
 
-pub fn buffer_hole(session: &Session) -> Outcome {
+pub(crate) fn buffer_hole(session: &Session) -> Outcome {
     let pages = session.size.div_ceil(verbs::page_size()).max(3);
     let buffer = Buffer::with_hole(pages, pages / 2..pages / 2 + 1)?;
     register(session, buffer, Access::LOCAL_WRITE)
 }
 
-pub fn unmapped_buffer(session: &Session) -> Outcome {
+pub(crate) fn unmapped_buffer(session: &Session) -> Outcome {
     let pages = session.size.div_ceil(verbs::page_size());
     let buffer = Buffer::with_hole(pages, 0..pages)?;
     register(session, buffer, Access::LOCAL_WRITE)
 }
 
-pub fn remote_write_only(session: &Session) -> Outcome {
+pub(crate) fn remote_write_only(session: &Session) -> Outcome {
     register(session, Buffer::new(session.size)?, Access::REMOTE_WRITE)
 }
 
-pub fn descriptor_limit(session: &Session) -> Outcome {
+pub(crate) fn descriptor_limit(session: &Session) -> Outcome {
     // The standard streams fill a limit of 3.
     let old = set_limit(Resource::RLIMIT_NOFILE, 3)?;
     let channel = CompChannel::new(&session.context);
@@ -74,26 +74,26 @@ fn create_qp(session: &Session, change: impl FnOnce(&mut QpShape)) -> Outcome {
     session.qp(&shape).map(drop)
 }
 
-pub fn inline_beyond_limit(session: &Session) -> Outcome {
+pub(crate) fn inline_beyond_limit(session: &Session) -> Outcome {
     create_qp(session, |shape| shape.inline_bytes = HUGE_INLINE)
 }
 
-pub fn qp_beyond_limit(session: &Session) -> Outcome {
+pub(crate) fn qp_beyond_limit(session: &Session) -> Outcome {
     let requests = session.limits.qp_requests + 1;
     create_qp(session, |shape| shape.send_requests = requests)
 }
 
-pub fn sge_beyond_limit(session: &Session) -> Outcome {
+pub(crate) fn sge_beyond_limit(session: &Session) -> Outcome {
     let segments = session.limits.qp_segments + 1;
     create_qp(session, |shape| shape.segments = segments)
 }
 
-pub fn cq_beyond_limit(session: &Session) -> Outcome {
+pub(crate) fn cq_beyond_limit(session: &Session) -> Outcome {
     Cq::new(&session.context, session.limits.cq_entries + 1, None)?;
     Ok(())
 }
 
-pub fn srq_beyond_limit(session: &Session) -> Outcome {
+pub(crate) fn srq_beyond_limit(session: &Session) -> Outcome {
     require(session.limits.srq_requests > 0, "shared receive queues")?;
     Srq::new(&session.pd()?, session.limits.srq_requests + 1)?;
     Ok(())

@@ -6,31 +6,31 @@ use rdmalab_verbs::{Access, Ah, CompChannel, Cq, Gid, Qp, QpShape, Srq, Transiti
 
 use super::session::{Outcome, PATIENCE, Session, require};
 
-pub fn device(session: &Session) -> Outcome {
+pub(crate) fn device(session: &Session) -> Outcome {
     Session::open(&session.port, session.size).map(drop)
 }
 
-pub fn pd(session: &Session) -> Outcome {
+pub(crate) fn pd(session: &Session) -> Outcome {
     session.pd().map(drop)
 }
 
-pub fn mr(session: &Session) -> Outcome {
+pub(crate) fn mr(session: &Session) -> Outcome {
     session.mr(&session.pd()?, Access::READ_WRITE).map(drop)
 }
 
-pub fn cq(session: &Session) -> Outcome {
+pub(crate) fn cq(session: &Session) -> Outcome {
     let cq = session.cq()?;
     cq.request_event()?;
     cq.poll(1, drop)?;
     Ok(())
 }
 
-pub fn cq_resize(session: &Session) -> Outcome {
+pub(crate) fn cq_resize(session: &Session) -> Outcome {
     Ok(session.cq()?.resize(256)?)
 }
 
 /// A receive that is flushed makes a completion, and so an event, with no peer.
-pub fn channel(session: &Session) -> Outcome {
+pub(crate) fn channel(session: &Session) -> Outcome {
     let channel = Rc::new(CompChannel::new(&session.context)?);
     let cq = Rc::new(Cq::new(&session.context, 16, Some(&channel))?);
     let pd = session.pd()?;
@@ -43,7 +43,7 @@ pub fn channel(session: &Session) -> Outcome {
     Ok(channel.await_event(PATIENCE)?)
 }
 
-pub fn srq(session: &Session) -> Outcome {
+pub(crate) fn srq(session: &Session) -> Outcome {
     require(session.limits.srq_requests > 0, "shared receive queues")?;
     let pd = session.pd()?;
     let mr = session.mr(&pd, Access::LOCAL_WRITE)?;
@@ -62,19 +62,19 @@ pub fn srq(session: &Session) -> Outcome {
     Ok(())
 }
 
-pub fn srq_resize(session: &Session) -> Outcome {
+pub(crate) fn srq_resize(session: &Session) -> Outcome {
     require(session.limits.can_resize_srq, "SRQ resizing")?;
     Ok(Srq::new(&session.pd()?, 16)?.resize(128)?)
 }
 
-pub fn ah(session: &Session) -> Outcome {
+pub(crate) fn ah(session: &Session) -> Outcome {
     session.require_addressing()?;
     Ah::new(&session.pd()?, &session.loopback())?;
     Ok(())
 }
 
 /// On iWARP the states in between belong to rdma_cm, and the `cm` workload passes them.
-pub fn qp(session: &Session) -> Outcome {
+pub(crate) fn qp(session: &Session) -> Outcome {
     let qp = session.qp(&QpShape::default())?;
     if session.limits.is_iwarp {
         qp.modify(session.init())?;
@@ -93,7 +93,7 @@ pub fn qp(session: &Session) -> Outcome {
     Ok(())
 }
 
-pub fn multicast(session: &Session) -> Outcome {
+pub(crate) fn multicast(session: &Session) -> Outcome {
     const GROUP: Gid = Gid::new(0xff01, 0, 0, 0, 0, 0, 0, 0x114);
     require(
         !session.limits.is_iwarp && session.info.is_ethernet,

@@ -11,14 +11,14 @@ use rdmalab_verbs::{
 use super::session::{Outcome, PATIENCE, Session};
 
 /// The room that a datagram's receiver must leave for the routing header.
-pub const GRH_BYTES: usize = 40;
+pub(crate) const GRH_BYTES: usize = 40;
 
-pub struct End {
+pub(crate) struct End {
     pub qp: Qp,
     pub cq: Rc<Cq>,
 }
 
-pub struct Link {
+pub(crate) struct Link {
     pub client: End,
     pub server: End,
     pub pd: Rc<Pd>,
@@ -27,7 +27,7 @@ pub struct Link {
 
 /// A link that rdma_cm made. The server's side drops first: an iWARP client's id cannot be
 /// destroyed while its request has no answer.
-pub struct Connection {
+pub(crate) struct Connection {
     pub link: Link,
     server: Side,
     client: Side,
@@ -51,7 +51,7 @@ impl Side {
 }
 
 impl End {
-    pub fn new(pd: &Rc<Pd>, id: Option<&Rc<CmId>>, shape: &QpShape) -> Outcome<Self> {
+    pub(crate) fn new(pd: &Rc<Pd>, id: Option<&Rc<CmId>>, shape: &QpShape) -> Outcome<Self> {
         let entries = shape.send_requests + shape.receive_requests;
         let cq = Rc::new(Cq::new(pd.context(), entries, None)?);
         let qp = match id {
@@ -61,7 +61,7 @@ impl End {
         Ok(Self { qp, cq })
     }
 
-    pub fn await_completion(&self) -> Outcome<Completion> {
+    pub(crate) fn await_completion(&self) -> Outcome<Completion> {
         let (mut next, mut waiter) = (None, Waiter::default());
         loop {
             self.cq.poll(1, |completion| next = Some(completion))?;
@@ -75,7 +75,7 @@ impl End {
 
 impl Link {
     /// Connects in the way that the device allows.
-    pub fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
+    pub(crate) fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
         if shape.transport == Transport::Ud {
             session.require_addressing()?;
         } else if session.limits.is_iwarp {
@@ -98,7 +98,7 @@ impl Link {
     }
 
     /// A send that `receiver` gets.
-    pub fn send_to(&self, receiver: &End) -> Operation<'_> {
+    pub(crate) fn send_to(&self, receiver: &End) -> Operation<'_> {
         match &self.ah {
             Some(ah) => Operation::SendTo(ah, receiver.qp.number()),
             None => Operation::Send,
@@ -106,13 +106,13 @@ impl Link {
     }
 
     /// What comes before each message in a receiver's buffer.
-    pub fn header_bytes(&self) -> usize {
+    pub(crate) fn header_bytes(&self) -> usize {
         if self.ah.is_some() { GRH_BYTES } else { 0 }
     }
 }
 
 impl Connection {
-    pub fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
+    pub(crate) fn new(session: &Session, shape: &QpShape) -> Outcome<Self> {
         session.require_ip()?;
         let client = Side::new()?;
         let listener = Side::new()?;
@@ -151,7 +151,7 @@ impl Connection {
         })
     }
 
-    pub fn disconnect(self) -> Outcome {
+    pub(crate) fn disconnect(self) -> Outcome {
         self.client.id.disconnect()?;
         self.server.expect(CmEvent::Disconnected)?;
         self.server.id.disconnect()?;
@@ -162,7 +162,7 @@ impl Connection {
 
 /// Paces a polling loop, and ends it when nothing comes.
 #[derive(Default)]
-pub struct Waiter {
+pub(crate) struct Waiter {
     pauses: u32,
     since_ns: u64,
 }
@@ -171,7 +171,7 @@ impl Waiter {
     /// Spinning for all of [`PATIENCE`] would take minutes on the instruction clock.
     const SPINS: u32 = 20_000;
 
-    pub fn pause(&mut self) -> Outcome {
+    pub(crate) fn pause(&mut self) -> Outcome {
         self.pauses += 1;
         if self.pauses < Self::SPINS {
             // Software drivers do their work in kernel threads, which may need this CPU.

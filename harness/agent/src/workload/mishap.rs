@@ -48,7 +48,7 @@ fn report(names: impl IntoIterator<Item = &'static str>) -> Outcome {
     }
 }
 
-pub fn connect(session: &Session, spec: &Spec) -> Outcome {
+pub(crate) fn connect(session: &Session, spec: &Spec) -> Outcome {
     if spec.request.mistake != Some(Mistake::NoListener) {
         return report(named(
             Connection::new(session, &QpShape::default()).and_then(Connection::disconnect),
@@ -111,7 +111,7 @@ impl Party {
     }
 }
 
-pub fn transfer(session: &Session, spec: &Spec) -> Outcome {
+pub(crate) fn transfer(session: &Session, spec: &Spec) -> Outcome {
     session.require_addressing()?;
     let mistake = spec.request.mistake.unwrap_or(Mistake::None);
     let opened = spec

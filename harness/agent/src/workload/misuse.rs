@@ -13,19 +13,19 @@ use super::session::{Outcome, Session, Stop, require};
 const FOREIGN_IPV4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 77);
 const UNROUTED_IPV6: Gid = Gid::new(0x2001, 0xdb8, 0xdead, 0, 0, 0, 0, 1);
 
-pub fn pd_in_use(session: &Session) -> Outcome {
+pub(crate) fn pd_in_use(session: &Session) -> Outcome {
     let pd = session.pd()?;
     let _user = session.mr(&pd, Access::LOCAL_WRITE)?;
     Ok(pd.destroy()?)
 }
 
-pub fn cq_in_use(session: &Session) -> Outcome {
+pub(crate) fn cq_in_use(session: &Session) -> Outcome {
     let cq = session.cq()?;
     let _user = Qp::new(&session.pd()?, &cq, &QpShape::default())?;
     Ok(cq.destroy()?)
 }
 
-pub fn srq_in_use(session: &Session) -> Outcome {
+pub(crate) fn srq_in_use(session: &Session) -> Outcome {
     require(session.limits.srq_requests > 0, "shared receive queues")?;
     let pd = session.pd()?;
     let srq = Rc::new(Srq::new(&pd, 16)?);
@@ -43,15 +43,15 @@ fn modify_new_qp(session: &Session, transition: Transition) -> Outcome {
     Ok(session.qp(&QpShape::default())?.modify(transition)?)
 }
 
-pub fn bad_transition(session: &Session) -> Outcome {
+pub(crate) fn bad_transition(session: &Session) -> Outcome {
     modify_new_qp(session, Transition::ReadyToSend { reads_in_flight: 1 })
 }
 
-pub fn missing_attribute(session: &Session) -> Outcome {
+pub(crate) fn missing_attribute(session: &Session) -> Outcome {
     modify_new_qp(session, Transition::BareInit)
 }
 
-pub fn bad_port(session: &Session) -> Outcome {
+pub(crate) fn bad_port(session: &Session) -> Outcome {
     let transition = Transition::Init {
         port: session.limits.ports.wrapping_add(1),
         access: Access::LOCAL_WRITE,
@@ -59,7 +59,7 @@ pub fn bad_port(session: &Session) -> Outcome {
     Ok(session.qp(&QpShape::default())?.modify(transition)?)
 }
 
-pub fn gid_index_beyond_table(session: &Session) -> Outcome {
+pub(crate) fn gid_index_beyond_table(session: &Session) -> Outcome {
     let (port, slots) = (session.port.number, session.info.gid_slots);
     Ok(session.context.query_gid(port, slots).map(drop)?)
 }
@@ -80,7 +80,7 @@ fn connect_along(session: &Session, global: Option<(u8, Gid)>) -> Outcome {
 }
 
 /// Read from sysfs, since a query of an empty slot is a failing system call of its own.
-pub fn gid_at(device: &str, port: u8, slot: u8) -> Option<Gid> {
+pub(crate) fn gid_at(device: &str, port: u8, slot: u8) -> Option<Gid> {
     let path = format!("/sys/class/infiniband/{device}/ports/{port}/gids/{slot}");
     std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }
@@ -94,20 +94,20 @@ fn find_slot(session: &Session, lack: &'static str, suits: fn(Gid) -> bool) -> O
         .ok_or(Stop::Verbs(rdmalab_verbs::Error::Unsupported(lack)))
 }
 
-pub fn empty_gid_slot(session: &Session) -> Outcome {
+pub(crate) fn empty_gid_slot(session: &Session) -> Outcome {
     let slot = find_slot(session, "an empty GID slot", |gid| gid.is_unspecified())?;
     connect_along(session, Some((slot, session.gid)))
 }
 
-pub fn empty_peer_gid(session: &Session) -> Outcome {
+pub(crate) fn empty_peer_gid(session: &Session) -> Outcome {
     connect_along(session, Some((session.port.gid_index, Gid::UNSPECIFIED)))
 }
 
-pub fn no_grh(session: &Session) -> Outcome {
+pub(crate) fn no_grh(session: &Session) -> Outcome {
     connect_along(session, None)
 }
 
-pub fn silent_neighbour(session: &Session) -> Outcome {
+pub(crate) fn silent_neighbour(session: &Session) -> Outcome {
     let slot = find_slot(session, "an IPv4 GID", |gid| gid.to_ipv4_mapped().is_some())?;
     require(
         !session.port.silent_ipv4.is_unspecified(),
@@ -117,14 +117,14 @@ pub fn silent_neighbour(session: &Session) -> Outcome {
     connect_along(session, Some((slot, peer)))
 }
 
-pub fn no_route(session: &Session) -> Outcome {
+pub(crate) fn no_route(session: &Session) -> Outcome {
     let slot = find_slot(session, "a routable IPv6 GID", |gid| {
         !gid.is_unspecified() && !gid.is_unicast_link_local() && gid.to_ipv4_mapped().is_none()
     })?;
     connect_along(session, Some((slot, UNROUTED_IPV6)))
 }
 
-pub fn address_in_use(session: &Session) -> Outcome {
+pub(crate) fn address_in_use(session: &Session) -> Outcome {
     session.require_ip()?;
     let channel = Rc::new(CmChannel::new()?);
     let (first, second) = (CmId::new(&channel)?, CmId::new(&channel)?);
@@ -133,7 +133,7 @@ pub fn address_in_use(session: &Session) -> Outcome {
     Ok(second.bind(address(first.local_port()?))?)
 }
 
-pub fn address_not_available(_: &Session) -> Outcome {
+pub(crate) fn address_not_available(_: &Session) -> Outcome {
     let id = CmId::new(&Rc::new(CmChannel::new()?))?;
     Ok(id.bind(SocketAddr::new(FOREIGN_IPV4.into(), 0))?)
 }

@@ -1,14 +1,14 @@
 //! The verbs calls of the built-in workloads, which run in processes of their own.
 
-pub mod exhausted;
-pub mod lifecycle;
-pub mod link;
-pub mod mishap;
-pub mod misuse;
-pub mod pair;
-pub mod passes;
-pub mod probing;
-pub mod recorder;
-pub mod requested;
-pub mod session;
-pub mod transfer;
+pub(crate) mod exhausted;
+pub(crate) mod lifecycle;
+pub(crate) mod link;
+pub(crate) mod mishap;
+pub(crate) mod misuse;
+pub(crate) mod pair;
+pub(crate) mod passes;
+pub(crate) mod probing;
+pub(crate) mod recorder;
+pub(crate) mod requested;
+pub(crate) mod session;
+pub(crate) mod transfer;

@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const HEAD_START: Duration = Duration::from_secs(1);
 const ROUNDS: u8 = 32;
 
-pub fn pair(session: &Session) -> Outcome {
+pub(crate) fn pair(session: &Session) -> Outcome {
     let Some(peer) = session.port.peer_ipv4 else {
         return require(false, "a peer: give --peer-target");
     };

@@ -5,7 +5,7 @@ use super::session::{Outcome, Session};
 macro_rules! dispatch {
     ($($name:literal: $kind:ident $(+ $quirk:ident)? => $module:ident::$pass:ident,)*) => {
         /// Makes one pass of the workload `name`.
-        pub fn pass(name: &str, session: &Session) -> Outcome {
+        pub(crate) fn pass(name: &str, session: &Session) -> Outcome {
             match name {
                 $($name => super::$module::$pass(session),)*
                 _ => super::session::require(false, "this workload"),

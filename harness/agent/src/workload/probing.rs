@@ -5,7 +5,7 @@ use rdmalab_verbs::{Qp, QpShape};
 use super::session::{Outcome, Session};
 
 /// Halves the inline size until a QP is created.
-pub fn inline_probe(session: &Session) -> Outcome {
+pub(crate) fn inline_probe(session: &Session) -> Outcome {
     let (pd, cq) = (session.pd()?, session.cq()?);
     let mut shape = QpShape {
         inline_bytes: 4096,
@@ -20,10 +20,10 @@ pub fn inline_probe(session: &Session) -> Outcome {
     }
 }
 
-pub fn dmabuf_probe(session: &Session) -> Outcome {
+pub(crate) fn dmabuf_probe(session: &Session) -> Outcome {
     Ok(session.pd()?.probe_dmabuf()?)
 }
 
-pub fn ece_probe(session: &Session) -> Outcome {
+pub(crate) fn ece_probe(session: &Session) -> Outcome {
     Ok(session.qp(&QpShape::default())?.probe_ece()?)
 }

@@ -13,7 +13,7 @@ use super::{
 
 const DEFAULT_SIZE: usize = 64 << 10;
 
-pub fn run_thread(workload: &Workload, spec: &Spec, port: &Port) {
+pub(crate) fn run_thread(workload: &Workload, spec: &Spec, port: &Port) {
     let recorder = Rc::new(RefCell::new(Recorder::new(workload)));
     let observer = recorder.clone();
     verbs::observe(move |call| observer.borrow_mut().call(call));

@@ -18,7 +18,7 @@ use super::{
 const SOME_IPV6: Gid = Gid::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
 const SOME_IPV4: std::net::Ipv4Addr = std::net::Ipv4Addr::new(192, 0, 2, 2);
 
-pub fn pass(session: &Session, spec: &Spec) -> Outcome {
+pub(crate) fn pass(session: &Session, spec: &Spec) -> Outcome {
     let request = &spec.request;
     let context = &session.context;
     match &*spec.name {

@@ -9,11 +9,11 @@ use rdmalab_verbs::{
 };
 
 /// How long a completion or an event may take before it counts as lost.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Why a pass of a workload ended early.
 #[derive(Debug, thiserror::Error)]
-pub enum Stop {
+pub(crate) enum Stop {
     #[error(transparent)]
     Verbs(#[from] verbs::Error),
     #[error("{0}")]
@@ -23,17 +23,17 @@ pub enum Stop {
     Reported(Vec<&'static str>),
 }
 
-pub type Outcome<T = ()> = Result<T, Stop>;
+pub(crate) type Outcome<T = ()> = Result<T, Stop>;
 
 /// Skips the workload unless the device has `feature`.
-pub fn require(present: bool, feature: &'static str) -> Outcome {
+pub(crate) fn require(present: bool, feature: &'static str) -> Outcome {
     match present {
         true => Ok(()),
         false => Err(verbs::Error::Unsupported(feature).into()),
     }
 }
 
-pub struct Session {
+pub(crate) struct Session {
     pub context: Rc<Context>,
     pub port: Port,
     pub limits: DeviceLimits,
@@ -44,7 +44,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(port: &Port, size: usize) -> Outcome<Self> {
+    pub(crate) fn open(port: &Port, size: usize) -> Outcome<Self> {
         let context = Rc::new(Context::open(&port.device)?);
         Ok(Self {
             limits: context.query_device()?,
@@ -59,35 +59,35 @@ impl Session {
         })
     }
 
-    pub fn pd(&self) -> Outcome<Rc<Pd>> {
+    pub(crate) fn pd(&self) -> Outcome<Rc<Pd>> {
         Ok(Rc::new(Pd::new(&self.context)?))
     }
 
-    pub fn cq(&self) -> Outcome<Rc<Cq>> {
+    pub(crate) fn cq(&self) -> Outcome<Rc<Cq>> {
         Ok(Rc::new(Cq::new(&self.context, 64, None)?))
     }
 
     /// A QP with a PD and a CQ of its own.
-    pub fn qp(&self, shape: &QpShape) -> Outcome<Qp> {
+    pub(crate) fn qp(&self, shape: &QpShape) -> Outcome<Qp> {
         Ok(Qp::new(&self.pd()?, &self.cq()?, shape)?)
     }
 
-    pub fn mr(&self, pd: &Rc<Pd>, access: Access) -> Outcome<Mr> {
+    pub(crate) fn mr(&self, pd: &Rc<Pd>, access: Access) -> Outcome<Mr> {
         Ok(Mr::new(pd, &Rc::new(Buffer::new(self.size)?), access)?)
     }
 
     /// iWARP has no address handles or datagrams, and only rdma_cm can connect its QPs.
-    pub fn require_addressing(&self) -> Outcome {
+    pub(crate) fn require_addressing(&self) -> Outcome {
         require(!self.limits.is_iwarp, "InfiniBand addressing")
     }
 
     /// rdma_cm needs one, which on InfiniBand comes from IPoIB.
-    pub fn require_ip(&self) -> Outcome {
+    pub(crate) fn require_ip(&self) -> Outcome {
         require(!self.port.ipv4.is_unspecified(), "an IPv4 address")
     }
 
     /// Every access right that the device has.
-    pub fn full_access(&self) -> Access {
+    pub(crate) fn full_access(&self) -> Access {
         match self.limits.has_atomics {
             true => Access::READ_WRITE.and(Access::REMOTE_ATOMIC),
             false => Access::READ_WRITE,
@@ -95,7 +95,7 @@ impl Session {
     }
 
     /// From the port to itself.
-    pub fn loopback(&self) -> Path {
+    pub(crate) fn loopback(&self) -> Path {
         Path {
             port: self.port.number,
             lid: self.info.lid,
@@ -103,14 +103,14 @@ impl Session {
         }
     }
 
-    pub fn init(&self) -> Transition {
+    pub(crate) fn init(&self) -> Transition {
         Transition::Init {
             port: self.port.number,
             access: self.full_access(),
         }
     }
 
-    pub fn ready_to_receive(&self, path: Path, peer_qp: u32) -> Transition {
+    pub(crate) fn ready_to_receive(&self, path: Path, peer_qp: u32) -> Transition {
         Transition::ReadyToReceive {
             path,
             peer_qp,
@@ -120,7 +120,7 @@ impl Session {
     }
 
     /// Takes a new QP to RTS, connected to a QP on the same port.
-    pub fn bring_up(&self, qp: &Qp, peer_qp: u32) -> Outcome {
+    pub(crate) fn bring_up(&self, qp: &Qp, peer_qp: u32) -> Outcome {
         qp.modify(self.init())?;
         qp.modify(self.ready_to_receive(self.loopback(), peer_qp))?;
         let reads_in_flight = self.limits.reads_in_flight;

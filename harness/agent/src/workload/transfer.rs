@@ -9,12 +9,12 @@ use super::{
     session::{Outcome, Session, Stop, require},
 };
 
-pub fn send(session: &Session) -> Outcome {
+pub(crate) fn send(session: &Session) -> Outcome {
     exchange(&Link::new(session, &QpShape::default())?, session.size)
 }
 
 /// A datagram holds one MTU at most.
-pub fn ud(session: &Session) -> Outcome {
+pub(crate) fn ud(session: &Session) -> Outcome {
     let shape = QpShape {
         transport: Transport::Ud,
         ..QpShape::default()
@@ -23,13 +23,13 @@ pub fn ud(session: &Session) -> Outcome {
     exchange(&Link::new(session, &shape)?, size)
 }
 
-pub fn cm(session: &Session) -> Outcome {
+pub(crate) fn cm(session: &Session) -> Outcome {
     let connection = Connection::new(session, &QpShape::default())?;
     exchange(&connection.link, session.size)?;
     connection.disconnect()
 }
 
-pub fn write(session: &Session) -> Outcome {
+pub(crate) fn write(session: &Session) -> Outcome {
     let link = Link::new(session, &QpShape::default())?;
     let (source, sent) = filled(&link, session.size)?;
     let target = region(&link, session.size, Access::READ_WRITE)?;
@@ -38,7 +38,7 @@ pub fn write(session: &Session) -> Outcome {
     verify(&target, 0, &sent)
 }
 
-pub fn read(session: &Session) -> Outcome {
+pub(crate) fn read(session: &Session) -> Outcome {
     let link = Link::new(session, &QpShape::default())?;
     let (source, sent) = filled(&link, session.size)?;
     let target = region(&link, session.size, Access::READ_WRITE)?;
@@ -46,7 +46,7 @@ pub fn read(session: &Session) -> Outcome {
     verify(&target, 0, &sent)
 }
 
-pub fn atomic(session: &Session) -> Outcome {
+pub(crate) fn atomic(session: &Session) -> Outcome {
     require(session.limits.has_atomics, "atomics")?;
     let link = Link::new(session, &QpShape::default())?;
     let counter = region(&link, 8, session.full_access())?;
@@ -60,7 +60,7 @@ pub fn atomic(session: &Session) -> Outcome {
 }
 
 /// The region itself allows no remote write, so only the window can let the data in.
-pub fn mw(session: &Session) -> Outcome {
+pub(crate) fn mw(session: &Session) -> Outcome {
     require(session.limits.has_memory_windows, "memory windows")?;
     let link = Link::new(session, &QpShape::default())?;
     let (source, sent) = filled(&link, session.size)?;
@@ -113,7 +113,7 @@ fn filled(link: &Link, size: usize) -> Outcome<(Mr, Vec<u8>)> {
     Ok((mr, bytes))
 }
 
-pub fn verify(mr: &Mr, offset: usize, expected: &[u8]) -> Outcome {
+pub(crate) fn verify(mr: &Mr, offset: usize, expected: &[u8]) -> Outcome {
     compare(mr.buffer(), offset, expected)
 }
 

@@ -6,18 +6,16 @@ use rdmalab_protocol::{Layer, Mechanism};
 use rdmatrace_model::errno::Errno;
 
 use super::{
-    matching,
-    matching::Fit,
+    matching::{self, Fit},
     session::{Session, Thread, TrialLog, Verbs, trial_at},
     totals::Totals,
-    truth,
-    truth::Class,
+    truth::{self, Class},
 };
 use crate::result::Tally;
 
 /// What one trial came to, over all its threads.
 #[derive(Default)]
-pub struct Counts {
+pub(crate) struct Counts {
     pub failures: BTreeMap<Kind, Outcome>,
     /// By fault.
     pub firings: Vec<Firings>,
@@ -26,7 +24,7 @@ pub struct Counts {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind {
+pub(crate) struct Kind {
     pub verb: String,
     pub errno: Errno,
     /// The first fault to fire in the call, unless it failed naturally.
@@ -34,28 +32,28 @@ pub struct Kind {
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub(crate) struct Outcome {
     pub tally: Tally,
     pub said: BTreeMap<Attribution, u64>,
 }
 
 /// A tracer's account of a failure.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Attribution {
+pub(crate) struct Attribution {
     pub fit: Fit,
     pub origin: Option<std::sync::Arc<str>>,
     pub cause: std::borrow::Cow<'static, str>,
 }
 
 #[derive(Clone, Default)]
-pub struct Firings {
+pub(crate) struct Firings {
     pub fired: u64,
     pub absorbed: u64,
     pub layer: Option<Layer>,
 }
 
 /// One [`Counts`] for each of the session's trials.
-pub fn count(session: &mut Session, totals: &mut Totals) -> Vec<Counts> {
+pub(crate) fn count(session: &mut Session, totals: &mut Totals) -> Vec<Counts> {
     let mut counts: Vec<_> = (session.trials.iter())
         .map(|log| Counts {
             firings: vec![Firings::default(); log.trial.faults.len()],
@@ -148,7 +146,7 @@ fn count_thread(
     }
 }
 
-pub fn is_probe(log: &TrialLog, verb: &str, errno: Errno) -> bool {
+pub(crate) fn is_probe(log: &TrialLog, verb: &str, errno: Errno) -> bool {
     let mut expects = log.trial.expects.iter();
     expects.any(|expect| (expect.benign || expect.unseen) && expect.selects(verb, errno))
 }

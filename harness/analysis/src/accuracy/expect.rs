@@ -9,7 +9,7 @@ use rdmatrace_model::{record::Mismatch, symbol::plain_name, verb::is_part_of};
 
 use super::judge::Judge;
 
-pub fn check(judge: &mut Judge, mismatches: &[Mismatch]) {
+pub(crate) fn check(judge: &mut Judge, mismatches: &[Mismatch]) {
     let (log, counts) = (judge.log, judge.counts);
     let trial = &log.trial;
     let fired = counts.firings.iter().any(|firings| firings.fired > 0);

@@ -1,20 +1,17 @@
 //! Writes the notes on one trial.
 
-use rdmalab_protocol::{
-    Verdict,
-    Verdict::{Fail, Pass},
-};
+use rdmalab_protocol::Verdict::{self, Fail, Pass};
 
 use super::{count::Counts, session::TrialLog, totals::Totals};
 
-pub struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     pub log: &'a TrialLog,
     pub counts: &'a Counts,
     pub totals: &'a mut Totals,
 }
 
 impl Judge<'_> {
-    pub fn note(&mut self, verdict: Verdict, text: String, count: u64) {
+    pub(crate) fn note(&mut self, verdict: Verdict, text: String, count: u64) {
         let site = match self.log.trial.faults.as_slice() {
             [only] => Some(only.site.to_string()),
             _ => None,
@@ -23,14 +20,14 @@ impl Judge<'_> {
         page.note_many(verdict, site, text, count);
     }
 
-    pub fn false_alarm(&mut self, claim: &str, count: u64) {
+    pub(crate) fn false_alarm(&mut self, claim: &str, count: u64) {
         let total = &mut self.totals.scenario(&self.log.trial.scenario).false_alarms;
         *total = total.saturating_add(count);
         self.note(Fail, format!("false alarm: {claim}"), count);
     }
 
     /// A campaign's site may absorb its faults, or crash the kernel, without failing the trial.
-    pub fn unless_discovered(&self, verdict: Verdict) -> Verdict {
+    pub(crate) fn unless_discovered(&self, verdict: Verdict) -> Verdict {
         if self.log.trial.discovered {
             Pass
         } else {

@@ -9,7 +9,7 @@ use super::{
 
 /// How an incident's origin compares with the truth; the best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
+pub(crate) enum Fit {
     Exact,
     Ancestor,
     Unscored,
@@ -31,7 +31,7 @@ impl Fit {
 }
 
 /// A report accounts for `count` of one failure's calls.
-pub struct Pair {
+pub(crate) struct Pair {
     pub report: usize,
     pub class: usize,
     pub failure: usize,
@@ -40,7 +40,7 @@ pub struct Pair {
 }
 
 #[derive(Default)]
-pub struct Matching {
+pub(crate) struct Matching {
     pub pairs: Vec<Pair>,
     pub excused: u64,
     /// Reports that count more calls than failed, and by how many.
@@ -88,7 +88,7 @@ impl Pool {
 
 /// Reports choose in the order in which their intervals end, so a wide one cannot rob a narrow one.
 /// Each takes the calls that its origin fits best, since two series can interleave.
-pub fn pair(truth: &Truth, reports: &mut [Report], verbs: &Verbs) -> Matching {
+pub(crate) fn pair(truth: &Truth, reports: &mut [Report], verbs: &Verbs) -> Matching {
     reports.sort_by_key(|report| (report.incident.last_ns, report.arrived_ns));
     let mut pools: Vec<_> = (truth.classes.iter())
         .map(|(_, failures)| Pool::new(failures.iter().map(|f| ((f.start_ns, f.end_ns), f.count))))

@@ -10,7 +10,7 @@ use rdmatrace_model::{record::Incident, symbol::plain_name, verb::is_part_of};
 
 use super::judge::Judge;
 
-pub fn check(judge: &mut Judge, ending: &Ending) {
+pub(crate) fn check(judge: &mut Judge, ending: &Ending) {
     let (log, firings) = (judge.log, &judge.counts.firings);
     let trial = &log.trial;
     if ending.timed_out {

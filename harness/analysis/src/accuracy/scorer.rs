@@ -13,6 +13,7 @@ pub struct Scorer {
 }
 
 impl Scorer {
+    /// Takes the next observation.
     pub fn add(&mut self, observation: Observation) {
         match observation {
             Observation::Planned {
@@ -55,12 +56,14 @@ impl Scorer {
         trial::judge(std::mem::take(&mut self.session), &mut self.totals);
     }
 
+    /// The score of all that was observed.
     pub fn finish(mut self) -> Accuracy {
         self.close_session();
         self.totals.finish()
     }
 }
 
+/// Scores a whole run.
 pub fn score(observations: impl IntoIterator<Item = Observation>) -> Accuracy {
     let mut scorer = Scorer::default();
     for observation in observations {

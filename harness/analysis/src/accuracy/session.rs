@@ -4,15 +4,15 @@ use std::collections::HashMap;
 
 use rdmalab_logs::{Reader, Symptom};
 use rdmalab_protocol::{
-    Ending, Firing, Trial, workload,
-    workload::{Event, Problem},
+    Ending, Firing, Trial,
+    workload::{self, Event, Problem},
 };
 use rdmatrace_model::{
     errno::Errno,
     record::{Incident, Mismatch, Record},
 };
 #[derive(Default)]
-pub struct Session {
+pub(crate) struct Session {
     pub trials: Vec<TrialLog>,
     pub threads: HashMap<u32, Thread>,
     pub verbs: Verbs,
@@ -22,7 +22,7 @@ pub struct Session {
     pub unreadable: Vec<String>,
 }
 
-pub struct TrialLog {
+pub(crate) struct TrialLog {
     pub trial: Trial,
     pub begin_ns: u64,
     /// Absent if the trial was cut short.
@@ -45,7 +45,7 @@ pub struct TrialLog {
 }
 
 #[derive(Default)]
-pub struct Thread {
+pub(crate) struct Thread {
     pub calls: Vec<Call>,
     /// With the index of each one's trial.
     pub firings: Vec<(usize, Firing)>,
@@ -54,7 +54,7 @@ pub struct Thread {
 
 /// Small, because there can be millions.
 #[derive(Clone, Copy)]
-pub struct Call {
+pub(crate) struct Call {
     pub start_ns: u64,
     pub end_ns: u64,
     pub count: u64,
@@ -64,13 +64,13 @@ pub struct Call {
 }
 
 /// An alarm from the tracer.
-pub struct Report {
+pub(crate) struct Report {
     pub arrived_ns: u64,
     pub incident: Box<Incident>,
 }
 
 #[derive(Default)]
-pub struct Verbs {
+pub(crate) struct Verbs {
     ids: HashMap<String, u32>,
     names: Vec<String>,
 }
@@ -86,13 +86,13 @@ impl Verbs {
         id
     }
 
-    pub fn name(&self, id: u32) -> &str {
+    pub(crate) fn name(&self, id: u32) -> &str {
         &self.names[id as usize]
     }
 }
 
 impl Session {
-    pub fn begin(&mut self, trial: Trial, begin_ns: u64) {
+    pub(crate) fn begin(&mut self, trial: Trial, begin_ns: u64) {
         self.trials.push(TrialLog {
             trial,
             begin_ns,
@@ -111,7 +111,7 @@ impl Session {
         });
     }
 
-    pub fn end(&mut self, ending: Ending) {
+    pub(crate) fn end(&mut self, ending: Ending) {
         if let Some(log) = self.trials.last_mut() {
             log.ending = Some(ending);
             if !log.printed.is_empty() {
@@ -121,7 +121,7 @@ impl Session {
     }
 
     /// Gives the text back if no trial was running.
-    pub fn crash(&mut self, text: String) -> Option<String> {
+    pub(crate) fn crash(&mut self, text: String) -> Option<String> {
         let Some(log) = self.running() else {
             return Some(text);
         };
@@ -130,12 +130,12 @@ impl Session {
     }
 
     /// The trial that has begun and not ended.
-    pub fn running(&mut self) -> Option<&mut TrialLog> {
+    pub(crate) fn running(&mut self) -> Option<&mut TrialLog> {
         let log = self.trials.last_mut();
         log.filter(|log| log.ending.is_none() && log.crash.is_none())
     }
 
-    pub fn workload(&mut self, event: Event) {
+    pub(crate) fn workload(&mut self, event: Event) {
         let Some(log) = self.trials.last_mut() else {
             return;
         };
@@ -164,7 +164,7 @@ impl Session {
         });
     }
 
-    pub fn bystander(&mut self, event: Event) {
+    pub(crate) fn bystander(&mut self, event: Event) {
         let Some(log) = self.trials.last_mut() else {
             return;
         };
@@ -179,13 +179,13 @@ impl Session {
         }
     }
 
-    pub fn printed(&mut self, text: &str) {
+    pub(crate) fn printed(&mut self, text: &str) {
         if let Some(log) = self.trials.last_mut() {
             log.printed += text;
         }
     }
 
-    pub fn fired(&mut self, firing: Firing) {
+    pub(crate) fn fired(&mut self, firing: Firing) {
         let Some(log) = self.trials.last() else {
             return;
         };
@@ -195,7 +195,7 @@ impl Session {
         }
     }
 
-    pub fn line(&mut self, arrived_ns: u64, text: &str) {
+    pub(crate) fn line(&mut self, arrived_ns: u64, text: &str) {
         match serde_json::from_str(text) {
             // A benign incident is no alarm, and so it detects nothing either.
             Ok(Record::Incident(incident)) if !incident.benign => {
@@ -224,7 +224,7 @@ impl Session {
 }
 
 /// The trial that a moment belongs to: the last to have begun, or else the first.
-pub fn trial_at(trials: &[TrialLog], time_ns: u64) -> usize {
+pub(crate) fn trial_at(trials: &[TrialLog], time_ns: u64) -> usize {
     let begun = trials.partition_point(|log| log.begin_ns <= time_ns);
     begun.saturating_sub(1)
 }

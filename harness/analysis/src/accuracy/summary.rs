@@ -246,6 +246,7 @@ pub fn failures(score: &Accuracy, replay: impl Fn(&str, Option<&str>) -> String)
     text
 }
 
+/// How many scenarios passed, in words.
 pub fn passed(score: &Accuracy) -> String {
     let passed = score
         .scenarios

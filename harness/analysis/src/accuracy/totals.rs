@@ -8,7 +8,7 @@ use rdmalab_protocol::{Goal, Layer, Verdict};
 use crate::result::{Accuracy, Latency, Note, ScenarioScore, Share, SiteScore, Tally};
 
 #[derive(Default)]
-pub struct Totals {
+pub(crate) struct Totals {
     pub report: Accuracy,
     pub latency: Latencies,
     pub retry_latency: Latencies,
@@ -19,7 +19,7 @@ pub struct Totals {
 
 /// One scenario's part.
 #[derive(Default)]
-pub struct ScenarioTotals {
+pub(crate) struct ScenarioTotals {
     name: String,
     goal: Option<Goal>,
     planned: usize,
@@ -32,11 +32,17 @@ pub struct ScenarioTotals {
 }
 
 impl ScenarioTotals {
-    pub fn note(&mut self, verdict: Verdict, site: Option<String>, text: String) {
+    pub(crate) fn note(&mut self, verdict: Verdict, site: Option<String>, text: String) {
         self.note_many(verdict, site, text, 1);
     }
 
-    pub fn note_many(&mut self, verdict: Verdict, site: Option<String>, text: String, count: u64) {
+    pub(crate) fn note_many(
+        &mut self,
+        verdict: Verdict,
+        site: Option<String>,
+        text: String,
+        count: u64,
+    ) {
         let index = *self
             .noted
             .entry((site, text))
@@ -124,12 +130,12 @@ fn exact_sites<'a>(sites: impl Iterator<Item = &'a Tally>) -> Share {
 }
 
 impl Totals {
-    pub fn plan(&mut self, scenario: &str, trials: usize, goal: Option<Goal>) {
+    pub(crate) fn plan(&mut self, scenario: &str, trials: usize, goal: Option<Goal>) {
         let page = self.scenario(scenario);
         (page.planned, page.goal) = (trials, goal);
     }
 
-    pub fn scenario(&mut self, scenario: &str) -> &mut ScenarioTotals {
+    pub(crate) fn scenario(&mut self, scenario: &str) -> &mut ScenarioTotals {
         let found = self.scenarios.iter().position(|page| page.name == scenario);
         let index = found.unwrap_or_else(|| {
             self.scenarios.push(ScenarioTotals {
@@ -141,7 +147,7 @@ impl Totals {
         &mut self.scenarios[index]
     }
 
-    pub fn finish(self) -> Accuracy {
+    pub(crate) fn finish(self) -> Accuracy {
         let mut report = self.report;
         report.scenarios = self
             .scenarios
@@ -176,7 +182,7 @@ impl Totals {
     }
 }
 
-pub struct Latencies(Histogram<u64>);
+pub(crate) struct Latencies(Histogram<u64>);
 
 impl Default for Latencies {
     fn default() -> Self {
@@ -186,7 +192,7 @@ impl Default for Latencies {
 }
 
 impl Latencies {
-    pub fn record(&mut self, ns: u64, count: u64) {
+    pub(crate) fn record(&mut self, ns: u64, count: u64) {
         self.0.saturating_record_n(ns, count);
     }
 

@@ -8,8 +8,7 @@ use rdmalab_protocol::{
 use rdmatrace_model::record::Mismatch;
 
 use super::{
-    count,
-    count::{Kind, Outcome},
+    count::{self, Kind, Outcome},
     expect,
     judge::Judge,
     matching::Fit,
@@ -18,7 +17,7 @@ use super::{
     totals::Totals,
 };
 
-pub fn judge(mut session: Session, totals: &mut Totals) {
+pub(crate) fn judge(mut session: Session, totals: &mut Totals) {
     totals.report.lost = totals.report.lost.saturating_add(session.lost);
     if let Some(first) = session.unreadable.first() {
         let count = session.unreadable.len();

@@ -18,7 +18,7 @@ const REPLACED: [(&str, Errno); 3] = [
 
 /// What a tracer should say of some failed calls. A thread has few of these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Class {
+pub(crate) struct Class {
     pub trial: usize,
     pub verb: u32,
     pub errno: Errno,
@@ -32,7 +32,7 @@ pub struct Class {
 }
 
 /// Consecutive calls that failed alike; nearly always just one.
-pub struct Failure {
+pub(crate) struct Failure {
     pub start_ns: u64,
     pub end_ns: u64,
     pub count: u64,
@@ -42,14 +42,14 @@ pub struct Failure {
 
 /// A stretch of time in which firings made no call fail, or no further one. A library can retry or
 /// ignore a failed system call, so a tracer that reports so many there has invented nothing.
-pub struct Excusable {
+pub(crate) struct Excusable {
     pub start_ns: u64,
     pub end_ns: u64,
     pub count: u64,
 }
 
 #[derive(Default)]
-pub struct Truth {
+pub(crate) struct Truth {
     /// Each class's failures, in order of time.
     pub classes: Vec<(Class, Vec<Failure>)>,
     pub excusable: Vec<Excusable>,
@@ -57,7 +57,7 @@ pub struct Truth {
     pub absorbed: Vec<(usize, usize)>,
 }
 
-pub fn join(thread: &mut Thread, trials: &[TrialLog], verbs: &Verbs) -> Truth {
+pub(crate) fn join(thread: &mut Thread, trials: &[TrialLog], verbs: &Verbs) -> Truth {
     thread.calls.sort_by_key(|call| call.start_ns);
     thread.firings.sort_by_key(|(_, firing)| firing.time_ns);
     let mut truth = Truth::default();

@@ -24,6 +24,7 @@ struct File {
     added: Located<BTreeMap<String, Located<f64>>>,
 }
 
+/// What a tracer may add to each workload, in one environment.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Budget {
     schema: u32,
@@ -62,6 +63,7 @@ fn series(release: &str) -> String {
 }
 
 impl Budget {
+    /// Budgets that were measured in this environment.
     pub fn new(environment: &Environment, added: BTreeMap<Case, f64>) -> Self {
         Self {
             schema: SCHEMA,
@@ -70,6 +72,7 @@ impl Budget {
         }
     }
 
+    /// Reads a budget file.
     pub fn load(path: &Path) -> Result<Self> {
         if !path.exists() {
             return Err(Error::BadInput(format!(
@@ -103,6 +106,7 @@ impl Budget {
         })
     }
 
+    /// Refuses an environment in which hooks have other costs.
     pub fn check_environment(&self, environment: &Environment) -> Result<()> {
         let differences: Vec<String> = (defining(environment).into_iter())
             .filter_map(|(key, here)| {

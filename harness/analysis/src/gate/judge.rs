@@ -9,16 +9,26 @@ use rdmalab_protocol::{
 
 use super::budget::Budget;
 use crate::{
-    overhead::{stats, stats::SequentialTest, summary::Observed},
+    overhead::{
+        stats::{self, SequentialTest},
+        summary::Observed,
+    },
     result::{Change, GateReport, GateRow, Unit},
 };
+/// The name of the tracer to compare with.
 pub const BASELINE: &str = "baseline";
+/// The name of the tracer that is judged.
 pub const CANDIDATE: &str = "candidate";
 
 /// What each case's budget is, or none to compare with the baseline tracer.
-pub type Allowances<'a> = Option<&'a BTreeMap<Case, f64>>;
+pub(crate) type Allowances<'a> = Option<&'a BTreeMap<Case, f64>>;
 
-pub fn rows(observed: Observed, cases: &[Case], added: Allowances, threshold: f64) -> Vec<GateRow> {
+pub(crate) fn rows(
+    observed: Observed,
+    cases: &[Case],
+    added: Allowances,
+    threshold: f64,
+) -> Vec<GateRow> {
     let test = SequentialTest {
         threshold,
         rows: cases.len(),
@@ -64,7 +74,7 @@ pub fn measured_allowances(observed: Observed, cases: &[Case]) -> BTreeMap<Case,
     cases.iter().map(added).collect()
 }
 
-pub fn overall(rows: &[GateRow]) -> Verdict {
+pub(crate) fn overall(rows: &[GateRow]) -> Verdict {
     rows.iter()
         .map(|row| row.verdict)
         .max()

@@ -38,6 +38,7 @@ fn cells(row: &GateRow) -> [String; 6] {
     ]
 }
 
+/// The table of a gate's rows.
 pub fn text(gate: &GateReport) -> String {
     format!(
         "Median {} per operation, over {} paired rounds. The threshold is {}.\n{}\ncandidate: {}",
@@ -49,6 +50,7 @@ pub fn text(gate: &GateReport) -> String {
     )
 }
 
+/// The reason for a gate's verdict, in words.
 pub fn outcome(gate: &GateReport) -> String {
     let rows = gate.rows.iter().filter(|row| row.verdict == gate.verdict);
     let names = Vec::from_iter(rows.map(|row| row.workload.as_str())).join(", ");

@@ -8,13 +8,16 @@ use crate::{
     text::{printable, table},
 };
 
+/// Why wall time in an emulated guest is refused.
 pub const TCG_WARNING: &str =
     "wall time under TCG emulation cannot be trusted: use the instruction clock, or KVM";
 
+/// Whether the environment's clock says nothing of cost.
 pub fn is_untrustworthy(environment: &Environment) -> bool {
     environment.clock == Clock::Wall && environment.accelerator == Accelerator::Tcg
 }
 
+/// What a benchmark came to.
 pub struct Measured {
     /// Fails if the tracer under test missed a canary. Inconclusive if anything went unmeasured.
     pub verdict: Verdict,
@@ -63,6 +66,7 @@ impl Measured {
         report.overhead_details = self.details;
     }
 
+    /// Prints the costs, and what went unmeasured.
     pub fn print(&self) {
         let unit = Unit::from(self.environment.clock);
         if !self.rows.is_empty() {
@@ -82,6 +86,7 @@ impl Measured {
         }
     }
 
+    /// The reasons for the verdict, in words.
     pub fn outcome(&self) -> String {
         let details = &self.details;
         let tracers = details.tracers.iter().filter(|row| !row.attached);
@@ -98,6 +103,7 @@ impl Measured {
         parts.join(", ")
     }
 
+    /// Prints the percentiles, the tracers' own use and the checks against perftest.
     pub fn print_details(&self) {
         let unit = Unit::from(self.environment.clock);
         if !self.rows.is_empty() {
@@ -117,7 +123,7 @@ impl Measured {
     }
 }
 
-pub fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     format!("{:+.2}%", share * 100.0)
 }
 

@@ -7,6 +7,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 /// longer matters.
 const TRIM: f64 = 0.2;
 
+/// An estimate, and its confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interval {
     pub estimate: f64,
@@ -20,6 +21,7 @@ fn sorted(values: &[f64]) -> Vec<f64> {
     values
 }
 
+/// The median, or NaN if there is no value.
 pub fn median(values: &[f64]) -> f64 {
     let values = sorted(values);
     match values.len() {

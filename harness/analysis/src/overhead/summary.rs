@@ -18,6 +18,7 @@ use rdmalab_protocol::{
 use super::stats;
 use crate::result::{Distribution, Percentiles, Row, SkippedWorkload, TracerRow, Unit};
 
+/// A benchmark's observations.
 #[derive(Clone, Copy)]
 pub struct Observed<'a>(pub &'a [Observation]);
 
@@ -83,6 +84,7 @@ impl<'a> Observed<'a> {
             .collect()
     }
 
+    /// One row for each case and tracer.
     pub fn rows(self, unit: Unit) -> Vec<Row> {
         let tracers = self.tracer_names();
         let of_case = |case| {
@@ -151,6 +153,7 @@ impl<'a> Observed<'a> {
         }
     }
 
+    /// One row for each tracer.
     pub fn tracers(self) -> Vec<TracerRow> {
         // Only the first start is sure to be a cold one.
         let telling = |name| {
@@ -172,6 +175,7 @@ impl<'a> Observed<'a> {
             .collect()
     }
 
+    /// The cases that the device lacks.
     pub fn skipped(self) -> Vec<SkippedWorkload> {
         let skipped = self.0.iter().filter_map(|observation| match observation {
             Observation::Skipped { workload, why } => Some(SkippedWorkload {

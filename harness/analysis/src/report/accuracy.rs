@@ -12,7 +12,7 @@ const TALLY: [&str; 7] = [
     "", "faults", "detected", "exact", "ancestor", "wrong", "missing",
 ];
 
-pub fn sections(accuracy: &Accuracy) -> Vec<Section> {
+pub(crate) fn sections(accuracy: &Accuracy) -> Vec<Section> {
     let shares = [
         ("detected", accuracy.recall),
         ("precision", accuracy.precision),

@@ -11,7 +11,7 @@ const COLOURS: usize = 8;
 const LABEL_CHARACTERS: usize = 22;
 const MOST_STEP_LABELS: usize = 8;
 
-pub struct Bar {
+pub(crate) struct Bar {
     pub label: String,
     pub value: f64,
     pub interval: Option<[f64; 2]>,
@@ -58,7 +58,11 @@ enum Plot {
 }
 
 impl Chart {
-    pub fn bars(title: &str, unit: &'static str, bars: impl IntoIterator<Item = Bar>) -> Self {
+    pub(crate) fn bars(
+        title: &str,
+        unit: &'static str,
+        bars: impl IntoIterator<Item = Bar>,
+    ) -> Self {
         let plot = Plot::Bars {
             unit,
             bars: bars.into_iter().collect(),
@@ -71,7 +75,7 @@ impl Chart {
     }
 
     /// Draws a line across the bars.
-    pub fn marking(mut self, value: f64) -> Self {
+    pub(crate) fn marking(mut self, value: f64) -> Self {
         if let Plot::Bars { mark, .. } = &mut self.plot {
             *mark = Some(value);
         }
@@ -85,7 +89,7 @@ impl Chart {
         }
     }
 
-    pub fn figure(&self) -> Markup {
+    pub(crate) fn figure(&self) -> Markup {
         let (height, drawing, legend) = match &self.plot {
             Plot::Bars { unit, bars, mark } => (
                 bars.len() as f64 * BAR_PITCH + MARGIN,

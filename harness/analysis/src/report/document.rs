@@ -7,6 +7,7 @@ use super::{
 };
 use crate::result::Report;
 
+/// The report on `latest`, with the trend over `results`.
 pub fn document(results: &[(String, Report)], latest: &Report) -> Document {
     let mut sections = trend::sections(results);
     let (releases, regressions) = match results {

@@ -9,6 +9,7 @@ const STYLE: &str = include_str!("style.css");
 const ROWS_BESIDE_CHARTS: usize = 12;
 const ROWS_SHOWN: usize = 45;
 
+/// The report as one HTML file.
 pub fn page(document: &Document) -> String {
     let page = html! {
         (DOCTYPE)

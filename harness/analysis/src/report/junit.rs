@@ -28,6 +28,7 @@ fn in_xml(text: &str) -> String {
     text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
+/// The result as one JUnit file.
 pub fn xml(report: &Report) -> Result<String> {
     let mut whole = quick_junit::Report::new("rdmalab");
     whole.add_test_suites(

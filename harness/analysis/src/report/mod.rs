@@ -1,12 +1,12 @@
 //! Results as HTML, Markdown, CSV and JUnit XML.
 
-pub mod accuracy;
-pub mod chart;
+pub(crate) mod accuracy;
+pub(crate) mod chart;
 pub mod document;
 pub mod html;
 pub mod junit;
-pub mod overhead;
+pub(crate) mod overhead;
 pub mod plain;
-pub mod section;
-pub mod sweep;
-pub mod trend;
+pub(crate) mod section;
+pub(crate) mod sweep;
+pub(crate) mod trend;

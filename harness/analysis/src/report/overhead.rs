@@ -13,7 +13,7 @@ use crate::result::{Distribution, GateReport, Report, Row, Unit};
 const UNTRACED: &str = "untraced";
 const PERCENTILES: [&str; 5] = ["p50", "p90", "p99", "p99.9", "p99.99"];
 
-pub fn sections(report: &Report) -> Vec<Section> {
+pub(crate) fn sections(report: &Report) -> Vec<Section> {
     let (details, unit) = (
         &report.overhead_details,
         Unit::from(report.environment.clock),

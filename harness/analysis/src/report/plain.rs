@@ -23,6 +23,7 @@ fn literal(text: &str) -> String {
     escaped.replace("www.", "www\\.").replace('@', "@<!-- -->")
 }
 
+/// The report as Markdown.
 pub fn markdown(document: &Document) -> String {
     let mut blocks = vec![format!(
         "# {}: {}",

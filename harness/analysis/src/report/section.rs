@@ -61,12 +61,12 @@ impl Section {
         )
     }
 
-    pub fn noting(self, note: impl Into<String>) -> Self {
+    pub(crate) fn noting(self, note: impl Into<String>) -> Self {
         let note = note.into();
         Self { note, ..self }
     }
 
-    pub fn showing(self, charts: impl IntoIterator<Item = Chart>) -> Self {
+    pub(crate) fn showing(self, charts: impl IntoIterator<Item = Chart>) -> Self {
         let charts = charts.into_iter().collect();
         Self { charts, ..self }
     }
@@ -76,14 +76,14 @@ impl Section {
     }
 
     /// Whether every cell of a column that says anything is a number.
-    pub fn is_numeric(&self, column: usize) -> bool {
+    pub(crate) fn is_numeric(&self, column: usize) -> bool {
         self.rows
             .iter()
             .all(|row| row[column].is_empty() || is_number(&row[column]))
     }
 }
 
-pub fn is_number(cell: &str) -> bool {
+pub(crate) fn is_number(cell: &str) -> bool {
     cell.parse::<f64>().is_ok_and(f64::is_finite)
 }
 
@@ -93,10 +93,10 @@ macro_rules! row {
 }
 pub(super) use row;
 
-pub fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     format!("{:.2}", share * 100.0)
 }
 
-pub fn or_blank(value: Option<impl ToString>) -> String {
+pub(crate) fn or_blank(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

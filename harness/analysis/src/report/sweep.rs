@@ -12,7 +12,7 @@ use crate::{
     sweep::compare::compare,
 };
 
-pub fn sections(report: &Report) -> Vec<Section> {
+pub(crate) fn sections(report: &Report) -> Vec<Section> {
     let mut sections = Vec::from_iter(report.comparison.iter().flat_map(releases));
     sections.push(findings("findings", "Findings", &report.findings));
     let unit = report.environment.clock.into();
@@ -21,7 +21,7 @@ pub fn sections(report: &Report) -> Vec<Section> {
 }
 
 /// For two sweeps of one driver: the sections, and a warning if the new one has regressions.
-pub fn side_by_side(old: &Report, new: &Report) -> Option<(Vec<Section>, Option<String>)> {
+pub(crate) fn side_by_side(old: &Report, new: &Report) -> Option<(Vec<Section>, Option<String>)> {
     let both = old.sweep.as_ref().zip(new.sweep.as_ref());
     let (was, is) = both.filter(|_| old.environment.provider == new.environment.provider)?;
     let (comparison, news) = compare((old, was), (new, is));

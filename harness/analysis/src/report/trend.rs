@@ -6,7 +6,7 @@ use super::{
 };
 use crate::result::{Report, Unit};
 
-pub fn sections(results: &[(String, Report)]) -> Vec<Section> {
+pub(crate) fn sections(results: &[(String, Report)]) -> Vec<Section> {
     let [_, .., (_, latest)] = results else {
         return Vec::new();
     };

@@ -6,6 +6,7 @@ use rdmalab_protocol::{ByMechanism, Layer, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// A tracer's score.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Accuracy {
     #[serde(flatten)]
@@ -50,6 +51,7 @@ pub struct Accuracy {
 }
 
 impl Accuracy {
+    /// The worst verdict of any scenario.
     pub fn verdict(&self) -> Verdict {
         if !self.troubles.is_empty() {
             return Verdict::Fail;
@@ -59,6 +61,7 @@ impl Accuracy {
     }
 }
 
+/// Failed calls, by what the tracer said of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     /// Calls that the workload saw fail.
@@ -76,10 +79,12 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// The share of exact origins, where the true one is known.
     pub fn exact(&self) -> Share {
         Share::new(self.origin_exact, self.faults - self.origin_unscored)
     }
 
+    /// The share that was detected.
     pub fn recall(&self) -> Share {
         Share::new(self.detected, self.faults)
     }
@@ -109,6 +114,7 @@ pub struct Share {
 }
 
 impl Share {
+    /// Works out the share and its interval.
     pub fn new(count: u64, of: u64) -> Self {
         /// The 97.5th percentile of the standard normal distribution.
         const Z: f64 = 1.959_963_984_540_054;
@@ -129,6 +135,7 @@ impl Share {
     }
 }
 
+/// Percentiles of the time from a failure to its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     pub count: u64,
@@ -137,6 +144,7 @@ pub struct Latency {
     pub max_ns: u64,
 }
 
+/// The score over one layer's sites.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LayerScore {
     #[serde(flatten)]
@@ -144,6 +152,7 @@ pub struct LayerScore {
     pub exact_sites: Share,
 }
 
+/// The score at one site.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteScore {
     /// Absent if the site never fired.
@@ -158,6 +167,7 @@ pub struct SiteScore {
     pub blamed: BTreeSet<String>,
 }
 
+/// The score and the verdict of one scenario.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ScenarioScore {
     pub name: String,

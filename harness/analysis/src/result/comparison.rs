@@ -25,6 +25,7 @@ pub struct Comparison {
     pub doubts: Vec<String>,
 }
 
+/// One sweep's kernel and coverage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Side {
     pub kernel: String,
@@ -37,6 +38,7 @@ pub struct Side {
     pub findings: usize,
 }
 
+/// One verb's cost in both sweeps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cost {
     pub old: u64,
@@ -44,6 +46,7 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// The growth, as a share of the old cost.
     pub fn change(self) -> f64 {
         self.new as f64 / self.old.max(1) as f64 - 1.0
     }

@@ -9,6 +9,7 @@ use rdmalab_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// What a cost is counted in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
@@ -93,6 +94,7 @@ pub struct TracerRow {
     pub stop_seconds: f64,
 }
 
+/// A workload that the device lacks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SkippedWorkload {
     pub workload: String,
@@ -111,6 +113,7 @@ pub struct CrossCheck {
     pub note: String,
 }
 
+/// A gate's verdict, and what it rests on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GateReport {
     pub verdict: Verdict,
@@ -126,6 +129,7 @@ pub struct GateReport {
     pub rows: Vec<GateRow>,
 }
 
+/// A gate's verdict on one workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GateRow {
     pub workload: String,
@@ -134,6 +138,7 @@ pub struct GateRow {
     pub change: Option<Change>,
 }
 
+/// How much costlier one workload is under the candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     /// Under the baseline tracer, or untraced plus the budget.

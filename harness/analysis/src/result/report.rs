@@ -48,6 +48,7 @@ pub struct Report {
 }
 
 impl Report {
+    /// A result with no section yet.
     pub fn new(verdict: Verdict, environment: Environment, seed: u64) -> Self {
         Self {
             schema: SCHEMA,

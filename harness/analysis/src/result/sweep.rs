@@ -10,6 +10,7 @@ use rdmalab_protocol::sweep::{Case, FaultKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The kind of defect.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -58,6 +59,7 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The defect and its place, in one line.
     pub fn headline(&self) -> String {
         let place = self.place.as_ref().map(|place| format!(" ({place})"));
         format!("{}{}", self.what, place.unwrap_or_default())
@@ -68,11 +70,13 @@ impl Finding {
         self.case == *case || self.duplicates.contains(&case.to_string())
     }
 
+    /// Whether it fails the verdict.
     pub fn fails(&self, strict: bool) -> bool {
         (self.real || strict || self.kind == Kind::Changed) && self.waived.is_none()
     }
 }
 
+/// What a sweep covered.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sweep {
     /// The cache key of the kernel, which covers a replaced driver.
@@ -122,6 +126,7 @@ pub struct Sites {
     pub unreachable: Vec<String>,
 }
 
+/// Cases, by what their fault did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub cases: usize,
@@ -160,6 +165,7 @@ impl Shard {
         )
     }
 
+    /// Refuses numbers that name no shard.
     pub fn check(self) -> Result<Self, String> {
         let is_valid = (1..=self.count).contains(&self.index) && self.count <= Self::MOST;
         is_valid.then_some(self).ok_or_else(Self::form)

@@ -13,6 +13,7 @@ use super::{
     waiver::Waiver,
 };
 use crate::result::sweep::{Kind, Scope, Shard};
+/// The journal's name in a result folder.
 pub const FILE: &str = "sweep.jsonl";
 
 /// What must be the same for cases to belong to one sweep.
@@ -28,6 +29,7 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The part of it that `result.json` shows.
     pub fn scope(&self) -> Scope {
         Scope {
             workloads: self.workloads.clone(),
@@ -46,6 +48,7 @@ pub fn difference<T: Serialize>(ours: &T, theirs: &T) -> Option<String> {
     Some(format!("its `{name}` is {}, not {value}", theirs[name]))
 }
 
+/// A sweep's options and environment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub identity: Identity,
@@ -58,6 +61,7 @@ pub struct Start {
     pub options: Vec<String>,
 }
 
+/// A case, and what it showed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tried {
     pub case: Case,
@@ -106,6 +110,7 @@ impl Tried {
     }
 }
 
+/// One line of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
@@ -117,6 +122,7 @@ pub enum Observation {
     Costs(BTreeMap<String, u64>),
 }
 
+/// All that a sweep has observed so far.
 #[derive(Clone, Debug)]
 pub struct Journal {
     pub start: Start,
@@ -127,6 +133,7 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// A sweep that has observed nothing yet.
     pub fn new(start: Start) -> Self {
         Self {
             start,
@@ -136,6 +143,7 @@ impl Journal {
         }
     }
 
+    /// Reads the journal in a result folder.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let mut observations = read_observations(&path)?.into_iter();
@@ -153,6 +161,7 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Takes the next observation.
     pub fn add(&mut self, observation: Observation) {
         match observation {
             Observation::Started(start) => self.start = *start,
@@ -162,6 +171,7 @@ impl Journal {
         }
     }
 
+    /// Writes all of it to a new journal.
     pub fn write(&self, log: &mut Log) -> Result<()> {
         let tried = self.tried.values().cloned().map(Box::new);
         [Observation::Started(Box::new(self.start.clone()))]
@@ -179,11 +189,13 @@ impl Journal {
         own.map(|planned| (planned, self.tried.get(&planned.case.to_string())))
     }
 
+    /// Whether the case has yet to be repeated under the tracer.
     pub fn awaits_tracer(&self, tried: &Tried) -> bool {
         let is_due = self.start.identity.tracer.is_some() && !tried.traced;
         is_due && tried.case.has_origin() && tried.outcome.fired && tried.outcome.is_safe()
     }
 
+    /// Whether nothing is left to do.
     pub fn is_complete(&self) -> bool {
         self.plan.is_some()
             && self.costs.is_some()

@@ -21,6 +21,7 @@ pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> b
     defect(one) == defect(other)
 }
 
+/// The findings, coverage and verdict of a sweep.
 pub fn report(journal: &Journal) -> Report {
     let start = &journal.start;
     let (sweep, findings) = (coverage(journal), findings(journal));

@@ -73,7 +73,7 @@ pub fn frame(line: &str) -> Option<Frame<'_>> {
     })
 }
 
-pub struct Complaint {
+pub(crate) struct Complaint {
     pub kind: Kind,
     pub what: &'static str,
     /// Without times, registers and guesses.
@@ -81,7 +81,7 @@ pub struct Complaint {
 }
 
 /// The first complaint, since later ones tend to follow from it.
-pub fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Option<Complaint> {
+pub(crate) fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Option<Complaint> {
     let sign = |line: &str| SIGNS.into_iter().find(|(sign, ..)| line.contains(sign));
     let mut lines = log
         .into_iter()

@@ -7,10 +7,7 @@ use std::{
 
 use rdmalab_protocol::{Error, Result};
 
-use super::{
-    journal,
-    journal::{Journal, Tried},
-};
+use super::journal::{self, Journal, Tried};
 use crate::{result::sweep::Shard, text::printable};
 
 fn part(journal: &Journal) -> Shard {
@@ -26,6 +23,7 @@ fn terms(journal: &Journal) -> serde_json::Value {
     })
 }
 
+/// Refuses journals that are not the finished shards of one sweep.
 pub fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
     let refuse =
         |path: &Path, why: String| Err(Error::BadInput(format!("{}: {why}", path.display())));

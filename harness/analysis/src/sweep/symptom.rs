@@ -11,10 +11,10 @@ use super::kernel_text;
 use crate::result::sweep::Kind;
 
 /// The answer of a case in which nothing failed.
-pub const SUCCESS: &str = "success";
+pub(crate) const SUCCESS: &str = "success";
 /// The answers of a case in which every call succeeded, and the work that they began did not.
-pub const ERROR_COMPLETION: &str = "an error completion";
-pub const NO_COMPLETION: &str = "no completion";
+pub(crate) const ERROR_COMPLETION: &str = "an error completion";
+pub(crate) const NO_COMPLETION: &str = "no completion";
 /// They may succeed in spite of a fault, which rightly shows as a completion, an event or a device
 /// missing from the list, or only costs a farewell message.
 const FAIL_LATER: [&str; 10] = [
@@ -30,6 +30,7 @@ const FAIL_LATER: [&str; 10] = [
     "rdma_resolve_route",
 ];
 
+/// One thing that a case showed to be wrong.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Symptom {
     pub kind: Kind,
@@ -45,6 +46,7 @@ pub struct Symptom {
 }
 
 impl Symptom {
+    /// Whether both say the same of the same place.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.kind, &self.what, &self.place) == (other.kind, &other.what, &other.place)
     }
@@ -55,6 +57,7 @@ impl Symptom {
     }
 }
 
+/// What one case came to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
@@ -82,12 +85,14 @@ impl Outcome {
     }
 }
 
+/// Turns what was seen of one case into its outcome.
 pub struct Examiner<'a> {
     pub planned: &'a Planned,
     pub driver: &'a str,
 }
 
 impl Examiner<'_> {
+    /// The outcome of a case that its target survived.
     pub fn examine(&self, seen: &Seen) -> Outcome {
         let fired = !seen.firings.is_empty();
         let log = seen.kernel_log.iter().map(String::as_str);

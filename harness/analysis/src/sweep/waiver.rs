@@ -34,6 +34,7 @@ struct File {
 }
 
 impl Waiver {
+    /// Whether the finding matches every key of the waiver.
     pub fn covers(&self, finding: &Finding) -> bool {
         let is = |wanted: &Option<Site>, found: &Option<String>| {
             wanted
@@ -60,6 +61,7 @@ impl Waiver {
     }
 }
 
+/// Reads a file of waivers, if one is named.
 pub fn read(path: Option<&Path>) -> Result<Vec<Waiver>> {
     let Some(path) = path else {
         return Ok(Vec::new());

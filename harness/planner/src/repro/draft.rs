@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::scenario::VERSION;
 
+/// How a scenario brings its failure about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Provoked {
@@ -20,6 +21,7 @@ pub enum Provoked {
     Simulated,
 }
 
+/// A scenario that tries one cause.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Draft {
     version: u32,
@@ -72,7 +74,7 @@ pub struct Remedy {
 }
 
 impl Draft {
-    pub fn new(workload: &'static str) -> Self {
+    pub(crate) fn new(workload: &'static str) -> Self {
         Self {
             version: VERSION,
             workload: Some(workload),
@@ -80,6 +82,7 @@ impl Draft {
         }
     }
 
+    /// Whether the failure is natural or injected.
     pub fn provoked(&self) -> Provoked {
         if self.fault.is_empty() {
             Provoked::Natural
@@ -89,7 +92,7 @@ impl Draft {
     }
 
     /// Whether what it expects is all that `symptom` states.
-    pub fn gives(&self, symptom: &Symptom) -> bool {
+    pub(crate) fn gives(&self, symptom: &Symptom) -> bool {
         let [expect] = &self.expect;
         expect.wc_status.or(expect.event) == symptom.report()
             && symptom
@@ -99,7 +102,7 @@ impl Draft {
 
     /// The same with the user's program in place of the workload, unless the cause lies in what a
     /// program asks for.
-    pub fn for_program(self, command: &[String]) -> Option<Self> {
+    pub(crate) fn for_program(self, command: &[String]) -> Option<Self> {
         (!self.conditions.is_empty() || !self.fault.is_empty()).then(|| Self {
             workload: None,
             command: Some(command.into()),
@@ -111,6 +114,7 @@ impl Draft {
         })
     }
 
+    /// The scenario's file, under a comment.
     pub fn text(&self, heading: &[String]) -> String {
         let comments = heading
             .iter()

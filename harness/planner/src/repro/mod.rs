@@ -6,4 +6,7 @@ mod scale;
 mod simulated;
 mod stage;
 
-pub use self::{draft::*, natural::*, scale::*, simulated::*, stage::*};
+pub use self::{
+    draft::{Draft, Provoked},
+    stage::{stage, with_limits_of},
+};

@@ -41,7 +41,7 @@ macro_rules! vary {
 }
 
 /// Absent unless the lab gives the very symptom that the input has.
-pub fn draft(cause: &'static str, failure: &Failure) -> Option<Draft> {
+pub(crate) fn draft(cause: &'static str, failure: &Failure) -> Option<Draft> {
     let draft = match failure.symptom.report() {
         Some(report) => of_report(cause, report)?,
         None => {

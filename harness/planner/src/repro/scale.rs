@@ -6,10 +6,10 @@ use rdmalab_protocol::Size;
 use super::draft::Draft;
 
 /// A quarter of a guest's memory, over all processes.
-pub const MOST_BYTES: u64 = 256 << 20;
+pub(crate) const MOST_BYTES: u64 = 256 << 20;
 const MOST_PROCESSES: u64 = 8;
 /// As many tries as NCCL makes.
-pub const MOST_ITERATIONS: u64 = 35;
+pub(crate) const MOST_ITERATIONS: u64 = 35;
 /// Within what both software devices take.
 const MOST_REQUESTS: u64 = 8192;
 const MOST_ENTRIES: u64 = 32_767;
@@ -19,7 +19,7 @@ const MOST_INLINE_BYTES: u64 = 64;
 const PLAIN_ACCESS: u64 = 0x1f;
 
 impl Draft {
-    pub fn at_most(&mut self, what: &str, value: u64, most: u64) -> u64 {
+    pub(crate) fn at_most(&mut self, what: &str, value: u64, most: u64) -> u64 {
         if value > most {
             self.notes
                 .push(format!("{what} is {most} here, and {value} in the input."));
@@ -28,7 +28,7 @@ impl Draft {
     }
 
     /// The sizes and flags of the call that failed.
-    pub fn with_request_of(mut self, failure: &Failure) -> Self {
+    pub(crate) fn with_request_of(mut self, failure: &Failure) -> Self {
         let given = |key| failure.details.number(key);
         let mut take = |key, most| {
             given(key)
@@ -66,7 +66,7 @@ impl Draft {
     }
 
     /// A process for each rank, and a pass for each of its tries.
-    pub fn with_counts_of(mut self, failure: &Failure, most_iterations: u64) -> Self {
+    pub(crate) fn with_counts_of(mut self, failure: &Failure, most_iterations: u64) -> Self {
         let each = self.size.map_or(1, |size| size.0 as u64)
             * u64::from(self.request.objects.unwrap_or(1));
         let room = (MOST_BYTES / each.max(1)).clamp(1, MOST_PROCESSES);

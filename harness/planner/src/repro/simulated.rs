@@ -45,7 +45,7 @@ const MOST_OBJECTS: u64 = 256;
 
 /// The ways to inject it, most faithful first. A function that a record names may be inlined in the
 /// lab's kernel, or fail with NULL, and only a run can tell.
-pub fn drafts(
+pub(crate) fn drafts(
     cause: &str,
     failure: &Failure,
     bundle: Option<&Bundle>,

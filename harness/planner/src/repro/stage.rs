@@ -30,6 +30,7 @@ pub fn with_limits_of(bundle: Option<&Bundle>, mut failure: Failure) -> Failure 
     failure
 }
 
+/// The scenarios that try a cause, most faithful first, or why there is none.
 pub fn stage(
     cause: &'static str,
     failure: &Failure,

@@ -9,6 +9,7 @@ use serde::Deserialize;
 /// The newest version of the file format.
 pub const VERSION: u32 = 1;
 
+/// A workload, faults, and what a tracer should say of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scenario {
     /// What `rdmalab run` takes to run it again: a path, or a built-in name.
@@ -46,6 +47,7 @@ impl Scenario {
     }
 }
 
+/// What a scenario runs.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(
     clippy::large_enum_variant,
@@ -60,12 +62,14 @@ pub enum Work {
     Campaign(Campaign),
 }
 
+/// A fault, and the drivers that it is written for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listed {
     pub fault: Fault,
     pub providers: Providers,
 }
 
+/// Whether a scenario's faults are armed together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {

@@ -9,7 +9,7 @@ use rdmalab_protocol::{
 
 use super::format::{ExpectTable, Word, Words};
 
-pub fn expect(
+pub(crate) fn expect(
     source: &Source,
     table: &Located<ExpectTable>,
     injects: bool,

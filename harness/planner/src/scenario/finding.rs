@@ -24,6 +24,7 @@ pub struct File {
     pub sweep: Located<Case>,
 }
 
+/// A finding's case, as its file gives it.
 #[derive(Clone, PartialEq)]
 pub struct Replay {
     pub planned: Planned,

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use rdmalab_protocol::{
     Mechanism, Providers, Site, Size, Trigger,
     input::{Located, Maybe},
-    workload,
-    workload::{Conditions, Request},
+    workload::{self, Conditions, Request},
 };
 use rdmatrace_model::record::MismatchKind;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
@@ -18,7 +17,7 @@ use super::{definition::Order, finding};
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Scenario")]
-pub struct File {
+pub(crate) struct File {
     /// Of the format.
     #[serde(rename = "version")]
     #[schemars(range(min = 1, max = super::definition::VERSION))]
@@ -53,7 +52,7 @@ pub struct File {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct FaultTable {
+pub(crate) struct FaultTable {
     /// A kernel function, a driver's operation or a verb. A list makes one fault each.
     pub site: Located<Words>,
     /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N".
@@ -74,7 +73,7 @@ pub struct FaultTable {
 /// `verb` and `errno` select failed calls. The rest is what must be true of them.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ExpectTable {
+pub(crate) struct ExpectTable {
     pub verb: Maybe<String>,
     pub errno: Maybe<Word>,
     /// Exactly so many calls fail.
@@ -108,7 +107,7 @@ pub struct ExpectTable {
 /// Faults at every site that the workloads execute.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct CampaignTable {
+pub(crate) struct CampaignTable {
     /// The default is every healthy one.
     pub workloads: Maybe<Words>,
     pub errnos: Located<Words>,
@@ -130,7 +129,7 @@ pub struct CampaignTable {
 /// What to change so that the failure goes away.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct RemedyTable {
+pub(crate) struct RemedyTable {
     pub workload: Maybe<String>,
     pub command: Maybe<CommandLine>,
     pub size: Option<Size>,
@@ -143,20 +142,20 @@ pub struct RemedyTable {
     untagged,
     expecting = "expected a command line in quotes, or a list of its words"
 )]
-pub enum CommandLine {
+pub(crate) enum CommandLine {
     Line(String),
     Words(Vec<String>),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a name in quotes, or a number")]
-pub enum Word {
+pub(crate) enum Word {
     Text(String),
     Number(i64),
 }
 
 impl Word {
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
             Self::Number(number) => number.to_string(),
@@ -166,13 +165,16 @@ impl Word {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a name in quotes, or a list of them")]
-pub enum Words {
+pub(crate) enum Words {
     One(Word),
     Many(Vec<Word>),
 }
 
 impl Words {
-    pub fn each<T>(&self, convert: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    pub(crate) fn each<T>(
+        &self,
+        convert: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         match self {
             Self::One(word) => Ok(vec![convert(&word.text())?]),
             Self::Many(words) if words.is_empty() => Err("the list is empty".into()),

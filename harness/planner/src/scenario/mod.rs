@@ -9,4 +9,9 @@ mod parse;
 mod setting;
 pub mod suite;
 
-pub use self::{definition::*, expect::*, format::*, outline::*, parse::*, setting::*};
+pub use self::{
+    definition::*,
+    format::schema,
+    outline::outline,
+    parse::{DEFAULT_TIMEOUT_S, parse, read},
+};

@@ -6,6 +6,7 @@ use rdmalab_protocol::workload::{Spec, settings};
 
 use super::definition::{Listed, Scenario, Work};
 
+/// The scenario's name, work and faults.
 pub fn outline(scenario: &Scenario) -> String {
     let work = match &scenario.work {
         Work::Campaign(campaign) => format!(

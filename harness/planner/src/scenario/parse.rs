@@ -3,8 +3,8 @@
 use rdmalab_protocol::{
     Fault, Goal, MOST_FAULTS, Mechanism, Result, Site, Value,
     input::{Located, Maybe, Source},
-    parse_errno, parse_values, within, workload,
-    workload::{Kind, Spec, known_workload},
+    parse_errno, parse_values, within,
+    workload::{self, Kind, Spec, known_workload},
 };
 
 use super::{
@@ -29,6 +29,7 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Scenario> {
     read(&Source::new(name, bytes)?)
 }
 
+/// Reads a scenario from a file's text.
 pub fn read(source: &Source) -> Result<Scenario> {
     let file: File = source.read(VERSION)?;
     let work = match &file.campaign {

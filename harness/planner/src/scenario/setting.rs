@@ -10,7 +10,7 @@ use rdmalab_protocol::{
 use super::format::{CommandLine, RemedyTable};
 
 impl CommandLine {
-    pub fn spec(&self) -> Result<Spec, String> {
+    pub(crate) fn spec(&self) -> Result<Spec, String> {
         let words = match self {
             Self::Line(line) => shell_words::split(line).map_err(|error| error.to_string())?,
             Self::Words(words) => words.clone(),
@@ -22,7 +22,11 @@ impl CommandLine {
     }
 }
 
-pub fn remedy(source: &Source, remedy: &Located<RemedyTable>, failing: &Spec) -> Result<Spec> {
+pub(crate) fn remedy(
+    source: &Source,
+    remedy: &Located<RemedyTable>,
+    failing: &Spec,
+) -> Result<Spec> {
     let base = match (&remedy.workload, &remedy.command) {
         (Some(_), Some(command)) => {
             return Err(source.error(command.span(), "give a `workload` or a `command`, not both"));

@@ -10,6 +10,7 @@ use rdmalab_protocol::{Context, Error, Result, did_you_mean, input::Source};
 
 const MOST_FILES: usize = 10_000;
 
+/// The suite that runs if none is named.
 pub const DEFAULT: &str = "default";
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../scenarios");
@@ -87,6 +88,7 @@ fn gather(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
+/// Whether a built-in scenario has this name.
 pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.contains(format!("{name}.toml"))
 }

@@ -11,6 +11,7 @@ use crate::{
     words::{did_you_mean, within},
 };
 
+/// An operation of the control path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Control {
     RegMr,
@@ -27,6 +28,7 @@ pub enum Control {
     ErrorPath,
 }
 
+/// An operation of the data path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verb {
     Send,
@@ -35,6 +37,7 @@ pub enum Verb {
     Atomic,
 }
 
+/// What a benchmark times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Operation {
     Control(Control),
@@ -42,6 +45,7 @@ pub enum Operation {
     Bandwidth(Verb),
 }
 
+/// Every operation, by name.
 pub const OPERATIONS: [(&str, Operation); 20] = {
     use Control::*;
     use Operation::{Bandwidth, Latency};
@@ -79,6 +83,7 @@ const DEFAULT_DEPTH: u32 = 128;
 const PACED_SECONDS: u32 = 5;
 
 impl Operation {
+    /// The operation's name on the command line.
     pub fn name(self) -> &'static str {
         let entry = OPERATIONS.iter().find(|(_, operation)| *operation == self);
         entry.expect("the table lists every operation").0
@@ -97,6 +102,7 @@ pub enum Parameter {
     Rate(u32),
 }
 
+/// An operation with its parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Case {
@@ -110,6 +116,7 @@ pub struct Case {
 }
 
 impl Case {
+    /// The operation with its default parameters.
     pub fn new(operation: Operation) -> Self {
         Self {
             operation,
@@ -126,6 +133,7 @@ impl Case {
         }
     }
 
+    /// Whether the operation has this parameter.
     pub fn takes(&self, parameter: Parameter) -> bool {
         use Operation::{Bandwidth, Latency};
         match (parameter, self.operation) {
@@ -139,6 +147,7 @@ impl Case {
         }
     }
 
+    /// Sets a parameter, or says why it cannot be set.
     pub fn with(mut self, parameter: Parameter) -> Result<Self, String> {
         if !self.takes(parameter) {
             return Err(format!(
@@ -157,6 +166,7 @@ impl Case {
         Ok(self)
     }
 
+    /// Whether it times whole runs, and not single operations.
     pub fn is_bandwidth(&self) -> bool {
         matches!(self.operation, Operation::Bandwidth(_))
     }
@@ -170,6 +180,7 @@ impl Case {
         self.size.0 * buffers * self.threads as usize
     }
 
+    /// Whether each operation creates a queue.
     pub fn makes_queues(&self) -> bool {
         use Control::{CreateCq, CreateQp, CreateSrq, QpBringUp};
         matches!(

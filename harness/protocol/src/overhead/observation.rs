@@ -29,6 +29,7 @@ pub enum Observation {
     Attachment(Attachment),
 }
 
+/// One tracer's turn in one round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub round: usize,

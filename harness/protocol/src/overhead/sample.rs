@@ -19,6 +19,7 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Counts how many steps had each cost.
     pub fn tally(mut costs: Vec<u64>) -> Vec<(u64, u64)> {
         costs.sort_unstable();
         let runs = costs.chunk_by(|a, b| a == b);
@@ -38,6 +39,7 @@ impl Sample {
         self.steps.iter().map(|(_, count)| count).sum()
     }
 
+    /// How many operations were measured.
     pub fn operations(&self) -> u64 {
         self.step_count() * self.operations_per_step
     }
@@ -52,6 +54,7 @@ impl Sample {
         middle.map_or(f64::NAN, |(cost, _)| *cost as f64) / self.operations_per_step as f64
     }
 
+    /// Adds each step's cost for one operation to a histogram.
     pub fn record_into(&self, histogram: &mut Histogram<u64>) {
         for &(cost, count) in &self.steps {
             let each = cost / self.operations_per_step.max(1);

@@ -10,6 +10,7 @@ use crate::{
 /// In a peer's command, stands for the id of the measuring process.
 pub const PID: &str = "{pid}";
 
+/// The peers that `--peers` knows.
 pub const PEERS: [&str; 4] = ["function_graph", "bpftrace", "strace", "trace_everything"];
 
 /// From tracing everything towards the default, adding one optimisation at a time: the name, then
@@ -22,6 +23,7 @@ const LADDER: [[&str; 4]; 5] = [
     ["entries_only", "none", "fexit", "errors"],
 ];
 
+/// A tracer to measure, and its name in the results.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Subject {
     pub name: String,
@@ -30,6 +32,7 @@ pub struct Subject {
     pub is_peer: bool,
 }
 
+/// How the agent starts a subject.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum How {
     Command(TracerCommand),
@@ -39,10 +42,12 @@ pub enum How {
 }
 
 impl Subject {
+    /// The tracer under test, named after its program.
     pub fn under_test(command: TracerCommand) -> Self {
         Self::named(command.name(), command.clone())
     }
 
+    /// A tracer under test with this name.
     pub fn named(name: &str, command: TracerCommand) -> Self {
         Self {
             name: name.to_owned(),
@@ -59,6 +64,7 @@ impl Subject {
         }
     }
 
+    /// One of [`PEERS`].
     pub fn builtin_peer(name: &str) -> Result<Self> {
         let how = match name {
             "function_graph" => How::FunctionGraph,
@@ -75,6 +81,7 @@ impl Subject {
         Ok(Self::peer(name, how))
     }
 
+    /// rdmatrace with its optimisations switched on one by one.
     pub fn ladder() -> impl Iterator<Item = Self> {
         LADDER.into_iter().map(|[name, probes, returns, export]| {
             let flags = ["--probes", probes, "--returns", returns, "--export", export];

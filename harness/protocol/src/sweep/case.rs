@@ -45,6 +45,7 @@ const FIRMWARE_COMMANDS: [&str; 7] = [
     "efa_com_cmd_exec",
 ];
 
+/// What a case does to its workload.
 #[derive(
     Clone,
     Copy,
@@ -77,16 +78,19 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
+    /// The faults that come while data flows.
     pub const UNDER_TRAFFIC: [Self; 3] = [
         Self::KillUnderTraffic,
         Self::RemoveDevice,
         Self::RemoveAddress,
     ];
 
+    /// Whether it comes at a request for memory.
     pub fn is_at_allocation(self) -> bool {
         matches!(self, Self::Allocation | Self::Allocations | Self::Kill)
     }
 
+    /// Whether the workload gets SIGKILL.
     pub fn kills(self) -> bool {
         matches!(self, Self::Kill | Self::KillUnderTraffic)
     }
@@ -98,6 +102,7 @@ impl fmt::Display for FaultKind {
     }
 }
 
+/// A workload, and at most one fault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
@@ -120,6 +125,7 @@ pub struct Case {
 }
 
 impl Case {
+    /// A case with no site.
     pub fn new(workload: &str, fault: FaultKind) -> Self {
         Self {
             workload: workload.into(),
@@ -131,10 +137,12 @@ impl Case {
         }
     }
 
+    /// The workload with no fault.
     pub fn control(workload: &str) -> Self {
         Self::new(workload, FaultKind::None)
     }
 
+    /// The name of the site's function.
     pub fn function(&self) -> Option<&str> {
         self.site.as_ref().map(|site| site.function.as_str())
     }
@@ -150,6 +158,7 @@ impl Case {
         self.fault == FaultKind::Allocation || self.is_firmware()
     }
 
+    /// Whether it fails a command to firmware.
     pub fn is_firmware(&self) -> bool {
         let is_command = |name| FIRMWARE_COMMANDS.contains(&name);
         self.fault == FaultKind::Function && self.function().is_some_and(is_command)
@@ -201,6 +210,7 @@ pub fn workloads() -> impl Iterator<Item = &'static str> {
     (WORKLOADS.into_iter()).chain(healthy.map(|one| one.name).filter(is_new))
 }
 
+/// Refuses a name that is no workload of a sweep.
 pub fn check_workload(name: &str) -> Result<(), String> {
     match workloads().any(|known| known == name) {
         true => Ok(()),

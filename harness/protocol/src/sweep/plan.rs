@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::case::Case;
 
+/// A case, and where its fault is aimed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Planned {
     pub case: Case,
@@ -23,6 +24,7 @@ impl From<Case> for Planned {
     }
 }
 
+/// A sweep's cases, and what it leaves out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The controls come first, and the cases that are not real come last.

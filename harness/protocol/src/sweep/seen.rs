@@ -16,6 +16,7 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether the call was running at this time.
     pub fn spans(&self, time_ns: u64) -> bool {
         (self.start_ns..=self.end_ns).contains(&time_ns)
     }
@@ -30,10 +31,12 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// The call that was running at this time.
     pub fn call_at(&self, time_ns: u64) -> Option<&Call> {
         self.calls.iter().find(|call| call.spans(time_ns))
     }
 
+    /// The first call that failed.
     pub fn first_failure(&self) -> Option<&Call> {
         self.calls.iter().find(|call| call.failed)
     }
@@ -48,6 +51,7 @@ impl Pass {
     }
 }
 
+/// Why a pass ended early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stop {
     /// A call failed.
@@ -59,6 +63,7 @@ pub enum Stop {
     Unsupported,
 }
 
+/// When and where a case's fault was made.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Firing {
     pub time_ns: u64,
@@ -75,6 +80,7 @@ pub struct Unfreed {
     pub stack: Vec<String>,
 }
 
+/// All that the agent saw of one case.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Seen {
     /// With the fault armed.

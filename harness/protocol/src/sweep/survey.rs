@@ -50,6 +50,7 @@ pub struct Errnos {
 }
 
 impl Errnos {
+    /// The errnos that the function can return.
     pub fn suiting(&self, function: &str) -> &[Errno] {
         self.by_function.get(function).map_or(&[], Vec::as_slice)
     }

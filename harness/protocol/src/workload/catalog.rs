@@ -2,6 +2,7 @@
 
 use crate::{error::Result, words::did_you_mean};
 
+/// Whether a workload's calls fail by themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// No call fails unless a fault is injected.
@@ -14,6 +15,7 @@ pub enum Kind {
     Paired,
 }
 
+/// What sets a workload apart from the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quirk {
     /// It changes something that the threads of a process share.
@@ -24,6 +26,7 @@ pub enum Quirk {
     Storm,
 }
 
+/// A built-in workload.
 pub struct Workload {
     pub name: &'static str,
     pub kind: Kind,
@@ -101,18 +104,22 @@ macro_rules! describe {
 }
 workloads!(describe);
 
+/// Every built-in workload.
 pub fn all() -> &'static [Workload] {
     ALL
 }
 
+/// The workload of this name.
 pub fn find(name: &str) -> Option<&'static Workload> {
     all().iter().find(|workload| workload.name == name)
 }
 
+/// The names of all workloads.
 pub fn names() -> impl Iterator<Item = &'static str> {
     all().iter().map(|workload| workload.name)
 }
 
+/// Gives the name back, or the nearest ones if it is unknown.
 pub fn known_workload(name: &str) -> Result<String, String> {
     if find(name).is_some() {
         return Ok(name.to_owned());

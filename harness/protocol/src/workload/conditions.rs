@@ -30,6 +30,7 @@ pub struct Conditions {
     pub outage_ms: Option<u16>,
 }
 
+/// Whether a process may open the device's node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Node {
@@ -37,6 +38,7 @@ pub enum Node {
     Denied,
 }
 
+/// Whether the peer's address can be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Peer {
@@ -64,6 +66,7 @@ enum Written {
     Word(String),
 }
 
+/// A number, or no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Written", into = "Written")]
 pub enum Limit {
@@ -97,6 +100,7 @@ impl From<Limit> for Written {
 }
 
 impl Limit {
+    /// The number, with `unlimited` standing for no limit.
     pub fn or(self, unlimited: u64) -> u64 {
         match self {
             Self::Of(number) => number,
@@ -138,10 +142,12 @@ impl From<GidSlot> for Written {
 }
 
 impl Conditions {
+    /// Whether no condition is set.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
+    /// Whether it loses or delays packets between two hosts.
     pub fn impairs_link(&self) -> bool {
         self.loss_percent.is_some() || self.delay_ms.is_some() || self.outage_ms.is_some()
     }

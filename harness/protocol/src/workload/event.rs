@@ -19,6 +19,7 @@ pub struct Call {
     pub end_ns: u64,
 }
 
+/// One thing that a workload saw.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -41,6 +42,7 @@ pub enum Event {
     },
 }
 
+/// What can go wrong other than a failed verb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Problem {

@@ -38,6 +38,7 @@ const KEYS: [(&str, &[&str]); 11] = [
     ("cm", &["mistake", "peer"]),
 ];
 
+/// The arguments that a workload passes to its verbs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Request {
@@ -59,6 +60,7 @@ pub struct Request {
     pub mistake: Option<Mistake>,
 }
 
+/// The kind of buffer to register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
@@ -70,6 +72,7 @@ pub enum Memory {
     Inaccessible,
 }
 
+/// A state of a QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum State {
@@ -80,6 +83,7 @@ pub enum State {
     Err,
 }
 
+/// The GID that a path gives its peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PeerGid {
@@ -118,6 +122,7 @@ impl Mistake {
 }
 
 impl Request {
+    /// Whether no key is set.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

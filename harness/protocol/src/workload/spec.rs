@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    catalog,
-    catalog::{Kind, Quirk, find},
+    catalog::{self, Kind, Quirk, find},
     conditions::Conditions,
     port::Wiring,
     request::Request,
@@ -67,6 +66,7 @@ impl Spec {
         }
     }
 
+    /// One run of the user's own program.
     pub fn program(command: Vec<String>) -> Self {
         Self {
             command,
@@ -74,6 +74,7 @@ impl Spec {
         }
     }
 
+    /// Whether it runs the user's own program.
     pub fn is_program(&self) -> bool {
         !self.command.is_empty()
     }

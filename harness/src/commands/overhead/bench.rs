@@ -4,7 +4,7 @@ use rdmalab_analysis::{
     overhead::{measured::Measured, summary::Observed},
     result::Report,
 };
-use rdmalab_planner::{selection, selection::Selection};
+use rdmalab_planner::selection::{self, Selection};
 use rdmalab_protocol::{
     Clock, Error, Folder, Licence, Result, Verdict,
     overhead::{Case, PEERS, Subject},

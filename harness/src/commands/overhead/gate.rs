@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use rdmalab_analysis::{
     gate::{
         budget::Budget,
-        judge,
-        judge::{Against, BASELINE, CANDIDATE, Gate},
+        judge::{self, Against, BASELINE, CANDIDATE, Gate},
         render,
     },
     overhead::{
@@ -16,7 +15,7 @@ use rdmalab_analysis::{
     },
     result::Report,
 };
-use rdmalab_planner::{selection, selection::Selection};
+use rdmalab_planner::selection::{self, Selection};
 use rdmalab_protocol::{
     Error, Result, TracerCommand, Verdict,
     overhead::{Case, Subject},

@@ -4,6 +4,7 @@ use rdmalab_protocol::Result;
 
 use super::{bench, gate};
 
+/// The commands that measure overhead.
 #[derive(clap::Subcommand, Debug)]
 pub enum Command {
     /// Measure what a tracer adds to latency and throughput
@@ -13,6 +14,7 @@ pub enum Command {
 }
 
 impl Command {
+    /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Bench(args) => args.run(),

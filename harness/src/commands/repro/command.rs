@@ -1,8 +1,7 @@
 //! The command: diagnosis, scenario files, attempts and verdict.
 
 use std::{
-    io,
-    io::IsTerminal,
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -50,6 +49,7 @@ pub struct Command {
 }
 
 impl Command {
+    /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         let mut document = Document::new(self.read()?, self.common.provider(), &self.command);
         if document.failures.is_empty() {

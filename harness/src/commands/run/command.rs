@@ -7,16 +7,12 @@ use std::{
 };
 
 use rdmalab_analysis::{
-    accuracy,
-    accuracy::{Scorer, summary},
+    accuracy::{self, Scorer, summary},
     result::{Accuracy, Report},
     text,
 };
 use rdmalab_lab::{LinkEnd, Place};
-use rdmalab_planner::{
-    scenario,
-    scenario::{Scenario, suite},
-};
+use rdmalab_planner::scenario::{self, Scenario, suite};
 use rdmalab_protocol::{
     Context, Error, Folder, Machine, Observation, Observer, Result, Site, Verdict, did_you_mean,
     input::Source, read_observations,
@@ -25,6 +21,7 @@ use rdmalab_protocol::{
 use super::side::Side;
 use crate::{commands::overhead::bench, ending, options::Common};
 
+/// The commands that score a tracer.
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Inject faults under real workloads, and score what the tracer says of them
@@ -80,6 +77,7 @@ pub struct Run {
 }
 
 impl Command {
+    /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Run(run) => run.run(),

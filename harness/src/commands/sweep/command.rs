@@ -9,10 +9,9 @@ use std::{
 use rdmalab_analysis::{
     result::{Report, sweep::Shard},
     sweep::{
-        journal,
-        journal::{Journal, Observation, Start},
-        judge, waiver,
-        waiver::Waiver,
+        journal::{self, Journal, Observation, Start},
+        judge,
+        waiver::{self, Waiver},
     },
 };
 use rdmalab_protocol::{

@@ -15,6 +15,7 @@ use crate::ending::print_verdict;
 /// Smaller changes of cost are left to `result.json`.
 const COST_SHOWN: f64 = 0.05;
 
+/// The options of `rdmalab compare`.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rdmalab compare old new --waivers known.toml")]
 pub struct Args {
@@ -34,6 +35,7 @@ pub struct Args {
 }
 
 impl Args {
+    /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         let waivers = waiver::read(self.waivers.as_deref())?;
         let ((old, old_sweep), (new, new_sweep)) = (read(&self.old)?, read(&self.new)?);

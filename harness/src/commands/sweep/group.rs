@@ -4,6 +4,7 @@ use rdmalab_protocol::Result;
 
 use super::{command, compare, merge};
 
+/// The commands that validate a driver.
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Fail every reachable error path of a driver, and report what leaks, crashes or hangs
@@ -15,6 +16,7 @@ pub enum Command {
 }
 
 impl Command {
+    /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Sweep(args) => args.run(),

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use rdmalab_analysis::sweep::{
-    journal,
-    journal::Journal,
+    journal::{self, Journal},
     judge,
     merge::{check, join},
     waiver,

@@ -15,6 +15,7 @@ pub fn save(report: &Report, folder: &Folder) -> Result<()> {
     folder.finish(report)
 }
 
+/// The file that replays a finding.
 pub fn scenario(finding: &Finding) -> String {
     let file = File {
         version: VERSION,

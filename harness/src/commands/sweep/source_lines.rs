@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use object::{Object, ObjectSection, ObjectSymbol};
-use rdmalab_analysis::sweep::{kernel_text, kernel_text::Frame};
+use rdmalab_analysis::sweep::kernel_text::{self, Frame};
 use rdmatrace_kmod::file::Catalogue;
 
 /// A line stays as it is where there is no debug information, or no `addr2line`.

@@ -7,11 +7,11 @@ use rdmalab_protocol::sweep::{Case, FaultKind};
 use crate::result::sweep::Answer;
 
 /// The functions that each verb passes through in both builds.
-pub struct Anchors<'a>(HashSet<(Option<&'a str>, &'a str)>);
+pub(crate) struct Anchors<'a>(HashSet<(Option<&'a str>, &'a str)>);
 
 /// Faults with the same key are one fault.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub(crate) struct Key {
     verb: Option<String>,
     fault: FaultKind,
     /// For a fault that has no site, the workload.
@@ -23,7 +23,7 @@ pub struct Key {
 }
 
 impl<'a> Anchors<'a> {
-    pub fn of(old: &'a [Answer], new: &'a [Answer]) -> Self {
+    pub(crate) fn of(old: &'a [Answer], new: &'a [Answer]) -> Self {
         let functions = |answers: &'a [Answer]| -> HashSet<_> {
             let of =
                 |answer: &'a Answer| answer.chain.split(' ').map(|f| (answer.verb.as_deref(), f));
@@ -33,7 +33,7 @@ impl<'a> Anchors<'a> {
     }
 
     /// The innermost function of a chain that both builds have.
-    pub fn find<'c>(
+    pub(crate) fn find<'c>(
         &self,
         verb: Option<&str>,
         chain: impl IntoIterator<Item = &'c str>,
@@ -43,7 +43,7 @@ impl<'a> Anchors<'a> {
             .find(|&function| self.0.contains(&(verb, function)))
     }
 
-    pub fn key(&self, case: &Case, verb: Option<&str>, chain: &str) -> Key {
+    pub(crate) fn key(&self, case: &Case, verb: Option<&str>, chain: &str) -> Key {
         let anchor = match case.site {
             Some(_) => self.find(verb, chain.split(' ')),
             None => Some(case.workload.as_str()),
@@ -57,7 +57,7 @@ impl<'a> Anchors<'a> {
         }
     }
 
-    pub fn key_of(&self, answer: &Answer) -> Key {
+    pub(crate) fn key_of(&self, answer: &Answer) -> Key {
         self.key(&answer.case, answer.verb.as_deref(), &answer.chain)
     }
 }

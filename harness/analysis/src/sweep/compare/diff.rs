@@ -18,8 +18,7 @@ use crate::{
     sweep::{
         journal::difference,
         symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
-        waiver,
-        waiver::Waiver,
+        waiver::{self, Waiver},
     },
 };
 /// Compares two sweeps, and also gives the findings that are new or changed.

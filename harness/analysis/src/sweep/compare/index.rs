@@ -8,10 +8,10 @@ use crate::result::{
     sweep::{Answer, Finding, Kind, Sweep},
 };
 
-pub type Release<'a> = (&'a Report, &'a Sweep);
+pub(crate) type Release<'a> = (&'a Report, &'a Sweep);
 
 /// A finding, with the faults that show it: for each key, their places in its group of answers.
-pub struct Keyed<'a> {
+pub(crate) struct Keyed<'a> {
     pub finding: &'a Finding,
     pub faults: BTreeMap<Key, BTreeSet<usize>>,
 }
@@ -25,7 +25,7 @@ enum Mark<'a> {
     Fault(Key, bool),
 }
 
-pub struct Index<'a> {
+pub(crate) struct Index<'a> {
     pub groups: BTreeMap<Key, Vec<&'a Answer>>,
     pub findings: Vec<Keyed<'a>>,
     by_key: HashMap<Key, Vec<usize>>,
@@ -47,7 +47,7 @@ impl<'a> Keyed<'a> {
 }
 
 impl<'a> Index<'a> {
-    pub fn new(anchors: &Anchors, (report, sweep): Release<'a>) -> Self {
+    pub(crate) fn new(anchors: &Anchors, (report, sweep): Release<'a>) -> Self {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for answer in &sweep.answers {
@@ -92,17 +92,17 @@ impl<'a> Index<'a> {
     }
 
     /// The findings that this fault shows, in order.
-    pub fn shown_by(&self, key: &Key) -> &[usize] {
+    pub(crate) fn shown_by(&self, key: &Key) -> &[usize] {
         self.by_key.get(key).map_or(&[], Vec::as_slice)
     }
 
     /// The findings that say what `other` says, in the same place.
-    pub fn in_place_of(&self, other: &Keyed<'a>) -> BTreeSet<usize> {
+    pub(crate) fn in_place_of(&self, other: &Keyed<'a>) -> BTreeSet<usize> {
         self.marked(other, other.marks())
     }
 
     /// The findings that say what `other` says under this fault, in any place.
-    pub fn alike(&self, other: &Keyed<'a>, key: &Key) -> BTreeSet<usize> {
+    pub(crate) fn alike(&self, other: &Keyed<'a>, key: &Key) -> BTreeSet<usize> {
         self.marked(
             other,
             [true, false].map(|has_place| Mark::Fault(key.clone(), has_place)),

@@ -11,7 +11,7 @@ use super::{
 use crate::result::sweep::Finding;
 
 #[derive(Default)]
-pub struct Matched {
+pub(crate) struct Matched {
     /// The new ones.
     pub findings: Vec<Finding>,
     pub fixed: Vec<Finding>,
@@ -49,7 +49,7 @@ impl<'a> Staying<'a> {
     }
 }
 
-pub fn findings<'a>(old: &Index<'a>, new: &Index<'a>) -> Matched {
+pub(crate) fn findings<'a>(old: &Index<'a>, new: &Index<'a>) -> Matched {
     let empty = |index: &Index| Vec::from_iter(index.findings.iter().map(|_| Staying::default()));
     let (mut of_old, mut of_new) = (empty(old), empty(new));
     for (n, found) in new.findings.iter().enumerate() {

@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use crate::result::sweep::Answer;
 
-pub type Aspect<'a> = &'a dyn Fn(&Answer) -> Option<String>;
+pub(crate) type Aspect<'a> = &'a dyn Fn(&Answer) -> Option<String>;
 
 /// The first fault whose aspect has changed, with what it was and what it is.
-pub fn first_change<'a>(
+pub(crate) fn first_change<'a>(
     before: &[&Answer],
     now: &[&'a Answer],
     of: Aspect,
