@@ -34,6 +34,46 @@ fn the_chain_is_the_path_that_the_error_took() {
     }
 }
 
+/// Built as distributions build their kernels, so the core calls the driver through a retpoline.
+fn hardened() -> Kernel {
+    let options = ["-mretpoline-external-thunk", "-fcf-protection=branch"];
+    Kernel::of(support::stack_built_with(support::TARGETS[0], &options))
+}
+
+#[test]
+fn origins_hold_however_a_retpoline_is_rewritten() {
+    const THUNK_CALL_BYTES: u64 = 5;
+    let kernel = hardened();
+    let path = ["first_step", "two_steps", "alloc_pd", ENTRY];
+    let planned = kernel.probe(ENTRY, "alloc_pd").1.returns_to;
+    let chain_after = |call_bytes| {
+        let mut steps = kernel.steps(&path, ENOMEM);
+        let frames = steps.iter_mut().flat_map(|step| &mut step.frames);
+        for frame in frames.filter(|frame| **frame == planned) {
+            *frame = planned - THUNK_CALL_BYTES + call_bytes;
+        }
+        chain(&kernel, &steps, ENOMEM)
+    };
+    for (code, bytes) in [
+        ("call *%rax", 2),
+        ("call *%r11", 3),
+        ("lfence; call *%rax", 5),
+    ] {
+        assert_eq!(chain_after(bytes), path, "{code}");
+    }
+    // This is where a call just before the retpoline's would return.
+    assert_eq!(chain_after(0), path[2..]);
+}
+
+#[test]
+fn a_jump_is_followed_below_a_rewritten_call() {
+    let kernel = hardened();
+    let mut steps = kernel.steps(&["wrapper", "alloc_pd", ENTRY], EIO);
+    steps[0].tail_calls[0].ip = kernel.probe("wrapper", "wrapped").0;
+    steps[0].tail_calls[0].returns_to = kernel.probe("alloc_pd", "wrapper").1.returns_to - 3;
+    assert_eq!(chain(&kernel, &steps, EIO)[0], "wrapped");
+}
+
 #[test]
 fn a_rewritten_errno_keeps_its_origin() {
     let kernel = Kernel::x86();

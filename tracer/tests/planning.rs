@@ -121,7 +121,7 @@ fn a_damaged_module_is_refused_or_planned_but_never_panics() {
         ..ProptestConfig::with_cases(1000)
     };
     for target in support::TARGETS {
-        let whole = support::compile(target, "-DDRIVER");
+        let whole = support::compile(target, &["-DDRIVER"]);
         proptest!(config.clone(), |(damage in prop::collection::vec((0..whole.len(), any::<u8>()), 1..24))| {
             let mut bytes = whole.clone();
             damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);

@@ -4,7 +4,7 @@ use rdmalab_bpf::trace::records::{STEP_RETURN, device_facts, step};
 
 use super::{
     hit::{Reasons, callers},
-    probe_map::{Blamed, Function, ProbeMap},
+    probe_map::{Blamed, Function, ProbeMap, is_same_return},
 };
 use crate::errno::Errno;
 pub use crate::origin::{Origin, Seen};
@@ -93,7 +93,8 @@ impl<'a> Resolver<'a> {
                 .function_at(at)
                 .is_some_and(|from| from.identity == function.identity)
         };
-        let jump = jumps.find(|jump| jump.returns_to == returns_to && is_ours(jump.ip))?;
+        let jump =
+            jumps.find(|jump| is_same_return(returns_to, jump.returns_to) && is_ours(jump.ip))?;
         self.function(&self.map.sites.get(&jump.ip)?.reasons.first()?.blamed)
     }
 }

@@ -56,6 +56,23 @@ pub struct Reason {
     pub outcomes: Outcomes,
 }
 
+impl Reason {
+    /// Whether a return address on the stack belongs to this reason's call.
+    pub(super) fn is_call_before(&self, address: u64) -> bool {
+        is_same_return(self.returns_to, address)
+    }
+}
+
+/// Whether the call that ends at `planned` in the module's file can return to `seen` once loaded.
+///
+/// The kernel rewrites calls as it loads a module. A 5-byte call to a retpoline becomes a 2- or
+/// 3-byte indirect call and NOPs on a CPU that needs none, so the return address moves back. Every
+/// rewrite stays inside the original instruction, where no other call can return.
+pub(super) fn is_same_return(planned: u64, seen: u64) -> bool {
+    const MOST_PADDING_BYTES: u64 = 3;
+    planned.wrapping_sub(seen) <= MOST_PADDING_BYTES
+}
+
 /// A probe in the running kernel.
 #[derive(Clone, Debug)]
 pub struct Site {

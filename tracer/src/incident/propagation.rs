@@ -155,7 +155,7 @@ impl<'a> Propagation<'a> {
             .filter_map(|path| {
                 let returned_to = came_from(path)?;
                 let by_call = Reasons::such_that(all, |reason| {
-                    reason.returns_to == returned_to && fits(reason)
+                    reason.is_call_before(returned_to) && fits(reason)
                 });
                 let is_that_call = by_call.chosen != 0;
                 let continues = match error {

@@ -21,7 +21,7 @@ use rdmatrace::{
 pub const TARGETS: [&str; 2] = ["x86_64-linux-gnu", "aarch64-linux-gnu"];
 pub const ALLOC_PD: u16 = 3;
 
-pub fn compile(target: &str, define: &str) -> Vec<u8> {
+pub fn compile(target: &str, options: &[&str]) -> Vec<u8> {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/modules.c");
     let flags = [
         "-O2",
@@ -32,7 +32,8 @@ pub fn compile(target: &str, define: &str) -> Vec<u8> {
         "-",
     ];
     let built = Command::new("clang")
-        .args(["-target", target, define, source])
+        .args(["-target", target, source])
+        .args(options)
         .args(flags)
         .output()
         .unwrap();
@@ -45,7 +46,13 @@ pub fn compile(target: &str, define: &str) -> Vec<u8> {
 }
 
 pub fn stack(target: &str) -> Stack {
-    let module = |name, define| Module::parse(name, &compile(target, define)).unwrap();
+    stack_built_with(target, &[])
+}
+
+pub fn stack_built_with(target: &str, options: &[&str]) -> Stack {
+    let module = |name, define| {
+        Module::parse(name, &compile(target, &[options, &[define]].concat())).unwrap()
+    };
     let members = [("alloc_pd", 192), ("dealloc_pd", 200), ("modify_port", 208)];
     let layout = Layout::new(
         8,
@@ -100,7 +107,10 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn x86() -> Self {
-        let stack = stack(TARGETS[0]);
+        Self::of(stack(TARGETS[0]))
+    }
+
+    pub fn of(stack: Stack) -> Self {
         let base = |module: usize, section: usize| {
             Some(0xffff_ffff_c000_0000 + (module << 24 | section << 16) as u64)
         };
