@@ -16,7 +16,7 @@ use crate::{
     options::{Export, Hooking, Probes, ReturnHook},
     plan::{
         CLEANUP, ENTRIES, Plan, ProbeKind,
-        stack::{DISPATCHER, Layout, Stack},
+        stack::{DISPATCHER, Layout, Stack, is_core_module},
     },
     record::ProbeUsage,
 };
@@ -165,12 +165,19 @@ impl Hooks {
     }
 
     fn hook_core(&mut self, kernel: &Types) -> Result<()> {
-        let (object, uverbs) = self.hook_entries(kernel, DISPATCHER)?;
+        let (object, _) = self.hook_entries(kernel, DISPATCHER)?;
         let core = modules::core_types(kernel, "ib_core")?;
+        let modules = self
+            .loaded
+            .iter()
+            .filter(|module| is_core_module(&module.name));
+        let cleanup = modules
+            .rev()
+            .find_map(|module| kernel.module(&module.name).ok()?.function(CLEANUP));
         // These only add evidence, and a compiler may have inlined or renamed them.
         let helpers = [
             ("on_qp_transition", core.function(QP_TRANSITION_CHECK)),
-            ("fexit_errors", uverbs.function(CLEANUP)),
+            ("fexit_errors", cleanup),
         ];
         for (program, function) in helpers {
             self.links.extend(

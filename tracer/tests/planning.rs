@@ -114,6 +114,22 @@ fn vendor_methods_are_named_and_planned() {
 }
 
 #[test]
+fn the_dispatchers_support_module_is_read_with_it_and_is_no_driver() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, define) in [
+        ("ib_uverbs", "-DNEEDS_SUPPORT"),
+        ("ib_uverbs_support", "-DSUPPORT"),
+    ] {
+        let bytes = support::compile(support::TARGETS[0], &["-DCORE", define]);
+        std::fs::write(folder.path().join(format!("{name}.ko")), bytes).unwrap();
+    }
+    let (folders, names) = ([folder.path().into()], ["ib_uverbs".into()]);
+    let stack = Stack::read(&folders, &names, Layout::default(), |_| None);
+    assert_eq!(&*stack.modules[1].name, "ib_uverbs_support");
+    assert!(stack.is_core(1) && stack.is_dispatcher(1));
+}
+
+#[test]
 fn a_damaged_module_is_refused_or_planned_but_never_panics() {
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),

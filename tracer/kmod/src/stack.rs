@@ -17,12 +17,19 @@ pub const DISPATCHER: &str = "ib_uverbs";
 pub const CORE: [&str; 6] = [
     DISPATCHER, "rdma_ucm", "rdma_cm", "ib_cm", "iw_cm", "ib_core",
 ];
+/// The part of the dispatcher that manages objects, which is a module of its own from Linux 7.3.
+const DISPATCHER_SUPPORT: &str = "ib_uverbs_support";
 /// A module is a driver if it imports this function.
 const REGISTERS_OPERATIONS: &str = "ib_set_device_ops";
 /// The other tables of function pointers that the core calls through end before this offset. A call
 /// at a lower one is an operation only in a function that is named after it, or if an object's first
 /// member, which is its device, led to it.
 const SMALL_TABLE_BYTES: u16 = 0xa0;
+
+/// Whether the module `name` is part of the RDMA core on any kernel.
+pub fn is_core_module(name: &str) -> bool {
+    CORE.contains(&name) || name == DISPATCHER_SUPPORT
+}
 
 /// Where `struct ib_device` keeps each operation.
 #[derive(Clone, Debug, Default)]
@@ -107,13 +114,20 @@ impl Stack {
         while let Some((name, is_needed)) = queue.get(done).cloned() {
             done += 1;
             match read_module(&catalogue, &name, build_id(&name)) {
-                Ok(module) if module.imports.contains(REGISTERS_OPERATIONS) => {
-                    let new = |name: &String| !queue.iter().any(|(queued, _)| queued == name);
-                    let needed: Vec<_> = module.dependencies().into_iter().filter(new).collect();
+                Ok(module)
+                    if is_needed
+                        || is_core_module(&name)
+                        || module.imports.contains(REGISTERS_OPERATIONS) =>
+                {
+                    let is_driver = module.imports.contains(REGISTERS_OPERATIONS);
+                    let mut needed = module.dependencies();
+                    needed.retain(|name| {
+                        (is_driver || name == DISPATCHER_SUPPORT)
+                            && !queue.iter().any(|(queued, _)| queued == name)
+                    });
                     queue.extend(needed.into_iter().map(|name| (name, true)));
                     modules.push(module);
                 }
-                Ok(module) if is_needed || CORE.contains(&&*name) => modules.push(module),
                 Ok(_) => {}
                 Err(why) => unread.push((name, why)),
             }
@@ -186,7 +200,12 @@ impl Stack {
 
     /// Whether the module at this index belongs to the RDMA core.
     pub fn is_core(&self, module: usize) -> bool {
-        CORE.contains(&&*self.modules[module].name)
+        is_core_module(&self.modules[module].name)
+    }
+
+    /// Whether the module at this index runs for every verb.
+    pub fn is_dispatcher(&self, module: usize) -> bool {
+        [DISPATCHER, DISPATCHER_SUPPORT].contains(&&*self.modules[module].name)
     }
 
     /// Every function, less the cold parts that belong to another.

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     ENTRIES,
-    stack::{Callee, DISPATCHER, FunctionId, Stack},
+    stack::{Callee, FunctionId, Stack},
 };
 use crate::code::{
     body::Body,
@@ -150,7 +150,7 @@ fn roots(stack: &Stack) -> Vec<FunctionId> {
             name.contains("_method_")
                 || name.contains("_object_")
                 || name == "ucma_cmd_table"
-                || (&*module.name == DISPATCHER && name.starts_with("uverbs_def_"))
+                || (stack.is_dispatcher(position) && name.starts_with("uverbs_def_"))
         };
         let mut queue: Vec<_> = (0..module.objects.len())
             .filter(|&i| defines_verbs(&module.objects[i].name))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Culprit, Explanation, Probe, ProbeKind,
     graph::{Graph, Reached},
-    stack::{Callee, DISPATCHER, FunctionId, Stack},
+    stack::{Callee, FunctionId, Stack},
 };
 use crate::code::{
     body::Place,
@@ -18,7 +18,7 @@ pub(super) fn probes(
     id: FunctionId,
     function: &Reached,
 ) -> Vec<Probe> {
-    let in_dispatcher = |id: FunctionId| &*stack.modules[id.module].name == DISPATCHER;
+    let in_dispatcher = |id: FunctionId| stack.is_dispatcher(id.module);
     let instructions = &function.body.instructions;
     // Successful calls pay for such a probe, so it goes only on calls into drivers and the core below the dispatcher.
     let place_to_watch = |call: &Call| {

@@ -16,6 +16,10 @@ struct device {
 int kernel_check(int), kernel_pin(void);
 void kernel_log(int), *kernel_alloc(void), ib_set_device_ops(const struct ops *);
 
+#ifdef NEEDS_SUPPORT
+__attribute__((section(".modinfo"))) const char depends[] = "depends=ib_uverbs_support";
+#endif
+
 #ifdef CORE
 long ib_uverbs_ioctl(struct device *device)
 {
