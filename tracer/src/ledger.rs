@@ -1,13 +1,13 @@
 //! What each process holds by its own calls, checked against what the kernel holds for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_bpf::trace::records::{CALL_ACCOUNTED, CALL_ALONE, call};
 use rustc_hash::FxHashMap;
 
 use crate::{
     evidence::evidence,
-    host::restrack::TRACKED,
+    host::restrack::{ENDED_THREAD, TRACKED},
     record::{Caller, Evidence, Mismatch, MismatchKind},
     verb,
 };
@@ -36,6 +36,8 @@ pub struct Account {
     pub objects: BTreeMap<&'static str, i64>,
     /// By handle: the pages that registering pinned, where that could be measured, and the length.
     regions: FxHashMap<u32, (u64, u64)>,
+    /// The threads that created its objects, under whose ids the kernel lists them.
+    creators: BTreeSet<u32>,
     /// Checks since its last call.
     quiet_checks: u32,
     /// By how much the kernel's count was off at the last check, and when it was last reported.
@@ -49,7 +51,7 @@ impl Account {
     }
 }
 
-/// The kernel's count of objects, by process and kind.
+/// The kernel's count of objects, by creating thread and kind.
 pub type KernelCounts = BTreeMap<(u32, &'static str), u64>;
 
 /// The objects that each process holds, counted from its own calls.
@@ -90,6 +92,7 @@ impl Ledger {
                     device_index,
                     objects,
                     regions,
+                    creators: BTreeSet::new(),
                     quiet_checks: 0,
                     differences,
                 },
@@ -123,6 +126,7 @@ impl Ledger {
                 .then(|| mismatch(MismatchKind::FailedCreateKept, call, caller(), kept(gained)));
         }
         *account.objects.entry(kind).or_default() += if verb == destroyer { -1 } else { 1 };
+        account.creators.insert(call.tid);
         if verb == "reg_mr" {
             account
                 .regions
@@ -166,12 +170,24 @@ impl Ledger {
             let Some(kernel) = devices.entry(device).or_insert_with(|| read(device)) else {
                 continue;
             };
+            // The objects of an ended thread could be any process's, so each gets credit for them.
+            let mut owners = BTreeSet::from([pid, ENDED_THREAD]);
+            for account in &mut accounts {
+                let owns_any = |&tid: &u32| {
+                    TRACKED
+                        .iter()
+                        .any(|kind| kernel.contains_key(&(tid, kind.0)))
+                };
+                account.creators.retain(owns_any);
+                owners.extend(&account.creators);
+            }
             for (kind, ..) in TRACKED {
                 let held: i64 = accounts
                     .iter()
                     .filter_map(|account| account.objects.get(kind))
                     .sum();
-                let tracked = kernel.get(&(pid, kind)).copied().unwrap_or(0) as i64;
+                let counts = owners.iter().filter_map(|&tid| kernel.get(&(tid, kind)));
+                let tracked = counts.sum::<u64>() as i64;
                 let (seen, reported) = accounts[0].differences.entry(kind).or_default();
                 let is_steady =
                     std::mem::replace(seen, tracked - held) == tracked - held && quiet == 2;

@@ -243,6 +243,26 @@ fn a_count_that_differs_is_reported_once_it_is_steady() {
 }
 
 #[test]
+fn objects_count_for_the_process_whichever_thread_created_them() {
+    let reports = |listed_under: u32| {
+        let mut ledger = Ledger::default();
+        enter(
+            &mut ledger,
+            &[call {
+                tid: 8,
+                ..accounted(REG_MR, 0, (0, 16))
+            }],
+        );
+        let read = |_| Some([((listed_under, "mr"), 1)].into());
+        (0..3)
+            .map(|_| ledger.reconcile(0, read).len())
+            .sum::<usize>()
+    };
+    let (creator, ended_thread, stranger) = (8, 0, 9);
+    assert_eq!([creator, ended_thread, stranger].map(reports), [0, 0, 1]);
+}
+
+#[test]
 fn a_hostile_process_name_stays_text() {
     let mut call = failed_call(-12);
     call.comm = *b"\"\n\x1b[2J\xff{x}\\\0junk";

@@ -10,6 +10,9 @@ const SUMMARY: u16 = 15;
 const SUMMARY_NAME: u16 = 17;
 const SUMMARY_COUNT: u16 = 18;
 const PID: u16 = 28;
+const KERNEL_OWNER: u16 = 29;
+/// The owner given to objects whose creating thread has ended, for which the kernel names none.
+pub const ENDED_THREAD: u32 = 0;
 /// An object's name, the command that lists its kind, and the attribute that holds the list.
 pub const TRACKED: [(&str, u16, u16); 5] = [
     ("pd", 14, 46),
@@ -19,15 +22,16 @@ pub const TRACKED: [(&str, u16, u16); 5] = [
     ("srq", 23, 88),
 ];
 
-/// How many objects of each kind each process has on a device.
+/// Counts a device's user objects of each kind, by the id of the thread that created them.
 pub fn counts(device_index: u32) -> io::Result<BTreeMap<(u32, &'static str), u64>> {
     let device = [(DEVICE_INDEX, &device_index.to_ne_bytes()[..])];
     let mut counts = BTreeMap::new();
     for (kind, command, list) in TRACKED {
         nldev::ask(command, Scope::Dump, &device, |answer| {
-            let pids = entries(answer, list).filter_map(|one| attribute(one, PID)?.first_chunk());
-            for pid in pids {
-                *counts.entry((u32::from_ne_bytes(*pid), kind)).or_default() += 1;
+            for one in entries(answer, list).filter(|one| attribute(one, KERNEL_OWNER).is_none()) {
+                let thread = attribute(one, PID).and_then(<[u8]>::first_chunk);
+                let thread = thread.map_or(ENDED_THREAD, |id| u32::from_ne_bytes(*id));
+                *counts.entry((thread, kind)).or_default() += 1;
             }
         })?;
     }

@@ -15,6 +15,7 @@ const ON_DEMAND: u32 = 1 << 6;
 const MASK_PORT: u32 = 1 << 5;
 const MASK_RD_ATOMIC: u32 = 1 << 13;
 const MASK_DEST_RD_ATOMIC: u32 = 1 << 17;
+const DRIVER_EFA: u32 = 17;
 const QP_STATES: [&str; 7] = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
 const USERS: [(usize, &str); 5] = [(4, "qps"), (5, "srqs"), (6, "ahs"), (7, "mrs"), (8, "mws")];
 /// Devices do not report their inline limit. None that Linux drives takes more than this.
@@ -114,7 +115,13 @@ fn firmware_refused(facts: &Facts<'_>) -> Option<Evidence> {
     })
 }
 
-const PINNERS: [&str; 2] = ["ib_umem_get", "siw_umem_get"];
+/// The functions that check the locked-memory limit: upstream's, OFED's, that of Linux 7.3, and siw's.
+const PINNERS: [&str; 4] = [
+    "ib_umem_get",
+    "__ib_umem_get",
+    "__ib_umem_get_va",
+    "siw_umem_get",
+];
 
 fn memlock_zero(facts: &Facts<'_>) -> Option<Evidence> {
     let now = &facts.call.circumstances;
@@ -275,6 +282,8 @@ fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
     let (request, device) = (&facts.call.request, facts.device?);
     let (most_wr, most_sge) = match facts.verb {
         "create_srq" => (device.max_srq_wr, device.max_srq_sge),
+        // EFA reports the limit of its send queues, and its receive queues may be deeper.
+        _ if facts.call.command.driver_id == DRIVER_EFA => (u32::MAX, device.max_recv_sge),
         _ => (device.max_qp_wr, device.max_recv_sge),
     };
     let masked = |bit: u32, value: u8| {

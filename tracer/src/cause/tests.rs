@@ -119,6 +119,34 @@ fn the_memlock_limit_counts_whole_pages_and_what_is_pinned() {
 }
 
 #[test]
+fn a_queue_over_the_memlock_limit_is_known_under_each_name_of_the_pinning_function() {
+    for function in ["ib_umem_get", "__ib_umem_get", "__ib_umem_get_va"] {
+        let queue = |call: &mut call, _: &mut Gid| call.request.length = 0;
+        assert_eq!(
+            cause(ENOMEM, &[function], Seen::Deciding, queue).0,
+            "memlock_limit"
+        );
+        assert_eq!(
+            cause(ENOMEM, &[function], Seen::FromOutside, queue).0,
+            "unknown"
+        );
+    }
+}
+
+#[test]
+fn efa_has_no_known_limit_on_receive_queues() {
+    for (driver_id, expected) in [(1, "device_limit"), (17, "unknown")] {
+        let deep = |call: &mut call, _: &mut Gid| {
+            (call.command.driver_id, call.request.recv_wr) = (driver_id, 101)
+        };
+        assert_eq!(
+            cause(EINVAL, &["create_qp"], Seen::Deciding, deep).0,
+            expected
+        );
+    }
+}
+
+#[test]
 fn deciding_values_pick_the_cause() {
     type Change = fn(&mut call, &mut Gid);
     let cases: [(i32, Change, &str); 9] = [
