@@ -51,7 +51,7 @@ static __noinline void describe_device(struct call *call, struct ib_device *devi
 		return;
 	BPF_CORE_READ_STR_INTO(&call->device, device, name);
 	call->device_index = BPF_CORE_READ(device, index);
-	facts = bpf_map_lookup_elem(&devices, &(__u32){ call->device_index % MAX_DEVICES });
+	facts = find_or_add(&devices, call->device_index);
 	if (!facts)
 		return;
 	bpf_probe_read_kernel(facts->words, sizeof(facts->words), device);

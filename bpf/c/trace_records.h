@@ -8,7 +8,7 @@
 #define MAX_FRAMES 20
 #define MAX_TAIL_CALLS 4
 #define MAX_FILTERS 8
-#define MAX_DEVICES 256
+#define MAX_DEVICES 1024
 #define MAX_OPERATIONS 192
 #define OBJECT_TYPES 9
 #define COMM_BYTES 16

@@ -12,6 +12,10 @@
 #define MAX_ATTRIBUTES 24
 #define QP_ATTR_AV (1 << 7)
 
+/* UVERBS_METHOD_REG_MR and its attributes, which the build machine's headers may not have. */
+#define REG_MR_ATTRIBUTE(id) ((__u64)UVERBS_OBJECT_MR << 32 | 5 << 16 | (id))
+enum { REG_MR_ADDR = 4, REG_MR_LENGTH, REG_MR_ACCESS_FLAGS, REG_MR_FD };
+
 static __always_inline void read_qp_change(struct request *request, __u64 body)
 {
 	struct ib_uverbs_modify_qp change = {};
@@ -98,6 +102,7 @@ struct attributes {
 	struct call *call;
 	__u64 first;
 	__u64 command, body, response; /* of a wrapped write() command */
+	__u64 is_dmabuf;
 };
 
 #define ATTRIBUTE(object, method, id) \
@@ -152,6 +157,18 @@ static long read_attribute(__u32 index, struct attributes *found)
 	case ATTRIBUTE(SRQ, SRQ_CREATE, CREATE_SRQ_MAX_SGE):
 		request->recv_sge = attr.data;
 		break;
+	case REG_MR_ATTRIBUTE(REG_MR_ADDR):
+		call->start = attr.data;
+		break;
+	case REG_MR_ATTRIBUTE(REG_MR_LENGTH):
+		request->length = attr.data;
+		break;
+	case REG_MR_ATTRIBUTE(REG_MR_ACCESS_FLAGS):
+		request->access = attr.data;
+		break;
+	case REG_MR_ATTRIBUTE(REG_MR_FD):
+		found->is_dmabuf = true;
+		break;
 	case ATTRIBUTE(MR, REG_DMABUF_MR, REG_DMABUF_MR_FD):
 		if ((__s32)attr.data == -1)
 			call->command.flags |= COMMAND_NO_FD;
@@ -168,6 +185,9 @@ static __noinline void read_ioctl(struct call *call, __u64 address)
 	READ_USER(header, address);
 	call->command = (struct command){ ROUTE_METHOD, 0, header.object_id, header.method_id, header.driver_id };
 	bpf_loop(header.num_attrs < MAX_ATTRIBUTES ? header.num_attrs : MAX_ATTRIBUTES, read_attribute, &found, 0);
+	/* A dma-buf is no range of the process's memory, so mappings and memlock say nothing of it. */
+	if (found.is_dmabuf)
+		call->request.length = 0;
 	if (found.command == ~0ULL)
 		return;
 	call->command.flags = COMMAND_WRAPPED | (found.body ? 0 : COMMAND_EMPTY);

@@ -39,10 +39,13 @@ struct activity {
 	__u64 started, finished;
 };
 
-MAP(counters, PERCPU_HASH, struct counter_key, __u64, 1024);
+/* Each device takes a few keys for its benign probes alone, and a host can have hundreds of VFs. */
+MAP(counters, HASH, struct counter_key, __u64, 16384);
 MAP(losses, PERCPU_ARRAY, __u32, __u64, LOSS_KINDS);
 MAP(open_series, HASH, __u64, struct series, 4096);
-MAP(devices, ARRAY, __u32, struct device_facts, MAX_DEVICES);
+MAP(devices, LRU_HASH, __u32, struct device_facts, MAX_DEVICES);
+/* Never written: the first value of entries that are too large for the stack. */
+MAP(zeros, ARRAY, __u32, struct thread, 1);
 MAP(wanted, ARRAY, __u32, struct filters, 1);
 MAP(activities, LRU_HASH, __u32, struct activity, 16384);
 
@@ -64,6 +67,18 @@ static __always_inline void count_loss(__u32 kind)
 
 	if (count)
 		__sync_fetch_and_add(count, 1);
+}
+
+static __always_inline void *find_or_add(void *map, __u32 key)
+{
+	void *value = bpf_map_lookup_elem(map, &key), *blank;
+
+	if (value)
+		return value;
+	blank = bpf_map_lookup_elem(&zeros, &(__u32){ 0 });
+	if (blank)
+		bpf_map_update_elem(map, &key, blank, BPF_NOEXIST);
+	return bpf_map_lookup_elem(map, &key);
 }
 
 static __always_inline bool slot_is_mine(void)

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, RingBuf};
+use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
 
 use crate::{
     Error, Object, Result,
@@ -116,7 +116,7 @@ impl AsRawFd for Ring {
 
 /// The kernel's counts of failures, which stay exact when records are lost.
 pub struct Counters {
-    failures: PerCpuHashMap<MapData, Plain<counter_key>, u64>,
+    failures: HashMap<MapData, Plain<counter_key>, u64>,
     losses: PerCpuArray<MapData, u64>,
 }
 
@@ -126,7 +126,7 @@ impl Counters {
         self.failures
             .iter()
             .flatten()
-            .map(|(key, counts)| (key.0, counts.iter().sum()))
+            .map(|(key, count)| (key.0, count))
     }
 
     /// Returns how many records of one kind were lost.
@@ -153,14 +153,13 @@ impl OpenSeries {
 }
 
 /// The limits and operations of each device on which a call was reported.
-pub struct Devices(Array<MapData, Plain<device_facts>>);
+pub struct Devices(HashMap<MapData, u32, Plain<device_facts>>);
 
 impl Devices {
     /// Reads a device's facts as they were at its latest record.
     pub fn get(&self, index: u32) -> Option<device_facts> {
-        self.0
-            .get(&(index % records::MAX_DEVICES), 0)
-            .ok()
-            .map(|found| found.0)
+        let facts = self.0.get(&index, 0).ok()?.0;
+        // An entry starts as zeros, and its ports are written last.
+        (facts.ports != 0).then_some(facts)
     }
 }
