@@ -17,11 +17,14 @@ typedef struct { int counter; } atomic_t;
 typedef struct { __s64 counter; } atomic64_t;
 struct rlimit { unsigned long rlim_cur; };
 struct signal_struct { struct rlimit rlim[16]; };
-struct mm_struct { atomic64_t pinned_vm; };
+struct rb_node { struct rb_node *rb_right, *rb_left; };
+struct rb_root { struct rb_node *rb_node; };
+struct mm_struct { atomic64_t pinned_vm; struct rb_root mm_rb; };
 struct user_namespace { int level; };
 struct cred { struct { } cap_effective; struct user_namespace *user_ns; };
 struct cgroup_subsys_state { struct cgroup_subsys_state *parent; };
-struct css_set { struct cgroup_subsys_state *subsys[1]; };
+struct cgroup { int level; __u64 ancestor_ids[1]; };
+struct css_set { struct cgroup_subsys_state *subsys[1]; struct cgroup *dfl_cgrp; };
 struct task_struct {
 	unsigned int flags;
 	void *stack;
@@ -30,12 +33,12 @@ struct task_struct {
 	const struct cred *cred;
 	struct css_set *cgroups;
 };
-struct file { unsigned int f_flags; void *private_data; };
-struct vm_area_struct { unsigned long vm_start, vm_end, vm_flags; struct file *vm_file; };
+struct file { unsigned int f_flags; void *private_data; struct inode *f_inode; };
+struct vm_area_struct { unsigned long vm_start, vm_end, vm_flags; struct file *vm_file; struct rb_node vm_rb; };
 struct xarray { void *xa_head; };
 struct xa_node { unsigned char shift; void *slots[64]; };
 struct cdev { };
-struct inode { struct cdev *i_cdev; };
+struct inode { struct cdev *i_cdev; __u32 i_rdev; };
 
 struct rdmacg_device { char *name; };
 struct rdmacg_resource { int max, usage; };

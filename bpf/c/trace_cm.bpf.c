@@ -1,53 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The system calls of rdma_ucm. Its types are in another module's BTF, hence another object. */
+#include "trace_cm_request.h"
+#include "trace_device.h"
 #include "trace_finish.h"
 
-#include <rdma/rdma_user_cm.h>
-
 #define MAX_IDS 4096
-#define AF_INET 2
-
-static __always_inline void read_address(struct request *request, __u64 at)
-{
-	struct sockaddr_in6 address = {};
-
-	READ_USER(address, at);
-	request->family = address.sin6_family;
-	request->ip_port = bpf_ntohs(address.sin6_port);
-	if (address.sin6_family == AF_INET)
-		__builtin_memcpy(request->address, &address.sin6_flowinfo, 4);
-	else
-		__builtin_memcpy(request->address, &address.sin6_addr, sizeof(request->address));
-}
-
-/* Returns the cm id that the command is about, or -1. */
-static __always_inline __u32 read_cm_command(struct call *call, __u64 body)
-{
-#define ID(type) USER_FIELD(body, rdma_ucm_##type, id)
-#define ADDRESS(type, member) \
-	read_address(&call->request, body + __builtin_offsetof(struct rdma_ucm_##type, member))
-	switch (call->command.method) {
-	case RDMA_USER_CM_CMD_BIND_IP: ADDRESS(bind_ip, addr); return ID(bind_ip);
-	case RDMA_USER_CM_CMD_BIND: ADDRESS(bind, addr); return ID(bind);
-	case RDMA_USER_CM_CMD_RESOLVE_IP: ADDRESS(resolve_ip, dst_addr); return ID(resolve_ip);
-	case RDMA_USER_CM_CMD_RESOLVE_ADDR: ADDRESS(resolve_addr, dst_addr); return ID(resolve_addr);
-	case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return ID(resolve_route);
-	case RDMA_USER_CM_CMD_QUERY_ROUTE:
-	case RDMA_USER_CM_CMD_QUERY: return ID(query);
-	case RDMA_USER_CM_CMD_CONNECT: return ID(connect);
-	case RDMA_USER_CM_CMD_LISTEN: return ID(listen);
-	case RDMA_USER_CM_CMD_ACCEPT: return ID(accept);
-	case RDMA_USER_CM_CMD_REJECT: return ID(reject);
-	case RDMA_USER_CM_CMD_DISCONNECT: return ID(disconnect);
-	case RDMA_USER_CM_CMD_INIT_QP_ATTR: return ID(init_qp_attr);
-	case RDMA_USER_CM_CMD_SET_OPTION: return ID(set_option);
-	case RDMA_USER_CM_CMD_NOTIFY: return ID(notify);
-	case RDMA_USER_CM_CMD_JOIN_IP_MCAST: return ID(join_ip_mcast);
-	case RDMA_USER_CM_CMD_JOIN_MCAST: return ID(join_mcast);
-	case RDMA_USER_CM_CMD_DESTROY_ID: return ID(destroy_id);
-	default: return -1;
-	}
-}
 
 struct id_walk {
 	struct list_head *head, *node;
@@ -82,11 +39,7 @@ static __noinline int report_cm_write(__u64 *arguments)
 		return 0;
 	call = &thread->call;
 	call->file = (__u64)file;
-	call->command.route = ROUTE_CM;
-	call->command.method = USER_FIELD(arguments[1], rdma_ucm_cmd_hdr, cmd);
-	if (BPF_CORE_READ(opened, f_flags) & O_NONBLOCK)
-		call->command.flags = COMMAND_NONBLOCKING;
-	walk.id = read_cm_command(call, arguments[1] + sizeof(struct rdma_ucm_cmd_hdr));
+	walk.id = read_cm_write(call, opened, arguments[1]);
 	bpf_loop(walk.id == -1 ? 0 : MAX_IDS, find_device, &walk, 0);
 	describe_device(call, walk.device);
 	return finish_report(thread);

@@ -2,7 +2,7 @@
 /* The end of a system call that failed, or that passed a probe: count it, fold it, report it. */
 #pragma once
 
-#include "trace_state.h"
+#include "trace_helpers.h"
 
 /* Returns the state to report from, or NULL if a successful call has nothing to say. */
 static __noinline struct thread *begin_report(long result)
@@ -14,7 +14,7 @@ static __noinline struct thread *begin_report(long result)
 	slot->tid = 0;
 	if (!result && !slot->has_thread)
 		return NULL;
-	thread = current_thread(result ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+	thread = current_thread(result);
 	if (!thread) {
 		if (result) {
 			count_loss(LOSS_FAILURE);
@@ -43,31 +43,6 @@ static __noinline struct thread *begin_report(long result)
 	return thread;
 }
 
-static __noinline void describe_device(struct call *call, struct ib_device *device)
-{
-	struct device_facts *facts;
-
-	if (!device)
-		return;
-	BPF_CORE_READ_STR_INTO(&call->device, device, name);
-	call->device_index = BPF_CORE_READ(device, index);
-	facts = find_or_add(&devices, call->device_index);
-	if (!facts)
-		return;
-	bpf_probe_read_kernel(facts->words, sizeof(facts->words), device);
-	facts->max_mr_size = BPF_CORE_READ(device, attrs.max_mr_size);
-	facts->max_qp_wr = BPF_CORE_READ(device, attrs.max_qp_wr);
-	facts->max_send_sge = BPF_CORE_READ(device, attrs.max_send_sge);
-	facts->max_recv_sge = BPF_CORE_READ(device, attrs.max_recv_sge);
-	facts->max_cqe = BPF_CORE_READ(device, attrs.max_cqe);
-	facts->max_srq_wr = BPF_CORE_READ(device, attrs.max_srq_wr);
-	facts->max_srq_sge = BPF_CORE_READ(device, attrs.max_srq_sge);
-	facts->max_rd_atomic = BPF_CORE_READ(device, attrs.max_qp_init_rd_atom);
-	facts->max_dest_rd_atomic = BPF_CORE_READ(device, attrs.max_qp_rd_atom);
-	facts->comp_vectors = BPF_CORE_READ(device, num_comp_vectors);
-	facts->ports = BPF_CORE_READ(device, phys_port_cnt);
-}
-
 static __always_inline bool same_words(const void *left, const void *right, int bytes)
 {
 	__u64 difference = 0;
@@ -93,7 +68,7 @@ static long match_filters(__u32 i, struct verdict *verdict)
 		return 1;
 	if (f->cgroups[at]) {
 		verdict->asked |= BY_CGROUP;
-		if (f->cgroups[at] == bpf_get_current_ancestor_cgroup_id(f->cgroup_levels[at]))
+		if (f->cgroups[at] == ancestor_cgroup_id(f->cgroup_levels[at]))
 			verdict->matched |= BY_CGROUP;
 	}
 	if (f->pids[at] || f->comms[at][0])
@@ -112,7 +87,7 @@ static __always_inline bool is_wanted(const struct call *call)
 {
 	struct verdict verdict = { call };
 
-	bpf_loop(MAX_FILTERS, match_filters, &verdict, 0);
+	REPEAT(MAX_FILTERS, match_filters, &verdict);
 	return verdict.asked == verdict.matched;
 }
 
@@ -197,7 +172,7 @@ static __always_inline void report_failure(struct thread *thread)
 
 static __noinline int finish_report(struct thread *thread)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = current_task();
 	struct call *call = &thread->call;
 	__u64 id = bpf_get_current_pid_tgid();
 
@@ -234,6 +209,28 @@ static __noinline int finish_report(struct thread *thread)
 	return 0;
 }
 
+/* With a ledger, every call is reported, with the pages that its process had pinned before it. */
+static __always_inline int account_call(void)
+{
+	struct task_struct *task = current_task();
+	__u32 pid = bpf_get_current_pid_tgid() >> 32;
+	struct thread *thread = claim_thread();
+	struct activity none = {}, *activity;
+
+	bpf_map_update_elem(&activities, &pid, &none, BPF_NOEXIST);
+	activity = bpf_map_lookup_elem(&activities, &pid);
+	if (!thread || !activity) {
+		count_loss(LOSS_SUCCESS);
+		return 0;
+	}
+	/* Before Linux 5.12 an atomic add returns nothing. */
+	__sync_fetch_and_add(&activity->started, 1);
+	thread->started = *(volatile __u64 *)&activity->started;
+	thread->call.flags = CALL_ACCOUNTED | (thread->started == activity->finished + 1 ? CALL_ALONE : 0);
+	thread->call.pinned_before = BPF_CORE_READ(task, mm, pinned_vm.counter);
+	return 0;
+}
+
 /* The whole cost of a successful call. */
 #define LEAVE_IF_HEALTHY(succeeded) \
 	if (__builtin_expect((succeeded) && !slot_is_mine(), 1)) \
@@ -243,4 +240,10 @@ static __noinline int finish_report(struct thread *thread)
 static __always_inline long write_result(long result, long length)
 {
 	return result == length ? 0 : result;
+}
+
+/* Polling an empty queue is no failure, and too frequent to report as a benign one. */
+static __always_inline long event_read_result(long result, struct file *opened)
+{
+	return result > 0 || (result == -EAGAIN && BPF_CORE_READ(opened, f_flags) & O_NONBLOCK) ? 0 : result;
 }

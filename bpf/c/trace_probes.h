@@ -2,15 +2,15 @@
 /* The probes inside the modules. They leave steps for the end of the system call to report. */
 #pragma once
 
-#include "trace_state.h"
+#include "trace_helpers.h"
 
 #include <asm-generic/errno.h>
 
 /* Words of struct pt_regs. */
 #ifdef __TARGET_ARCH_arm64
-enum { RESULT = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, LINK = 30, SP = 31 };
+enum { RESULT = 0, ARG1 = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, LINK = 30, SP = 31 };
 #else
-enum { RESULT = 10, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
+enum { RESULT = 10, ARG1 = 14, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
 #endif
 
 #define MLX5_COMMAND_FAILED (-EREMOTEIO)
@@ -19,15 +19,6 @@ enum { RESULT = 10, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
 static __always_inline bool is_errno(__u64 value)
 {
 	return (__u32)value >= (__u32)-MAX_ERRNO && (__u32)((value >> 32) + 1) <= 1;
-}
-
-/* False in kernel threads, and in interrupts, which have their own stack. */
-static __always_inline bool in_system_call(__u64 sp)
-{
-	struct task_struct *task = bpf_get_current_task_btf();
-	__u64 top = bpf_task_pt_regs(task);
-
-	return !(task->flags & PF_KTHREAD) && sp >= (__u64)BPF_CORE_READ(task, stack) && sp < top;
 }
 
 static __noinline struct step *add_step(void *context, __u64 sp, __u32 kind)
@@ -133,14 +124,10 @@ int on_mlx5_command(__u64 *registers)
 }
 
 /* ib_modify_qp_is_ok(from, to, type, mask) is the only place where the core sees a QP's state. */
-SEC("fexit/ib_modify_qp_is_ok")
-int on_qp_transition(__u64 *arguments)
+static __always_inline int note_refused_transition(const __u64 *arguments, __u64 sp)
 {
-	struct thread *thread;
+	struct thread *thread = in_system_call(sp) ? claim_thread() : NULL;
 
-	if ((__u8)arguments[4] || !in_system_call((__u64)arguments))
-		return 0;
-	thread = claim_thread();
 	if (thread) {
 		thread->call.notes.transition_refused = true;
 		thread->call.notes.from_state = arguments[0];
@@ -150,6 +137,8 @@ int on_qp_transition(__u64 *arguments)
 	return 0;
 }
 
+/* A return hook cannot tell which function it is in without bpf_get_func_ip(). */
+#ifndef OLD_HELPERS
 static __always_inline int hook_return(void *context, __u64 sp, __u64 value, bool export)
 {
 	if (export) {
@@ -185,3 +174,4 @@ SEC("fexit/any") int void_errors(void *c) { return 0; }
 SEC("fexit/any") int void_all(void *c) { return hook_return(c, 0, 0, true); }
 SEC("kretprobe") int kretprobe_errors(__u64 *r) { return hook_return(r, r[SP], r[RESULT], false); }
 SEC("kretprobe") int kretprobe_all(__u64 *r) { return hook_return(r, r[SP], r[RESULT], true); }
+#endif

@@ -144,6 +144,12 @@ struct device_facts {
 	__u32 max_rd_atomic, max_dest_rd_atomic, comp_vectors, ports;
 };
 
+/* The device behind a node in /dev/infiniband. User space supplies it where modules have no types. */
+struct device_node {
+	__u32 index;
+	__u8 name[DEVICE_NAME_BYTES];
+};
+
 struct counter_key {
 	struct command command;
 	__s32 result;

@@ -2,7 +2,7 @@
 /* Reads a uverbs call's verb and arguments back from user memory, once it has failed. */
 #pragma once
 
-#include "trace_state.h"
+#include "trace_helpers.h"
 
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_ioctl_verbs.h>
@@ -184,7 +184,7 @@ static __noinline void read_ioctl(struct call *call, __u64 address)
 
 	READ_USER(header, address);
 	call->command = (struct command){ ROUTE_METHOD, 0, header.object_id, header.method_id, header.driver_id };
-	bpf_loop(header.num_attrs < MAX_ATTRIBUTES ? header.num_attrs : MAX_ATTRIBUTES, read_attribute, &found, 0);
+	REPEAT(header.num_attrs < MAX_ATTRIBUTES ? header.num_attrs : MAX_ATTRIBUTES, read_attribute, &found);
 	/* A dma-buf is no range of the process's memory, so mappings and memlock say nothing of it. */
 	if (found.is_dmabuf)
 		call->request.length = 0;

@@ -7,7 +7,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/* Made at a thread's first failure, and freed by the kernel with the thread. */
+/* Made at a thread's first failure. */
 struct thread {
 	__u64 last_signature, last_failure_ns, series;
 	__u64 started; /* the process's count of calls as this one began */
@@ -46,15 +46,9 @@ MAP(open_series, HASH, __u64, struct series, 4096);
 MAP(devices, LRU_HASH, __u32, struct device_facts, MAX_DEVICES);
 /* Never written: the first value of entries that are too large for the stack. */
 MAP(zeros, ARRAY, __u32, struct thread, 1);
+MAP(nodes, HASH, __u32, struct device_node, 4096);
 MAP(wanted, ARRAY, __u32, struct filters, 1);
 MAP(activities, LRU_HASH, __u32, struct activity, 16384);
-
-struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
-	__type(value, struct thread);
-} threads SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -99,18 +93,6 @@ static __always_inline struct slot *claim_slot(void)
 		slot->tail_calls[0].ip = 0;
 	}
 	return slot;
-}
-
-static __always_inline struct thread *current_thread(__u64 flags)
-{
-	return bpf_task_storage_get(&threads, bpf_get_current_task_btf(), 0, flags);
-}
-
-/* The thread's state, marked so that the end of its system call looks at it. */
-static __always_inline struct thread *claim_thread(void)
-{
-	claim_slot()->has_thread = true;
-	return current_thread(BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
 #define READ_USER(to, from) bpf_probe_read_user(&(to), sizeof(to), (const void *)(from))

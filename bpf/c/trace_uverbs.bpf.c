@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The system calls of ib_uverbs. An fexit program sees the arguments, then the result. */
-#include "trace_evidence.h"
+#include "trace_device.h"
 #include "trace_finish.h"
+#include "trace_objects.h"
 #include "trace_probes.h"
 
 static __always_inline int report(__u64 *arguments, long result, enum route route)
@@ -60,12 +61,9 @@ static __noinline int report_event_read(__u64 *arguments, enum route route)
 {
 	struct file *opened = (struct file *)arguments[0];
 	struct ib_uobject *events = BPF_CORE_READ(opened, private_data);
-	long result = arguments[4];
+	long result = event_read_result(arguments[4], opened);
 	struct thread *thread;
 
-	/* Polling an empty queue is no failure, and too frequent to report as a benign one. */
-	if (result > 0 || (result == -EAGAIN && BPF_CORE_READ(opened, f_flags) & O_NONBLOCK))
-		result = 0;
 	LEAVE_IF_HEALTHY(!result);
 	thread = begin_report(result);
 	if (!thread)
@@ -123,23 +121,14 @@ int close_exit(__u64 *arguments)
 	return report_file(arguments, ROUTE_CLOSE);
 }
 
-/* With a ledger, every call is reported, with the pages that its process had pinned before it. */
 SEC("fentry/any")
 int account(void *arguments)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	__u32 pid = bpf_get_current_pid_tgid() >> 32;
-	struct thread *thread = claim_thread();
-	struct activity none = {}, *activity;
+	return account_call();
+}
 
-	bpf_map_update_elem(&activities, &pid, &none, BPF_NOEXIST);
-	activity = bpf_map_lookup_elem(&activities, &pid);
-	if (!thread || !activity) {
-		count_loss(LOSS_SUCCESS);
-		return 0;
-	}
-	thread->started = __sync_fetch_and_add(&activity->started, 1) + 1;
-	thread->call.flags = CALL_ACCOUNTED | (thread->started == activity->finished + 1 ? CALL_ALONE : 0);
-	thread->call.pinned_before = BPF_CORE_READ(task, mm, pinned_vm.counter);
-	return 0;
+SEC("fexit/ib_modify_qp_is_ok")
+int on_qp_transition(__u64 *arguments)
+{
+	return (__u8)arguments[4] ? 0 : note_refused_transition(arguments, (__u64)arguments);
 }

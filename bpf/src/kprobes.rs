@@ -115,13 +115,32 @@ impl Editor {
         places: &[String],
         program: &Program,
     ) -> Result<Event> {
+        self.attach_as(if on_return { "r" } else { "p" }, label, places, program)
+    }
+
+    /// As [`Editor::attach`] on return, for functions in which many threads can wait at once. The
+    /// kernel's default would miss the returns of all but two threads for each CPU.
+    pub fn attach_to_waits(
+        &mut self,
+        label: &str,
+        places: &[String],
+        program: &Program,
+    ) -> Result<Event> {
+        // This is the most threads that the kernel allows.
+        self.attach_as("r4096", label, places, program)
+    }
+
+    fn attach_as(
+        &mut self,
+        kind: &str,
+        label: &str,
+        places: &[String],
+        program: &Program,
+    ) -> Result<Event> {
         let mut digest = DefaultHasher::new();
         places.hash(&mut digest);
         let name = format!("{label}_{:016x}", digest.finish());
-        let (kind, defined) = (
-            if on_return { 'r' } else { 'p' },
-            self.defined.entry(name.clone()).or_default(),
-        );
+        let defined = self.defined.entry(name.clone()).or_default();
         let mut refused = Vec::new();
         for place in places {
             if defined.contains(place)

@@ -64,6 +64,13 @@ impl Object {
 
     /// Creates every map that the object declares. Global variables start as zero.
     pub fn create_maps(&self) -> Result<Vec<(String, MapData)>> {
+        self.create_maps_where(|_| true)
+    }
+
+    pub(crate) fn create_maps_where(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, MapData)>> {
         let create = |(name, map): (&String, &aya_obj::Map)| {
             let created = MapData::create(map.clone(), name, Some(self.btf.as_fd()));
             Ok((
@@ -71,7 +78,8 @@ impl Object {
                 created.map_err(Error::invalid(format_args!("create map {name}")))?,
             ))
         };
-        self.parsed.maps.iter().map(create).collect()
+        let wanted = self.parsed.maps.iter().filter(|(name, _)| is_wanted(name));
+        wanted.map(create).collect()
     }
 
     /// Applies CO-RE relocations, and points the programs at existing maps, found by name.

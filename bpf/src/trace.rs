@@ -1,6 +1,9 @@
 //! The tracer's programs and maps.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::{
+    os::fd::{AsRawFd, RawFd},
+    sync::OnceLock,
+};
 
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
 
@@ -16,59 +19,122 @@ use crate::{
 pub mod records {
     include!(concat!(env!("OUT_DIR"), "/trace_records.rs"));
 }
-use records::{call, counter_key, device_facts, filters, function_return, series, step};
+use records::{
+    call, counter_key, device_facts, device_node, filters, function_return, series, step,
+};
+
+/// The maps that user space uses. The others hold the state of threads, whose kind depends on the
+/// programs, so they are created with the first programs that need them.
+const COMMON_MAPS: [&str; 7] = [
+    "counters",
+    "losses",
+    "open_series",
+    "devices",
+    "nodes",
+    "wanted",
+    "records",
+];
+
+/// A set of programs, compiled for what a host has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Programs {
+    /// fexit on `ib_uverbs`, and every probe. It needs the module's types.
+    Uverbs,
+    /// fexit on `rdma_ucm`, beside `Uverbs`. It needs the module's types.
+    Cm,
+    /// Kprobes on both modules, and every probe. It needs no module's types.
+    Kprobes,
+    /// As `Kprobes`, with only the helpers of Linux 5.10, and so without return hooks.
+    OldKprobes,
+}
 
 /// The maps that every program of one tracer shares.
-pub struct Maps(MapSet);
+pub struct Maps {
+    common: MapSet,
+    thread_state: [OnceLock<MapSet>; 3],
+}
 
 impl Maps {
     /// Creates the maps, and stores the filters in them.
     pub fn create(wanted: &filters) -> Result<Self> {
-        let maps = Self(MapSet(
-            Object::parse(embedded!("trace_uverbs"))?.create_maps()?,
-        ));
-        let mut array: Array<_, Plain<filters>> = maps.0.open("wanted")?;
-        array
-            .set(0, Plain(*wanted), 0)
-            .map_err(Error::invalid("set the filters"))?;
-        Ok(maps)
+        let oldest = Object::parse(embedded!("trace_old_kprobes"))?;
+        let common = MapSet(oldest.create_maps_where(|name| COMMON_MAPS.contains(&name))?);
+        let mut array: Array<_, Plain<filters>> = common.open("wanted")?;
+        let set = array.set(0, Plain(*wanted), 0);
+        set.map_err(Error::invalid("set the filters"))?;
+        Ok(Self {
+            common,
+            thread_state: Default::default(),
+        })
     }
 
-    /// Relocates the programs for `module`, which is `ib_uverbs` or `rdma_ucm`.
+    /// Relocates the fexit programs for `module`, which is `ib_uverbs` or `rdma_ucm`.
     pub fn programs(&self, kernel: &Types, module: &Types) -> Result<Object> {
-        let is_cm = module.function("ucma_write").is_some();
-        let mut object = Object::parse(if is_cm {
-            embedded!("trace_cm")
-        } else {
-            embedded!("trace_uverbs")
-        })?;
-        object.relocate(&kernel.for_relocation(Some(module))?, |name| {
-            self.0.descriptor(name)
-        })?;
+        let programs = match module.function("ucma_write") {
+            Some(_) => Programs::Cm,
+            None => Programs::Uverbs,
+        };
+        self.relocate(programs, kernel, Some(module))
+    }
+
+    /// Relocates a set of programs against the kernel's types and those of the module they hook.
+    pub fn relocate(
+        &self,
+        programs: Programs,
+        kernel: &Types,
+        module: Option<&Types>,
+    ) -> Result<Object> {
+        let (image, state) = match programs {
+            Programs::Uverbs => (embedded!("trace_uverbs"), &self.thread_state[0]),
+            Programs::Cm => (embedded!("trace_cm"), &self.thread_state[0]),
+            Programs::Kprobes => (embedded!("trace_kprobes"), &self.thread_state[1]),
+            Programs::OldKprobes => (embedded!("trace_old_kprobes"), &self.thread_state[2]),
+        };
+        let mut object = Object::parse(image)?;
+        let state = match state.get() {
+            Some(state) => state,
+            None => {
+                let created = object.create_maps_where(|name| !COMMON_MAPS.contains(&name))?;
+                state.get_or_init(|| MapSet(created))
+            }
+        };
+        let descriptor = |name: &str| self.common.descriptor(name).or(state.descriptor(name));
+        object.relocate(&kernel.for_relocation(module)?, descriptor)?;
         Ok(object)
+    }
+
+    /// Tells the kprobe programs which device the node with the kernel's `dev_t` `number` opens.
+    pub fn name_node(&self, number: u32, device: Option<device_node>) -> Result<()> {
+        let mut nodes: HashMap<_, u32, Plain<device_node>> = self.common.open("nodes")?;
+        let changed = match device {
+            Some(device) => nodes.insert(number, Plain(device), 0),
+            None => nodes.remove(&number),
+        };
+        changed.map_err(Error::invalid("name a device node"))
     }
 
     /// Opens the ring buffer of records.
     pub fn ring(&self) -> Result<Ring> {
-        self.0.open("records").map(Ring)
+        self.common.open("records").map(Ring)
     }
 
     /// Opens the counts of failures and lost records.
     pub fn counters(&self) -> Result<Counters> {
         Ok(Counters {
-            failures: self.0.open("counters")?,
-            losses: self.0.open("losses")?,
+            failures: self.common.open("counters")?,
+            losses: self.common.open("losses")?,
         })
     }
 
     /// Opens the counts of retries.
     pub fn series(&self) -> Result<OpenSeries> {
-        self.0.open("open_series").map(OpenSeries)
+        self.common.open("open_series").map(OpenSeries)
     }
 
     /// Opens the table of device limits and operations.
     pub fn devices(&self) -> Result<Devices> {
-        self.0.open("devices").map(Devices)
+        self.common.open("devices").map(Devices)
     }
 }
 

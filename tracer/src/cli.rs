@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Result},
     host::{modules, preflight},
     options::Trace,
-    plan::{Plan, offline, show::PlanReport},
+    plan::{Plan, offline, show::PlanReport, stack::Layout},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -83,11 +83,12 @@ impl ShowPlan {
                         "no RDMA module is loaded: load a driver, or name one with --driver".into(),
                     ));
                 } else {
-                    modules::read_stack(
-                        &loaded,
-                        &self.modules,
-                        modules::layout(&modules::core_types(&kernel, "ib_core")?)?,
-                    )
+                    let layout = kernel
+                        .module("ib_core")
+                        .ok()
+                        .as_ref()
+                        .and_then(Layout::read);
+                    modules::read_stack_or_infer(&loaded, &self.modules, layout)
                 }
             }
         };

@@ -19,7 +19,7 @@ use crate::{
         fold::{Aggregator, Retries},
         probe_map::ProbeMap,
     },
-    record::{Incident, Mismatch, Record, Stats},
+    record::{Incident, Mismatch, Missing, Record, Stats},
 };
 
 struct LiveHost {
@@ -214,6 +214,11 @@ impl Reporter {
         for mismatch in found {
             self.sink.mismatch(mismatch);
         }
+    }
+
+    pub fn write_ready(&mut self, missing: &[Missing]) -> Result<()> {
+        self.sink.output.write_ready(missing);
+        Ok(self.sink.output.flush()?)
     }
 
     pub fn write(&mut self, record: &Record) -> Result<()> {

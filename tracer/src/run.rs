@@ -43,10 +43,17 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         })
     });
     let listener = listener.transpose()?;
-    // Hooking every function takes a descriptor each.
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    // Hooking every function takes a descriptor each, and before Linux 5.11 maps are locked memory.
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        if let Ok((_, most)) = getrlimit(resource) {
+            let _ = setrlimit(resource, most, most);
+        }
     }
+    let _ = setrlimit(
+        Resource::RLIMIT_MEMLOCK,
+        libc::RLIM_INFINITY,
+        libc::RLIM_INFINITY,
+    );
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -65,11 +72,11 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes);
         reporter.use_probe_map(hooks.refresh()?);
         rdmalab_bpf::release_free_memory();
-        listener.map(|listener| metrics::serve(listener, shared)).transpose()?;
+        listener.map(|listener| metrics::serve_with(listener, shared, hooks.missing.subscribe())).transpose()?;
         if let Some(warning) = preflight::missing_device() {
             eprintln!("rdmatrace: {warning}");
         }
-        reporter.write(&Record::Ready)?;
+        reporter.write_ready(&hooks.missing.borrow())?;
         follow(hooks, ring, reporter, stopped).await
     })
 }
@@ -95,9 +102,11 @@ async fn follow(
             () = &mut stopped => break,
             refreshed = finished(&mut refreshing) => {
                 let (returned, map) = refreshed?;
+                let is_blind = returned.is_blind;
                 hooks = Some(returned);
                 match map {
                     Ok(map) => reporter.use_probe_map(map),
+                    Err(error) if is_blind => return Err(error),
                     Err(error) => eprintln!("rdmatrace: cannot follow a change of modules: {error}"),
                 }
                 rdmalab_bpf::release_free_memory();
@@ -119,6 +128,7 @@ async fn follow(
             if ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {
                 reporter.reconcile();
             }
+            hooks.iter_mut().for_each(Hooks::name_devices);
             let loaded = modules::loaded();
             if let Some(mut stale) = hooks.take_if(|hooks| hooks.loaded != loaded) {
                 let gone = stale

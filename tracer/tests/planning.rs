@@ -130,6 +130,32 @@ fn the_dispatchers_support_module_is_read_with_it_and_is_no_driver() {
 }
 
 #[test]
+fn without_btf_the_drivers_tables_give_the_same_plan() {
+    for (target, with_btf) in plans() {
+        let stack = support::stack(target);
+        let layout = Layout::infer(&stack.modules).unwrap();
+        assert_eq!(&*layout.operations[&200], "alloc_pd", "{target}");
+        let stack = stack.with_layout(layout);
+        assert_eq!(
+            json!(PlanReport::of(&stack, &Plan::of(&stack))),
+            with_btf,
+            "{target}"
+        );
+    }
+}
+
+#[test]
+fn a_layout_that_the_cores_code_contradicts_is_not_used() {
+    for (define, fits) in [
+        ("-DMEMBERS_BEFORE_OPS=1", true),
+        ("-DMEMBERS_BEFORE_OPS=2", false),
+    ] {
+        let stack = support::stack_built_with(support::TARGETS[0], &[define]);
+        assert_eq!(Layout::infer(&stack.modules).is_some(), fits, "{define}");
+    }
+}
+
+#[test]
 fn a_damaged_module_is_refused_or_planned_but_never_panics() {
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -142,6 +168,7 @@ fn a_damaged_module_is_refused_or_planned_but_never_panics() {
             let mut bytes = whole.clone();
             damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
             if let Ok(module) = Module::parse("acme", &bytes) {
+                Layout::infer(std::slice::from_ref(&module));
                 let stack = Stack::link(vec![module], Layout::default());
                 rdmatrace::plan::survey::Survey::of(&stack);
                 prop_assert_eq!(Plan::of(&stack).decisions.len(), stack.functions().count());

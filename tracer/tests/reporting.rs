@@ -13,7 +13,7 @@ use rdmatrace::{
         fold::{Aggregator, Retries},
     },
     ledger::Ledger,
-    record::{Caller, Incident, MismatchKind, Record},
+    record::{Caller, Incident, MismatchKind, Missing, Record},
 };
 use support::{Nowhere, failed_call};
 
@@ -260,6 +260,25 @@ fn objects_count_for_the_process_whichever_thread_created_them() {
     };
     let (creator, ended_thread, stranger) = (8, 0, 9);
     assert_eq!([creator, ended_thread, stranger].map(reports), [0, 0, 1]);
+}
+
+#[test]
+fn ready_lists_what_is_missing_and_still_reads_as_ready() {
+    let print = |missing: &[Missing]| {
+        let mut bytes = Vec::new();
+        Output::new(&mut bytes, Format::Json).write_ready(missing);
+        assert_eq!(
+            serde_json::from_slice::<Record>(&bytes).unwrap(),
+            Record::Ready
+        );
+        String::from_utf8(bytes).unwrap()
+    };
+    let (what, why) = ("origins".into(), "built in".into());
+    assert_eq!(print(&[]).trim(), r#"{"type":"ready"}"#);
+    assert_eq!(
+        print(&[Missing { what, why }]).trim(),
+        r#"{"type":"ready","missing":[{"what":"origins","why":"built in"}]}"#
+    );
 }
 
 #[test]

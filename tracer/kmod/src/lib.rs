@@ -6,6 +6,7 @@ mod explore;
 pub mod failures;
 pub mod file;
 mod instruction;
+mod layout;
 pub mod module;
 pub mod offline;
 pub mod stack;

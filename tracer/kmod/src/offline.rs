@@ -77,6 +77,7 @@ pub fn read_stack(folders: &[PathBuf], types: Types, drivers: &[String]) -> Resu
     let layout = core
         .as_ref()
         .and_then(Layout::read)
+        .or_else(|| Layout::infer(&stack.modules))
         .ok_or(Error::NoLayout)?;
     Ok(stack.with_layout(layout))
 }

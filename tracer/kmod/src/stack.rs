@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use rdmalab_bpf::btf::Types;
 use rustc_hash::FxHashMap;
 
+pub use crate::layout::Layout;
 use crate::{
     body::Target,
     file::{self, Catalogue},
+    layout::REGISTERS_OPERATIONS,
     module::{BUILD_ID, Module, Reference},
 };
 
@@ -19,8 +20,6 @@ pub const CORE: [&str; 6] = [
 ];
 /// The part of the dispatcher that manages objects, which is a module of its own from Linux 7.3.
 const DISPATCHER_SUPPORT: &str = "ib_uverbs_support";
-/// A module is a driver if it imports this function.
-const REGISTERS_OPERATIONS: &str = "ib_set_device_ops";
 /// The other tables of function pointers that the core calls through end before this offset. A call
 /// at a lower one is an operation only in a function that is named after it, or if an object's first
 /// member, which is its device, led to it.
@@ -29,44 +28,6 @@ const SMALL_TABLE_BYTES: u16 = 0xa0;
 /// Whether the module `name` is part of the RDMA core on any kernel.
 pub fn is_core_module(name: &str) -> bool {
     CORE.contains(&name) || name == DISPATCHER_SUPPORT
-}
-
-/// Where `struct ib_device` keeps each operation.
-#[derive(Clone, Debug, Default)]
-pub struct Layout {
-    table_offset: u32,
-    /// By offset in `struct ib_device`.
-    pub operations: BTreeMap<u32, Arc<str>>,
-}
-
-impl Layout {
-    /// Reads the layout from `ib_core`'s types.
-    pub fn read(ib_core: &Types) -> Option<Self> {
-        let (_, table_offset) = ib_core
-            .members("ib_device")
-            .into_iter()
-            .find(|(name, _)| name == "ops")?;
-        Some(Self::new(table_offset, ib_core.members("ib_device_ops")))
-    }
-
-    /// Builds a layout from the members of `struct ib_device_ops`, which is at `table_offset`.
-    pub fn new(table_offset: u32, members: Vec<(String, u32)>) -> Self {
-        let operations = members
-            .into_iter()
-            .map(|(name, offset)| (table_offset + offset, name.into()))
-            .collect();
-        Self {
-            table_offset,
-            operations,
-        }
-    }
-
-    fn table_bytes(&self) -> u64 {
-        self.operations
-            .keys()
-            .last()
-            .map_or(0, |last| u64::from(last - self.table_offset) + 8)
-    }
 }
 
 /// A function, by its module's index in the [`Stack`] and its own index in that module.

@@ -39,6 +39,14 @@ pub enum Record {
     Other,
 }
 
+/// Something that the tracer cannot see on this host. The `ready` record lists these as `missing`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    /// A short name, such as `origins`.
+    pub what: Cow<'static, str>,
+    pub why: String,
+}
+
 /// Totals since the start, from the kernel's counters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -19,13 +19,14 @@ use rdmalab_bpf::trace::{Counters, records};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
-    sync::Semaphore,
+    sync::{Semaphore, watch},
 };
 
 use crate::{
     errno::Errno,
     incident::{self, benign, probe_map::ProbeMap},
     ledger::Ledger,
+    record::Missing,
 };
 
 pub use self::{Metrics as Shared, UserCounts as Tally};
@@ -58,7 +59,7 @@ impl Metrics {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn render(&self) -> String {
+    fn render(&self, missing: &[Missing]) -> String {
         let mut registry = Registry::with_prefix("rdmatrace");
         let mut counter = |name, help| {
             let family = Family::<Labels, Counter>::default();
@@ -113,7 +114,8 @@ impl Metrics {
                     .inc_by(count);
             }
         }
-        let [objects, bytes] = [(); 2].map(|()| Family::<Labels, Gauge<i64, AtomicI64>>::default());
+        let [objects, bytes, unseen] =
+            [(); 3].map(|()| Family::<Labels, Gauge<i64, AtomicI64>>::default());
         registry.register(
             "objects",
             "Objects that a process holds, by the ledger",
@@ -124,6 +126,16 @@ impl Metrics {
             "Memory that a process has registered, by the ledger",
             bytes.clone(),
         );
+        registry.register(
+            "missing",
+            "What the tracer cannot see on this host",
+            unseen.clone(),
+        );
+        for Missing { what, .. } in missing {
+            unseen
+                .get_or_create(&vec![("what", what.to_string())])
+                .set(1);
+        }
         for account in tally.ledger.accounts() {
             let caller = &account.caller;
             let text = |name: &Option<Arc<str>>| name.as_deref().unwrap_or("").to_owned();
@@ -165,6 +177,15 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
 
 /// Starts a thread that answers `GET /metrics` on `listener`.
 pub fn serve(listener: TcpListener, shared: Arc<Metrics>) -> io::Result<()> {
+    serve_with(listener, shared, watch::channel(Vec::new()).1)
+}
+
+/// As [`serve`], with a gauge for each thing that is `missing` at the time of a request.
+pub(crate) fn serve_with(
+    listener: TcpListener,
+    shared: Arc<Metrics>,
+    missing: watch::Receiver<Vec<Missing>>,
+) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -180,9 +201,10 @@ pub fn serve(listener: TcpListener, shared: Arc<Metrics>) -> io::Result<()> {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             };
-            let shared = shared.clone();
+            let (shared, missing) = (shared.clone(), missing.borrow().clone());
             tokio::spawn(async move {
-                let _ = tokio::time::timeout(REQUEST_TIMEOUT, answer(client, &shared)).await;
+                let _ =
+                    tokio::time::timeout(REQUEST_TIMEOUT, answer(client, &shared, &missing)).await;
                 drop(seat);
             });
         }
@@ -193,7 +215,7 @@ pub fn serve(listener: TcpListener, shared: Arc<Metrics>) -> io::Result<()> {
         .map(drop)
 }
 
-async fn answer(mut client: TcpStream, shared: &Metrics) -> io::Result<()> {
+async fn answer(mut client: TcpStream, shared: &Metrics, missing: &[Missing]) -> io::Result<()> {
     let mut lines = BufReader::new((&mut client).take(MOST_REQUEST_BYTES)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     while lines
@@ -202,7 +224,7 @@ async fn answer(mut client: TcpStream, shared: &Metrics) -> io::Result<()> {
         .is_some_and(|header| !header.is_empty())
     {}
     let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
-        ["GET", "/metrics"] => ("200 OK", CONTENT_TYPE, shared.render()),
+        ["GET", "/metrics"] => ("200 OK", CONTENT_TYPE, shared.render(missing)),
         _ => ("404 Not Found", "text/plain", "GET /metrics\n".to_owned()),
     };
     let length = body.len();

@@ -5,7 +5,7 @@ mod text;
 
 use std::io::{self, BufWriter, Write};
 
-use crate::record::Record;
+use crate::record::{Missing, Record};
 
 /// How records are printed.
 #[derive(Clone, Copy)]
@@ -47,7 +47,22 @@ impl<W: Write> Output<W> {
         };
     }
 
-    fn write_json(&mut self, record: &Record) -> io::Result<()> {
+    /// Prints the `ready` record, with what the tracer cannot see if there is any such thing.
+    pub fn write_ready(&mut self, missing: &[Missing]) {
+        #[derive(serde::Serialize)]
+        #[serde(tag = "type", rename = "ready")]
+        struct Ready<'a> {
+            missing: &'a [Missing],
+        }
+        match self.format {
+            Format::Json if !missing.is_empty() && self.status.is_ok() => {
+                self.status = self.write_json(&Ready { missing })
+            }
+            _ => self.write(&Record::Ready),
+        }
+    }
+
+    fn write_json(&mut self, record: &impl serde::Serialize) -> io::Result<()> {
         serde_json::to_writer(&mut self.out, record)?;
         self.out.write_all(b"\n")
     }

@@ -12,7 +12,7 @@ use super::files::{names, text};
 use crate::{
     code::module::{BUILD_ID, Module},
     error::{Error, Result},
-    plan::stack::{Layout, Stack},
+    plan::stack::{CORE, Layout, Stack},
 };
 
 /// A module that is loaded now.
@@ -37,12 +37,13 @@ pub fn find(name: &str) -> Option<Loaded> {
     })
 }
 
-/// Lists `ib_core` and every module that uses it.
+/// Lists `ib_core` and every module that uses it, or if it is built in, the other core modules.
 pub fn loaded() -> Vec<Loaded> {
     let mut names = names(folder("ib_core").join("holders"));
-    names.push("ib_core".into());
+    names.extend(CORE.map(String::from));
     let mut loaded: Vec<_> = names.iter().filter_map(|name| find(name)).collect();
     loaded.sort();
+    loaded.dedup();
     loaded
 }
 
@@ -80,6 +81,23 @@ pub fn read_stack(loaded: &[Loaded], first: &[PathBuf], layout: Layout) -> Stack
     Stack::read(&folders, &names, layout, |name| {
         fs::read(folder(name).join("notes").join(BUILD_ID)).ok()
     })
+}
+
+/// As [`read_stack`], but without a layout it takes the one that the modules' code shows, if any.
+pub(crate) fn read_stack_or_infer(
+    loaded: &[Loaded],
+    first: &[PathBuf],
+    layout: Option<Layout>,
+) -> Stack {
+    let stack = read_stack(loaded, first, layout.clone().unwrap_or_default());
+    match layout
+        .is_none()
+        .then(|| Layout::infer(&stack.modules))
+        .flatten()
+    {
+        Some(inferred) => stack.with_layout(inferred),
+        None => stack,
+    }
 }
 
 /// Where each section of code was loaded, by index.

@@ -1,6 +1,10 @@
 /* A core and a driver in miniature, with each shape of error handling that the planner knows. */
 #define FUNCTION __attribute__((noinline))
 
+#ifndef MEMBERS_BEFORE_OPS
+#define MEMBERS_BEFORE_OPS 1
+#endif
+
 struct device;
 struct ops {
 	void *others[24];
@@ -9,7 +13,7 @@ struct ops {
 	int (*modify_port)(struct device *);
 };
 struct device {
-	void *dma;
+	void *dma[MEMBERS_BEFORE_OPS];
 	struct ops ops;
 };
 
@@ -32,6 +36,8 @@ long ib_uverbs_ioctl(struct device *device)
 	kernel_check(0);
 	return 0;
 }
+
+int __ib_alloc_pd(struct device *device) { return device->ops.alloc_pd(device); }
 
 long ib_uverbs_write(struct device *device)
 {

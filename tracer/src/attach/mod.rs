@@ -1,13 +1,19 @@
 //! Keeps the hooks in step with the modules that are loaded.
 
+mod entries;
+mod nodes;
+
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
+use entries::{CM, Entries, EventKey, Wanted};
+use nodes::Nodes;
 use rdmalab_bpf::{
-    Link, Object, Program, Trampoline,
+    Trampoline,
     btf::{Returns, Types},
     kprobes::{Event, Kprobes},
-    trace::Maps,
+    trace::{Maps, Programs},
 };
+use tokio::sync::watch;
 
 use crate::{
     error::{Error, Result},
@@ -15,35 +21,32 @@ use crate::{
     incident::probe_map::{Placement, ProbeMap},
     options::{Export, Hooking, Probes, ReturnHook},
     plan::{
-        CLEANUP, ENTRIES, Plan, ProbeKind,
-        stack::{DISPATCHER, Layout, Stack, is_core_module},
+        ENTRIES, Plan, ProbeKind,
+        stack::{DISPATCHER, Stack},
     },
-    record::ProbeUsage,
+    record::{Missing, ProbeUsage},
 };
-
-const QP_TRANSITION_CHECK: &str = "ib_modify_qp_is_ok";
-/// The ledger needs the start of every call that can change what a process holds.
-const ACCOUNTED: [&str; 3] = ["ib_uverbs_ioctl", "ib_uverbs_write", "ib_uverbs_close"];
-
-/// The probes of one module instance that run one program.
-type EventKey = (Option<Loaded>, &'static str);
 
 pub(crate) struct Hooks {
     options: Hooking,
     folders: Vec<PathBuf>,
     maps: Arc<Maps>,
     kprobes: Kprobes,
-    /// Present once `ib_uverbs` is hooked.
-    core: Option<(Object, Layout)>,
-    has_cm: bool,
-    programs: BTreeMap<&'static str, Program>,
-    links: Vec<Link>,
+    /// Present once `ib_uverbs` has been seen.
+    entries: Option<Entries>,
+    nodes: Nodes,
+    /// The modules with entry functions that are part of the kernel proper, once that is known.
+    built_in: Option<Vec<&'static str>>,
     events: BTreeMap<EventKey, (Vec<String>, Event)>,
     /// The functions that already have an fexit return hook.
     hooked: Vec<String>,
     /// The hits that each probe already had when this tracer took it over.
     hits_before: BTreeMap<(String, String), u64>,
     pub loaded: Vec<Loaded>,
+    /// Processes can make verbs calls, and the last refresh left them unhooked.
+    pub is_blind: bool,
+    /// What cannot be seen, as of the last refresh.
+    pub missing: watch::Sender<Vec<Missing>>,
 }
 
 impl Hooks {
@@ -53,42 +56,79 @@ impl Hooks {
             folders,
             maps,
             kprobes,
-            core: None,
-            has_cm: false,
-            programs: BTreeMap::new(),
-            links: Vec::new(),
+            entries: None,
+            nodes: Nodes::default(),
+            built_in: None,
             events: BTreeMap::new(),
             hooked: Vec::new(),
             hits_before: BTreeMap::new(),
             loaded: Vec::new(),
+            is_blind: false,
+            missing: watch::Sender::default(),
+        }
+    }
+
+    fn is_built_in(&self, name: &str) -> bool {
+        self.built_in.iter().flatten().any(|module| *module == name)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.is_built_in(name) || self.loaded.iter().any(|module| module.name == name)
+    }
+
+    /// Hooks the entry functions that are new. Returns the kernel's types if it had to read them.
+    fn hook_entries(&mut self) -> Result<Option<Types>> {
+        let mut kernel = None;
+        // Nothing that needs `ib_core` can be built in if that is a module.
+        if self.built_in.is_none() && !self.has("ib_core") {
+            self.built_in = Some(entries::built_in(kernel.insert(Types::kernel()?)));
+        }
+        let has_cm = self.has(CM);
+        let needs_cm = |entries: &Entries| has_cm && !entries.has_cm && !entries.uses_kprobes();
+        self.is_blind =
+            self.has(DISPATCHER) && self.entries.as_ref().is_none_or(Entries::uses_kprobes);
+        let needs_types =
+            self.options.hooks_returns() || self.entries.as_ref().is_none_or(needs_cm);
+        if !self.has(DISPATCHER) || !needs_types {
+            return Ok(None);
+        }
+        let kernel = kernel.map_or_else(Types::kernel, Ok)?;
+        let entries = match &mut self.entries {
+            Some(entries) => entries,
+            absent => absent.insert(Entries::hook(&self.maps, &kernel, self.options.ledger)?),
+        };
+        self.is_blind = entries.uses_kprobes();
+        if needs_cm(entries) {
+            entries.hook_cm(&self.maps, &kernel);
+        }
+        Ok(Some(kernel))
+    }
+
+    /// Follows devices that come, go or are renamed, where the programs cannot read their names.
+    pub fn name_devices(&mut self) {
+        if self.entries.as_ref().is_some_and(Entries::uses_kprobes) {
+            self.nodes.update(&self.maps);
         }
     }
 
     /// Hooks what is new, and unhooks what is gone.
     pub fn refresh(&mut self) -> Result<ProbeMap> {
         self.loaded = modules::loaded();
-        let has = |name| self.loaded.iter().any(|module| module.name == name);
-        let (needs_core, needs_cm) = (
-            has(DISPATCHER) && self.core.is_none(),
-            has("rdma_ucm") && !self.has_cm,
-        );
-        let needs_types = needs_core || needs_cm || self.options.hooks_returns();
-        let kernel = needs_types.then(Types::kernel).transpose()?;
-        if let Some(kernel) = &kernel {
-            if needs_core {
-                self.hook_core(kernel)?;
-            }
-            if needs_cm {
-                self.hook_entries(kernel, "rdma_ucm")?;
-                self.has_cm = true;
-            }
-        }
-        let Some((_, layout)) = &self.core else {
+        let kernel = self.hook_entries()?;
+        self.name_devices();
+        let Some(entries) = self.entries.as_ref().filter(|_| self.has(DISPATCHER)) else {
+            self.events.clear();
             self.kprobes.edit()?.sweep(|_| self.options.keep_probes);
+            self.publish(self.unseen_cm().into_iter().collect());
             return Ok(ProbeMap::default());
         };
-        let stack = modules::read_stack(&self.loaded, &self.folders, layout.clone());
-        stack.warn_of_unread();
+        if entries.set == Programs::OldKprobes && self.options.hooks_returns() {
+            let why = "return hooks need Linux 5.17: leave out --hook and --probes";
+            return Err(Error::CannotRun(why.into()));
+        }
+        let stack =
+            modules::read_stack_or_infer(&self.loaded, &self.folders, entries.layout.clone());
+        let mut missing = [entries.missing.clone(), self.unseen_origins(&stack)].concat();
         let plan = Plan::of(&stack);
         let placement = Placement(
             stack
@@ -98,7 +138,18 @@ impl Hooks {
                 .collect(),
         );
         let mut map = ProbeMap::of(&stack, &plan, &placement);
-        let mut wanted: BTreeMap<EventKey, Vec<String>> = BTreeMap::new();
+        if !stack.unread.is_empty() {
+            // The device may belong to a driver that was not read.
+            map.sole_operations.clear();
+        }
+        let owner = |name: &str| {
+            let id = stack.functions().find(|&id| **stack.name(id) == *name)?;
+            modules::find(&stack.modules[id.module].name)
+        };
+        let mut wanted = Wanted::new();
+        if entries.uses_kprobes() {
+            wanted = entries.kprobes(self.has(CM), owner);
+        }
         let mut relied_on = Vec::new();
         let instances: Vec<_> = stack
             .modules
@@ -125,11 +176,16 @@ impl Hooks {
         self.place(wanted)?;
         let refused = self.events.values().flat_map(|(_, event)| &event.refused);
         let refused: Vec<_> = refused.collect();
-        if let Some(name) = self.options.hook.iter().find(|name| {
+        let is_refused = |name: &str| {
             refused
                 .iter()
                 .any(|place| place.rsplit(':').next() == Some(name))
-        }) {
+        };
+        if self.is_blind {
+            missing.extend(entries::judge_refusals(is_refused)?);
+            self.is_blind = false;
+        }
+        if let Some(name) = self.options.hook.iter().find(|name| is_refused(name)) {
             return Err(Error::BadInput(format!(
                 "cannot hook {name}: this kernel has no such traceable function"
             )));
@@ -140,54 +196,48 @@ impl Hooks {
         {
             map.distrust(*address);
         }
+        self.publish(missing);
         Ok(map)
     }
 
-    fn hook_entries(&mut self, kernel: &Types, module: &str) -> Result<(Object, Types)> {
-        let types = modules::core_types(kernel, module)?;
-        let object = self.maps.programs(kernel, &types)?;
-        for entry in ENTRIES.iter().filter(|entry| entry.module == module) {
-            let missing = || {
-                Error::CannotRun(format!(
-                    "{module} has no {}: this kernel is not supported",
-                    entry.function
-                ))
-            };
-            let function = types.function(entry.function).ok_or_else(missing)?;
-            self.links
-                .push(object.attach(entry.program, Trampoline::Fexit, &function)?);
-            if self.options.ledger && ACCOUNTED.contains(&entry.function) {
-                self.links
-                    .push(object.attach("account", Trampoline::Fentry, &function)?);
-            }
-        }
-        Ok((object, types))
+    /// rdma_cm's calls are hooked only beside those of `ib_uverbs`, without which it is of no use.
+    fn unseen_cm(&self) -> Option<Missing> {
+        let (what, why) = ("rdma_cm".into(), format!("{DISPATCHER} is not loaded"));
+        self.has(CM).then_some(Missing { what, why })
     }
 
-    fn hook_core(&mut self, kernel: &Types) -> Result<()> {
-        let (object, _) = self.hook_entries(kernel, DISPATCHER)?;
-        let core = modules::core_types(kernel, "ib_core")?;
-        let modules = self
-            .loaded
-            .iter()
-            .filter(|module| is_core_module(&module.name));
-        let cleanup = modules
-            .rev()
-            .find_map(|module| kernel.module(&module.name).ok()?.function(CLEANUP));
-        // These only add evidence, and a compiler may have inlined or renamed them.
-        let helpers = [
-            ("on_qp_transition", core.function(QP_TRANSITION_CHECK)),
-            ("fexit_errors", cleanup),
-        ];
-        for (program, function) in helpers {
-            self.links.extend(
-                function
-                    .map(|function| object.attach(program, Trampoline::Fexit, &function))
-                    .transpose()?,
-            );
+    fn unseen_origins(&self, stack: &Stack) -> Vec<Missing> {
+        let unread = stack.unread.iter().map(|(name, why)| {
+            format!("no origins inside {name} ({why}): give the folder of its file with --modules")
+        });
+        let has_driver = (0..stack.modules.len()).any(|module| !stack.is_core(module));
+        let core = if !self.has("ib_core") {
+            Some(
+                "the RDMA core is built into the kernel, so there are no origins inside it or its drivers",
+            )
+        } else if has_driver && stack.layout.operations.is_empty() {
+            Some(
+                "no origins inside drivers: ib_core has no BTF, and their code does not show their operations",
+            )
+        } else {
+            None
+        };
+        let origins = |why| Missing {
+            what: "origins".into(),
+            why,
+        };
+        unread.chain(core.map(String::from)).map(origins).collect()
+    }
+
+    /// Warns of what is newly missing, and shows all of it to the metrics.
+    fn publish(&self, missing: Vec<Missing>) {
+        let before = self.missing.send_replace(missing.clone());
+        for Missing { what, why } in missing.iter().filter(|new| !before.contains(new)) {
+            match &**what {
+                "origins" => eprintln!("rdmatrace: {why}"),
+                _ => eprintln!("rdmatrace: tracing without {what}: {why}"),
+            }
         }
-        self.core = Some((object, modules::layout(&core)?));
-        Ok(())
     }
 
     /// The hooks that `--hook` names, and those of the modes that exist to be compared with.
@@ -196,9 +246,9 @@ impl Hooks {
         kernel: &Types,
         stack: &Stack,
         plan: &Plan,
-        wanted: &mut BTreeMap<EventKey, Vec<String>>,
+        wanted: &mut Wanted,
     ) -> Result<()> {
-        let Some((object, _)) = &self.core else {
+        let Some(entries) = &mut self.entries else {
             return Ok(());
         };
         let chosen: Vec<_> = match self.options.probes {
@@ -244,42 +294,46 @@ impl Hooks {
                 } else {
                     on_value
                 };
-                object.attach(program, Trampoline::Fexit, &function).ok()
+                entries
+                    .object
+                    .attach(program, Trampoline::Fexit, &function)
+                    .ok()
             });
             if let Some(link) = link {
-                self.links.push(link);
+                entries.links.push(link);
                 self.hooked.push(name);
             } else {
                 let owner = module.and_then(|module| modules::find(&stack.modules[module].name));
                 let place = owner
                     .as_ref()
                     .map_or(name.clone(), |owner| format!("{}:{name}", owner.name));
-                wanted.entry((owner, on_kretprobe)).or_default().push(place);
+                let places = wanted.entry((owner, on_kretprobe)).or_default();
+                places.extend((!places.contains(&place)).then_some(place));
             }
         }
         Ok(())
     }
 
-    fn place(&mut self, wanted: BTreeMap<EventKey, Vec<String>>) -> Result<()> {
-        let Some((object, _)) = &self.core else {
+    fn place(&mut self, wanted: Wanted) -> Result<()> {
+        let Some(entries) = &mut self.entries else {
             return Ok(());
         };
         self.events
             .retain(|key, (places, _)| wanted.get(key) == Some(places));
         let mut editor = self.kprobes.edit()?;
+        // An exit is armed after its entry, so that it finds the arguments of every call.
+        let mut wanted: Vec<_> = wanted.into_iter().collect();
+        wanted.sort_by_key(|((_, name), _)| entries::is_exit(name));
         for ((module, name), places) in wanted {
             if self.events.contains_key(&(module.clone(), name)) {
                 continue;
             }
-            if !self.programs.contains_key(name) {
-                self.programs.insert(name, object.load_kprobe(name)?);
-            }
-            let event = editor.attach(
-                name,
-                name.starts_with("kretprobe"),
-                &places,
-                &self.programs[name],
-            )?;
+            let program = entries.program(name)?;
+            let event = if entries::is_exit(name) {
+                editor.attach_to_waits(name, &places, program)?
+            } else {
+                editor.attach(name, name.starts_with("kretprobe"), &places, program)?
+            };
             self.events.insert((module, name), (places, event));
         }
         if !self.options.keep_probes {
@@ -315,7 +369,10 @@ impl Hooks {
 
     /// Stops all reporting, so that what is counted afterwards is final.
     pub fn silence(&mut self) {
-        self.links.clear();
+        self.entries
+            .iter_mut()
+            .for_each(|entries| entries.links.clear());
+        self.events.retain(|(_, name), _| !entries::is_exit(name));
     }
 }
 

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The system calls of ib_uverbs and rdma_ucm where fexit cannot hook them. A kprobe keeps the
+ * arguments, and a kretprobe reports. Nothing here reads a type that a module defines.
+ */
+#pragma once
+
+#define BY_KPROBES
+#include "trace_cm_request.h"
+#include "trace_evidence.h"
+#include "trace_finish.h"
+#include "trace_probes.h"
+
+/* The transition check runs inside a system call, so its arguments need a key of their own. */
+#define NESTED (1u << 31)
+
+static __always_inline int keep_arguments(__u64 *registers, __u32 flag)
+{
+	struct entry entry = { { registers[ARG1], registers[ARG2], registers[ARG3] }, registers[SP] };
+
+	bpf_map_update_elem(&entries, &(__u32){ bpf_get_current_pid_tgid() | flag }, &entry, BPF_ANY);
+	return 0;
+}
+
+static __always_inline bool take_arguments(struct entry *entry, __u32 flag)
+{
+	__u32 key = bpf_get_current_pid_tgid() | flag;
+	struct entry *kept = bpf_map_lookup_elem(&entries, &key);
+
+	if (!kept)
+		return false;
+	*entry = *kept;
+	bpf_map_delete_elem(&entries, &key);
+	return true;
+}
+
+static __always_inline void name_device(struct call *call, struct file *opened)
+{
+	struct device_node *node = bpf_map_lookup_elem(&nodes, &(__u32){ BPF_CORE_READ(opened, f_inode, i_rdev) });
+
+	if (node) {
+		call->device_index = node->index;
+		__builtin_memcpy(call->device, node->name, DEVICE_NAME_BYTES);
+	}
+}
+
+/* `route` is a constant, so each program keeps only its own branches. */
+static __always_inline int leave(long result, enum route route)
+{
+	bool has_inode = route == ROUTE_OPEN || route == ROUTE_CLOSE || route == ROUTE_CM_OPEN;
+	struct thread *thread;
+	struct file *opened;
+	struct entry entry;
+
+	if (!take_arguments(&entry, 0)) {
+		if (is_errno(result)) {
+			count_loss(LOSS_FAILURE);
+			count_loss(LOSS_UNLABELLED);
+		}
+		return 0;
+	}
+	opened = (struct file *)entry.arguments[has_inode];
+	if (route == ROUTE_COMMAND || route == ROUTE_CM)
+		result = write_result(result, entry.arguments[2]);
+	else if (route == ROUTE_CQ_EVENT || route == ROUTE_ASYNC_EVENT)
+		result = event_read_result(result, opened);
+	LEAVE_IF_HEALTHY(!result);
+	thread = begin_report(result);
+	if (!thread)
+		return 0;
+	thread->call.file = (__u64)BPF_CORE_READ(opened, private_data);
+	thread->call.command.route = route;
+	name_device(&thread->call, opened);
+	if (route == ROUTE_METHOD)
+		read_ioctl(&thread->call, entry.arguments[2]);
+	else if (route == ROUTE_COMMAND)
+		read_write(&thread->call, entry.arguments[1]);
+	else if (route == ROUTE_CM)
+		read_cm_write(&thread->call, opened, entry.arguments[1]);
+	if (result && (route == ROUTE_METHOD || route == ROUTE_COMMAND))
+		read_process(&thread->call);
+	return finish_report(thread);
+}
+
+SEC("kprobe") int on_entry(__u64 *r) { return keep_arguments(r, 0); }
+SEC("kprobe") int on_accounted_entry(__u64 *r) { return keep_arguments(r, 0) + account_call(); }
+
+SEC("kretprobe") int ioctl_exit(__u64 *r) { return leave(r[RESULT], ROUTE_METHOD); }
+SEC("kretprobe") int write_exit(__u64 *r) { return leave(r[RESULT], ROUTE_COMMAND); }
+SEC("kretprobe") int mmap_exit(__u64 *r) { return leave((int)r[RESULT], ROUTE_MMAP); }
+SEC("kretprobe") int open_exit(__u64 *r) { return leave((int)r[RESULT], ROUTE_OPEN); }
+SEC("kretprobe") int close_exit(__u64 *r) { return leave((int)r[RESULT], ROUTE_CLOSE); }
+SEC("kretprobe") int cq_event_exit(__u64 *r) { return leave(r[RESULT], ROUTE_CQ_EVENT); }
+SEC("kretprobe") int async_exit(__u64 *r) { return leave(r[RESULT], ROUTE_ASYNC_EVENT); }
+SEC("kretprobe") int cm_write_exit(__u64 *r) { return leave(r[RESULT], ROUTE_CM); }
+SEC("kretprobe") int cm_open_exit(__u64 *r) { return leave((int)r[RESULT], ROUTE_CM_OPEN); }
+
+SEC("kprobe") int on_qp_check(__u64 *r) { return keep_arguments(r, NESTED); }
+
+SEC("kretprobe")
+int qp_check_exit(__u64 *registers)
+{
+	struct entry entry;
+
+	if (!take_arguments(&entry, NESTED) || (__u8)registers[RESULT])
+		return 0;
+	return note_refused_transition(entry.arguments, entry.sp);
+}
