@@ -127,6 +127,21 @@ fn the_dispatchers_support_module_is_read_with_it_and_is_no_driver() {
     let stack = Stack::read(&folders, &names, Layout::default(), |_| None);
     assert_eq!(&*stack.modules[1].name, "ib_uverbs_support");
     assert!(stack.is_core(1) && stack.is_dispatcher(1));
+    // Only a table in the other module leads to it.
+    let plan = json!(PlanReport::of(&stack, &Plan::of(&stack)));
+    assert_eq!(kinds(&plan, "begin_object", "kernel_check"), ["branch"]);
+}
+
+#[test]
+fn each_operation_that_one_call_can_pick_is_planned() {
+    for target in support::TARGETS {
+        let stack = support::stack_built_with(target, &["-DPICKS_AN_OPERATION"]);
+        let plan = Plan::of(&stack);
+        assert!(
+            plan.fallible().any(|id| &**stack.name(id) == "modify_port"),
+            "{target}"
+        );
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::{
     stack::{Callee, FunctionId, Stack},
 };
 use crate::code::{
-    body::Body,
+    body::{Body, Effect, Flow, Operand, Target},
     failures::{self, Call, Convention, Failures},
     module::Reference,
 };
@@ -74,7 +74,9 @@ impl Graph {
             for call in passed_on {
                 let is_null = call.convention == Convention::Null
                     || (call.convention == Convention::Untested && null_fails);
-                for &callee in stack.runs(&stack.callee(id, &call.target)) {
+                let mut callees = alternatives(stack, id, &body, call);
+                callees.push(stack.callee(id, &call.target));
+                for &callee in callees.iter().flat_map(|callee| stack.runs(callee)) {
                     queue.push((callee, is_null));
                     expected.extend(call.expected.iter().map(|&errno| (callee, errno)));
                 }
@@ -144,6 +146,7 @@ fn roots(stack: &Stack) -> Vec<FunctionId> {
             .any(|entry| *stack.modules[id.module].name == *entry.module && named(entry))
     };
     let mut roots: Vec<_> = stack.functions().filter(is_entry).collect();
+    let (mut queue, mut exported) = (Vec::new(), FxHashMap::default());
     for (position, module) in stack.modules.iter().enumerate() {
         // uverbs defines its methods and objects, and lets drivers add theirs, with macros that name them so.
         let defines_verbs = |name: &str| {
@@ -152,28 +155,63 @@ fn roots(stack: &Stack) -> Vec<FunctionId> {
                 || name == "ucma_cmd_table"
                 || (stack.is_dispatcher(position) && name.starts_with("uverbs_def_"))
         };
-        let mut queue: Vec<_> = (0..module.objects.len())
-            .filter(|&i| defines_verbs(&module.objects[i].name))
-            .collect();
-        let mut seen: FxHashSet<_> = queue.iter().copied().collect();
-        while let Some(object) = queue.pop() {
-            for (_, reference) in module.references(&module.objects[object].range) {
-                let Reference::Local(to) = *reference else {
-                    continue;
-                };
-                roots.extend(module.function_at(to).map(|index| FunctionId {
-                    module: position,
-                    index,
-                }));
-                // An object's file operations are other system calls.
-                let table = module
-                    .object_at(to)
-                    .filter(|&i| !module.objects[i].name.ends_with("_fops"));
-                queue.extend(table.filter(|&index| seen.insert(index)));
+        for (index, object) in module.objects.iter().enumerate() {
+            queue.extend(defines_verbs(&object.name).then_some((position, index)));
+            // The dispatcher's tables may lead into its other module.
+            if object.global && stack.is_dispatcher(position) {
+                exported.insert(&object.name, (position, index));
             }
         }
     }
+    let mut seen: FxHashSet<_> = queue.iter().copied().collect();
+    while let Some((position, object)) = queue.pop() {
+        let module = &stack.modules[position];
+        for (_, reference) in module.references(&module.objects[object].range) {
+            let table = match reference {
+                Reference::Local(to) => {
+                    let id = |index| FunctionId {
+                        module: position,
+                        index,
+                    };
+                    roots.extend(module.function_at(*to).map(id));
+                    module.object_at(*to).map(|index| (position, index))
+                }
+                Reference::Import(name) => exported.get(name).copied(),
+            };
+            // An object's file operations are other system calls.
+            let table = table
+                .filter(|&(at, index)| !stack.modules[at].objects[index].name.ends_with("_fops"));
+            queue.extend(table.filter(|&table| seen.insert(table)));
+        }
+    }
     roots
+}
+
+/// The operations that a call can run if the code picks between them, as in `ops.new ?: ops.old`.
+fn alternatives(stack: &Stack, id: FunctionId, body: &Body, call: &Call) -> Vec<Callee> {
+    let (Target::Indirect(_), Flow::Call(Target::Indirect(Operand::Place(pointer)))) =
+        (&call.target, &body.instructions[call.at].flow)
+    else {
+        return Vec::new();
+    };
+    let effects = body
+        .instructions
+        .iter()
+        .flat_map(|instruction| instruction.effects);
+    let loaded = effects.filter_map(|effect| match effect {
+        Effect::Copy {
+            to,
+            from: Operand::Field { offset, .. },
+        } if to == *pointer => offset.try_into().ok(),
+        _ => None,
+    });
+    let member = |offset| Target::Member {
+        offset,
+        through_first: false,
+    };
+    loaded
+        .map(|offset| stack.callee(id, &member(offset)))
+        .collect()
 }
 
 /// What the calls of `id` that pass `test` can run.

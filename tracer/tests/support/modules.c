@@ -39,6 +39,23 @@ long ib_uverbs_ioctl(struct device *device)
 
 int __ib_alloc_pd(struct device *device) { return device->ops.alloc_pd(device); }
 
+#ifdef PICKS_AN_OPERATION
+long ib_uverbs_mmap(struct device *device)
+{
+	int error = (device->ops.modify_port ?: device->ops.alloc_pd)(device);
+
+	return error ? (kernel_log(error), error) : 0;
+}
+#endif
+
+#ifdef SUPPORT
+FUNCTION int begin_object(void) { return kernel_check(2) ? (kernel_log(2), -11) : 0; }
+int (*const object_class[])(void) = { begin_object };
+#elif defined NEEDS_SUPPORT
+extern int (*const object_class[])(void);
+const void *const uverbs_object_PD = object_class;
+#endif
+
 long ib_uverbs_write(struct device *device)
 {
 	int error = device->ops.dealloc_pd(device);
