@@ -2,7 +2,7 @@
 /* The system calls of rdma_ucm. Its types are in another module's BTF, hence another object. */
 #include "trace_cm_request.h"
 #include "trace_device.h"
-#include "trace_finish.h"
+#include "trace_entry.h"
 
 #define MAX_IDS 4096
 
@@ -45,15 +45,13 @@ static __noinline int report_cm_write(__u64 *arguments)
 	return finish_report(thread);
 }
 
-SEC("fexit/ucma_write")
-int cm_write_exit(__u64 *arguments)
+EXIT(cm_write_exit, ucma_write, 4)
 {
 	LEAVE_IF_HEALTHY(arguments[4] == arguments[2]);
 	return report_cm_write(arguments);
 }
 
-SEC("fexit/ucma_open")
-int cm_open_exit(__u64 *arguments)
+EXIT(cm_open_exit, ucma_open, 2)
 {
 	struct thread *thread;
 

@@ -6,10 +6,23 @@
 
 #include <asm-generic/errno.h>
 
+/* Words of struct pt_regs. */
+#ifdef __TARGET_ARCH_arm64
+enum { RESULT = 0, ARG1 = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, LINK = 30, SP = 31 };
+#else
+enum { RESULT = 10, ARG1 = 14, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
+#endif
+
+/* An int leaves the upper half zero; a long or an error pointer leaves it all ones. */
+static __always_inline bool is_errno(__u64 value)
+{
+	return (__u32)value >= (__u32)-MAX_ERRNO && (__u32)((value >> 32) + 1) <= 1;
+}
+
 #ifdef BY_KPROBES
 /* What a kprobe at an entry function keeps for the kretprobe at its end. */
 struct entry {
-	__u64 arguments[3], sp;
+	__u64 arguments[5], sp; /* three are kept, and the rest is room for the result */
 };
 MAP(entries, LRU_HASH, __u32, struct entry, 16384);
 #endif

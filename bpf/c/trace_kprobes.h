@@ -7,32 +7,12 @@
 
 #define BY_KPROBES
 #include "trace_cm_request.h"
+#include "trace_entry.h"
 #include "trace_evidence.h"
-#include "trace_finish.h"
 #include "trace_probes.h"
 
 /* The transition check runs inside a system call, so its arguments need a key of their own. */
 #define NESTED (1u << 31)
-
-static __always_inline int keep_arguments(__u64 *registers, __u32 flag)
-{
-	struct entry entry = { { registers[ARG1], registers[ARG2], registers[ARG3] }, registers[SP] };
-
-	bpf_map_update_elem(&entries, &(__u32){ bpf_get_current_pid_tgid() | flag }, &entry, BPF_ANY);
-	return 0;
-}
-
-static __always_inline bool take_arguments(struct entry *entry, __u32 flag)
-{
-	__u32 key = bpf_get_current_pid_tgid() | flag;
-	struct entry *kept = bpf_map_lookup_elem(&entries, &key);
-
-	if (!kept)
-		return false;
-	*entry = *kept;
-	bpf_map_delete_elem(&entries, &key);
-	return true;
-}
 
 static __always_inline void name_device(struct call *call, struct file *opened)
 {
@@ -52,13 +32,8 @@ static __always_inline int leave(long result, enum route route)
 	struct file *opened;
 	struct entry entry;
 
-	if (!take_arguments(&entry, 0)) {
-		if (is_errno(result)) {
-			count_loss(LOSS_FAILURE);
-			count_loss(LOSS_UNLABELLED);
-		}
-		return 0;
-	}
+	if (!take_arguments(&entry, 0))
+		return count_unseen(result);
 	opened = (struct file *)entry.arguments[has_inode];
 	if (route == ROUTE_COMMAND || route == ROUTE_CM)
 		result = write_result(result, entry.arguments[2]);
@@ -81,9 +56,6 @@ static __always_inline int leave(long result, enum route route)
 		read_process(&thread->call);
 	return finish_report(thread);
 }
-
-SEC("kprobe") int on_entry(__u64 *r) { return keep_arguments(r, 0); }
-SEC("kprobe") int on_accounted_entry(__u64 *r) { return keep_arguments(r, 0) + account_call(); }
 
 SEC("kretprobe") int ioctl_exit(__u64 *r) { return leave(r[RESULT], ROUTE_METHOD); }
 SEC("kretprobe") int write_exit(__u64 *r) { return leave(r[RESULT], ROUTE_COMMAND); }

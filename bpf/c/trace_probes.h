@@ -6,20 +6,7 @@
 
 #include <asm-generic/errno.h>
 
-/* Words of struct pt_regs. */
-#ifdef __TARGET_ARCH_arm64
-enum { RESULT = 0, ARG1 = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, LINK = 30, SP = 31 };
-#else
-enum { RESULT = 10, ARG1 = 14, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
-#endif
-
 #define MLX5_COMMAND_FAILED (-EREMOTEIO)
-
-/* An int leaves the upper half zero; a long or an error pointer leaves it all ones. */
-static __always_inline bool is_errno(__u64 value)
-{
-	return (__u32)value >= (__u32)-MAX_ERRNO && (__u32)((value >> 32) + 1) <= 1;
-}
 
 static __noinline struct step *add_step(void *context, __u64 sp, __u32 kind)
 {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The system calls of ib_uverbs. An fexit program sees the arguments, then the result. */
 #include "trace_device.h"
-#include "trace_finish.h"
+#include "trace_entry.h"
 #include "trace_objects.h"
 #include "trace_probes.h"
 
@@ -73,49 +73,42 @@ static __noinline int report_event_read(__u64 *arguments, enum route route)
 	return finish_report(thread);
 }
 
-SEC("fexit/ib_uverbs_comp_event_read")
-int cq_event_exit(__u64 *arguments)
+EXIT(cq_event_exit, ib_uverbs_comp_event_read, 4)
 {
 	LEAVE_IF_HEALTHY((long)arguments[4] > 0);
 	return report_event_read(arguments, ROUTE_CQ_EVENT);
 }
 
-SEC("fexit/ib_uverbs_async_event_read")
-int async_exit(__u64 *arguments)
+EXIT(async_exit, ib_uverbs_async_event_read, 4)
 {
 	return report_event_read(arguments, ROUTE_ASYNC_EVENT);
 }
 
-SEC("fexit/ib_uverbs_ioctl")
-int ioctl_exit(__u64 *arguments)
+EXIT(ioctl_exit, ib_uverbs_ioctl, 3)
 {
 	LEAVE_IF_HEALTHY(!arguments[3]);
 	return report_ioctl(arguments);
 }
 
-SEC("fexit/ib_uverbs_write")
-int write_exit(__u64 *arguments)
+EXIT(write_exit, ib_uverbs_write, 4)
 {
 	LEAVE_IF_HEALTHY(arguments[4] == arguments[2]);
 	return report_write(arguments);
 }
 
-SEC("fexit/ib_uverbs_mmap")
-int mmap_exit(__u64 *arguments)
+EXIT(mmap_exit, ib_uverbs_mmap, 2)
 {
 	LEAVE_IF_HEALTHY(!(int)arguments[2]);
 	return report_mmap(arguments);
 }
 
-SEC("fexit/ib_uverbs_open")
-int open_exit(__u64 *arguments)
+EXIT(open_exit, ib_uverbs_open, 2)
 {
 	LEAVE_IF_HEALTHY(!(int)arguments[2]);
 	return report_file(arguments, ROUTE_OPEN);
 }
 
-SEC("fexit/ib_uverbs_close")
-int close_exit(__u64 *arguments)
+EXIT(close_exit, ib_uverbs_close, 2)
 {
 	LEAVE_IF_HEALTHY(true);
 	return report_file(arguments, ROUTE_CLOSE);

@@ -43,6 +43,10 @@ pub enum Programs {
     Uverbs,
     /// fexit on `rdma_ucm`, beside `Uverbs`. It needs the module's types.
     Cm,
+    /// As `Uverbs`, with kprobes in place of fexit.
+    UverbsByKprobes,
+    /// As `Cm`, beside `UverbsByKprobes`.
+    CmByKprobes,
     /// Kprobes on both modules, and every probe. It needs no module's types.
     Kprobes,
     /// As `Kprobes`, with only the helpers of Linux 5.10, and so without return hooks.
@@ -52,7 +56,7 @@ pub enum Programs {
 /// The maps that every program of one tracer shares.
 pub struct Maps {
     common: MapSet,
-    thread_state: [OnceLock<MapSet>; 3],
+    thread_state: [OnceLock<MapSet>; 4],
 }
 
 impl Maps {
@@ -88,6 +92,8 @@ impl Maps {
         let (image, state) = match programs {
             Programs::Uverbs => (embedded!("trace_uverbs"), &self.thread_state[0]),
             Programs::Cm => (embedded!("trace_cm"), &self.thread_state[0]),
+            Programs::UverbsByKprobes => (embedded!("trace_uverbs_kprobes"), &self.thread_state[3]),
+            Programs::CmByKprobes => (embedded!("trace_cm_kprobes"), &self.thread_state[3]),
             Programs::Kprobes => (embedded!("trace_kprobes"), &self.thread_state[1]),
             Programs::OldKprobes => (embedded!("trace_old_kprobes"), &self.thread_state[2]),
         };

@@ -10,7 +10,11 @@ use rdmalab_bpf::{
 
 use crate::{
     error::{Error, Result},
-    host::modules::{self, Loaded},
+    host::{
+        modules::{self, Loaded},
+        preemption,
+    },
+    options::{Hooking, ReturnHook},
     plan::{
         CLEANUP, ENTRIES,
         stack::{DISPATCHER, Layout, is_core_module},
@@ -19,6 +23,8 @@ use crate::{
 };
 
 pub(super) const CM: &str = "rdma_ucm";
+/// What is missing while the calls of [`CM`] are not hooked.
+pub(super) const RDMA_CM: &str = "rdma_cm";
 const QP_TRANSITION_CHECK: &str = "ib_modify_qp_is_ok";
 /// The ledger needs the start of every call that can change what a process holds.
 const ACCOUNTED: [&str; 3] = ["ib_uverbs_ioctl", "ib_uverbs_write", "ib_uverbs_close"];
@@ -50,7 +56,7 @@ pub(super) struct Entries {
     /// Absent without the core's types.
     pub layout: Option<Layout>,
     pub links: Vec<Link>,
-    pub has_cm: bool,
+    pub tried_cm: bool,
     pub missing: Vec<Missing>,
     programs: BTreeMap<&'static str, Program>,
     ledger: bool,
@@ -68,12 +74,23 @@ fn first_line(error: &Error) -> String {
 
 impl Entries {
     /// Hooks `ib_uverbs` with fexit, or else loads the programs for [`Entries::kprobes`].
-    pub fn hook(maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
-        let refusal = match Self::by_fexit(maps, kernel, ledger) {
-            Ok(entries) => return Ok(entries),
+    pub fn hook(maps: &Maps, kernel: &Types, options: &Hooking) -> Result<Self> {
+        // While an fexit program is preempted, the kernel skips its other runs on that CPU.
+        let (is_preemptible, ledger) = (preemption::is_full(), options.ledger);
+        let set = match (options.entries, is_preemptible) {
+            (Some(ReturnHook::Fexit), _) | (None, false) => Programs::Uverbs,
+            (Some(ReturnHook::Kretprobe), _) | (None, true) => Programs::UverbsByKprobes,
+        };
+        let refusal = match Self::with_types(set, maps, kernel, ledger) {
+            Ok(mut entries) => {
+                if is_preemptible && !entries.uses_kprobes() {
+                    entries.lacks("exact_counts", "this kernel preempts fexit programs".into());
+                }
+                return Ok(entries);
+            }
             Err(error) => first_line(&error),
         };
-        let by_kprobes = |set| Self::by_kprobes(set, maps, kernel, ledger);
+        let by_kprobes = |set| Self::without_types(set, maps, kernel, ledger);
         let mut entries = by_kprobes(Programs::Kprobes).or_else(|error| {
             let mut entries = by_kprobes(Programs::OldKprobes)?;
             entries.lacks(
@@ -85,10 +102,7 @@ impl Entries {
             );
             Ok::<_, Error>(entries)
         })?;
-        entries.lacks(
-            "device_state",
-            format!("kprobes stand in for fexit ({refusal})"),
-        );
+        entries.lacks("device_state", refusal);
         Ok(entries)
     }
 
@@ -98,7 +112,7 @@ impl Entries {
             object,
             layout: None,
             links: Vec::new(),
-            has_cm: false,
+            tried_cm: false,
             missing: Vec::new(),
             programs: BTreeMap::new(),
             ledger,
@@ -110,16 +124,20 @@ impl Entries {
         self.missing.push(Missing { what, why });
     }
 
-    fn by_fexit(maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
+    fn with_types(set: Programs, maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
         let (uverbs, core) = (types_of(kernel, DISPATCHER)?, types_of(kernel, "ib_core")?);
-        let object = maps.relocate(Programs::Uverbs, kernel, uverbs.as_ref())?;
+        let object = maps.relocate(set, kernel, uverbs.as_ref())?;
         let (uverbs, core) = (
             uverbs.as_ref().unwrap_or(kernel),
             core.as_ref().unwrap_or(kernel),
         );
-        let mut entries = Self::new(Programs::Uverbs, object, ledger);
+        let mut entries = Self::new(set, object, ledger);
         entries.layout = Some(modules::layout(core)?);
-        entries.links = entries.attach(&entries.object, DISPATCHER, uverbs)?;
+        if entries.uses_kprobes() {
+            entries.program("ioctl_exit")?;
+        } else {
+            entries.links = entries.attach(&entries.object, DISPATCHER, uverbs)?;
+        }
         let cleanup = uverbs.function(CLEANUP).or_else(|| {
             let mut loaded = modules::loaded()
                 .into_iter()
@@ -160,7 +178,7 @@ impl Entries {
         Ok(links)
     }
 
-    fn by_kprobes(set: Programs, maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
+    fn without_types(set: Programs, maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
         let mut entries = Self::new(set, maps.relocate(set, kernel, None)?, ledger);
         let core = types_of(kernel, "ib_core").ok();
         entries.layout = core.and_then(|core| Layout::read(core.as_ref().unwrap_or(kernel)));
@@ -171,17 +189,31 @@ impl Entries {
         Ok(entries)
     }
 
-    /// Hooks `rdma_ucm` with fexit. If that fails, its calls are missing and the verbs' are not.
+    /// Hooks `rdma_ucm` as `ib_uverbs` was. If that fails, only its own calls are missing.
     pub fn hook_cm(&mut self, maps: &Maps, kernel: &Types) {
-        let links = types_of(kernel, CM).and_then(|types| {
-            let object = maps.relocate(Programs::Cm, kernel, types.as_ref())?;
-            self.attach(&object, CM, types.as_ref().unwrap_or(kernel))
+        self.tried_cm = true;
+        let hooked = types_of(kernel, CM).and_then(|types| {
+            if self.uses_kprobes() {
+                let object = maps.relocate(Programs::CmByKprobes, kernel, types.as_ref())?;
+                for entry in ENTRIES.iter().filter(|entry| entry.module == CM) {
+                    self.programs
+                        .insert(entry.program, object.load_kprobe(entry.program)?);
+                }
+            } else {
+                let object = maps.relocate(Programs::Cm, kernel, types.as_ref())?;
+                let links = self.attach(&object, CM, types.as_ref().unwrap_or(kernel))?;
+                self.links.extend(links);
+            }
+            Ok(())
         });
-        match links {
-            Ok(links) => self.links.extend(links),
-            Err(error) => self.lacks("rdma_cm", first_line(&error)),
+        if let Err(error) = hooked {
+            self.lacks(RDMA_CM, first_line(&error));
         }
-        self.has_cm = true;
+    }
+
+    /// Whether the programs read the modules' structures, and so name devices by themselves.
+    pub fn has_types(&self) -> bool {
+        matches!(self.set, Programs::Uverbs | Programs::UverbsByKprobes)
     }
 
     /// Whether the entry functions are hooked by the probes of [`Entries::kprobes`].
@@ -191,6 +223,7 @@ impl Entries {
 
     /// The kprobes that stand in for fexit. `owner` names the loaded module that defines a function.
     pub fn kprobes(&self, has_cm: bool, owner: impl Fn(&str) -> Option<Loaded>) -> Wanted {
+        let has_cm = has_cm && !self.missing.iter().any(|missing| missing.what == RDMA_CM);
         let mut hooks = Vec::new();
         for entry in ENTRIES.iter().filter(|entry| has_cm || entry.module != CM) {
             let is_accounted = self.ledger && ACCOUNTED.contains(&entry.function);
@@ -213,6 +246,7 @@ impl Entries {
             evidence
                 .into_iter()
                 .chain(cleanup)
+                .filter(|_| !self.has_types())
                 .map(|(function, program)| (owner(function), function, program)),
         );
         let mut wanted = Wanted::new();

@@ -84,7 +84,7 @@ impl Hooks {
             self.built_in = Some(entries::built_in(kernel.insert(Types::kernel()?)));
         }
         let has_cm = self.has(CM);
-        let needs_cm = |entries: &Entries| has_cm && !entries.has_cm && !entries.uses_kprobes();
+        let needs_cm = |entries: &Entries| has_cm && !entries.tried_cm && entries.has_types();
         self.is_blind =
             self.has(DISPATCHER) && self.entries.as_ref().is_none_or(Entries::uses_kprobes);
         let needs_types =
@@ -95,7 +95,7 @@ impl Hooks {
         let kernel = kernel.map_or_else(Types::kernel, Ok)?;
         let entries = match &mut self.entries {
             Some(entries) => entries,
-            absent => absent.insert(Entries::hook(&self.maps, &kernel, self.options.ledger)?),
+            absent => absent.insert(Entries::hook(&self.maps, &kernel, &self.options)?),
         };
         self.is_blind = entries.uses_kprobes();
         if needs_cm(entries) {
@@ -106,7 +106,11 @@ impl Hooks {
 
     /// Follows devices that come, go or are renamed, where the programs cannot read their names.
     pub fn name_devices(&mut self) {
-        if self.entries.as_ref().is_some_and(Entries::uses_kprobes) {
+        if self
+            .entries
+            .as_ref()
+            .is_some_and(|entries| !entries.has_types())
+        {
             self.nodes.update(&self.maps);
         }
     }
@@ -202,7 +206,10 @@ impl Hooks {
 
     /// rdma_cm's calls are hooked only beside those of `ib_uverbs`, without which it is of no use.
     fn unseen_cm(&self) -> Option<Missing> {
-        let (what, why) = ("rdma_cm".into(), format!("{DISPATCHER} is not loaded"));
+        let (what, why) = (
+            entries::RDMA_CM.into(),
+            format!("{DISPATCHER} is not loaded"),
+        );
         self.has(CM).then_some(Missing { what, why })
     }
 

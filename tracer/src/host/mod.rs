@@ -4,6 +4,7 @@ pub mod cgroup;
 pub(crate) mod files;
 pub mod gid;
 pub mod modules;
+pub(crate) mod preemption;
 pub mod preflight;
 
 pub use rdmatrace_nldev::{self as nldev, restrack};
