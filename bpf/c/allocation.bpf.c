@@ -7,6 +7,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "allocation_records.h"
+#include "kprobe_call.h"
 
 #define ENOMEM 12
 #define SIGKILL 9
@@ -76,9 +77,10 @@ struct caller {
 };
 
 /* Fills the record's stack, and says whether the RDMA modules are on it. */
-static __always_inline bool trace(void *ctx, struct allocation_record *record, struct caller *caller)
+static __always_inline bool trace(void *ctx, struct kprobe_call *call, struct allocation_record *record,
+				  struct caller *caller)
 {
-	bpf_get_stack(ctx, record->stack, sizeof(record->stack), 0);
+	read_stack(ctx, call, record->stack, ALLOCATION_STACK_DEPTH);
 	record->time_ns = bpf_ktime_get_ns();
 	for (int i = ALLOCATION_STACK_DEPTH - 1; i > 0; i--) {
 		if (!record->stack[i] || !is_rdma_code(record->stack[i]))
@@ -107,7 +109,7 @@ static __always_inline bool is_short(struct allocation_rule *rule, __u64 now_ns)
 	return rule->failures <= MOST_FAILURES && now_ns - rule->since_ns < LONGEST_SHORTAGE_NS;
 }
 
-static __always_inline bool fails(void *ctx, __u64 flags)
+static __always_inline bool fails(void *ctx, struct kprobe_call *call, __u64 flags)
 {
 	struct allocation_rule *rule = rule_here(ctx);
 	struct allocation_record record = {};
@@ -116,7 +118,7 @@ static __always_inline bool fails(void *ctx, __u64 flags)
 
 	if (!rule || rule->mode == ALLOCATION_IGNORE || flags & GFP_NOFAIL)
 		return false;
-	if (!trace(ctx, &record, &caller))
+	if (!trace(ctx, call, &record, &caller))
 		return false;
 	if (caller.chain == rule->chain)
 		return is_short(rule, record.time_ns);
@@ -139,13 +141,23 @@ static __always_inline bool fails(void *ctx, __u64 flags)
 SEC("fexit/should_failslab")
 long fail_slab(__u64 *ctx)
 {
-	return fails(ctx, ctx[1]) ? -ENOMEM : 0;
+	return fails(ctx, NULL, ctx[1]) ? -ENOMEM : 0;
 }
 
 SEC("fexit/should_fail_alloc_page")
 long fail_page(__u64 *ctx)
 {
-	return fails(ctx, ctx[0]);
+	return fails(ctx, NULL, ctx[0]);
+}
+
+/* The kprobe module runs this at each allocator, which then returns NULL. */
+SEC("kprobe")
+int fail_allocator(void *ctx)
+{
+	struct kprobe_call call;
+
+	read_call(ctx, &call);
+	return fails(ctx, &call, call.argument) ? KPROBE_RETURN_NOW : 0;
 }
 
 static __always_inline int allocated(void *ctx, __u64 call_site, __u64 address, __u64 bytes)
@@ -158,7 +170,7 @@ static __always_inline int allocated(void *ctx, __u64 call_site, __u64 address, 
 	if (rule && is_rdma_code(call_site))
 		rule->chain = 0;
 	/* An empty allocation is a small constant, and is never freed. */
-	if (rule && address > LARGEST_RCU_OFFSET && trace(ctx, &record, &caller) &&
+	if (rule && address > LARGEST_RCU_OFFSET && trace(ctx, NULL, &record, &caller) &&
 	    bpf_map_update_elem(&alloc_live, &address, &record, BPF_ANY))
 		rule->dropped++;
 	return 0;

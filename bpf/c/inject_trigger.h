@@ -16,10 +16,14 @@ static inline __attribute__((always_inline)) __u64 nth_random(__u64 seed, __u64 
 	return x ^ (x >> 31);
 }
 
+#ifndef FETCH_AND_ADD
+#define FETCH_AND_ADD __sync_fetch_and_add
+#endif
+
 /* Gives the number of this hit, from 1. */
 static inline __attribute__((always_inline)) __u64 count_hit(struct inject_rule *rule)
 {
-	return __sync_fetch_and_add(&rule->hits, 1) + 1;
+	return FETCH_AND_ADD(&rule->hits, 1) + 1;
 }
 
 static inline __attribute__((always_inline)) bool fires(struct inject_rule *rule, __u64 hit,
@@ -31,7 +35,7 @@ static inline __attribute__((always_inline)) bool fires(struct inject_rule *rule
 		return false;
 	if (nth_random(rule->seed, 2 * hit) > rule->threshold)
 		return false;
-	if (__sync_fetch_and_add(&rule->chosen, 1) >= rule->times)
+	if (FETCH_AND_ADD(&rule->chosen, 1) >= rule->times)
 		return false;
 	pick = nth_random(rule->seed, 2 * hit + 1) % rule->value_count;
 	*value = rule->values[pick % INJECT_MAX_VALUES];

@@ -1,6 +1,6 @@
 //! The programs that list, fail and follow the RDMA modules' allocations. Nothing is pinned.
 
-use std::ops::Range;
+use std::{fs::File, ops::Range};
 
 use aya::maps::{Array, HashMap, MapData, RingBuf};
 use bytemuck::Zeroable;
@@ -18,6 +18,29 @@ use crate::{
 mod records {
     include!(concat!(env!("OUT_DIR"), "/allocation_records.rs"));
 }
+
+/// Every way into the slab and page allocators, in any release. Each fails by returning zero.
+const ALLOCATORS: [&str; 19] = [
+    "__kmalloc",
+    "__kmalloc_node",
+    "__kmalloc_track_caller",
+    "__kmalloc_node_track_caller",
+    "__kmalloc_cache",
+    "__kmalloc_cache_node",
+    "__kvmalloc_node",
+    "kmalloc_trace",
+    "kmalloc_node_trace",
+    "kmem_cache_alloc_trace",
+    "kmem_cache_alloc_node_trace",
+    "kmem_cache_alloc",
+    "kmem_cache_alloc_lru",
+    "kmem_cache_alloc_node",
+    "kmem_cache_alloc_bulk",
+    "__alloc_pages",
+    "__alloc_frozen_pages",
+    "__alloc_pages_bulk",
+    "alloc_pages_bulk",
+];
 
 /// What happens at the chosen request for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +70,7 @@ pub struct Allocations {
     requests: RingBuf<MapData>,
     live: HashMap<MapData, u64, Plain<Allocation>>,
     links: Vec<Link>,
+    module_probes: Vec<File>,
     /// The programs refer to these descriptors until they are loaded.
     _maps: MapSet,
 }
@@ -71,6 +95,7 @@ impl Allocations {
             requests: maps.open("alloc_requests")?,
             live: maps.open("alloc_live")?,
             links: Vec::new(),
+            module_probes: Vec::new(),
             _maps: maps,
         };
         // Frees come first, or an object that is freed in between would look leaked.
@@ -93,6 +118,30 @@ impl Allocations {
         let at = Trampoline::FmodRet;
         self.attach(kernel, "fail_slab", at, "should_failslab")?;
         self.attach(kernel, "fail_page", at, "should_fail_alloc_page")
+    }
+
+    /// The same through the kprobe module, which must be loaded. `address_of` finds a function.
+    pub fn enable_faults_by_module(
+        &mut self,
+        kernel: &Types,
+        address_of: impl Fn(&str) -> Option<u64>,
+    ) -> Result<()> {
+        let program = self.object.load_kprobe("fail_allocator")?;
+        // Since Linux 6.10 an allocator's real name has this ending.
+        let names = ALLOCATORS
+            .iter()
+            .flat_map(|name| [name.to_string(), format!("{name}_noprof")]);
+        for name in names {
+            if let Some((flags, address)) = kernel.parameter(&name, "gfp_t").zip(address_of(&name))
+            {
+                let probe = crate::kprobe_module::probe(program.descriptor(), address, Some(flags));
+                self.module_probes.push(probe?);
+            }
+        }
+        match self.module_probes.is_empty() {
+            true => Err(Error::NoBtf("the kernel's allocator".into())),
+            false => Ok(()),
+        }
     }
 
     fn attach(&mut self, kernel: &Types, program: &str, at: Trampoline, name: &str) -> Result<()> {

@@ -124,6 +124,21 @@ impl Types {
         })
     }
 
+    /// The position of the function's first parameter whose type has this name.
+    pub(crate) fn parameter(&self, function: &str, type_name: &str) -> Option<u16> {
+        let (wanted, _) = self.own(type_name).next()?;
+        self.own(function).find_map(|(_, found)| {
+            let Type::Func(function) = found else {
+                return None;
+            };
+            let Ok(Type::FuncProto(prototype)) = self.parsed.resolve_chained_type(&function) else {
+                return None;
+            };
+            let mut types = prototype.parameters.iter().map(BtfType::get_type_id);
+            Some(types.position(|id| id == Some(wanted))? as u16)
+        })
+    }
+
     /// Finds a tracepoint, as a target for [`crate::Trampoline::Tracepoint`].
     pub fn tracepoint(&self, name: &str) -> Option<Function> {
         let (id, _) = self.own(&format!("btf_trace_{name}")).next()?;

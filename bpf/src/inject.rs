@@ -1,6 +1,7 @@
 //! The injector's programs and maps. Nothing is pinned, so no fault outlives its process.
 
-use std::os::fd::AsFd;
+use crate::{Program, kprobe_module};
+use std::{fs::File, os::fd::AsFd};
 
 use aya::{
     Ebpf,
@@ -59,6 +60,8 @@ pub struct Injector {
     /// A second handle on each map, for the programs that aya cannot load.
     descriptors: Vec<(String, std::os::fd::OwnedFd)>,
     trampolines: Option<Object>,
+    for_module: Option<Program>,
+    module_probes: Vec<File>,
     kprobes: Vec<KProbeLink>,
     links: Vec<Link>,
 }
@@ -82,6 +85,8 @@ impl Injector {
             ebpf,
             descriptors,
             trampolines: None,
+            for_module: None,
+            module_probes: Vec::new(),
             kprobes: Vec::new(),
             links: Vec::new(),
         };
@@ -163,20 +168,37 @@ impl Injector {
     /// Injects at `function` through `fmod_ret`. Needs the function in the kernel's error-injection
     /// list.
     pub fn attach_fmod_ret(&mut self, kernel: &btf::Types, function: &btf::Function) -> Result<()> {
-        let object = match &mut self.trampolines {
-            Some(object) => object,
-            empty => {
-                let mut object = Object::parse(image())?;
-                object.relocate(&kernel.for_relocation(None)?, |name| {
-                    let found = self.descriptors.iter().find(|(known, _)| known == name);
-                    found.map(|(_, descriptor)| descriptor.as_fd())
-                })?;
-                empty.insert(object)
-            }
-        };
+        let object = self
+            .trampolines
+            .take()
+            .map_or_else(|| self.sharing_maps(image(), kernel), Ok)?;
+        let object = self.trampolines.insert(object);
         self.links
             .push(object.attach(FMOD_RET, Trampoline::FmodRet, function)?);
         Ok(())
+    }
+
+    /// Injects at `address` through the kprobe module, which must be loaded. Its values have 32 bits.
+    pub fn attach_module(&mut self, kernel: &btf::Types, address: u64) -> Result<()> {
+        let load = |injector: &Self| {
+            injector
+                .sharing_maps(embedded!("inject_module"), kernel)?
+                .load_kprobe("inject_module")
+        };
+        let program = self.for_module.take().map_or_else(|| load(self), Ok)?;
+        let program = self.for_module.insert(program).descriptor();
+        self.module_probes
+            .push(kprobe_module::probe(program, address, None)?);
+        Ok(())
+    }
+
+    fn sharing_maps(&self, image: &[u8], kernel: &btf::Types) -> Result<Object> {
+        let mut object = Object::parse(image)?;
+        object.relocate(&kernel.for_relocation(None)?, |name| {
+            let found = self.descriptors.iter().find(|(known, _)| known == name);
+            found.map(|(_, descriptor)| descriptor.as_fd())
+        })?;
+        Ok(object)
     }
 
     /// Stops every fault at once. Rules keep their counts.
@@ -193,6 +215,7 @@ impl Injector {
         self.disarm();
         self.kprobes.clear();
         self.links.clear();
+        self.module_probes.clear();
     }
 
     /// Takes the oldest unread record of a fault that fired.

@@ -8,6 +8,7 @@
 pub mod allocation;
 pub mod btf;
 pub mod inject;
+pub mod kprobe_module;
 pub mod kprobes;
 mod maps;
 mod object;

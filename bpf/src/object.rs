@@ -34,6 +34,10 @@ pub struct Link {
 pub struct Program(OwnedFd);
 
 impl Program {
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
     /// Runs the program on every probe of the trace event `id`.
     pub fn attach_trace_event(&self, id: u64) -> Result<Link> {
         let fd = sys::attach_trace_event(self.0.as_fd(), id).map_err(Error::io("arm kprobes"))?;

@@ -21,6 +21,9 @@ pub struct Common {
     pub target: Place,
     #[command(flatten)]
     pub kernel: Choice,
+    /// Add to the guest kernel's command line, as in mitigations=off; may be repeated
+    #[arg(long = "kernel-arg", value_name = "ARG", value_parser = parse_kernel_arg)]
+    kernel_args: Vec<String>,
     /// Build the driver from this folder, such as a changed copy of drivers/infiniband/sw/rxe
     #[arg(long, value_name = "FOLDER")]
     pub driver_src: Option<PathBuf>,
@@ -143,6 +146,7 @@ impl Common {
                 kernel: self.kernel()?,
                 provider: self.provider(),
                 link: self.link.clone(),
+                kernel_args: self.kernel_args.clone(),
             },
             Place::Host(launcher) => Targets::Host {
                 launcher: launcher.clone(),
@@ -201,7 +205,15 @@ impl Common {
         let given = options
             .into_iter()
             .filter_map(|(name, value)| Some([name.into(), value?]));
-        given.flatten().chain(self.hosts.replay_options()).collect()
+        let kernel_args = self
+            .kernel_args
+            .iter()
+            .map(|arg| format!("--kernel-arg={arg}"));
+        (given
+            .flatten()
+            .chain(kernel_args)
+            .chain(self.hosts.replay_options()))
+        .collect()
     }
 
     fn check(&self) -> Result<()> {
@@ -214,6 +226,7 @@ impl Common {
             return match is_typed
                 || replaces
                 || self.link.is_some()
+                || !self.kernel_args.is_empty()
                 || self.kernel.flavour != Flavour::Lab
             {
                 true => refuse(format!(
@@ -241,4 +254,15 @@ impl Common {
             .map(drop)
             .map_err(kernel_error)
     }
+}
+
+fn parse_kernel_arg(text: &str) -> Result<String, &'static str> {
+    /// The kernel cuts its command line at 2,048 bytes.
+    const LONGEST: usize = 1024;
+    if text.trim().is_empty() || text.len() > LONGEST || text.contains(char::is_control) {
+        return Err(
+            "a kernel's argument is one line of up to 1,024 bytes, such as mitigations=off",
+        );
+    }
+    Ok(text.trim().into())
 }

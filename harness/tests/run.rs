@@ -233,3 +233,25 @@ fn a_campaign_finds_its_own_sites() {
         assert_eq!(layers[layer]["exact_sites"]["of"], 1, "{layer}");
     }
 }
+
+/// The tracer's trampoline is on the site, which stops an override, and fmod_ret cannot return zero.
+#[test]
+fn the_kprobe_module_makes_the_faults_that_nothing_else_can() {
+    let scratch = tempfile::tempdir().unwrap();
+    let forced = "bystander = true\n".to_owned() + &fault("pd", "rxe_alloc_pd", "EIO");
+    let forced = forced + "mechanism = 'kprobe'\ntrigger = 'every=2'";
+    let lie = fault("qp", "rxe_query_qp", "success") + "[[expect]]\nabsorbed = true";
+    let files = [("forced", forced), ("lie", lie)]
+        .map(|(name, text)| scenario(scratch.path(), name, &text));
+    let tracer = "rdmatrace --json --probes none --hook rxe_alloc_pd --hook rxe_query_qp";
+    let run = rdmalab(&["run", &files[0], &files[1], "--tracer", tracer]).exits(0);
+    let accuracy = assert_all_detected(&run);
+    let counts = [
+        &accuracy["by_mechanism"]["kprobe"],
+        &accuracy["origin_exact"],
+        &accuracy["absorbed"],
+    ];
+    assert_eq!(counts.map(number)[..2], [2, 2]);
+    assert!(number(counts[2]) >= 4);
+    assert_eq!(run.result()["environment"]["mechanism"], "override");
+}

@@ -1,5 +1,6 @@
 //! The doctor's checks that run in the agent.
 
+use rdmalab_protocol::Mechanism;
 use std::{fs, path::Path, time::Duration};
 
 use rdmalab_bpf::{btf::Types, inject::Injector, preflight};
@@ -76,8 +77,15 @@ impl Job for Probe {
                 files.release
             )
         });
-        let headers = built.as_ref().map(|_| "the opt-in module builds");
+        let headers = built.as_ref().map(|_| "the injector's module builds");
         emit(Check::new("headers", headers, &remedy.unwrap_or_default()));
+        let has_kprobe = built.as_ref().map_err(String::clone).and_then(|optin| {
+            let builds = optin.mechanisms.contains(&Mechanism::Kprobe);
+            builds
+                .then_some("its module builds")
+                .ok_or("its module does not build".into())
+        });
+        emit(Check::new("kprobe", has_kprobe, ""));
         emit(match built {
             Err(_) => Check::untried("module", "there is none to load"),
             Ok(_) if agent.licence() < Licence::Change => Check::untried(
@@ -86,10 +94,18 @@ impl Job for Probe {
             ),
             Ok(optin) => {
                 let remedy = "allow unsigned modules: turn Secure Boot or module.sig_enforce off";
-                Check::new("module", optin.load(&[]).map(|_| "it loads"), remedy)
+                Check::new("module", load(&optin).map(|()| "it loads"), remedy)
             }
         });
         Ok(())
+    }
+}
+
+/// Loads the module of the kernel's first choice.
+fn load(optin: &OptIn) -> Result<()> {
+    match optin.list(&[])? {
+        Some(_) => Ok(()),
+        None => optin.load_kprobe_module().map(drop),
     }
 }
 

@@ -128,10 +128,16 @@ impl Running {
         emit(Event::Exited(code));
         if let Some(mut injector) = self.instruments.injector {
             let counts = injector.counts()?;
-            let faults = self.faults.iter().zip(counts.hits).zip(self.fired);
-            let injected = faults.map(|((fault, reached), fired)| Injected {
+            let faults = self
+                .faults
+                .iter()
+                .zip(counts.hits)
+                .zip(self.fired)
+                .zip(injector.mechanisms());
+            let injected = faults.map(|(((fault, reached), fired), mechanism)| Injected {
                 site: fault.site.to_string(),
                 reached,
+                mechanism: Some(mechanism),
                 fired: (counts.dropped == 0).then_some(fired),
             });
             emit(Event::Injected(injected.collect()));

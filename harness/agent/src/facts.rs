@@ -39,6 +39,7 @@ pub(crate) fn environment(device: &Device) -> Result<Environment> {
             cpu: field("/proc/cpuinfo", "model name"),
             allowed_cpus: field("/proc/self/status", "Cpus_allowed_list"),
             governor: text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+            ..Hardware::default()
         },
     })
 }

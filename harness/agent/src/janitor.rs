@@ -14,10 +14,7 @@ use std::{
 
 use rdmalab_protocol::{Context, Error, Result, Wait};
 
-use crate::{
-    cgroup, clock::limits, function_trace, inject::unload as unload_optin, system::STATE,
-    undo::take_back_all,
-};
+use crate::{cgroup, clock::limits, function_trace, system::STATE, undo::take_back_all};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -58,7 +55,9 @@ fn tidy() {
     patiently(|| cgroup::remove(cgroup::ON_A_HOST));
     function_trace::remove_instance();
     take_back_all();
-    unload_optin();
+    for module in crate::inject::module::ALL {
+        module.unload();
+    }
 }
 
 fn patiently(mut done: impl FnMut() -> bool) -> bool {

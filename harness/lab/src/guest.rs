@@ -23,6 +23,7 @@ pub(crate) struct Boot<'a> {
     pub image: &'a Path,
     pub initramfs: &'a File,
     pub link: Option<&'a LinkEnd>,
+    pub kernel_args: &'a [String],
 }
 
 impl Boot<'_> {
@@ -56,6 +57,7 @@ impl Boot<'_> {
                 initramfs: self.initramfs,
                 console,
                 link: self.link,
+                kernel_args: self.kernel_args,
             };
             self.qemu.command(self.machine, accelerator, &files)
         };

@@ -37,6 +37,7 @@ pub struct Files<'a> {
     pub initramfs: &'a File,
     pub console: &'a File,
     pub link: Option<&'a LinkEnd>,
+    pub kernel_args: &'a [String],
 }
 
 impl Qemu {
@@ -93,6 +94,13 @@ impl Qemu {
         if machine.checks_memory {
             arguments += " slub_debug=FZP,kmalloc-*";
         }
+        // Last, so that they override ours.
+        arguments.extend(
+            files
+                .kernel_args
+                .iter()
+                .flat_map(|argument| [" ", argument]),
+        );
         qemu.arg("-kernel").arg(files.image);
         let initramfs = inherit(&mut qemu, files.initramfs)?;
         qemu.args(["-initrd", &initramfs, "-append", &arguments]);

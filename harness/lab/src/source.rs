@@ -19,6 +19,7 @@ pub enum Targets {
         kernel: Kernel,
         provider: Provider,
         link: Option<LinkEnd>,
+        kernel_args: Vec<String>,
     },
     Host {
         launcher: Launcher,
@@ -36,7 +37,15 @@ impl Targets {
                 kernel,
                 provider,
                 link,
-            } => Target::linked_lab(kernel.clone(), *provider, machine, &agent, link.as_ref()),
+                kernel_args,
+            } => Target::guest(
+                kernel.clone(),
+                *provider,
+                machine,
+                &agent,
+                link.as_ref(),
+                kernel_args,
+            ),
             Self::Host {
                 launcher, wishes, ..
             } => Target::host(launcher, wishes.clone(), &agent),

@@ -49,6 +49,17 @@ impl Target {
         agent: &Path,
         link: Option<&LinkEnd>,
     ) -> Result<Self> {
+        Self::guest(kernel, provider, machine, agent, link, &[])
+    }
+
+    pub(crate) fn guest(
+        kernel: Kernel,
+        provider: Provider,
+        machine: Machine,
+        agent: &Path,
+        link: Option<&LinkEnd>,
+        kernel_args: &[String],
+    ) -> Result<Self> {
         link.map(LinkEnd::check).transpose()?;
         starting("the guest", || {
             let qemu = Qemu::find()?;
@@ -59,6 +70,7 @@ impl Target {
                 image: &kernel.image(),
                 initramfs: &initramfs::build(&kernel, agent)?,
                 link,
+                kernel_args,
             };
             let (session, accelerator) = boot.start_fastest()?;
             let side = link.map(|link| link.side);
@@ -72,6 +84,7 @@ impl Target {
                 qemu: qemu.version,
                 ..target.environment
             };
+            target.environment.hardware.kernel_args = kernel_args.into();
             target.kernel = Some(kernel);
             Ok(target)
         })
@@ -124,12 +137,14 @@ impl Target {
         self.session.ask(job, deadline)
     }
 
-    /// Builds the opt-in module where the kernel's headers are. Says why if it cannot inject.
+    /// Builds the injector's modules where the kernel's headers are. Says why if it cannot inject.
     pub fn optin(&mut self) -> Result<OptIn> {
-        match &self.kernel {
+        let optin = match &self.kernel {
             Some(kernel) => OptIn::prepare(&KernelFiles::of(kernel)?, self.device.driver()),
             None => self.ask(PrepareOptIn, PrepareOptIn.deadline(&self.limits())),
-        }
+        }?;
+        self.environment.hardware.mechanism = optin.mechanisms.first().copied();
+        Ok(optin)
     }
 
     /// How long it may give no sign of life, unless the user says otherwise.

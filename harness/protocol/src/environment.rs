@@ -1,5 +1,6 @@
 //! What a target is asked to be, and what it turned out to be.
 
+use crate::mechanism::Mechanism;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -97,4 +98,10 @@ pub struct Hardware {
     /// The CPUs that the workloads could run on.
     pub allowed_cpus: Option<String>,
     pub governor: Option<String>,
+    /// The kernel's first choice for making a function fail, if the command made one fail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mechanism: Option<Mechanism>,
+    /// What `--kernel-arg` added to the kernel's command line.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kernel_args: Vec<String>,
 }

@@ -1,5 +1,6 @@
 //! What is observed of the user's own program.
 
+use crate::mechanism::Mechanism;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -47,4 +48,7 @@ pub struct Injected {
     pub reached: u64,
     /// Null if faults fired faster than they could be counted.
     pub fired: Option<u64>,
+    /// What it was armed with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mechanism: Option<Mechanism>,
 }

@@ -12,44 +12,55 @@ pub enum Mechanism {
     /// `bpf_override_return`, from a kprobe.
     Override,
     FmodRet,
+    /// A small kernel module, for kernels that have neither.
+    Kprobe,
 }
 
 /// One value for each way in which a call is made to fail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(bound(deserialize = "T: Deserialize<'de> + Default"))]
+#[schemars(bound = "T: JsonSchema + Default + Serialize")]
 pub struct ByMechanism<T> {
     pub r#override: T,
     pub fmod_ret: T,
+    #[serde(default)]
+    pub kprobe: T,
     pub natural: T,
 }
 
 /// What decides which mechanism can make one fault.
 pub struct SiteFacts {
-    pub kernel_can_override: bool,
+    /// The kernel offers these.
+    pub offered: Vec<Mechanism>,
     pub has_trampoline: bool,
     pub has_btf: bool,
     /// How many copies of the function the compiler made.
     pub copies: usize,
     pub returns_zero: bool,
+    /// One of its values needs more than 32 bits.
+    pub is_wide: bool,
 }
 
 impl Mechanism {
     /// The first choice comes first.
-    const ALL: [Self; 2] = [Self::Override, Self::FmodRet];
+    const ALL: [Self; 3] = [Self::Override, Self::FmodRet, Self::Kprobe];
 
     /// Why it cannot make the fault.
     fn objection(self, site: &SiteFacts) -> Option<&'static str> {
+        let is_absent = !site.offered.contains(&self);
         Some(match self {
-            Self::Override if !site.kernel_can_override => {
-                "this kernel lacks CONFIG_BPF_KPROBE_OVERRIDE"
-            }
+            Self::Override if is_absent => "this kernel lacks CONFIG_BPF_KPROBE_OVERRIDE",
             // One that calls the function itself, as fexit's does, silently undoes an override.
             Self::Override if site.has_trampoline => {
                 "a BPF trampoline on it would cancel the override"
             }
+            Self::FmodRet if is_absent => "this kernel lacks CONFIG_FUNCTION_ERROR_INJECTION",
             Self::FmodRet if site.returns_zero => "fmod_ret cannot return zero",
             Self::FmodRet if !site.has_btf => "fmod_ret needs its BTF",
             Self::FmodRet if site.copies > 1 => "fmod_ret cannot tell its copies apart",
-            Self::Override | Self::FmodRet => return None,
+            Self::Kprobe if is_absent => "the kprobe module does not build for this kernel",
+            Self::Kprobe if site.is_wide => "the kprobe module returns only 32 bits",
+            Self::Override | Self::FmodRet | Self::Kprobe => return None,
         })
     }
 
@@ -64,7 +75,7 @@ impl Mechanism {
             }),
             None => (Self::ALL.into_iter().find(|&one| against(one).is_none())).ok_or_else(|| {
                 let reasons = Vec::from_iter(Self::ALL.into_iter().filter_map(against));
-                format!("takes neither mechanism: {}", reasons.join(", and "))
+                format!("takes no mechanism: {}", reasons.join(", and "))
             }),
         }
     }
@@ -76,15 +87,17 @@ impl<T> ByMechanism<T> {
         match mechanism {
             Some(Mechanism::Override) => &mut self.r#override,
             Some(Mechanism::FmodRet) => &mut self.fmod_ret,
+            Some(Mechanism::Kprobe) => &mut self.kprobe,
             None => &mut self.natural,
         }
     }
 
     /// Each value, under the name that reports give it.
-    pub fn named(&self) -> [(&'static str, &T); 3] {
+    pub fn named(&self) -> [(&'static str, &T); 4] {
         [
             ("bpf_override_return", &self.r#override),
             ("fmod_ret", &self.fmod_ret),
+            ("kprobe", &self.kprobe),
             ("natural", &self.natural),
         ]
     }

@@ -19,15 +19,15 @@ const USES: [(&str, &str); 5] = [
     ("natural failures", "target device btf tracing lockdown"),
     (
         "injected faults",
-        "target device btf headers module override|fmod_ret",
+        "target device btf headers module override|fmod_ret|kprobe",
     ),
     (
         "faults that return zero or NULL",
-        "target device btf headers module override",
+        "target device btf headers module override|kprobe",
     ),
     (
         "allocation faults, for sweeps",
-        "target device btf failslab",
+        "target device btf failslab|kprobe failslab|module",
     ),
 ];
 
@@ -47,7 +47,7 @@ pub struct Command {
 impl Command {
     /// Exits 3 if nothing will work.
     pub fn run(self) -> Result<u8> {
-        let step = "attaching idle BPF programs, and building the opt-in module";
+        let step = "attaching idle BPF programs, and building the injector's modules";
         if !self.common.go_ahead([(step.into(), Licence::Observe)])? {
             return Ok(0);
         }

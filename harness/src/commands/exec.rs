@@ -86,7 +86,7 @@ impl Command {
             memory_mib: self.memory,
             ..Machine::default()
         })?;
-        let environment = runner.target()?.environment().clone();
+
         let faults = if self.faults.is_empty() {
             None
         } else {
@@ -103,6 +103,7 @@ impl Command {
                 seed: self.common.seed,
             })
         };
+        let environment = runner.target()?.environment().clone();
         let words = self.command.iter().map(|word| word.to_string_lossy());
         let executed = Executed {
             command: words.map(String::from).collect(),

@@ -11,7 +11,8 @@ use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, 
 
 use super::{
     code::Code,
-    optin::{self, OptIn},
+    module::Loaded,
+    optin::OptIn,
     site::{Found, Inspector},
 };
 use crate::{agent::Agent, system::TRACEFS};
@@ -20,12 +21,13 @@ use crate::{agent::Agent, system::TRACEFS};
 pub struct Injector {
     bpf: bpf::Injector,
     inspector: Arc<Inspector>,
-    code: Code,
-    can_override: bool,
+    optin: OptIn,
     driver: String,
     armed: Vec<Armed>,
     dropped_before: u64,
-    _listed: optin::Loaded,
+    _listed: Option<Loaded>,
+    /// Loaded when a fault first needs it, since it has code.
+    kprobe_module: Option<Loaded>,
 }
 
 struct Armed {
@@ -68,10 +70,10 @@ impl Injector {
         let bpf = bpf::Injector::load(agent.workload_cgroup().id());
         Ok(Self {
             bpf: bpf.or_cannot_run("start the injector")?,
-            _listed: optin.load(&addresses)?,
+            _listed: optin.list(&addresses)?,
+            kprobe_module: None,
             inspector,
-            code: optin.code.clone(),
-            can_override: optin.can_override,
+            optin: optin.clone(),
             driver: agent.device().driver().into(),
             armed: Vec::new(),
             dropped_before: 0,
@@ -104,9 +106,11 @@ impl Injector {
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
             let failed = format!("{source}: arm {site}");
-            let found = check(&self.inspector, &self.code, fault)?;
+            let found = check(&self.inspector, &self.optin.code, fault)?;
             let facts = SiteFacts {
-                kernel_can_override: self.can_override,
+                offered: self.optin.mechanisms.clone(),
+                is_wide: (fault.values.iter())
+                    .any(|value| !(-i64::from(i32::MAX)..=i32::MAX.into()).contains(&value.bits())),
                 has_trampoline: trampolines.contains(&site.function),
                 has_btf: found.function.is_some(),
                 copies: found.entries.len(),
@@ -136,6 +140,13 @@ impl Injector {
                     .or_cannot_run(&failed)?;
                 let attached = match (mechanism, &found.function) {
                     _ if rules.len() > 1 => Ok(()),
+                    (Mechanism::Kprobe, _) => {
+                        if self.kprobe_module.is_none() {
+                            self.kprobe_module = Some(self.optin.load_kprobe_module()?);
+                        }
+                        self.bpf
+                            .attach_module(&self.inspector.kernel, entry.address)
+                    }
                     (Mechanism::FmodRet, Some(function)) => {
                         self.bpf.attach_fmod_ret(&self.inspector.kernel, function)
                     }
@@ -154,6 +165,11 @@ impl Injector {
             });
         }
         Ok(())
+    }
+
+    /// What each fault is armed with.
+    pub(crate) fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
+        self.armed.iter().map(|armed| armed.mechanism)
     }
 
     /// Stops the faults. Their firings and counts can still be read.
@@ -180,6 +196,7 @@ impl Injector {
                 };
                 let seen = frames.iter().map(|frame| &*frame.function);
                 let hidden = self
+                    .optin
                     .code
                     .hidden_callers(seen.clone().chain([&*armed.site.function]));
                 (layer, seen.chain(hidden).map(Arc::from).collect())

@@ -4,6 +4,7 @@ mod code;
 mod fails;
 mod files;
 mod injector;
+pub(crate) mod module;
 mod optin;
 mod site;
 pub(crate) mod symbols;
@@ -16,6 +17,5 @@ pub use self::{
 };
 pub(crate) use self::{
     fails::Fails,
-    optin::unload,
     site::{Inspector, Refusal},
 };

@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     code::Code,
     fails::Fails,
-    optin,
     symbols::{Symbol, Symbols, VMLINUX},
 };
 use crate::agent::Agent;
@@ -52,8 +51,8 @@ fn loaded_modules() -> Result<Vec<(String, String)>> {
         let mut fields = line.split(' ');
         Some((fields.next()?.to_owned(), fields.nth(4)?.to_owned()))
     });
-    let ours = optin::NAME.to_string_lossy();
-    Ok(modules.filter(|(name, _)| *name != ours).collect())
+    let is_ours = |name: &str| super::module::ALL.iter().any(|ours| ours.0 == name);
+    Ok(modules.filter(|(name, _)| !is_ours(name)).collect())
 }
 
 impl Inspector {

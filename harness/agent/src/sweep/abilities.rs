@@ -1,5 +1,7 @@
 //! What a sweep must know of a target's kernel and driver before it plans.
 
+use super::testbed::Allocator;
+use rdmalab_protocol::Mechanism;
 use std::{fs, time::Duration};
 
 use rdmalab_protocol::{Limits, Result, Wait, sweep::Errnos};
@@ -20,7 +22,7 @@ pub struct Abilities {
     /// Tells this kernel and driver from any other.
     pub build: String,
     /// The error says why this kernel cannot fail allocations.
-    pub allocations: Result<(), String>,
+    pub allocations: Result<Allocator, String>,
     /// The error says why it cannot fail functions.
     pub functions: Result<(OptIn, Errnos), String>,
 }
@@ -37,10 +39,19 @@ impl Abilities {
             optin.code = Code::of(&stack);
             Ok((optin, super::errnos::of(&stack, driver)))
         };
-        let functions = OptIn::without_code(files).and_then(analyse);
+        let modules = OptIn::without_code(files);
+        let allocations = match (files.require(&ALLOCATION_OPTIONS), &modules) {
+            (Ok(()), _) => Ok(Allocator::Failslab),
+            (_, Ok(optin)) if optin.mechanisms.contains(&Mechanism::Kprobe) => {
+                Ok(Allocator::Kprobe(Box::new(optin.clone())))
+            }
+            (Err(lack), Err(error)) => Err(format!("{lack}, and {error}")),
+            (Err(lack), Ok(_)) => Err(lack),
+        };
+        let functions = modules.and_then(analyse);
         Self {
             build,
-            allocations: files.require(&ALLOCATION_OPTIONS),
+            allocations,
             functions: functions.map_err(|error| error.to_string()),
         }
     }

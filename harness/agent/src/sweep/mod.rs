@@ -8,6 +8,6 @@ pub(crate) mod message;
 pub(crate) mod process;
 pub(crate) mod routines;
 pub mod survey;
-pub(crate) mod testbed;
+pub mod testbed;
 pub mod trial;
 pub(crate) mod worker;

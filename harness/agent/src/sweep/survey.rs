@@ -1,5 +1,6 @@
 //! Finds what each verb of a workload allocates and executes.
 
+use super::testbed::Allocator;
 use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
@@ -25,7 +26,8 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
     pub workload: String,
-    pub fails_allocations: bool,
+    /// Absent if this kernel cannot fail allocations.
+    pub allocator: Option<Allocator>,
     /// Absent if this kernel cannot fail functions.
     pub code: Option<Code>,
 }
@@ -39,7 +41,7 @@ impl Job for Survey {
     }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Reach) + Sync)) -> Result<()> {
-        let mut testbed = Testbed::take(agent, self.fails_allocations)?;
+        let mut testbed = Testbed::take(agent, self.allocator.as_ref())?;
         if self.code.is_some() && testbed.function_trace.is_none() {
             testbed.function_trace = Some(FunctionTrace::new(&testbed.modules)?);
         }

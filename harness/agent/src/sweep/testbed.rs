@@ -1,5 +1,8 @@
 //! A sweep's workload process and its watch on kernel memory, which last from case to case.
 
+use crate::inject::OptIn;
+use serde::Deserialize;
+use serde::Serialize;
 use std::{collections::BTreeSet, sync::Arc};
 
 use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
@@ -26,11 +29,12 @@ pub(crate) struct Testbed {
     pub function_trace: Option<FunctionTrace>,
     /// The workloads that have run here, and so made what the kernel makes on first use.
     pub warm: BTreeSet<String>,
+    _kprobe_module: Option<crate::inject::module::Loaded>,
 }
 
 impl Testbed {
     /// Give it back with [`Agent::keep`].
-    pub(crate) fn take(agent: &mut Agent, fails_allocations: bool) -> Step<Self> {
+    pub(crate) fn take(agent: &mut Agent, allocator: Option<&Allocator>) -> Step<Self> {
         if let Some(testbed) = agent.take() {
             return Ok(testbed);
         }
@@ -41,9 +45,17 @@ impl Testbed {
         let cgroup = agent.workload_cgroup().id();
         let mut allocations = Allocations::follow(&inspector.kernel, cgroup, &code)
             .or_cannot_run("follow kernel memory")?;
-        if fails_allocations {
-            (allocations.enable_faults(&inspector.kernel)).or_cannot_run("fail allocations")?;
-        }
+        let mut kprobe_module = None;
+        let enabled = match allocator {
+            None => Ok(()),
+            Some(Allocator::Failslab) => allocations.enable_faults(&inspector.kernel),
+            Some(Allocator::Kprobe(optin)) => {
+                kprobe_module = Some(optin.load_kprobe_module()?);
+                let address_of = |name: &str| Some(symbols.entries(name).next()?.address);
+                allocations.enable_faults_by_module(&inspector.kernel, address_of)
+            }
+        };
+        enabled.or_cannot_run("fail allocations")?;
         Ok(Self {
             worker: Worker::start(agent)?,
             inspector,
@@ -51,6 +63,7 @@ impl Testbed {
             allocations,
 
             function_trace: None,
+            _kprobe_module: kprobe_module,
             warm: BTreeSet::new(),
         })
     }
@@ -148,4 +161,13 @@ impl Testbed {
 pub(crate) fn names(frames: &[(&Symbol, u64)]) -> Vec<String> {
     let name = |(symbol, _): &(&Symbol, u64)| plain_name(&symbol.name).to_owned();
     frames.iter().map(name).collect()
+}
+
+/// How allocations are made to fail.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Allocator {
+    /// `fmod_ret` on the kernel's own fault injection.
+    Failslab,
+    /// The kprobe module, on each allocator.
+    Kprobe(Box<OptIn>),
 }

@@ -1,5 +1,6 @@
 //! Runs one case, and every check that follows it.
 
+use super::testbed::Allocator;
 use std::{
     sync::mpsc::{self, Receiver},
     thread,
@@ -33,7 +34,8 @@ const TRACER_DELAY: Duration = Duration::from_millis(100);
 #[derive(Serialize, Deserialize)]
 pub struct Try {
     pub case: Case,
-    pub fails_allocations: bool,
+    /// Absent if this kernel cannot fail allocations.
+    pub allocator: Option<Allocator>,
 }
 
 impl Job for Try {
@@ -46,7 +48,7 @@ impl Job for Try {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Seen) + Sync)) -> Result<()> {
         let mut log = agent.kernel_log()?;
-        let mut testbed = Testbed::take(agent, self.fails_allocations)?;
+        let mut testbed = Testbed::take(agent, self.allocator.as_ref())?;
         if self.case.fault != FaultKind::None {
             testbed.function_trace = None;
         }

@@ -239,7 +239,12 @@ pub fn failures(score: &Accuracy, replay: impl Fn(&str, Option<&str>) -> String)
     if !score.inapplicable.is_empty() {
         let _ = writeln!(
             text,
-            "written for another provider: {}",
+            "written for another provider{}: {}",
+            if score.by_mechanism.kprobe > 0 {
+                " or mechanism"
+            } else {
+                ""
+            },
             score.inapplicable.join(", ")
         );
     }

@@ -44,7 +44,7 @@ pub struct Accuracy {
     /// Functions that a campaign saw run and could not make fail, with the reason.
     pub unsuited: BTreeMap<String, String>,
     pub scenarios: Vec<ScenarioScore>,
-    /// Scenarios that are written for another provider.
+    /// Scenarios that are written for another provider, or built in and for a mechanism that the kernel lacks.
     pub inapplicable: Vec<String>,
     /// Failures that belong to no scenario.
     pub troubles: Vec<String>,

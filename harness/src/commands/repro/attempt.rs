@@ -56,6 +56,7 @@ impl Reproducer {
                 injection = (!faults.is_empty()).then(|| Arc::new(Injection { optin, faults }));
             }
         }
+        let environment = runner.target()?.environment().clone();
         let (journal, tracer) = (Journal::open(folder, Vec::new())?, Some(common.tracer()?));
         runner.record_in(&journal);
         runner.equip(Equip { tracer, injection });

@@ -89,6 +89,18 @@ impl Planning<'_> {
                 }
             }
         }
+        let offered = self.plan.optin.iter().flat_map(|optin| &optin.mechanisms);
+        let is_absent = |wanted| !offered.clone().any(|&mechanism| mechanism == wanted);
+        let mut forced = trials
+            .iter()
+            .flat_map(|t| &t.faults)
+            .filter_map(|f| f.mechanism);
+        if suite::is_built_in(&name) && forced.any(is_absent) {
+            self.plan
+                .notes
+                .push(Observation::Inapplicable { scenario: name });
+            return Ok(());
+        }
         let only = self.only;
         let is_wanted = |site: &Site| only.is_empty() || only.contains(site);
         let mut goal = None;

@@ -28,9 +28,13 @@ impl<'a> Side<'a> {
         only: &[Site],
     ) -> Result<Self> {
         let mut runner = common.runner(machine)?;
+        let mut environment = runner.target()?.environment().clone();
+        let plan = Plan::new(&mut runner, scenarios, only, common.seed)?;
+        let offered = plan.optin.iter().flat_map(|optin| &optin.mechanisms);
+        environment.hardware.mechanism = offered.copied().next();
         Ok(Self {
-            environment: runner.target()?.environment().clone(),
-            plan: Plan::new(&mut runner, scenarios, only, common.seed)?,
+            environment,
+            plan,
             common,
             runner,
             rendezvous: None,

@@ -60,7 +60,7 @@ impl Sweeper {
             ),
             None => (target.ask(Assess, deadline)?, Vec::new()),
         };
-        let start = Start {
+        let mut start = Start {
             identity: Identity {
                 rdmalab: env!("CARGO_PKG_VERSION").into(),
                 build: abilities.build.clone(),
@@ -77,6 +77,9 @@ impl Sweeper {
             waivers: Vec::new(),
             options: common.replay_options(),
         };
+        let functions = abilities.functions.as_ref().ok();
+        start.environment.hardware.mechanism =
+            functions.and_then(|(optin, _)| optin.mechanisms.first().copied());
         let debug_files = Catalogue::of(&debug_folders);
         Ok((
             Self {
@@ -143,17 +146,11 @@ impl Sweeper {
             planned,
             driver: self.device.driver(),
         };
-        let (fails_allocations, mut examined) = (self.abilities.allocations.is_ok(), None);
-        let loss = runner.attempt(
-            Try {
-                case,
-                fails_allocations,
-            },
-            |seen| {
-                examined = Some(examiner.examine(&seen));
-                Ok(())
-            },
-        )?;
+        let (allocator, mut examined) = (self.abilities.allocations.clone().ok(), None);
+        let loss = runner.attempt(Try { case, allocator }, |seen| {
+            examined = Some(examiner.examine(&seen));
+            Ok(())
+        })?;
         let outcome = loss.map(|loss| examiner.examine_loss(&loss)).or(examined);
         let mut outcome =
             outcome.ok_or_else(|| Error::CannotRun("a case gave no answer".into()))?;
@@ -169,7 +166,7 @@ impl Sweeper {
     pub fn survey(&self, runner: &mut Runner, workload: &str) -> Result<Reach> {
         runner.ask(Survey {
             workload: workload.into(),
-            fails_allocations: self.abilities.allocations.is_ok(),
+            allocator: self.abilities.allocations.clone().ok(),
             code: self.optin().map(|optin| optin.code.clone()),
         })
     }
