@@ -10,7 +10,8 @@ use std::{
 use crate::{
     build,
     damage::{Damage, Flaw},
-    deb, digest,
+    debian::Name,
+    digest,
     driver::Driver,
     error::{At, Error, Result},
     fetch,
@@ -18,6 +19,7 @@ use crate::{
     folder::make_empty,
     kernel::Kernel,
     manifest::{MANIFEST, Manifest},
+    package,
     source::Source,
     step::Steps,
 };
@@ -45,6 +47,7 @@ impl Cache {
     }
 
     /// Returns the entry's name, which depends only on the source's contents and the config.
+    /// That of `debian:SUITE/SERIES` depends only on the name.
     pub fn key(&self, source: &Source, flavour: Flavour) -> Result<String> {
         let built_from = |source: &str| {
             let parts = flavour.options().chain([source]);
@@ -59,8 +62,21 @@ impl Cache {
             Source::Built(kernel) => kernel.key.clone(),
             Source::Tree(path) | Source::Tarball(path) => built_from(&self.digest(path)?),
             Source::Release => built_from(fetch::SHA256),
-            Source::Deb(path) => format!("deb-{}", digest::short([self.digest(path)?])),
+            Source::Deb(path) => match Name::parse(path)? {
+                Some(name) => name.key(),
+                None => self.key_of_packages(path)?,
+            },
         })
+    }
+
+    fn key_of_packages(&self, path: &Path) -> Result<String> {
+        let mut digests = Vec::new();
+        for file in package::list(path)? {
+            digests.push(self.digest(&file)?);
+        }
+        digests.sort();
+        let kind = if path.is_dir() { "packages" } else { "deb" };
+        Ok(format!("{kind}-{}", digest::short(digests)))
     }
 
     /// Returns the checked kernel of `source`, and makes it first if it is absent or damaged.
@@ -69,7 +85,10 @@ impl Cache {
         let key = self.key(source, flavour)?;
         match source {
             Source::Built(kernel) => self.check(kernel).map(|()| kernel.clone()),
-            Source::Deb(path) => self.entry(key, |steps, out| deb::unpack(steps, path, out)),
+            Source::Deb(path) => self.entry(key, |steps, out| match Name::parse(path)? {
+                Some(name) => package::fetch(steps, &name, out),
+                None => package::unpack(steps, path, out),
+            }),
             Source::Tree(path) => {
                 self.entry(key, |steps, out| build::tree(steps, path, flavour, out))
             }
@@ -86,7 +105,9 @@ impl Cache {
     pub fn with_driver(&self, base: &Kernel, driver: &Driver) -> Result<Kernel> {
         self.check(base)?;
         let parts = [&base.key, &driver.module, &self.digest(&driver.path)?];
-        let key = format!("driver-{}", digest::short(parts));
+        // A series from Debian keeps its key when a newer release is fetched.
+        let release = base.key.starts_with("debian-").then_some(&base.release);
+        let key = format!("driver-{}", digest::short(parts.into_iter().chain(release)));
         self.entry(key, |steps, out| driver.install(steps, base, out))
     }
 
@@ -136,7 +157,8 @@ impl Cache {
         {
             return Ok(kernel);
         }
-        let lock = fs::create_dir_all(&kernels).and_then(|()| lock(&entry.with_extension("lock")));
+        let lock =
+            fs::create_dir_all(&kernels).and_then(|()| lock(&entry.with_added_extension("lock")));
         // The run that held the lock may have made or repaired the entry meanwhile.
         let damage = match self.inspect(&entry) {
             Ok((kernel, manifest)) => {
@@ -173,10 +195,10 @@ fn make_entry(
     make: impl FnOnce(&Steps, &Path) -> Result<String>,
 ) -> Result<()> {
     // The work folder outlives an interruption, so that the next run carries on from there.
-    let work = entry.with_extension("partial");
+    let work = entry.with_added_extension("partial");
     let (made, discarded) = (work.join("out"), work.join("discarded"));
     make_empty(&made)?;
-    let steps = Steps::new(&work, &entry.with_extension("log"), lock)?;
+    let steps = Steps::new(&work, &entry.with_added_extension("log"), lock)?;
     let release = make(&steps, &made).inspect_err(|error| {
         if matches!(error, Error::BadInput(_)) {
             let _ = fs::remove_dir_all(&work);

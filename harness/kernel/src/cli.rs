@@ -8,7 +8,8 @@ use crate::{Cache, Flavour, Kernel, Result, Source};
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "kernel_choice")]
 pub struct Choice {
-    /// A lab build, a source tree or tarball, or a distribution's kernel .deb [default: the
+    /// A lab build, a source tree or tarball, a distribution's kernel .deb, a folder of .deb or
+    /// .rpm packages, or debian:SUITE/SERIES such as debian:bookworm/6.12 [default: the
     /// installed linux-source package, or else a release from kernel.org]
     #[arg(long, env = "RDMALAB_KERNEL", value_name = "PATH")]
     pub kernel: Option<PathBuf>,
@@ -34,7 +35,7 @@ impl Choice {
 /// Build the lab kernel unless it is cached, and print its folder
 #[derive(Debug, clap::Parser)]
 #[command(
-    after_help = "Examples:\n  rdmalab kernel --flavour debug\n  rdmalab kernel --kernel linux-6.12.tar.xz"
+    after_help = "Examples:\n  rdmalab kernel --flavour debug\n  rdmalab kernel --kernel linux-6.12.tar.xz\n  rdmalab kernel --kernel debian:bookworm/6.12"
 )]
 pub struct Command {
     #[command(flatten)]

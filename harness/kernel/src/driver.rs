@@ -72,7 +72,7 @@ impl Driver {
             false => self.path.clone(),
         };
         self.check(&file, base)?;
-        for name in ["vmlinuz", "config", "build"] {
+        for name in ["vmlinuz", "vmlinux", "config", "build"] {
             symlink(base.folder.join(name), out.join(name)).at(out)?;
         }
         let modules = out.join("lib/modules").join(&base.release);
@@ -100,7 +100,7 @@ impl Driver {
     fn build(&self, steps: &Steps, base: &Kernel) -> Result<PathBuf> {
         let tree = base.build_tree().ok_or_else(|| {
             self.refuse(
-                "cannot be built, since a kernel .deb has no build tree: use --driver-module",
+                "cannot be built, since this kernel has no build tree: add its headers, or use --driver-module",
             )
         })?;
         let copy = steps.work.join("driver");

@@ -1,7 +1,8 @@
-//! Lists and empties folders.
+//! Lists, empties and fills folders.
 
 use std::{
     fs, io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -43,4 +44,10 @@ pub fn make_empty(folder: &Path) -> Result<()> {
         fs::remove_dir_all(folder).at(folder)?;
     }
     fs::create_dir_all(folder).at(folder)
+}
+
+/// Writes an executable shell script.
+pub fn write_script(path: &Path, body: &str) -> Result<()> {
+    fs::write(path, format!("#!/bin/sh\n{body}")).at(path)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).at(path)
 }

@@ -98,7 +98,7 @@ impl Kernel {
         self.folder.join("lib/modules").join(&self.release)
     }
 
-    /// Returns the folder for `make -C` when building an external module. A `.deb` has none.
+    /// Returns the folder for `make -C` when building an external module, if there are headers.
     pub fn build_tree(&self) -> Option<PathBuf> {
         Some(self.folder.join("build")).filter(|tree| tree.is_dir())
     }
@@ -108,8 +108,10 @@ impl Kernel {
         [REPLACED, "build/drivers/infiniband"].map(|name| self.folder.join(name))
     }
 
-    /// Returns the path of the kernel with its debug information. A `.deb` has none.
+    /// Returns the path of a file that holds the kernel's BTF uncompressed, and its debug
+    /// information too if it was built from source.
     pub fn vmlinux(&self) -> Option<PathBuf> {
-        self.build_tree().map(|tree| tree.join("vmlinux"))
+        let unpacked = Some(self.folder.join("vmlinux")).filter(|file| file.is_file());
+        unpacked.or_else(|| self.build_tree().map(|tree| tree.join("vmlinux")))
     }
 }

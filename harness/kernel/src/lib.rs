@@ -1,4 +1,4 @@
-//! Builds, unpacks and caches the kernels that the lab boots.
+//! Builds, fetches, unpacks and caches the kernels that the lab boots.
 //!
 //! This crate is light on purpose: its program can build a kernel while cargo builds the rest.
 
@@ -10,7 +10,7 @@ mod build;
 mod cache;
 pub mod cli;
 mod damage;
-mod deb;
+mod debian;
 mod digest;
 mod driver;
 mod error;
@@ -21,7 +21,9 @@ mod install;
 mod kbuild;
 mod kernel;
 mod manifest;
+mod package;
 mod progress;
+mod release;
 mod source;
 mod step;
 
@@ -31,6 +33,8 @@ pub use driver::Driver;
 pub use error::{Error, Result};
 pub use flavour::Flavour;
 pub use kernel::Kernel;
+pub use package::BOOT_MODULES;
 pub use progress::Progress;
-pub use source::{Source, series};
+pub use release::series;
+pub use source::Source;
 pub use step::{find_program, search_path};

@@ -7,10 +7,13 @@ use std::{
 };
 
 use crate::{
+    debian::Name,
     error::{Error, Result},
     folder::children,
     kernel::Kernel,
     manifest::MANIFEST,
+    package,
+    release::series,
 };
 
 /// The series that the lab's config and reference results were made with.
@@ -20,9 +23,13 @@ const OLDEST_SERIES: (u32, u32) = (6, 1);
 /// What a kernel is made from.
 #[derive(Debug)]
 pub enum Source {
+    /// A folder that is ready to boot.
     Built(Kernel),
+    /// A clean source tree.
     Tree(PathBuf),
+    /// An archive of a source tree.
     Tarball(PathBuf),
+    /// A distribution's kernel: a `.deb`, a folder of packages, or `debian:SUITE/SERIES`.
     Deb(PathBuf),
     /// The release that this program has a checksum for.
     Release,
@@ -41,6 +48,9 @@ impl Source {
     }
 
     fn recognise(typed: &Path) -> Result<Self> {
+        if Name::parse(typed)?.is_some() {
+            return Ok(Self::Deb(typed.into()));
+        }
         let bad = |why: &dyn std::fmt::Display| {
             Error::BadInput(format!("kernel {}: {why}", typed.display()))
         };
@@ -59,6 +69,9 @@ impl Source {
             }
             return Ok(Self::Tree(path));
         }
+        if path.is_dir() && !package::list(&path)?.is_empty() {
+            return Ok(Self::Deb(path));
+        }
         let mut head = Vec::new();
         if path.is_file() {
             File::open(&path)
@@ -71,7 +84,8 @@ impl Source {
             Ok(Self::Tarball(path))
         } else {
             Err(bad(
-                &"is not a lab build, a Linux source tree or tarball, or a kernel .deb",
+                &"is not a lab build, a Linux source tree or tarball, or a kernel .deb; nor is it a \
+                  folder of .deb or .rpm packages, or debian:SUITE/SERIES",
             ))
         }
     }
@@ -101,12 +115,6 @@ fn best_package(files: Vec<PathBuf>) -> Option<PathBuf> {
 fn package_series(path: &Path) -> Option<(u32, u32)> {
     let name = path.file_name()?.to_str()?.strip_prefix("linux-source-")?;
     series(name.split_once(".tar")?.0)
-}
-
-/// Returns a release's major and minor version: (6, 12) for `6.12.122+deb12-amd64`.
-pub fn series(release: &str) -> Option<(u32, u32)> {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
 #[cfg(test)]

@@ -86,9 +86,23 @@ impl Steps {
             Some(lines) => Progress::estimating(title, lines),
             None => Progress::stages(title),
         };
+        self.run_showing(title, command, Some(progress))
+    }
+
+    /// Runs one of many short commands, and shows nothing unless it fails.
+    pub fn run_quietly(&self, title: &str, command: &mut Command) -> Result<()> {
+        self.run_showing(title, command, None)
+    }
+
+    fn run_showing(
+        &self,
+        title: &str,
+        command: &mut Command,
+        progress: Option<Progress>,
+    ) -> Result<()> {
         let mut tail = VecDeque::new();
         let outcome = self.follow(command, |line| {
-            progress.advance();
+            progress.iter().for_each(Progress::advance);
             if tail.len() == LINES_SHOWN_ON_FAILURE {
                 tail.pop_front();
             }
