@@ -8,7 +8,7 @@ use std::{
 
 use super::toolchain;
 use crate::{
-    error::{At, Result},
+    error::{At, Error, Result},
     folder::{children, make_empty, write_script},
     step::{Steps, find_program, program},
 };
@@ -46,7 +46,12 @@ pub fn install(steps: &Steps, root: &Path, tree: &Path, out: &Path) -> Result<()
         return Ok(());
     }
     eprintln!("This machine's tools cannot build modules for this kernel, so Debian's are added");
-    toolchain::install(steps, gcc, &kept)?;
+    toolchain::install(steps, gcc, &kept).map_err(|error| {
+        Error::CannotRun(format!(
+            "{error}\nThese headers need gcc {gcc} and its C library. A folder of packages \
+             without the headers boots without them"
+        ))
+    })?;
     // The kernel boots all the same.
     if let Err(error) = build_a_module(steps, &build) {
         eprintln!("Modules may not build for this kernel: {error}");

@@ -11,6 +11,8 @@ use std::{
 use tempfile::TempDir;
 
 mod damage;
+mod debian;
+mod packages;
 
 /// Makes the files that Kbuild would. The build waits while `hold` exists beside the tree.
 const MAKEFILE: &str = "
@@ -67,6 +69,9 @@ impl Scratch {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rdmalab-kernel"));
         command.args(["--kernel", kernel]).current_dir(&self.0);
         command.env("RDMALAB_CACHE", "cache");
+        let mirror = format!("file:{}", self.path("debian").display());
+        command.env("RDMALAB_DEBIAN_MIRROR", mirror);
+        command.env("RDMALAB_DEBIAN_KEYRING", "keyring.gpg");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
