@@ -68,5 +68,5 @@ static __always_inline void read_process(struct call *call)
 	read_limits(&call->circumstances);
 	call->bad_address = call->start;
 	if (call->request.length)
-		REPEAT(MAX_VMAS, check_mapping, &cursor);
+		REPEAT(MAX_VMAS, MAX_VMAS, check_mapping, &cursor);
 }

@@ -83,13 +83,36 @@ static long match_filters(__u32 i, struct verdict *verdict)
 	return 0;
 }
 
+#ifdef OLD_HELPERS
+APART int match_filters_at(__u32 i)
+{
+	struct thread *thread = current_thread(false);
+	struct verdict verdict = {};
+
+	if (thread) {
+		verdict.call = &thread->call;
+		match_filters(i, &verdict);
+	}
+	return verdict.asked << 8 | verdict.matched;
+}
+
+static __always_inline bool is_wanted(const struct call *call)
+{
+	__u32 both = 0;
+
+	for (int i = 0; i < MAX_FILTERS; i++)
+		both |= match_filters_at(i);
+	return both >> 8 == (both & 0xff);
+}
+#else
 static __always_inline bool is_wanted(const struct call *call)
 {
 	struct verdict verdict = { call };
 
-	REPEAT(MAX_FILTERS, match_filters, &verdict);
+	bpf_loop(MAX_FILTERS, match_filters, &verdict, 0);
 	return verdict.asked == verdict.matched;
 }
+#endif
 
 static __always_inline void count_failure(const struct call *call)
 {

@@ -27,6 +27,12 @@ struct entry {
 MAP(entries, LRU_HASH, __u32, struct entry, 16384);
 #endif
 
+/*
+ * The verifier checks a global function once, and a static one for each state that reaches it,
+ * which on an old kernel takes minutes. Such a function can take only numbers.
+ */
+#define APART __noinline
+
 #ifndef OLD_HELPERS
 
 /* The kernel frees a thread's state with the thread. */
@@ -40,7 +46,7 @@ struct {
 #define MAX_VMAS 1024
 #define current_task bpf_get_current_task_btf
 #define ancestor_cgroup_id bpf_get_current_ancestor_cgroup_id
-#define REPEAT(count, step, state) bpf_loop(count, step, state, 0)
+#define REPEAT(count, most, step, state) bpf_loop((count) < (most) ? (count) : (most), step, state, 0)
 #define VISIT_VMA(address, visit, state) bpf_find_vma(current_task(), address, visit, state, 0)
 
 static __always_inline struct thread *current_thread(bool create)
@@ -65,7 +71,10 @@ MAP(threads, LRU_HASH, __u32, struct thread, 4096);
 #define MAX_VMAS 16
 #define MAX_TREE_DEPTH 32
 #define current_task() ((struct task_struct *)bpf_get_current_task())
-#define REPEAT(count, step, state) for (__u32 turn = 0; turn < (count) && !step(turn, state); turn++)
+/* The compiler would fold both bounds into one that the verifier cannot follow. */
+#define OPAQUE(value) ({ __u32 copy = (value); asm volatile("" : "+r"(copy)); copy; })
+#define REPEAT(count, most, step, state) \
+	for (__u32 turn = 0; turn < (most) && turn < OPAQUE(count) && !step(turn, state); turn++)
 #define VISIT_VMA(address, visit, state) ({ \
 	long found = find_vma(address); \
 	(__u64)found >= (__u64)-MAX_ERRNO ? found : visit(NULL, (void *)found, state); \
@@ -98,7 +107,7 @@ static __always_inline __u64 ancestor_cgroup_id(__u32 level)
 }
 
 /* The address of the mapping that holds `address`, or an errno. */
-static __noinline long find_vma(__u64 address)
+APART long find_vma(__u64 address)
 {
 	struct task_struct *task = current_task();
 	struct rb_node *node = BPF_CORE_READ(task, mm, mm_rb.rb_node);

@@ -24,6 +24,17 @@ static __always_inline void name_device(struct call *call, struct file *opened)
 	}
 }
 
+#define WITH_THREAD(statement) \
+	struct thread *thread = current_thread(false); \
+	if (thread) \
+		statement; \
+	return 0
+
+APART int read_method(__u64 address) { WITH_THREAD(read_ioctl(&thread->call, address)); }
+APART int read_written_command(__u64 address) { WITH_THREAD(read_write(&thread->call, address)); }
+APART int read_process_state(void) { WITH_THREAD(read_process(&thread->call)); }
+APART int finish(void) { WITH_THREAD(finish_report(thread)); }
+
 /* `route` is a constant, so each program keeps only its own branches. */
 static __always_inline int leave(long result, enum route route)
 {
@@ -47,14 +58,14 @@ static __always_inline int leave(long result, enum route route)
 	thread->call.command.route = route;
 	name_device(&thread->call, opened);
 	if (route == ROUTE_METHOD)
-		read_ioctl(&thread->call, entry.arguments[2]);
+		read_method(entry.arguments[2]);
 	else if (route == ROUTE_COMMAND)
-		read_write(&thread->call, entry.arguments[1]);
+		read_written_command(entry.arguments[1]);
 	else if (route == ROUTE_CM)
 		read_cm_write(&thread->call, opened, entry.arguments[1]);
 	if (result && (route == ROUTE_METHOD || route == ROUTE_COMMAND))
-		read_process(&thread->call);
-	return finish_report(thread);
+		read_process_state();
+	return finish();
 }
 
 SEC("kretprobe") int ioctl_exit(__u64 *r) { return leave(r[RESULT], ROUTE_METHOD); }

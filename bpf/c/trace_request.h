@@ -180,11 +180,13 @@ static long read_attribute(__u32 index, struct attributes *found)
 static __noinline void read_ioctl(struct call *call, __u64 address)
 {
 	struct ib_uverbs_ioctl_hdr header = {};
-	struct attributes found = { call, address + sizeof(header), ~0ULL };
+	/* A zero that the verifier cannot see, or it would walk the loop for each mix of attributes. */
+	__u64 zero = *(volatile __u64 *)&call->series;
+	struct attributes found = { call, address + sizeof(header), ~zero, zero, zero, zero };
 
 	READ_USER(header, address);
 	call->command = (struct command){ ROUTE_METHOD, 0, header.object_id, header.method_id, header.driver_id };
-	REPEAT(header.num_attrs < MAX_ATTRIBUTES ? header.num_attrs : MAX_ATTRIBUTES, read_attribute, &found);
+	REPEAT(header.num_attrs, MAX_ATTRIBUTES, read_attribute, &found);
 	/* A dma-buf is no range of the process's memory, so mappings and memlock say nothing of it. */
 	if (found.is_dmabuf)
 		call->request.length = 0;
