@@ -37,7 +37,7 @@ long ib_uverbs_ioctl(struct device *device)
 	return 0;
 }
 
-int __ib_alloc_pd(struct device *device) { return device->ops.alloc_pd(device); }
+int __ib_alloc_pd(struct device *device) { return device->ops.alloc_pd(device) ? (kernel_log(0), -5) : 0; }
 
 #ifdef PICKS_AN_OPERATION
 long ib_uverbs_mmap(struct device *device)
