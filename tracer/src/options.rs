@@ -43,7 +43,7 @@ pub(crate) struct Hooking {
     /// Leave the probes defined, though disarmed, so that the next start takes a fraction of the time
     #[arg(long, env = "RDMATRACE_KEEP_PROBES", value_parser = clap::builder::FalseyValueParser::new())]
     pub keep_probes: bool,
-    /// How to hook the system calls [default: fexit, or on a preemptible kernel kretprobe, which costs more and misses no call]
+    /// How to hook the system calls [default: fexit, or on a preemptible kernel kretprobe, which costs more and misses far fewer calls]
     #[arg(long, value_enum, value_name = "KIND")]
     pub entries: Option<ReturnHook>,
     /// What to probe

@@ -75,19 +75,24 @@ fn first_line(error: &Error) -> String {
 impl Entries {
     /// Hooks `ib_uverbs` with fexit, or else loads the programs for [`Entries::kprobes`].
     pub fn hook(maps: &Maps, kernel: &Types, options: &Hooking) -> Result<Self> {
+        let is_preemptible = preemption::is_full();
+        let mut entries = Self::best(maps, kernel, options, is_preemptible)?;
+        if is_preemptible {
+            let why = "this kernel is preemptible, and can skip a few runs of a BPF program";
+            entries.lacks("exact_counts", why.into());
+        }
+        Ok(entries)
+    }
+
+    fn best(maps: &Maps, kernel: &Types, options: &Hooking, is_preemptible: bool) -> Result<Self> {
         // While an fexit program is preempted, the kernel skips its other runs on that CPU.
-        let (is_preemptible, ledger) = (preemption::is_full(), options.ledger);
         let set = match (options.entries, is_preemptible) {
             (Some(ReturnHook::Fexit), _) | (None, false) => Programs::Uverbs,
             (Some(ReturnHook::Kretprobe), _) | (None, true) => Programs::UverbsByKprobes,
         };
+        let ledger = options.ledger;
         let refusal = match Self::with_types(set, maps, kernel, ledger) {
-            Ok(mut entries) => {
-                if is_preemptible && !entries.uses_kprobes() {
-                    entries.lacks("exact_counts", "this kernel preempts fexit programs".into());
-                }
-                return Ok(entries);
-            }
+            Ok(entries) => return Ok(entries),
             Err(error) => first_line(&error),
         };
         let by_kprobes = |set| Self::without_types(set, maps, kernel, ledger);
