@@ -25,6 +25,36 @@ fn every_command_has_an_example() {
 }
 
 #[test]
+fn a_setting_or_a_kernel_argument_that_makes_no_sense_is_named() {
+    for (variable, value, word, complaint) in [
+        (
+            "RDMALAB_PATIENCE_SECONDS",
+            "0",
+            "--seed=1",
+            "RDMALAB_PATIENCE_SECONDS must be from 1",
+        ),
+        (
+            "RDMALAB_OUTPUT_LIMIT",
+            "lots",
+            "--seed=1",
+            "RDMALAB_OUTPUT_LIMIT",
+        ),
+        ("NO_COLOR", "1", "--kernel-arg=a\nb", "one line"),
+    ] {
+        let mut command = Command::new(RDMALAB);
+        command
+            .args(["run", "--dry-run", word])
+            .env(variable, value);
+        let output = command.output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(2) && said.contains(complaint),
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn a_closed_pipe_ends_it_quietly() {
     for words in [&["run", "--list"][..], &["run", "--schema"], &["--help"]] {
         let (reader, writer) = io::pipe().unwrap();

@@ -1,16 +1,21 @@
 //! The cgroup that holds workloads, and so marks the processes that faults may reach.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
+    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
 };
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use rdmalab_protocol::{Context, Result};
 use rdmalab_verbs::child::Preparation;
-
 const HIERARCHY: &str = "/sys/fs/cgroup";
 
 pub(crate) const ON_A_HOST: &str = "rdmalab";
@@ -18,7 +23,7 @@ pub(crate) const ON_A_HOST: &str = "rdmalab";
 /// Kills its members, and says whether it is gone.
 pub fn remove(name: &str) -> bool {
     let path = Path::new(HIERARCHY).join(name);
-    let _ = fs::write(path.join("cgroup.kill"), "1");
+    let _ = kill_members(&path);
     fs::remove_dir(&path).is_ok() || !path.exists()
 }
 
@@ -66,12 +71,32 @@ impl Cgroup {
 
     /// Sends SIGKILL to every member, and does not wait.
     pub fn kill_all(&self) -> Result<()> {
-        fs::write(self.path.join("cgroup.kill"), "1").or_cannot_run("cannot end the workload")
+        kill_members(&self.path).or_cannot_run("cannot end the workload")
     }
 
     /// Whether no process is in it.
     pub fn is_empty(&self) -> bool {
         fs::read_to_string(self.path.join("cgroup.events"))
             .is_ok_and(|events| events.contains("populated 0"))
+    }
+}
+
+fn kill_members(cgroup: &Path) -> io::Result<()> {
+    if cgroup.join("cgroup.kill").exists() {
+        return fs::write(cgroup.join("cgroup.kill"), "1");
+    }
+    // Before Linux 5.14 each is killed by its id, and can have forked meanwhile.
+    let mut killed = HashSet::new();
+    loop {
+        let members = fs::read_to_string(cgroup.join("cgroup.procs"))?;
+        let pids = members.lines().filter_map(|pid| pid.parse().ok());
+        // A process of another pid namespace is listed as 0.
+        let new = Vec::from_iter(pids.filter(|&pid| pid > 0 && killed.insert(pid)));
+        if new.is_empty() {
+            return Ok(());
+        }
+        for pid in new {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        }
     }
 }

@@ -1,10 +1,9 @@
 //! The doctor's checks that run in the agent.
 
-use rdmalab_protocol::Mechanism;
 use std::{fs, path::Path, time::Duration};
 
 use rdmalab_bpf::{btf::Types, inject::Injector, preflight};
-use rdmalab_protocol::{Licence, Limits, Result, Wait};
+use rdmalab_protocol::{Licence, Limits, Mechanism, Result, TracerCommand, Wait};
 use rdmalab_verbs::Access;
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +14,13 @@ use crate::{
     job::Job,
     sweep::abilities::ALLOCATION_OPTIONS,
     system,
+    tracer::Tracer,
     workload::session::Session,
 };
 
 /// Every system call is on the kernel's error-injection list, and this one is seldom made.
 const HARMLESS: [&str; 2] = ["__x64_sys_getpgid", "__arm64_sys_getpgid"];
+use rdmatrace_model::record::Missing;
 const ANOTHER_KERNEL: &str = "boot a kernel that has it, or use the lab";
 
 /// The job that tries each capability of a target.
@@ -43,11 +44,11 @@ impl Job for Probe {
         emit(Check::new("device", device(agent), remedy));
         let remedy = "raise it for users: `* - memlock unlimited` in /etc/security/limits.conf";
         emit(Check::new("memlock", memlock(), remedy));
-        let types = Types::kernel().and_then(|kernel| kernel.module("ib_uverbs").map(|_| kernel));
-        let remedy = "modprobe ib_uverbs, on a kernel with CONFIG_DEBUG_INFO_BTF_MODULES";
+        let types = Types::kernel();
+        let remedy = "boot a kernel with CONFIG_DEBUG_INFO_BTF";
         emit(Check::new(
             "btf",
-            types.as_ref().map(|_| "the kernel and ib_uverbs have it"),
+            types.as_ref().map(|_| "the kernel has it"),
             remedy,
         ));
         emit(Check::new(
@@ -60,6 +61,7 @@ impl Job for Probe {
             lockdown(),
             "boot with lockdown=integrity or none",
         ));
+        tracer().into_iter().for_each(emit);
         if let Ok(types) = &types {
             mechanisms(agent, types).into_iter().for_each(emit);
         }
@@ -99,6 +101,28 @@ impl Job for Probe {
         });
         Ok(())
     }
+}
+
+/// Starts the tracer, and gives a check for each thing that it says it cannot see here.
+fn tracer() -> Vec<Check> {
+    #[derive(Default, Deserialize)]
+    struct Ready {
+        missing: Vec<Missing>,
+    }
+    // The branch probes are most of its start, and have no bearing on what is missing.
+    let started = Tracer::start(&TracerCommand::builtin(&["--probes", "none"]));
+    let mut checks = vec![Check::new(
+        "tracer",
+        started.as_ref().map(|_| "it starts"),
+        "",
+    )];
+    if let Ok(tracer) = started {
+        let ready: Ready = serde_json::from_str(tracer.ready_line()).unwrap_or_default();
+        let check = |gap: Missing| Check::new(&gap.what, Err::<&str, _>(gap.why), "");
+        checks.extend(ready.missing.into_iter().map(check));
+        tracer.stop();
+    }
+    checks
 }
 
 /// Loads the module of the kernel's first choice.

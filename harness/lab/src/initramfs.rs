@@ -14,18 +14,10 @@ use object::{
     elf::PT_INTERP,
     read::elf::{ElfFile64, ProgramHeader},
 };
-use rdmalab_kernel::{Kernel, find_program, search_path};
+use rdmalab_kernel::{BOOT_MODULES, Kernel, find_program, search_path};
 use rdmalab_protocol::{Context, Error, Result};
 
 const INIT: &str = include_str!("init.sh");
-/// The lab kernel has these built in, and a distribution's does not.
-const BOOT_MODULES: [&str; 5] = [
-    "virtio_pci",
-    "virtio_console",
-    "9pnet_virtio",
-    "9p",
-    "overlay",
-];
 const PROGRAM: u32 = 0o100755;
 const FOLDER: u32 = 0o040755;
 

@@ -14,9 +14,12 @@ use crate::options::Common;
 const USES: [(&str, &str); 5] = [
     (
         "benchmarks and the gate",
-        "target device btf tracing lockdown",
+        "target device btf tracing lockdown tracer",
     ),
-    ("natural failures", "target device btf tracing lockdown"),
+    (
+        "natural failures",
+        "target device btf tracing lockdown tracer",
+    ),
     (
         "injected faults",
         "target device btf headers module override|fmod_ret|kprobe",
@@ -172,13 +175,13 @@ fn print(checks: &[Check], uses: &[(&str, Option<bool>)]) {
     } in checks
     {
         println!(
-            "{:<4}{name:<10}{}",
+            "{:<4}{name:<14}{}",
             word(*works),
-            detail.trim().replace('\n', "\n              ")
+            detail.trim().replace('\n', "\n                  ")
         );
         remedy
             .iter()
-            .for_each(|remedy| println!("{:14}to mend it: {remedy}", ""));
+            .for_each(|remedy| println!("{:18}to mend it: {remedy}", ""));
     }
     println!("\nWhat will work:");
     uses.iter()

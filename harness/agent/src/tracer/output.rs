@@ -34,7 +34,7 @@ pub(crate) struct Output {
 
 struct Shared {
     ready_pattern: Option<Regex>,
-    ready_ns: OnceLock<u64>,
+    ready: OnceLock<Line>,
     stderr: Mutex<VecDeque<String>>,
     quota: Quota,
     /// A benchmark's peer may trace everything. Only its incidents are kept and counted, and one
@@ -47,7 +47,7 @@ impl Output {
     pub(crate) fn follow(child: &mut Child, ready_pattern: Option<Regex>, is_peer: bool) -> Self {
         let shared = Arc::new(Shared {
             ready_pattern,
-            ready_ns: OnceLock::new(),
+            ready: OnceLock::new(),
             stderr: Mutex::default(),
             quota: Quota::new(SENDER, limits().output),
             is_peer,
@@ -95,7 +95,11 @@ impl Output {
     }
 
     pub(crate) fn ready_ns(&self) -> Option<u64> {
-        self.shared.ready_ns.get().copied()
+        Some(self.ready()?.at_ns)
+    }
+
+    pub(crate) fn ready(&self) -> Option<&Line> {
+        self.shared.ready.get()
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -113,7 +117,7 @@ impl Shared {
             Some(pattern) => pattern.is_match(&line.text),
             None => on_stdout && matches!(serde_json::from_str(&line.text), Ok(Record::Ready)),
         };
-        self.ready_ns.get().is_none() && says_ready() && self.ready_ns.set(line.at_ns).is_ok()
+        self.ready.get().is_none() && says_ready() && self.ready.set(line.clone()).is_ok()
     }
 
     fn keeps(&self, line: &Line) -> Result<bool, Flood> {

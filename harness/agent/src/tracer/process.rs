@@ -111,6 +111,10 @@ impl Tracer {
         self.startup_ns
     }
 
+    pub(crate) fn ready_line(&self) -> &str {
+        self.output.ready().map_or("", |line| &line.text)
+    }
+
     /// The lines that have arrived, apart from the ready line.
     pub fn drain(&self) -> Vec<Line> {
         self.output.drain()
