@@ -91,6 +91,11 @@ impl Runner {
         Ok(&mut self.booted()?.target)
     }
 
+    /// Whether a lost target can be replaced.
+    pub fn can_reboot(&self) -> bool {
+        self.targets.can_reboot()
+    }
+
     /// Whether the next job will be the first on its target.
     pub fn is_fresh(&self) -> bool {
         self.is_spoilt || self.current.as_ref().is_none_or(|booted| !booted.is_used)
@@ -149,11 +154,11 @@ impl Runner {
         trial: Trial,
         seed: u64,
         mut see: impl FnMut(&Observation),
-    ) -> Result<()> {
+    ) -> Result<Option<Loss>> {
         self.get_ready()?;
         let (journal, discovered) = (self.journal.clone(), trial.discovered);
         let mut spoils = trial.dirties();
-        self.attempt(Run { trial, seed }, |observation| {
+        let loss = self.attempt(Run { trial, seed }, |observation| {
             if let Observation::End(ending) = &observation {
                 // A campaign meets too many warnings to boot after each.
                 spoils |= ending.timed_out || !(discovered || ending.warnings.is_empty());
@@ -162,7 +167,7 @@ impl Runner {
             note(&journal, observation)
         })?;
         self.is_spoilt |= spoils;
-        Ok(())
+        Ok(loss)
     }
 
     /// Stops the tracer, keeps its last records, and lets go of the target.
@@ -195,7 +200,7 @@ impl Runner {
     /// Gives the next job a fresh target. A real host that cannot be reset only gets a new agent.
     pub fn start_afresh(&mut self) {
         self.release();
-        self.is_spoilt |= self.targets.can_reboot();
+        self.is_spoilt |= self.can_reboot();
     }
 
     fn limits(&mut self) -> Result<Limits> {

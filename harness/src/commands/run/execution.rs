@@ -38,26 +38,35 @@ pub fn sites(
         }
     }
     found.sort_by_key(|executed| executed.site.seed(seed));
-    let mut sites = Vec::new();
+    let (mut sites, mut has_probed) = (Vec::new(), false);
     for executed in found {
         if campaign.sample == Some(sites.len() as u32) {
             break;
-        } else if !executed.is_doubtful || passes_errors_on(runner, optin, &executed)? {
-            sites.push(executed);
-        } else {
-            leave_out(
-                &executed.site,
-                "it may return no status: a trial's errno reached no call",
-            );
         }
+        has_probed |= executed.is_doubtful;
+        match doubt(runner, optin, &executed)? {
+            Some(why) => leave_out(&executed.site, &format!("it may return no status: {why}")),
+            None => sites.push(executed),
+        }
+    }
+    // An errno where none belongs may have done damage that nothing shows.
+    if has_probed {
+        runner.start_afresh();
     }
     Ok(sites)
 }
 
-/// Fails the function once, with no tracer, and sees whether a call then fails with that errno.
-fn passes_errors_on(runner: &mut Runner, optin: &mut OptIn, executed: &Executed) -> Result<bool> {
+/// Why the function cannot be taken to return a status. A doubtful one is failed once, with no
+/// tracer, to see whether a call then fails with that errno.
+fn doubt(runner: &mut Runner, optin: &mut OptIn, executed: &Executed) -> Result<Option<String>> {
+    const UNHEARD: &str = "a trial's errno reached no call";
+    if !executed.is_doubtful {
+        return Ok(None);
+    } else if !runner.can_reboot() {
+        return Ok(Some("trying it takes a target that can be reset".into()));
+    }
     let Some(trial) = trials::probe(executed) else {
-        return Ok(false);
+        return Ok(Some(UNHEARD.into()));
     };
     let mut trying = optin.clone();
     trying.code.assume_status(&executed.site);
@@ -71,15 +80,19 @@ fn passes_errors_on(runner: &mut Runner, optin: &mut OptIn, executed: &Executed)
         injection,
     });
     let mut passed = false;
-    runner.trial(trial, 0, |seen| {
+    let loss = runner.trial(trial, 0, |seen| {
         passed |= matches!(seen, Observation::Workload(Event::Call(call))
             if call.errno == Some(trials::RARE_ERRNO));
     })?;
     runner.equip(Equip::default());
-    if passed {
-        optin.code = code;
-    }
-    Ok(passed)
+    Ok(match loss {
+        Some(loss) => Some(format!("after a trial's errno, {}", loss.breakdown)),
+        None if passed => {
+            optin.code = code;
+            None
+        }
+        None => Some(UNHEARD.into()),
+    })
 }
 
 /// Runs each workload that will be under faults once without them, and gives its tail calls.
