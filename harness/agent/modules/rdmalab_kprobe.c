@@ -46,8 +46,12 @@ static int decide(struct kprobe *kprobe, struct pt_regs *regs)
 	} context;
 	u32 verdict;
 
-	/* An interrupt on top of the workload's thread may be serving a bystander. */
-	if (in_serving_softirq() || !object_is_on_stack((void *)kernel_stack_pointer(regs)))
+	/*
+	 * An interrupt on top of the workload's thread may be serving a bystander. On x86 the
+	 * breakpoint itself counts as an NMI and as one hard interrupt.
+	 */
+	if (in_serving_softirq() || hardirq_count() > (in_nmi() ? HARDIRQ_OFFSET : 0) ||
+	    !object_is_on_stack((void *)kernel_stack_pointer(regs)))
 		return 0;
 	context.regs = *regs;
 	context.call = (struct kprobe_call){
