@@ -119,7 +119,9 @@ impl Group {
     }
 
     /// Lets the processes exit, and waits until they have.
-    pub fn finish(self) {
+    pub fn finish(mut self) {
+        // One that floods would wait for ever for a reader.
+        self.outputs.clear();
         let mut children = std::mem::take(&mut *self.children.lock());
         for child in &mut children {
             child.stdin = None;

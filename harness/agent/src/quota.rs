@@ -29,7 +29,7 @@ impl Quota {
         Self {
             sender,
             limit,
-            left: AtomicI64::new(limit.0.min(1 << 60) as i64),
+            left: AtomicI64::new(whole(limit)),
             flood: OnceLock::new(),
         }
     }
@@ -43,9 +43,12 @@ impl Quota {
         self.check()
     }
 
-    /// Makes room for the records of so many failed calls.
+    /// Gives back room for the records of so many failed calls. It cannot be saved up, or a storm
+    /// that was folded into a few records would pay for a later flood.
     pub fn allow(&self, failures: u32) {
-        (self.left).fetch_add(i64::from(failures) * PER_FAILURE, Ordering::Relaxed);
+        let (room, most) = (i64::from(failures) * PER_FAILURE, whole(self.limit));
+        let refill = |left: i64| Some(most.min(left + room));
+        let _ = (self.left).fetch_update(Ordering::Relaxed, Ordering::Relaxed, refill);
     }
 
     pub(crate) fn exceed(&self, flood: Flood) {
@@ -56,6 +59,10 @@ impl Quota {
     pub fn check(&self) -> Result<(), Flood> {
         self.flood.get().map_or(Ok(()), |&flood| Err(flood))
     }
+}
+
+fn whole(limit: Size) -> i64 {
+    limit.0.min(1 << 60) as i64
 }
 
 /// A stream's lines. They end with the first that is too long.
@@ -93,11 +100,14 @@ mod tests {
     }
 
     #[test]
-    fn short_lines_count_and_failures_make_room() {
+    fn short_lines_count_and_failures_make_room_that_is_not_saved_up() {
         let quota = Quota::new("it", Size(1024));
-        quota.allow(1);
+        for _ in 0..100 {
+            quota.charge(1000).unwrap();
+            quota.allow(1_000_000);
+        }
         let taken = iter::repeat(0).take_while(|&bytes| quota.charge(bytes).is_ok());
-        assert_eq!(taken.count(), 20);
+        assert_eq!(taken.count(), 4);
         quota.allow(1);
         assert_eq!(quota.check(), Err(Flood::Total("it", Size(1024))));
     }

@@ -70,10 +70,9 @@ impl Job for Run {
                 emit(Observation::End(Ending::default()));
             }
             Err(TrialError::Error(error)) => return Err(error),
-            Err(TrialError::Command(flood)) => {
-                let (what, console) = (flood.to_string(), String::new());
-                emit(Observation::Crashed { what, console });
-            }
+            Err(TrialError::Command(flood)) => emit(Observation::Flooded {
+                why: flood.to_string(),
+            }),
             // It would flood every later trial too.
             Err(TrialError::Tracer(flood)) => {
                 let why = flood.to_string();

@@ -96,7 +96,9 @@ impl Seen {
                     seen.is_troubled |=
                         ending.timed_out || ending.exit_code.is_some_and(|code| code != 0)
                 }
-                Observation::Crashed { what, .. } => seen.problem = Some(what.clone()),
+                Observation::Crashed { what, .. } | Observation::Flooded { why: what } => {
+                    seen.problem = Some(what.clone())
+                }
                 _ => {}
             }
         }

@@ -1,10 +1,9 @@
 //! What a target is asked to be, and what it turned out to be.
 
-use crate::mechanism::Mechanism;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::provider::Provider;
+use crate::{mechanism::Mechanism, provider::Provider};
 
 /// What a target's times are counted in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

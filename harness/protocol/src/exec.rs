@@ -1,10 +1,12 @@
 //! What is observed of the user's own program.
 
-use crate::mechanism::Mechanism;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::tracer::{Line, Stopped};
+use crate::{
+    mechanism::Mechanism,
+    tracer::{Line, Stopped},
+};
 
 /// One thing that happened while the program ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -62,6 +62,10 @@ pub enum Observation {
     TracerDied {
         why: String,
     },
+    /// The trial's command printed too much, which ended the trial.
+    Flooded {
+        why: String,
+    },
 }
 
 /// The injector made a site return early.

@@ -1,12 +1,11 @@
 //! What a sweep must know of a target's kernel and driver before it plans.
 
-use super::testbed::Allocator;
-use rdmalab_protocol::Mechanism;
 use std::{fs, time::Duration};
 
-use rdmalab_protocol::{Limits, Result, Wait, sweep::Errnos};
+use rdmalab_protocol::{Limits, Mechanism, Result, Wait, sweep::Errnos};
 use serde::{Deserialize, Serialize};
 
+use super::testbed::Allocator;
 use crate::{
     agent::Agent,
     inject::{Code, KernelFiles, OptIn},

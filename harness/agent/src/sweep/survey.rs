@@ -1,6 +1,5 @@
 //! Finds what each verb of a workload allocates and executes.
 
-use super::testbed::Allocator;
 use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
@@ -14,7 +13,7 @@ use rdmalab_protocol::{
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
 
-use super::testbed::{Testbed, names};
+use super::testbed::{Allocator, Testbed, names};
 use crate::{
     agent::Agent,
     function_trace::{self, FunctionTrace},

@@ -1,8 +1,5 @@
 //! A sweep's workload process and its watch on kernel memory, which last from case to case.
 
-use crate::inject::OptIn;
-use serde::Deserialize;
-use serde::Serialize;
 use std::{collections::BTreeSet, sync::Arc};
 
 use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
@@ -11,12 +8,13 @@ use rdmalab_protocol::{
     sweep::{Case, FaultKind, Firing},
 };
 use rdmatrace_model::symbol::plain_name;
+use serde::{Deserialize, Serialize};
 
 use super::process::{Step, Worker};
 use crate::{
     agent::Agent,
     function_trace::FunctionTrace,
-    inject::{Inspector, symbols::Symbol},
+    inject::{Inspector, OptIn, symbols::Symbol},
     instruments::Instruments,
 };
 

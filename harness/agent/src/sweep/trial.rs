@@ -1,6 +1,5 @@
 //! Runs one case, and every check that follows it.
 
-use super::testbed::Allocator;
 use std::{
     sync::mpsc::{self, Receiver},
     thread,
@@ -18,7 +17,7 @@ use super::{
     baseline,
     message::Traffic,
     process::{CaseError, Step, Worker, await_from},
-    testbed::Testbed,
+    testbed::{Allocator, Testbed},
 };
 use crate::{
     agent::Agent, clock::monotonic_ns, device::Device, instruments::Instruments, job::Job,

@@ -43,6 +43,9 @@ pub(crate) fn run_thread(workload: &Workload, spec: &Spec, port: &Port) {
     recorder.flush();
 }
 
+/// The tracer earns room for its records only when the agent hears of the failures.
+const LONGEST_REPEAT: u64 = 10_000;
+
 struct Recorder {
     pid: u32,
     tid: u32,
@@ -73,6 +76,10 @@ impl Recorder {
             && first.errno == errno
         {
             (first.end_ns, *count) = (seen.end_ns, *count + 1);
+            if *count == LONGEST_REPEAT {
+                self.end_repeat();
+                self.flush();
+            }
             return;
         }
         self.end_repeat();

@@ -32,10 +32,12 @@ impl Scorer {
                 self.totals.report.unsuited.insert(site, why);
             }
             Observation::TracerStarted => self.close_session(),
-            Observation::TracerDied { why } => match self.session.running() {
-                Some(log) => log.tracer_failure = Some(why),
-                None => (self.totals.report.troubles).push(format!("the tracer died: {why}")),
-            },
+            Observation::TracerDied { why } | Observation::Flooded { why } => {
+                match self.session.running() {
+                    Some(log) => log.cut_short = Some(why),
+                    None => (self.totals.report.troubles).push(format!("the tracer died: {why}")),
+                }
+            }
             Observation::Crashed { what, console } => {
                 let text = format!("{what}\n{console}");
                 if let Some(text) = self.session.crash(text) {

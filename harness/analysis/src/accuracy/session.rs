@@ -28,8 +28,8 @@ pub(crate) struct TrialLog {
     /// Absent if the trial was cut short.
     pub ending: Option<Ending>,
     pub crash: Option<String>,
-    /// Why the tracer could not go on, if that ended the trial.
-    pub tracer_failure: Option<String>,
+    /// Why the tracer or the command could not go on, if that ended the trial.
+    pub cut_short: Option<String>,
     pub skipped: Option<String>,
     pub problems: Vec<(Problem, String)>,
     pub pids: Vec<u32>,
@@ -98,7 +98,7 @@ impl Session {
             begin_ns,
             ending: None,
             crash: None,
-            tracer_failure: None,
+            cut_short: None,
             symptoms: Vec::new(),
             skipped: None,
             problems: Vec::new(),

@@ -51,7 +51,7 @@ pub(crate) fn judge(mut session: Session, totals: &mut Totals) {
 impl Judge<'_> {
     fn trial(&mut self, mismatches: &[Mismatch]) {
         let Self { log, counts, .. } = *self;
-        if let Some(why) = &log.tracer_failure {
+        if let Some(why) = &log.cut_short {
             self.totals.scenario(&log.trial.scenario).trials += 1;
             return self.note(Fail, why.clone(), 1);
         }
