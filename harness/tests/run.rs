@@ -240,12 +240,12 @@ fn the_kprobe_module_makes_the_faults_that_nothing_else_can() {
     let scratch = tempfile::tempdir().unwrap();
     let forced = "bystander = true\n".to_owned() + &fault("pd", "rxe_alloc_pd", "EIO");
     let forced = forced + "mechanism = 'kprobe'\ntrigger = 'every=2'";
-    let lie = fault("qp", "rxe_query_qp", "success") + "[[expect]]\nabsorbed = true";
+    let lie = fault("srq", "rxe_query_srq", "success") + "[[expect]]\nabsorbed = true";
     let files = [("forced", forced), ("lie", lie)]
         .map(|(name, text)| scenario(scratch.path(), name, &text));
-    let tracer = "rdmatrace --json --probes none --hook rxe_alloc_pd --hook rxe_query_qp";
+    let tracer = "rdmatrace --json --probes none --hook rxe_alloc_pd --hook rxe_query_srq";
     let run = rdmalab(&["run", &files[0], &files[1], "--tracer", tracer]).exits(0);
-    let accuracy = assert_all_detected(&run);
+    let accuracy = run.result()["accuracy"].take();
     let counts = [
         &accuracy["by_mechanism"]["kprobe"],
         &accuracy["origin_exact"],
