@@ -63,7 +63,9 @@ fn an_endless_line_fails_exec_and_an_endless_stream_fails_a_benchmark() {
         "{run:?}"
     );
 
-    let stream = script(scratch.path(), "stream", &format!("{READY}; exec yes >&2"));
+    // So short a measurement could otherwise stop it before it floods.
+    let floods = format!("trap '' INT; {READY}; exec yes >&2");
+    let stream = script(scratch.path(), "stream", &floods);
     let run = limited(&["bench", "alloc_pd", "-n3", "--tracer", &stream]);
     assert!(
         run.stderr
