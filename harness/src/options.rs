@@ -196,7 +196,7 @@ impl Common {
             ),
             (
                 "--flavour",
-                (self.kernel.flavour == Flavour::Debug).then(|| "debug".into()),
+                (self.kernel.flavour != Flavour::Lab).then(|| self.kernel.flavour.name().into()),
             ),
             ("--driver-src", path(&self.driver_src)),
             ("--driver-module", path(&self.driver_module)),

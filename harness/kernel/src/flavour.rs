@@ -2,6 +2,8 @@
 
 const LAB: &str = include_str!("../lab/lab.config");
 const DEBUG: &str = include_str!("../lab/debug.config");
+const FRAME_POINTERS: &str = include_str!("../lab/frame-pointers.config");
+const BUILT_IN: &str = include_str!("../lab/built-in.config");
 
 /// Options to check after configuring, since Kconfig silently drops any that it cannot honour.
 const ESSENTIAL: [&str; 7] = [
@@ -27,25 +29,42 @@ pub enum Flavour {
     Lab,
     /// With KASAN, kmemleak and lockdep
     Debug,
+    /// With frame pointers, mitigations and full preemption
+    FramePointers,
+    /// With the RDMA core built in
+    BuiltIn,
 }
 
 impl Flavour {
-    pub(crate) fn name(self) -> &'static str {
+    /// Returns the name that `--flavour` takes.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Lab => "lab",
             Self::Debug => "debug",
+            Self::FramePointers => "frame-pointers",
+            Self::BuiltIn => "built-in",
         }
     }
 
     /// Returns the config's lines, without its comments.
     pub(crate) fn options<'a>(self) -> impl Iterator<Item = &'a str> {
-        let more = if self == Self::Debug { DEBUG } else { "" };
+        let more = match self {
+            Self::Lab => "",
+            Self::Debug => DEBUG,
+            Self::FramePointers => FRAME_POINTERS,
+            Self::BuiltIn => BUILT_IN,
+        };
         (LAB.lines().chain(more.lines()))
             .filter(|line| line.starts_with("CONFIG_") || line.starts_with("# CONFIG_"))
     }
 
     pub(crate) fn essential(self) -> impl Iterator<Item = &'static str> {
-        let checkers = CHECKERS.into_iter().filter(move |_| self == Self::Debug);
-        ESSENTIAL.into_iter().chain(checkers)
+        let more: &[&str] = match self {
+            Self::Lab => &[],
+            Self::Debug => &CHECKERS,
+            Self::FramePointers => &["CONFIG_UNWINDER_FRAME_POINTER=y"],
+            Self::BuiltIn => &["CONFIG_INFINIBAND_USER_ACCESS=y"],
+        };
+        ESSENTIAL.into_iter().chain(more.iter().copied())
     }
 }
