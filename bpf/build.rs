@@ -28,7 +28,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             "-D__TARGET_ARCH_{}",
             if arch == "aarch64" { "arm64" } else { "x86" }
         ),
+        // Debian keeps `asm/` in the first, or in the second for a cross build.
         format!("-idirafter/usr/include/{arch}-linux-gnu"),
+        format!("-idirafter/usr/{arch}-linux-gnu/include"),
     ];
     for entry in fs::read_dir("c")? {
         let path = entry?.path();

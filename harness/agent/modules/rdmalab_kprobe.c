@@ -93,6 +93,32 @@ static int place(struct probe *probe, void *address)
  * The instruction after the function's ftrace call, or null if it has none. A tracer's trampoline
  * or return probe has run by then, so it sees an injected return as it does a natural one.
  */
+#ifdef CONFIG_ARM64
+#define MOV_X9_LR 0xaa1e03e9
+#define KPROBE_BREAK 0xd4200080
+#define NOP 0xd503201f
+#define IS_BL(instruction) ((instruction) >> 26 == 0x25)
+
+/*
+ * A function starts with a landing pad if the kernel uses BTI, a copy of the link register, and
+ * the call or a NOP. A kprobe never uses ftrace here, and may have replaced the first instruction.
+ */
+static void *after_ftrace(void *function)
+{
+	__le32 code[3];
+	unsigned int at;
+
+	if (copy_from_kernel_nofault(code, function, sizeof(code)))
+		return NULL;
+	for (at = 1; at < ARRAY_SIZE(code); at++) {
+		u32 before = le32_to_cpu(code[at - 1]), call = le32_to_cpu(code[at]);
+
+		if ((before == MOV_X9_LR || before == KPROBE_BREAK) && (call == NOP || IS_BL(call)))
+			return function + (at + 1) * sizeof(*code);
+	}
+	return NULL;
+}
+#else
 static void *after_ftrace(void *function)
 {
 	struct kprobe scout = { .addr = function, .flags = KPROBE_FLAG_DISABLED };
@@ -104,6 +130,7 @@ static void *after_ftrace(void *function)
 	unregister_kprobe(&scout);
 	return next;
 }
+#endif
 
 static int arm(struct probe *probe)
 {

@@ -66,7 +66,11 @@ fn field(path: &str, name: &str) -> Option<String> {
 /// rdma-core 44.0 names its library `libibverbs.so.1.14.44.0`.
 fn rdma_core_version() -> Option<String> {
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let installed = fs::read_link("/usr/lib/x86_64-linux-gnu/libibverbs.so.1").unwrap_or_default();
+    let library = format!(
+        "/usr/lib/{}-linux-gnu/libibverbs.so.1",
+        std::env::consts::ARCH
+    );
+    let installed = fs::read_link(library).unwrap_or_default();
     [maps.as_str(), installed.to_str()?]
         .into_iter()
         .flat_map(str::lines)

@@ -89,7 +89,9 @@ impl Driver {
         steps.run("Removing the kernel's own driver", remove.arg("-delete"))?;
 
         fs::copy(&file, replaced.join(&name)).at(&file)?;
-        let mut strip = program(find_program("strip", "binutils")?);
+        let arch = base.arch()?;
+        let strip = find_program(&arch.tool("strip"), &arch.tool_package("binutils"))?;
+        let mut strip = program(strip);
         strip.args(["--strip-debug", "-o"]).arg(updates.join(&name));
         steps.run("Installing the driver", strip.arg(&file))?;
         index_modules(steps, out, &base.release)?;

@@ -8,6 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    arch::Arch,
     damage::{Damage, Flaw, check_length, with_file},
     digest,
     error::{At, Result},
@@ -82,6 +83,12 @@ impl Kernel {
     /// Returns the path of the kernel's config.
     pub fn config(&self) -> PathBuf {
         self.folder.join("config")
+    }
+
+    /// Returns the architecture that the kernel's config names.
+    pub fn arch(&self) -> Result<Arch> {
+        let config = fs::read_to_string(self.config()).at(&self.config())?;
+        Ok(Arch::of_config(&config))
     }
 
     /// Returns a digest of the options that are set, without the toolchain's version.

@@ -6,6 +6,7 @@
 #[macro_use(eprintln, println)]
 extern crate anstream;
 
+mod arch;
 mod build;
 mod cache;
 pub mod cli;
@@ -27,6 +28,7 @@ mod release;
 mod source;
 mod step;
 
+pub use arch::Arch;
 pub use cache::Cache;
 pub use digest::of_file as sha256;
 pub use driver::Driver;

@@ -7,9 +7,10 @@ const LINES_BEFORE_CAUSE: usize = 5;
 const AGENT_ENDED: &str = "rdmalab: the agent ended";
 
 /// In order of precedence: an oops is followed by a panic.
-const CAUSES: [(&str, &str); 7] = [
+const CAUSES: [(&str, &str); 8] = [
     ("BUG: kernel NULL pointer", "the guest kernel oopsed"),
     ("BUG: unable to handle", "the guest kernel oopsed"),
+    ("Unable to handle kernel", "the guest kernel oopsed"),
     ("kernel BUG at", "the guest kernel oopsed"),
     ("general protection fault", "the guest kernel oopsed"),
     ("Oops:", "the guest kernel oopsed"),

@@ -2,7 +2,7 @@
 
 use std::{fs::File, path::Path, time::Duration};
 
-use rdmalab_kernel::Cache;
+use rdmalab_kernel::{Arch, Cache};
 use rdmalab_protocol::{Accelerator, Clock, Context, Error, Limits, Machine, Result, Wait};
 
 use crate::{
@@ -31,7 +31,7 @@ impl Boot<'_> {
     pub(crate) fn start_fastest(&self) -> Result<(Session, Accelerator)> {
         let deadline = self.limits.of(Wait::Boot);
         let emulate = || self.start(Accelerator::Tcg, deadline);
-        if self.machine.clock == Clock::Instructions {
+        if self.machine.clock == Clock::Instructions || self.qemu.arch != Arch::HOST {
             return emulate();
         }
         let cache = Cache::from_environment().map_err(kernel_error)?;

@@ -31,8 +31,21 @@ bind() {
     mount -o rbind "$1" "$2"
 }
 
+# The host's programs are for another architecture, so those of $lab_root take their place.
+# shellcheck disable=SC2154
+replace_programs() {
+    for folder in bin sbin lib usr; do
+        if [ ! -L /$folder ]; then
+            bind "$lab_root/usr/${folder#usr}" /$folder
+            replaced="$replaced /$folder"
+        fi
+    done
+}
+
 # shellcheck disable=SC2154
 furnish() {
+    replaced=
+    if [ -n "$lab_root" ]; then replace_programs; fi
     mkdir $lab/bin
     ln -s "$lab_tracer" $lab/bin/rdmatrace
     ln -s "$lab_agent" $lab/bin/rdmalab
@@ -61,7 +74,7 @@ furnish() {
         mount -o remount,bind,ro "$lab_folder"
         ;;
     esac
-    mount -o remount,bind,ro /
+    for folder in $replaced /; do mount -o remount,bind,ro "$folder"; done
 
     # As on a host that is set up for RDMA.
     # shellcheck disable=SC3045

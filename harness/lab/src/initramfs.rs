@@ -9,24 +9,22 @@ use std::{
     path::Path,
 };
 
-use object::{
-    Endianness,
-    elf::PT_INTERP,
-    read::elf::{ElfFile64, ProgramHeader},
-};
-use rdmalab_kernel::{BOOT_MODULES, Kernel, find_program, search_path};
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_kernel::{BOOT_MODULES, Kernel, search_path};
+use rdmalab_protocol::{Context, Result};
+
+use crate::userland::Userland;
 
 const INIT: &str = include_str!("init.sh");
 const PROGRAM: u32 = 0o100755;
 const FOLDER: u32 = 0o040755;
 
 /// Returns a file without a name, so that nothing is left behind.
-pub(crate) fn build(kernel: &Kernel, agent: &Path) -> Result<File> {
+pub(crate) fn build(kernel: &Kernel, userland: Userland) -> Result<File> {
+    let settings = settings(kernel, &userland)?;
     let mut entries = vec![
-        ("busybox".into(), PROGRAM, static_busybox()?),
+        ("busybox".into(), PROGRAM, userland.busybox),
         ("init".into(), PROGRAM, INIT.into()),
-        ("settings".into(), PROGRAM, settings(kernel, agent)?),
+        ("settings".into(), PROGRAM, settings),
         ("modules".into(), FOLDER, Vec::new()),
     ];
     let index = kernel.modules().join("modules.dep");
@@ -52,20 +50,6 @@ fn write_archive(entries: Vec<(String, u32, Vec<u8>)>) -> io::Result<File> {
     Ok(cpio::newc::trailer(archive)?.into_inner()?)
 }
 
-fn static_busybox() -> Result<Vec<u8>> {
-    let path = find_program("busybox", "busybox-static").map_err(crate::error::kernel_error)?;
-    let contents = fs::read(&path).or_cannot_run(path.display())?;
-    let elf = ElfFile64::<Endianness>::parse(&*contents).or_cannot_run(path.display())?;
-    let mut segments = elf.elf_program_headers().iter();
-    if segments.any(|segment| segment.p_type(elf.endian()) == PT_INTERP) {
-        return Err(Error::CannotRun(format!(
-            "{} is not static: apt-get install busybox-static",
-            path.display()
-        )));
-    }
-    Ok(contents)
-}
-
 /// The paths of `wanted` and of what they need, from `modules.dep`, each after its dependencies.
 fn load_order<'a>(index: &'a str, wanted: &[&str]) -> Vec<&'a str> {
     let mut order = Vec::new();
@@ -83,15 +67,16 @@ fn load_order<'a>(index: &'a str, wanted: &[&str]) -> Vec<&'a str> {
 }
 
 /// Shell text for the init script.
-fn settings(kernel: &Kernel, agent: &Path) -> Result<Vec<u8>> {
+fn settings(kernel: &Kernel, userland: &Userland) -> Result<Vec<u8>> {
     let folder = env::current_dir().or_cannot_run("cannot find the working directory")?;
-    // Under the name rdmatrace, the agent's own program is the tracer.
-    let sibling = agent.with_file_name("rdmatrace");
-    let tracer = if sibling.is_file() { &sibling } else { agent };
     let mut text = Vec::new();
     for (name, path) in [
-        ("lab_agent", agent),
-        ("lab_tracer", tracer),
+        (
+            "lab_root",
+            userland.root.as_deref().unwrap_or(Path::new("")),
+        ),
+        ("lab_agent", &userland.agent),
+        ("lab_tracer", &userland.tracer),
         ("lab_modules", &kernel.modules()),
         ("lab_folder", &folder),
     ] {

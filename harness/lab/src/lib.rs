@@ -8,6 +8,7 @@
 #[macro_use(eprintln)]
 extern crate anstream;
 
+mod board;
 mod console;
 mod error;
 mod guest;
@@ -25,6 +26,7 @@ mod session;
 mod source;
 mod target;
 mod tsc;
+mod userland;
 
 pub use self::{
     error::kernel_error,

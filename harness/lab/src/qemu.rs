@@ -8,26 +8,24 @@ use std::{
     process::Command,
 };
 
-use rdmalab_kernel::find_program;
+use rdmalab_kernel::{Arch, find_program};
 use rdmalab_protocol::{Accelerator, Clock, Context, Machine, Result};
 use rdmalab_verbs::child::Preparation;
 
-use crate::{place::LinkEnd, tsc};
+use crate::{board::Board, place::LinkEnd, tsc};
 
 /// A panic or an oops reboots at once, which ends QEMU. Warnings and worse reach the console.
-/// A busy host must not make the guest distrust its timers.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t \
-     no_timer_check tsc=reliable dummy.numdummies=0";
+const KERNEL_ARGUMENTS: &str = "loglevel=5 panic=-1 oops=panic dummy.numdummies=0";
 /// An idle guest's clock leaps, which these watchdogs would take for a stall.
-/// Calibrating the APIC timer spins on PAUSE, which takes this clock 20 s. One CPU can use the PIT.
 const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
-     sysctl.kernel.hung_task_timeout_secs=0 nowatchdog noapictimer";
+     sysctl.kernel.hung_task_timeout_secs=0 nowatchdog";
 /// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
 const HOST_FILES: &str = "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap";
 
 /// The emulator's program.
 pub struct Qemu {
     program: PathBuf,
+    pub(crate) arch: Arch,
     pub version: String,
 }
 
@@ -41,16 +39,23 @@ pub struct Files<'a> {
 }
 
 impl Qemu {
-    /// Looks for it on the PATH, and asks its version.
+    /// Finds the one for this machine's architecture.
     pub fn find() -> Result<Self> {
-        let program = find_program("qemu-system-x86_64", "qemu-system-x86")
-            .map_err(crate::error::kernel_error)?;
+        Self::for_arch(Arch::HOST)
+    }
+
+    /// Looks for it on the PATH, and asks its version.
+    pub fn for_arch(arch: Arch) -> Result<Self> {
+        let name = format!("qemu-system-{}", arch.machine());
+        let program =
+            find_program(&name, Board::of(arch).package).map_err(crate::error::kernel_error)?;
         let output = Command::new(&program).arg("--version").output();
         let output = output.or_cannot_run(program.display())?;
         let banner = String::from_utf8_lossy(&output.stdout);
         let mut words = banner.split_whitespace().skip_while(|w| *w != "version");
         Ok(Self {
             program,
+            arch,
             version: words.nth(1).unwrap_or("unknown").into(),
         })
     }
@@ -62,11 +67,12 @@ impl Qemu {
         accelerator: Accelerator,
         files: &Files,
     ) -> io::Result<Command> {
+        let board = Board::of(self.arch);
         let mut qemu = Command::new(&self.program);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
         qemu.args([
             "-machine",
-            "pc,acpi=off",
+            board.machine,
             "-display",
             "none",
             "-nic",
@@ -77,19 +83,23 @@ impl Qemu {
         qemu.args(["-m", &machine.memory_mib.to_string()]);
         qemu.args(match accelerator {
             Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            // A fixed model, so that libraries choose the same code on every host. Nehalem has
-            // what distributions ask for, and not AVX, which is slow to emulate.
             // One thread runs every CPU in turn. With a thread each, one CPU can run a stale
             // breakpoint while another patches kernel code, as every probe does, and oops.
-            _ => ["-accel", "tcg,thread=single", "-cpu", "Nehalem"],
+            _ => ["-accel", "tcg,thread=single", "-cpu", board.emulated_cpu],
         });
-        let mut arguments = KERNEL_ARGUMENTS.to_owned();
-        if accelerator == Accelerator::Tcg {
+        let mut arguments = format!("{} {KERNEL_ARGUMENTS}", board.arguments);
+        if accelerator == Accelerator::Tcg && self.arch == Arch::Amd64 {
             arguments += &format!(" tsc_early_khz={}", tsc::khz(machine.clock));
         }
         if machine.clock == Clock::Instructions {
             qemu.args(["-icount", "shift=0,sleep=off"]);
             arguments = format!("{arguments} {INSTRUCTION_CLOCK_ARGUMENTS}");
+            arguments.extend(
+                board
+                    .instruction_clock_arguments
+                    .iter()
+                    .flat_map(|argument| [" ", argument]),
+            );
         }
         if machine.checks_memory {
             arguments += " slub_debug=FZP,kmalloc-*";

@@ -24,6 +24,7 @@ use crate::{
     place::{Launcher, LinkEnd, Place},
     qemu::Qemu,
     session::Session,
+    userland::Userland,
 };
 
 /// Dropping it ends the guest, or has the host put back what was changed.
@@ -62,13 +63,14 @@ impl Target {
     ) -> Result<Self> {
         link.map(LinkEnd::check).transpose()?;
         starting("the guest", || {
-            let qemu = Qemu::find()?;
+            let arch = kernel.arch().map_err(kernel_error)?;
+            let qemu = Qemu::for_arch(arch)?;
             let boot = Boot {
                 qemu: &qemu,
                 machine,
                 limits: Limits::from_environment()?,
                 image: &kernel.image(),
-                initramfs: &initramfs::build(&kernel, agent)?,
+                initramfs: &initramfs::build(&kernel, Userland::find(arch, agent)?)?,
                 link,
                 kernel_args,
             };

@@ -89,7 +89,7 @@ impl Body {
         let keeps_result = |effect: &Effect| match *effect {
             Effect::Copy { to, .. } | Effect::Select { to, .. } => to != self.result,
             Effect::Clobber { places, .. } => places & 1 << self.result == 0,
-            Effect::None | Effect::Compare { .. } => true,
+            Effect::None | Effect::Compare { .. } | Effect::CompareIf { .. } => true,
         };
         let mut following = self
             .instructions

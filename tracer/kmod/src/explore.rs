@@ -86,6 +86,12 @@ impl State {
         };
     }
 
+    fn compare(&mut self, left: Operand, right: Operand, bytes: u8) {
+        let pair = [self.get(left), self.get(right)];
+        let decides = bytes >= 4 && pair[0].samples().is_some();
+        self.compared = if decides { pair } else { [Value::Unknown; 2] };
+    }
+
     fn forget(&mut self, mut places: u64) {
         places &= (1 << PLACES) - 1;
         while places != 0 {
@@ -206,10 +212,22 @@ impl Walk<'_> {
             match effect {
                 Effect::None => {}
                 Effect::Copy { to, from } => state.store(to, state.get(from), self.keep_fields),
-                Effect::Compare { left, right, bytes } => {
-                    let pair = [state.get(left), state.get(right)];
-                    let decides = bytes >= 4 && pair[0].samples().is_some();
-                    state.compared = if decides { pair } else { [Value::Unknown; 2] };
+                Effect::Compare { left, right, bytes } => state.compare(left, right, bytes),
+                Effect::CompareIf {
+                    condition,
+                    left,
+                    right,
+                    bytes,
+                    otherwise,
+                } => {
+                    let (may_hold, may_fail) = state.decide(condition);
+                    if may_fail {
+                        let compared = otherwise.map(Value::Known);
+                        out.push((next, State { compared, ..state }));
+                    }
+                    state.compare(left, right, bytes);
+                    out.extend(may_hold.then_some((next, state)));
+                    return;
                 }
                 Effect::Clobber { places, flags } => {
                     state.forget(places);
@@ -302,7 +320,7 @@ pub(super) fn liveness(body: &Body) -> Vec<u64> {
                         ..
                     } => (1 << to, bit(then) | bit(otherwise)),
                     Effect::Clobber { places, .. } => (places, 0),
-                    Effect::Compare { left, .. } => {
+                    Effect::Compare { left, .. } | Effect::CompareIf { left, .. } => {
                         needed |= bit(left);
                         continue;
                     }

@@ -274,7 +274,10 @@ impl Analysis<'_> {
     /// Reads the convention off the tests of the result. Gives `None` for a bool.
     fn read_tests(&self, nodes: &[Node], call: &mut Call) -> Option<()> {
         for node in nodes {
-            let Effect::Compare { left, right, bytes } = self.body.instructions[node.at].effects[0]
+            let (Effect::Compare { left, right, bytes }
+            | Effect::CompareIf {
+                left, right, bytes, ..
+            }) = self.body.instructions[node.at].effects[0]
             else {
                 continue;
             };
@@ -311,15 +314,20 @@ impl Analysis<'_> {
     }
 
     fn condition_after(&self, compare: usize) -> Condition {
-        let used = self.body.instructions[compare..].iter().find_map(|next| {
-            match (next.effects[0], &next.flow) {
-                (Effect::Select { condition, .. }, _) | (_, &Flow::Branch(condition, _)) => {
-                    Some(condition)
-                }
+        // A conditional comparison's own condition is about the comparison before it.
+        let is_chained = matches!(
+            self.body.instructions[compare].effects[0],
+            Effect::CompareIf { .. }
+        );
+        let following = &self.body.instructions[compare + usize::from(is_chained)..];
+        let used = following
+            .iter()
+            .find_map(|next| match (next.effects[0], &next.flow) {
+                (Effect::Select { condition, .. } | Effect::CompareIf { condition, .. }, _)
+                | (_, &Flow::Branch(condition, _)) => Some(condition),
                 (_, Flow::Next) => None,
                 _ => Some(Condition::Unknown),
-            }
-        });
+            });
         used.unwrap_or(Condition::Unknown)
     }
 

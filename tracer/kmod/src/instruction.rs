@@ -53,6 +53,14 @@ pub enum Effect {
         right: Operand,
         bytes: u8,
     },
+    /// Compares if `condition` holds. If not, the flags become those of comparing `otherwise`.
+    CompareIf {
+        condition: Condition,
+        left: Operand,
+        right: Operand,
+        bytes: u8,
+        otherwise: [i16; 2],
+    },
     Select {
         to: Place,
         condition: Condition,

@@ -156,7 +156,8 @@ impl Module {
                 bytes,
                 is_code,
             };
-            let is_table = PATCH_TABLES.contains(&name);
+            let is_table =
+                PATCH_TABLES.contains(&name) || (arch, name) == (Arch::Arm64, ".altinstructions");
             if !(is_code || is_data || is_table) {
                 continue;
             }
@@ -172,7 +173,7 @@ impl Module {
                 // An entry names the rewritten instruction first; a label to jump to may follow.
                 let entry_bytes = match name {
                     "__jump_table" => 16,
-                    "__ex_table" => 12,
+                    "__ex_table" | ".altinstructions" => 12,
                     _ => 1,
                 };
                 match reference {

@@ -136,6 +136,7 @@ impl<S: HostState> Assembler<S> {
         } else {
             0
         };
+        let steps = hit::with_direct_callers(&self.atlas, steps);
         let (newer, older) = steps.split_at(oldest.min(steps.len()));
         let verb = match verb::of(&call.command) {
             Some(name) => self.name(name.as_bytes()),

@@ -10,7 +10,7 @@ use std::{
 };
 
 use nix::kmod::{DeleteModuleFlags, delete_module, init_module};
-use rdmalab_kernel::Cache;
+use rdmalab_kernel::{Arch, Cache};
 use rdmalab_protocol::{Context, Error, Result};
 
 use super::files::KernelFiles;
@@ -59,13 +59,13 @@ impl Module {
         {
             return Ok(image.into());
         }
-        let image = self.build(tree, header)?;
+        let image = self.build(tree, header, Arch::of_config(&kernel.config))?;
         // A read-only cache costs only a build each run.
         let _ = store(&path, &[&image[..], &digest(&image[..])].concat());
         Ok(image)
     }
 
-    fn build(self, tree: &Path, header: (&str, &str)) -> Result<Vec<u8>> {
+    fn build(self, tree: &Path, header: (&str, &str), arch: Arch) -> Result<Vec<u8>> {
         let Self(name, source) = self;
         let folder = tempfile::tempdir().or_cannot_run("make a folder to build a module in")?;
         let (kbuild, built) = (
@@ -76,7 +76,7 @@ impl Module {
             fs::write(folder.path().join(file), text)
                 .or_cannot_run(format_args!("write {file}"))?;
         }
-        let (mut make, mut strip) = (Command::new("make"), Command::new("strip"));
+        let (mut make, mut strip) = (Command::new("make"), Command::new(arch.tool("strip")));
         make.arg("-C")
             .arg(tree)
             .arg(format!("M={}", folder.path().display()));

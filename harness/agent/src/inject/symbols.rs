@@ -54,8 +54,8 @@ impl Symbols {
             let (" t " | " T " | " w " | " W ", rest) = rest.split_at_checked(3)? else {
                 return None;
             };
-            // These mark the padding before each function.
-            if rest.starts_with("__pfx_") {
+            // These mark the padding before each function, and on arm64 where code or data starts.
+            if rest.starts_with("__pfx_") || rest.starts_with('$') {
                 return None;
             }
             let (name, module) = rest.split_once('\t').unwrap_or((rest, VMLINUX));
@@ -181,6 +181,7 @@ ffffffffa0000100 t check.isra.0\t[drv]
 ffffffffa0000200 t check.isra.0.cold\t[drv]
 ffffffffa0000300 t check.part.0\t[drv]
 ffffffffa0000400 t checker\t[drv]
+ffffffffa0000408 t $x\t[drv]
 ffffffffa0100000 t bpf_trampoline_1\t[bpf]
 ";
 

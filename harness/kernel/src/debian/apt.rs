@@ -12,6 +12,7 @@ use std::{
 
 use super::{mirror::Mirror, suite::Suite};
 use crate::{
+    arch::Arch,
     error::{At, Error, Result},
     folder::{children, make_empty},
     step::{Steps, find_program, program},
@@ -28,8 +29,6 @@ const SETTINGS: &str = r#"
 #clear AptCli::Hooks;
 #clear APT::Default-Release;
 #clear APT::Architectures;
-APT::Architecture "amd64";
-APT::Architectures { "amd64"; };
 APT::Install-Recommends "false";
 APT::Install-Suggests "false";
 APT::Update::Error-Mode "any";
@@ -55,23 +54,30 @@ const PLACES: [(&str, &str); 11] = [
     ("Dir::Log", ""),
 ];
 
-/// One suite of the archive, with its pockets.
+/// One suite of the archive, with its pockets, as a machine of one architecture sees it.
 pub struct Apt<'a> {
     steps: &'a Steps,
     folder: PathBuf,
+    arch: Arch,
 }
 
 impl<'a> Apt<'a> {
     /// Fetches the suite's indexes.
-    pub fn open(steps: &'a Steps, suite: &Suite) -> Result<Self> {
-        let folder = steps.work.join(format!("apt-{}", suite.codename));
+    pub fn open(steps: &'a Steps, suite: &Suite, arch: Arch) -> Result<Self> {
+        let folder = steps.work.join(format!("apt-{}-{arch}", suite.codename));
         for name in ["lists/partial", "empty"] {
             fs::create_dir_all(folder.join(name)).at(&folder)?;
         }
-        for (name, text) in [("apt.conf", SETTINGS), ("status", "")] {
+        let settings =
+            format!("{SETTINGS}APT::Architecture {arch};\nAPT::Architectures {{ {arch}; }};\n");
+        for (name, text) in [("apt.conf", &*settings), ("status", "")] {
             fs::write(folder.join(name), text).at(&folder)?;
         }
-        let apt = Self { steps, folder };
+        let apt = Self {
+            steps,
+            folder,
+            arch,
+        };
         let mirror = Mirror::find(&find_program("apt-get", "apt")?);
         let mut names: Vec<_> = suite.names().collect();
         let Err(error) = apt.update(suite, &mirror, &names) else {
@@ -102,7 +108,11 @@ impl<'a> Apt<'a> {
                 keyring.display()
             ))
         })?;
-        let mut options = format!("arch=amd64 target=Packages signed-by={}", keyring.display());
+        let mut options = format!(
+            "arch={} target=Packages signed-by={}",
+            self.arch,
+            keyring.display()
+        );
         if suite.has_ended {
             options.push_str(" check-valid-until=no");
         }

@@ -1,9 +1,12 @@
-//! The name `debian:SUITE/SERIES`.
+//! The name `debian:SUITE/SERIES[/ARCH]`.
 
 use std::path::Path;
 
 use super::suite::{SUITES, Suite};
-use crate::error::{Error, Result};
+use crate::{
+    arch::Arch,
+    error::{Error, Result},
+};
 
 /// A series of kernels in one of Debian's suites.
 #[derive(Debug)]
@@ -12,6 +15,7 @@ pub struct Name {
     pub(super) suite: &'static Suite,
     /// `None` asks for the newest series.
     pub(super) series: Option<(u32, u32)>,
+    pub(super) arch: Arch,
 }
 
 impl Name {
@@ -30,10 +34,14 @@ impl Name {
                 known.join(", ")
             )));
         };
+        let with_arch = series.split_once('/');
+        let with_arch = with_arch.and_then(|(series, arch)| Some((series, Arch::named(arch)?)));
+        let (series, arch) = with_arch.unwrap_or((series, Arch::Amd64));
         let numbers = series.split_once('.');
         let name = Self {
             typed: format!("debian:{rest}"),
             suite,
+            arch,
             series: numbers.and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?))),
         };
         if name.series.is_none() && series != "newest" {
@@ -44,16 +52,20 @@ impl Name {
 
     /// Returns the name of the cache entry, which is known without the network.
     pub fn key(&self) -> String {
-        match self.series {
+        let key = match self.series {
             Some((major, minor)) => format!("debian-{}-{major}.{minor}", self.suite.codename),
             None => format!("debian-{}-newest", self.suite.codename),
+        };
+        match self.arch {
+            Arch::Amd64 => key,
+            other => format!("{key}-{other}"),
         }
     }
 
     pub(super) fn unknown_series(&self, known: impl Iterator<Item = String>) -> Error {
         let known: Vec<_> = known.chain(["newest".into()]).collect();
         Error::BadInput(format!(
-            "kernel {}: unknown series. The known series of {} are {}",
+            "kernel {}: unknown series. The known series of {} are {}. /amd64 or /arm64 may follow",
             self.typed,
             self.suite.codename,
             known.join(", ")

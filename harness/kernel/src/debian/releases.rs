@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::name::Name;
-use crate::{error::Result, release::series};
+use crate::{arch::Arch, error::Result, release::series};
 
 /// How the names start of the packages that an image or its headers are split into.
 const PARTS: [&str; 5] = [
@@ -35,11 +35,14 @@ impl Releases {
     /// Lists the packages of the newest release that `name` matches.
     pub fn packages(&self, name: &Name) -> Result<Vec<&str>> {
         let matching = self
-            .images()
+            .images(name.arch)
             .filter(|(release, _)| name.series.is_none() || series(release) == name.series);
         let Some((release, mut packages)) = matching.max_by_key(|(release, _)| numbers(release))
         else {
-            let known: BTreeSet<_> = self.images().filter_map(|(it, _)| series(it)).collect();
+            let known: BTreeSet<_> = self
+                .images(name.arch)
+                .filter_map(|(it, _)| series(it))
+                .collect();
             let known = known
                 .iter()
                 .map(|(major, minor)| format!("{major}.{minor}"));
@@ -54,12 +57,12 @@ impl Releases {
         Ok(packages.into_iter().collect())
     }
 
-    /// Lists the releases of the plain amd64 flavour that are whole, each with its packages.
-    fn images(&self) -> impl Iterator<Item = (&str, BTreeSet<&str>)> {
-        self.0.keys().filter_map(|package| {
+    /// Lists the releases of the plain flavour that are whole, each with its packages.
+    fn images(&self, arch: Arch) -> impl Iterator<Item = (&str, BTreeSet<&str>)> {
+        self.0.keys().filter_map(move |package| {
             let release = package.strip_prefix("linux-image-")?;
             let release = release.strip_suffix("-unsigned").unwrap_or(release);
-            let version = release.strip_suffix("-amd64")?;
+            let version = release.strip_suffix(&format!("-{arch}"))?;
             // Other flavours end in a word, and `linux-image-6.12-amd64` only names another.
             let is_plain = version.ends_with(|c: char| c.is_ascii_digit());
             let is_whole_version = numbers(release).len() > 2;
@@ -86,7 +89,9 @@ impl Releases {
 
 /// Returns the numbers in a release, which order the releases of a suite.
 fn numbers(release: &str) -> Vec<u64> {
-    let version = release.trim_end_matches("-amd64");
+    let version = release
+        .trim_end_matches("-amd64")
+        .trim_end_matches("-arm64");
     let numbers = version.split(|c: char| !c.is_ascii_digit());
     numbers.filter_map(|number| number.parse().ok()).collect()
 }

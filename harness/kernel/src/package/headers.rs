@@ -8,6 +8,7 @@ use std::{
 
 use super::toolchain;
 use crate::{
+    arch::Arch,
     error::{At, Error, Result},
     folder::{children, make_empty, write_script},
     step::{Steps, find_program, program},
@@ -35,18 +36,25 @@ pub fn install(steps: &Steps, root: &Path, tree: &Path, out: &Path) -> Result<()
     }
     let build = out.join("build");
     symlink(Path::new("headers").join(tree), &build).at(&build)?;
-    relocate_makefile(&kept, tree)?;
-
     let config = fs::read_to_string(out.join("config")).unwrap_or_default();
+    let arch = Arch::of_config(&config);
+    relocate_makefile(&kept, tree, arch)?;
+
     let Some(gcc) = gcc_major(&config) else {
         return Ok(());
     };
-    add_compiler_names(&kept, gcc)?;
+    add_compiler_names(&kept, gcc, arch)?;
     if build_a_module(steps, &build).is_ok() {
         return Ok(());
     }
+    if Arch::HOST != Arch::Amd64 {
+        eprintln!(
+            "This machine's tools cannot build modules for this kernel, which needs gcc {gcc}"
+        );
+        return Ok(());
+    }
     eprintln!("This machine's tools cannot build modules for this kernel, so Debian's are added");
-    toolchain::install(steps, gcc, &kept).map_err(|error| {
+    toolchain::install(steps, gcc, arch, &kept).map_err(|error| {
         Error::CannotRun(format!(
             "{error}\nThese headers need gcc {gcc} and its C library. A folder of packages \
              without the headers boots without them"
@@ -60,13 +68,21 @@ pub fn install(steps: &Steps, root: &Path, tree: &Path, out: &Path) -> Result<()
 }
 
 /// Makes the tree's Makefile find the other headers and the tools from its own place.
-fn relocate_makefile(kept: &Path, tree: &Path) -> Result<()> {
+fn relocate_makefile(kept: &Path, tree: &Path, arch: Arch) -> Result<()> {
     let path = kept.join(tree).join("Makefile");
     let original = fs::read_to_string(&path).at(&path)?;
     let up: PathBuf = tree.components().map(|_| "..").collect();
+    let kbuild_arch = match arch {
+        Arch::Amd64 => "x86",
+        Arch::Arm64 => "arm64",
+    };
+    let cross = match arch.tool("") {
+        prefix if prefix.is_empty() => prefix,
+        prefix => format!("export ARCH := {kbuild_arch}\nexport CROSS_COMPILE := {prefix}\n"),
+    };
     let text = format!(
         "rdmalab_root := $(realpath $(dir $(lastword $(MAKEFILE_LIST))){})\n\
-         export PATH := $(rdmalab_root)/{}/usr/bin:$(PATH):$(rdmalab_root)/bin\n{}",
+         export PATH := $(rdmalab_root)/{}/usr/bin:$(PATH):$(rdmalab_root)/bin\n{cross}{}",
         up.display(),
         toolchain::FOLDER,
         original.replace("/usr/src/", "$(rdmalab_root)/usr/src/")
@@ -83,12 +99,16 @@ fn gcc_major(config: &str) -> Option<u32> {
 }
 
 /// Headers call their compiler by its version. Where it is missing, the default gcc answers.
-fn add_compiler_names(kept: &Path, gcc: u32) -> Result<()> {
+fn add_compiler_names(kept: &Path, gcc: u32, arch: Arch) -> Result<()> {
     let bin = kept.join("bin");
     fs::create_dir_all(&bin).at(&bin)?;
-    let names = [format!("gcc-{gcc}"), format!("x86_64-linux-gnu-gcc-{gcc}")];
+    let names = [
+        format!("gcc-{gcc}"),
+        format!("{}-linux-gnu-gcc-{gcc}", arch.machine()),
+    ];
+    let body = format!("exec {} \"$@\"\n", arch.tool("gcc"));
     let mut scripts = names.iter().map(|name| bin.join(name));
-    scripts.try_for_each(|script| write_script(&script, "exec gcc \"$@\"\n"))
+    scripts.try_for_each(|script| write_script(&script, &body))
 }
 
 fn build_a_module(steps: &Steps, tree: &Path) -> Result<()> {

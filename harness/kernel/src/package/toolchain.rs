@@ -8,6 +8,7 @@ use std::{
 
 use super::archive;
 use crate::{
+    arch::Arch,
     debian,
     error::{At, Result},
     folder::{files, make_empty, write_script},
@@ -21,10 +22,10 @@ const LOADER: &str = "ld-linux-x86-64.so.2";
 const LIBRARIES: [&str; 2] = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"];
 
 /// Unpacks a gcc of at least this version into `headers`, and runs all programs there on its libc.
-pub fn install(steps: &Steps, gcc: u32, headers: &Path) -> Result<()> {
+pub fn install(steps: &Steps, gcc: u32, target: Arch, headers: &Path) -> Result<()> {
     let root = headers.join(FOLDER);
     make_empty(&root)?;
-    let packages = debian::toolchain(steps, gcc)?;
+    let packages = debian::toolchain(steps, gcc, target)?;
     archive::extract(steps, "Unpacking the compiler", &packages, &root)?;
     for unused in ["etc", "usr/share", "usr/lib/x86_64-linux-gnu/gconv"] {
         let _ = fs::remove_dir_all(root.join(unused));

@@ -10,6 +10,9 @@ use crate::{
 /// The magic number, version and flags of a BTF header.
 const BTF_HEADER: &[u8] = b"\x9f\xeb\x01\x00";
 
+/// The offset and the magic number of an uncompressed arm64 image.
+const ARM64_MAGIC: (usize, &[u8]) = (0x38, b"ARM\x64");
+
 /// Each compressed format's magic number, file extension, program and Debian package.
 const FORMATS: [(&[u8], &str, &str, &str); 5] = [
     (b"\xfd7zXZ", "xz", "xz", "xz-utils"),
@@ -30,7 +33,14 @@ pub fn install(steps: &Steps, out: &Path) -> Result<()> {
     }
     let image = out.join("vmlinuz");
     let image = fs::read(&image).at(&image)?;
-    let payload = payload(&image).unwrap_or_default();
+    if image
+        .get(ARM64_MAGIC.0..)
+        .is_some_and(|rest| rest.starts_with(ARM64_MAGIC.1))
+    {
+        return fs::write(&vmlinux, image).at(&vmlinux);
+    }
+    // An arm64 image has no decompressor of its own, so it is compressed whole if at all.
+    let payload = payload(&image).unwrap_or(&image);
     let format = FORMATS.iter().find(|format| payload.starts_with(format.0));
     let Some(&(_, extension, tool, package)) = format else {
         return Ok(());

@@ -14,17 +14,22 @@ if ! test -d gnupg; then
     gpg --export >keyring.gpg
 fi
 cd "$2"
-index=main/binary-amd64/Packages
-mkdir -p "dists/$1/${index%/*}"
-for deb in "$1"/*.deb; do
-    dpkg-deb -f "$deb"
-    printf 'Filename: %s\nSize: %s\n' "$deb" "$(stat -c %s "$deb")"
-    printf 'SHA256: %.64s\n\n' "$(sha256sum "$deb")"
-done >"dists/$1/$index"
+for arch in amd64 arm64; do
+    mkdir -p "dists/$1/main/binary-$arch"
+    for deb in "$1"/*.deb; do
+        dpkg-deb -f "$deb"
+        printf 'Filename: %s\nSize: %s\n' "$deb" "$(stat -c %s "$deb")"
+        printf 'SHA256: %.64s\n\n' "$(sha256sum "$deb")"
+    done >"dists/$1/main/binary-$arch/Packages"
+done
 cd "dists/$1"
-printf 'Codename: %s\nDate: %s\nArchitectures: amd64\nComponents: main\nSHA256:\n %.64s %s %s\n' \
-    "$1" "$(date -Ru -d yesterday)" "$(sha256sum $index)" "$(stat -c %s $index)" $index |
-    gpg --clearsign >InRelease
+{
+    printf 'Codename: %s\nDate: %s\n' "$1" "$(date -Ru -d yesterday)"
+    printf 'Architectures: amd64 arm64\nComponents: main\nSHA256:\n'
+    for index in main/*/Packages; do
+        printf ' %.64s %s %s\n' "$(sha256sum $index)" "$(stat -c %s $index)" $index
+    done
+} | gpg --clearsign >InRelease
 "#;
 
 /// Has bookworm with its security and backports pockets, and no bookworm-updates.
@@ -40,6 +45,8 @@ fn archive() -> Scratch {
     };
     image("debian/bookworm", "6.1.0-9-amd64");
     image("debian/bookworm", "6.1.0-11-cloud-amd64");
+    image("debian/bookworm", "6.1.0-8-arm64");
+    image("debian/bookworm", "6.1.0-12-arm64-16k");
     image("debian-security/bookworm-security", "6.1.0-10-amd64");
     let backport = |name, depends, files| {
         scratch.deb("debian/bookworm-backports", name, depends, files);
@@ -80,6 +87,15 @@ fn the_newest_whole_release_is_fetched_once() {
     fs::remove_dir_all(scratch.path("debian")).unwrap();
     assert_eq!(scratch.kernel("debian:bookworm/6.1").folder, kernel.folder);
     scratch.refuses("debian:bookworm/7.0", 3, "Fetching the index");
+}
+
+#[test]
+fn an_architecture_may_follow_the_series() {
+    let scratch = archive();
+    let kernel = |arch| scratch.kernel(&format!("debian:bookworm/6.1{arch}"));
+    assert_eq!(kernel("/arm64").release, "6.1.0-8-arm64");
+    assert_eq!(kernel("/amd64").folder, kernel("").folder);
+    scratch.refuses("debian:bookworm/6.1/riscv64", 2, "/amd64 or /arm64");
 }
 
 #[test]
