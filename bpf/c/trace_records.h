@@ -156,6 +156,23 @@ struct counter_key {
 	__u8 device[DEVICE_NAME_BYTES];
 };
 
+enum map_operation {
+	MAP_GET_COUNTER,
+	MAP_GET_LOSS,
+	MAP_GET_SERIES,
+	MAP_GET_DEVICE,
+	MAP_REMOVE_SERIES,
+	MAP_SET_NODE,
+	MAP_REMOVE_NODE,
+};
+
+/* As much as a raw tracepoint's program can be given. */
+#define MAP_REQUEST_WORDS 11
+struct map_request {
+	__u64 operation;
+	__u64 words[MAP_REQUEST_WORDS]; /* the key, then from the second word any value */
+};
+
 enum loss { LOSS_FAILURE, LOSS_SUCCESS, LOSS_RETURN, LOSS_UNLABELLED, LOSS_KINDS };
 
 /* Each list ends at its first zero entry, and an empty one lets everything pass. */

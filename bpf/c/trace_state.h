@@ -41,7 +41,7 @@ struct activity {
 
 /* Each device takes a few keys for its benign probes alone, and a host can have hundreds of VFs. */
 MAP(counters, HASH, struct counter_key, __u64, 16384);
-MAP(losses, PERCPU_ARRAY, __u32, __u64, LOSS_KINDS);
+MAP(losses, ARRAY, __u32, __u64, LOSS_KINDS);
 MAP(open_series, HASH, __u64, struct series, 4096);
 MAP(devices, LRU_HASH, __u32, struct device_facts, MAX_DEVICES);
 /* Never written: the first value of entries that are too large for the stack. */

@@ -1,6 +1,6 @@
 //! Type information of the kernel and its modules.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{collections::HashSet, ffi::CStr, fs, io, ops::Range, path::Path};
 
 use btf_rs::{BtfType, Type};
 
@@ -153,14 +153,15 @@ impl Types {
 
     /// Lists a structure's members with their byte offsets, or nothing if it is not defined.
     pub fn members(&self, structure: &str) -> Vec<(String, u32)> {
-        let found = self
-            .parsed
-            .resolve_types_by_name(structure)
-            .unwrap_or_default();
-        let members = found.into_iter().find_map(|found| match found {
-            Type::Struct(structure) => Some(structure.members),
-            _ => None,
-        });
+        // A module that was built against other headers has its own definition.
+        let own = self.own(structure).map(|(_, found)| found);
+        let all = self.parsed.resolve_types_by_name(structure);
+        let members = own
+            .chain(all.unwrap_or_default())
+            .find_map(|found| match found {
+                Type::Struct(structure) => Some(structure.members),
+                _ => None,
+            });
         let named = |member| Some((self.parsed.resolve_name(&member).ok()?, member));
         let members = members.into_iter().flatten().filter_map(named);
         members
@@ -182,7 +183,8 @@ impl Types {
     }
 
     /// Joins the kernel's types (`self`) and a module's, since aya relocates against one BTF only.
-    /// A module's ids and string offsets continue the kernel's, so nothing is renumbered.
+    /// A module's ids and string offsets continue the kernel's, so nothing is renumbered. Where
+    /// both define a type, as with an out-of-tree RDMA core, only the module's keeps its name.
     pub fn for_relocation(&self, module: Option<&Self>) -> Result<aya::Btf> {
         let parts: Vec<_> = [Some(self), module]
             .into_iter()
@@ -193,11 +195,43 @@ impl Types {
             let of = |bytes: &&Vec<u8>| bytes.get(section_range(bytes, field)).map(<[u8]>::to_vec);
             parts.iter().filter_map(of).collect::<Vec<_>>().concat()
         };
-        let (types, strings) = (section(TYPES_FIELD), section(STRINGS_FIELD));
+        let (mut types, strings) = (section(TYPES_FIELD), section(STRINGS_FIELD));
+        if module.is_some() {
+            let kernel_bytes = section_range(&self.bytes, TYPES_FIELD).len();
+            hide_redefined(&mut types, kernel_bytes, &strings);
+        }
         let lengths = [HEADER_BYTES, 0, types.len(), types.len(), strings.len()];
         let lengths = lengths.map(|length| (length as u32).to_ne_bytes()).concat();
         let whole = [&self.bytes[..4], &lengths, &types, &strings].concat();
         aya::Btf::parse(&whole, aya::Endianness::default()).map_err(Error::invalid("join BTF"))
+    }
+}
+
+/// Takes the name from each definition in the first `kernel_bytes` of `types` that is repeated later.
+fn hide_redefined(types: &mut [u8], kernel_bytes: usize, strings: &[u8]) {
+    let (mut at, mut definitions) = (0, Vec::new());
+    while let Some(head) = types.get(at..at + 12) {
+        let [name, info, _]: [u32; 3] = bytemuck::pod_read_unaligned(head);
+        let (kind, members) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+        // Structures, unions and enumerations, which C names alike.
+        if matches!(kind, 4..=6 | 19) && name != 0 {
+            let name = strings.get(name as usize..).map(CStr::from_bytes_until_nul);
+            definitions.extend(name.and_then(Result::ok).map(|name| (at, name)));
+        }
+        at += 12
+            + match kind {
+                1 | 14 | 17 => 4,
+                3 => 12,
+                4 | 5 | 15 | 19 => 12 * members,
+                6 | 13 => 8 * members,
+                _ => 0,
+            };
+    }
+    let (kernel, module) =
+        definitions.split_at(definitions.partition_point(|it| it.0 < kernel_bytes));
+    let redefined: HashSet<_> = module.iter().map(|(_, name)| name).collect();
+    for (at, _) in kernel.iter().filter(|(_, name)| redefined.contains(name)) {
+        types[*at..][..4].fill(0);
     }
 }
 
@@ -211,4 +245,35 @@ fn section_range(bytes: &[u8], field: usize) -> Range<usize> {
         |index: usize| bytemuck::pod_read_unaligned::<u32>(&bytes[index * 4..][..4]) as usize;
     let start = word(1) + word(field);
     start..start + word(field + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use aya_obj::btf::BtfKind;
+
+    use super::*;
+
+    fn btf(types: &[u32], strings: &str) -> Vec<u8> {
+        let bytes = 4 * types.len() as u32;
+        let header = [0x0001_eb9f, 24, 0, bytes, bytes, strings.len() as u32];
+        let words = [&header, types].concat();
+        [bytemuck::cast_slice(&words), strings.as_bytes()].concat()
+    }
+
+    #[test]
+    fn a_modules_definition_wins_over_the_kernels() {
+        let int = [1, 1 << 24, 4, 32];
+        let with_ops_at = |name, bits| [name, 4 << 24 | 1, 16, 15, 1, bits];
+        let (device, other) = (5, 19);
+        let kernel = [&int[..], &with_ops_at(device, 0), &with_ops_at(other, 0)].concat();
+        let kernel = Types::kernel_from(btf(&kernel, "\0int\0ib_device\0ops\0other\0")).unwrap();
+        let module = btf(&with_ops_at(device, 64), "\0");
+        let module = kernel.module_from("ib_core", module).unwrap();
+
+        assert_eq!(module.members("ib_device"), [("ops".into(), 8)]);
+        assert_eq!(module.members("other"), [("ops".into(), 0)]);
+        let joined = kernel.for_relocation(Some(&module)).unwrap();
+        let id = |name| joined.id_by_type_name_kind(name, BtfKind::Struct).unwrap();
+        assert_eq!([id("ib_device"), id("other")], [4, 3]);
+    }
 }

@@ -10,6 +10,7 @@ pub mod btf;
 pub mod inject;
 pub mod kprobe_module;
 pub mod kprobes;
+mod map_server;
 mod maps;
 mod object;
 pub mod preflight;

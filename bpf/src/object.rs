@@ -8,7 +8,10 @@ use std::{
 use aya::maps::MapData;
 use aya_obj::{btf::BtfFeatures, generated::bpf_attach_type};
 
-use crate::{Error, Result, btf, sys};
+use crate::{
+    Error, Result, btf,
+    sys::{self, Runner},
+};
 
 const LOG_BYTES: usize = 1 << 24;
 const LOG_LINES_SHOWN: usize = 12;
@@ -36,6 +39,11 @@ pub struct Program(OwnedFd);
 impl Program {
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+
+    /// Returns how often the kernel has skipped the program, or 0 if it does not count that.
+    pub fn skipped_runs(&self) -> u64 {
+        sys::recursion_misses(self.0.as_fd()).unwrap_or(0)
     }
 
     /// Runs the program on every probe of the trace event `id`.
@@ -92,10 +100,18 @@ impl Object {
         types: &aya::Btf,
         map_named: impl Fn(&str) -> Option<BorrowedFd<'m>>,
     ) -> Result<()> {
-        let object = &mut self.parsed;
-        object
+        self.parsed
             .relocate_btf(types)
             .map_err(Error::invalid("relocate kernel types"))?;
+        self.link(map_named)
+    }
+
+    /// As [`Object::relocate`], for programs that use no type of the kernel.
+    pub(crate) fn link<'m>(
+        &mut self,
+        map_named: impl Fn(&str) -> Option<BorrowedFd<'m>>,
+    ) -> Result<()> {
+        let object = &mut self.parsed;
         let text: HashSet<_> = object
             .functions
             .keys()
@@ -115,7 +131,12 @@ impl Object {
 
     /// Loads the kprobe program of this name, without attaching it.
     pub fn load_kprobe(&self, program: &str) -> Result<Program> {
-        self.load(program, None).map(Program)
+        self.load(program, Runner::Kprobe).map(Program)
+    }
+
+    /// Loads a program that user space runs by itself.
+    pub(crate) fn load_runnable(&self, program: &str) -> Result<Program> {
+        self.load(program, Runner::UserSpace).map(Program)
     }
 
     /// Loads a copy of `program` for `function` and attaches it. This pins the function's module.
@@ -134,13 +155,13 @@ impl Object {
             function_id: function.id,
             module_btf: module.as_ref().map(AsFd::as_fd),
         };
-        let loaded = self.load(program, Some(&target))?;
+        let loaded = self.load(program, Runner::Trampoline(&target))?;
         let fd = sys::attach_trampoline(loaded.as_fd())
             .map_err(Error::io(format_args!("attach to {}", function.name)))?;
         Ok(Link { _fd: fd })
     }
 
-    fn load(&self, name: &str, target: Option<&sys::Target<'_>>) -> Result<OwnedFd> {
+    fn load(&self, name: &str, runner: Runner<'_>) -> Result<OwnedFd> {
         let program = self.parsed.programs.get(name);
         let Some(function) = program.and_then(|p| self.parsed.functions.get(&p.function_key()))
         else {
@@ -154,7 +175,7 @@ impl Object {
                 function,
                 &self.parsed.license,
                 self.btf.as_fd(),
-                target,
+                runner,
                 log,
             )
         };

@@ -9,8 +9,8 @@ use std::{
 use aya_obj::{
     Function,
     generated::{
-        PERF_FLAG_FD_CLOEXEC, bpf_attr, bpf_btf_info, bpf_cmd, bpf_prog_type, perf_event_attr,
-        perf_type_id,
+        PERF_FLAG_FD_CLOEXEC, bpf_attr, bpf_btf_info, bpf_cmd, bpf_prog_info, bpf_prog_type,
+        perf_event_attr, perf_type_id,
     },
 };
 
@@ -101,19 +101,32 @@ pub(crate) struct Target<'a> {
     pub module_btf: Option<BorrowedFd<'a>>,
 }
 
-/// Loads a trampoline program, or without a target a kprobe program. An empty `log` asks for none.
+/// What will run a program.
+#[derive(Clone, Copy)]
+pub(crate) enum Runner<'a> {
+    Kprobe,
+    Trampoline(&'a Target<'a>),
+    /// [`run_program`].
+    UserSpace,
+}
+
+/// Loads a program. An empty `log` asks for none.
 pub(crate) fn load_program(
     function: &Function,
     license: &CStr,
     program_btf: BorrowedFd<'_>,
-    target: Option<&Target<'_>>,
+    runner: Runner<'_>,
     log: &mut [u8],
 ) -> io::Result<OwnedFd> {
     let functions = function.func_info.func_info_bytes();
     let mut attr = blank();
     // SAFETY: all zero is a valid value of this member.
     let load = unsafe { &mut attr.__bindgen_anon_3 };
-    load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+    load.prog_type = match runner {
+        Runner::Kprobe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+        Runner::Trampoline(_) => bpf_prog_type::BPF_PROG_TYPE_TRACING,
+        Runner::UserSpace => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+    } as u32;
     load.insns = function.instructions.as_ptr() as u64;
     load.insn_cnt = function.instructions.len() as u32;
     load.license = license.as_ptr() as u64;
@@ -125,8 +138,7 @@ pub(crate) fn load_program(
     for (to, from) in load.prog_name[..room].iter_mut().zip(function.name.bytes()) {
         *to = from as _;
     }
-    if let Some(target) = target {
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
+    if let Runner::Trampoline(target) = runner {
         load.expected_attach_type = target.attach_type;
         load.attach_btf_id = target.function_id;
         load.__bindgen_anon_1.attach_btf_obj_fd =
@@ -139,6 +151,30 @@ pub(crate) fn load_program(
     }
     // SAFETY: each address is that of a live buffer, given with its length.
     unsafe { bpf_open(bpf_cmd::BPF_PROG_LOAD, &mut attr) }
+}
+
+/// Runs a program once on `context`, with preemption off, and returns its result.
+pub(crate) fn run_program(program: BorrowedFd<'_>, context: &[u8]) -> io::Result<u32> {
+    let mut attr = blank();
+    attr.test.prog_fd = program.as_raw_fd() as u32;
+    attr.test.ctx_in = context.as_ptr() as u64;
+    attr.test.ctx_size_in = context.len() as u32;
+    // SAFETY: the only address is that of `context`, given with its length, and the command fills
+    // `retval` in this member.
+    unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr).map(|_| attr.test.retval) }
+}
+
+/// How often the kernel has not run a program because BPF was busy on that CPU.
+pub(crate) fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
+    // SAFETY: the structure is plain integers.
+    let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
+    let mut attr = blank();
+    attr.info.bpf_fd = program.as_raw_fd() as u32;
+    attr.info.info = (&raw mut info) as u64;
+    attr.info.info_len = size_of_val(&info) as u32;
+    // SAFETY: `info` is writable for the length given, and holds no address.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
+    Ok(info.recursion_misses)
 }
 
 pub(crate) fn attach_trampoline(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {

@@ -2,15 +2,17 @@
 
 use std::{
     os::fd::{AsRawFd, RawFd},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
-use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use bytemuck::bytes_of;
 
 use crate::{
     Error, Object, Result,
     btf::Types,
     embedded,
+    map_server::MapServer,
     maps::{MapSet, Plain},
 };
 
@@ -56,6 +58,7 @@ pub enum Programs {
 /// The maps that every program of one tracer shares.
 pub struct Maps {
     common: MapSet,
+    server: Arc<MapServer>,
     thread_state: [OnceLock<MapSet>; 4],
 }
 
@@ -68,6 +71,7 @@ impl Maps {
         let set = array.set(0, Plain(*wanted), 0);
         set.map_err(Error::invalid("set the filters"))?;
         Ok(Self {
+            server: Arc::new(MapServer::load(&common)?),
             common,
             thread_state: Default::default(),
         })
@@ -112,12 +116,15 @@ impl Maps {
 
     /// Tells the kprobe programs which device the node with the kernel's `dev_t` `number` opens.
     pub fn name_node(&self, number: u32, device: Option<device_node>) -> Result<()> {
-        let mut nodes: HashMap<_, u32, Plain<device_node>> = self.common.open("nodes")?;
+        let mut key = [0; 8];
+        key[..4].copy_from_slice(&number.to_ne_bytes());
         let changed = match device {
-            Some(device) => nodes.insert(number, Plain(device), 0),
-            None => nodes.remove(&number),
+            Some(device) => {
+                (self.server).run(records::MAP_SET_NODE, &[&key, bytes_of(&device)].concat())
+            }
+            None => self.server.run(records::MAP_REMOVE_NODE, &key),
         };
-        changed.map_err(Error::invalid("name a device node"))
+        changed.map_err(Error::io("name a device node"))
     }
 
     /// Opens the ring buffer of records.
@@ -129,18 +136,18 @@ impl Maps {
     pub fn counters(&self) -> Result<Counters> {
         Ok(Counters {
             failures: self.common.open("counters")?,
-            losses: self.common.open("losses")?,
+            server: self.server.clone(),
         })
     }
 
     /// Opens the counts of retries.
     pub fn series(&self) -> Result<OpenSeries> {
-        self.common.open("open_series").map(OpenSeries)
+        Ok(OpenSeries(self.server.clone()))
     }
 
     /// Opens the table of device limits and operations.
     pub fn devices(&self) -> Result<Devices> {
-        self.common.open("devices").map(Devices)
+        Ok(Devices(self.server.clone()))
     }
 }
 
@@ -189,48 +196,46 @@ impl AsRawFd for Ring {
 /// The kernel's counts of failures, which stay exact when records are lost.
 pub struct Counters {
     failures: HashMap<MapData, Plain<counter_key>, u64>,
-    losses: PerCpuArray<MapData, u64>,
+    server: Arc<MapServer>,
 }
 
 impl Counters {
     /// Lists the count for each command, result and device.
     pub fn failures(&self) -> impl Iterator<Item = (counter_key, u64)> {
-        self.failures
-            .iter()
-            .flatten()
-            .map(|(key, count)| (key.0, count))
+        let count = |key| self.server.get(records::MAP_GET_COUNTER, &key);
+        let keys = self.failures.keys().flatten();
+        keys.filter_map(move |key| Some((key.0, count(key.0)?)))
     }
 
     /// Returns how many records of one kind were lost.
     pub fn lost(&self, kind: records::loss) -> u64 {
-        self.losses
-            .get(&kind, 0)
-            .map_or(0, |counts| counts.iter().sum())
+        let count = self.server.get(records::MAP_GET_LOSS, &kind);
+        count.unwrap_or(0)
     }
 }
 
 /// The kernel's count of retries for each failure that is still repeating.
-pub struct OpenSeries(HashMap<MapData, u64, Plain<series>>);
+pub struct OpenSeries(Arc<MapServer>);
 
 impl OpenSeries {
     /// Reads the count of the series `id`.
     pub fn get(&self, id: u64) -> Option<series> {
-        self.0.get(&id, 0).ok().map(|found| found.0)
+        self.0.get(records::MAP_GET_SERIES, &id)
     }
 
     /// Deletes the series `id`.
     pub fn remove(&mut self, id: u64) {
-        let _ = self.0.remove(&id);
+        let _ = self.0.run(records::MAP_REMOVE_SERIES, bytes_of(&id));
     }
 }
 
 /// The limits and operations of each device on which a call was reported.
-pub struct Devices(HashMap<MapData, u32, Plain<device_facts>>);
+pub struct Devices(Arc<MapServer>);
 
 impl Devices {
     /// Reads a device's facts as they were at its latest record.
     pub fn get(&self, index: u32) -> Option<device_facts> {
-        let facts = self.0.get(&index, 0).ok()?.0;
+        let facts: device_facts = self.0.get(records::MAP_GET_DEVICE, &index)?;
         // An entry starts as zeros, and its ports are written last.
         (facts.ports != 0).then_some(facts)
     }

@@ -11,7 +11,7 @@ use rdmalab_bpf::btf::Types;
 
 use crate::{
     error::{Error, Result},
-    host::{modules, preflight},
+    host::{built_in, modules, preflight},
     options::Trace,
     plan::{Plan, offline, show::PlanReport, stack::Layout},
 };
@@ -75,19 +75,19 @@ impl ShowPlan {
             }
             None => {
                 preflight::btf()?;
-                let (kernel, loaded) = (Types::kernel()?, modules::loaded());
+                let (kernel, loaded) = (Types::kernel()?, modules::loaded_from(&self.modules));
                 if !drivers.is_empty() {
                     offline::read_stack(&modules::folders(&self.modules), kernel, &drivers)?
-                } else if loaded.is_empty() {
+                } else if loaded.is_empty() && !built_in::has_core() {
                     return Err(Error::CannotRun(
                         "no RDMA module is loaded: load a driver, or name one with --driver".into(),
                     ));
                 } else {
-                    let layout = kernel
-                        .module("ib_core")
-                        .ok()
-                        .as_ref()
-                        .and_then(Layout::read);
+                    let core = match built_in::has_core() {
+                        true => Some(kernel),
+                        false => kernel.module("ib_core").ok(),
+                    };
+                    let layout = core.as_ref().and_then(Layout::read);
                     modules::read_stack_or_infer(&loaded, &self.modules, layout)
                 }
             }

@@ -18,7 +18,7 @@ use crate::{
         Output,
         metrics::{self, Metrics},
     },
-    host::{self, modules, preflight},
+    host::{self, preflight},
     incident::probe_map::ProbeMap,
     options::Trace,
     record::{Record, Stats},
@@ -129,7 +129,8 @@ async fn follow(
                 reporter.reconcile();
             }
             hooks.iter_mut().for_each(Hooks::name_devices);
-            let loaded = modules::loaded();
+            hooks.iter().for_each(Hooks::check_counts);
+            let loaded = hooks.as_ref().map(Hooks::loaded_now).unwrap_or_default();
             if let Some(mut stale) = hooks.take_if(|hooks| hooks.loaded != loaded) {
                 let gone = stale
                     .loaded
@@ -152,6 +153,7 @@ async fn follow(
         None => finished(&mut refreshing).await?.0,
     };
     hooks.silence();
+    hooks.check_counts();
     while !ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {}
     reporter.flush(u64::MAX)?;
     reporter.report_losses();

@@ -50,6 +50,8 @@ furnish() {
     ln -s "$lab_tracer" $lab/bin/rdmatrace
     ln -s "$lab_agent" $lab/bin/rdmalab
     bind "$lab_modules" "/lib/modules/$(uname -r)"
+    mkdir -p /boot
+    ln -sf "$lab_image" "/boot/vmlinuz-$(uname -r)"
     bind /dev/shm $lab/shm
     mount -t proc proc /proc
     mount -t sysfs sysfs /sys

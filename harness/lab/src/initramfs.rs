@@ -77,6 +77,7 @@ fn settings(kernel: &Kernel, userland: &Userland) -> Result<Vec<u8>> {
         ),
         ("lab_agent", &userland.agent),
         ("lab_tracer", &userland.tracer),
+        ("lab_image", &kernel.image()),
         ("lab_modules", &kernel.modules()),
         ("lab_folder", &folder),
     ] {

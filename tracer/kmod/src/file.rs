@@ -20,7 +20,10 @@ pub fn module_name(path: &Path) -> Option<String> {
 
 /// Reads a module file, and decompresses it if it is xz, gzip or zstd.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let stored = fs::read(path)?;
+    decompress(fs::read(path)?)
+}
+
+pub(crate) fn decompress(stored: Vec<u8>) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> = match stored.as_slice() {
         [0xfd, b'7', b'z', ..] => Box::new(lzma_rust2::XzReader::new(&stored[..], false)),
         [0x1f, 0x8b, ..] => Box::new(flate2::read::GzDecoder::new(&stored[..])),

@@ -2,9 +2,11 @@
 
 mod arm64;
 pub mod body;
+pub mod built_in;
 mod explore;
 pub mod failures;
 pub mod file;
+mod image;
 mod instruction;
 mod layout;
 pub mod module;

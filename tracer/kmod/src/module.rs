@@ -8,6 +8,8 @@ use object::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::image::TEXT_START;
+
 /// Tables of instructions that the kernel rewrites, or traps on, and so lets no kprobe replace.
 const PATCH_TABLES: [&str; 4] = [
     "__jump_table",
@@ -21,7 +23,7 @@ const PATCH_TABLES: [&str; 4] = [
 pub struct Address(pub u64);
 
 impl Address {
-    fn new(section: usize, offset: u64) -> Self {
+    pub(crate) fn new(section: usize, offset: u64) -> Self {
         Self(((section as u64) << 32).wrapping_add(offset))
     }
 
@@ -84,6 +86,7 @@ pub struct Module {
     patched: FxHashSet<Address>,
     /// Names that several symbols have.
     repeated: FxHashSet<Arc<str>>,
+    is_built_in: bool,
 }
 
 /// Why a file cannot be parsed as a module.
@@ -200,7 +203,41 @@ impl Module {
             references,
             patched,
             repeated,
+            is_built_in: false,
         })
+    }
+
+    /// Makes a module of x86-64 code that is part of the kernel proper.
+    pub(crate) fn built_in(
+        name: &str,
+        sections: Vec<Section>,
+        functions: Vec<Symbol>,
+        objects: Vec<Symbol>,
+        mut references: Vec<(Address, Reference)>,
+        patched: FxHashSet<Address>,
+    ) -> Self {
+        references.sort_by_key(|(at, _)| *at);
+        let imports = references.iter().filter_map(|(_, to)| match to {
+            Reference::Import(name) => Some(name.clone()),
+            Reference::Local(_) => None,
+        });
+        Self {
+            name: name.into(),
+            arch: Arch::X86_64,
+            sections,
+            functions,
+            objects,
+            imports: imports.collect(),
+            references,
+            patched,
+            repeated: FxHashSet::default(),
+            is_built_in: true,
+        }
+    }
+
+    /// Whether it is part of the kernel proper, from whose first instruction its offsets count.
+    pub fn is_built_in(&self) -> bool {
+        self.is_built_in
     }
 
     /// Returns the contents of the section `name`.
@@ -267,6 +304,9 @@ impl Module {
     /// Formats an address for tracefs. Probes that share an event must be named by a symbol that
     /// the module has only once, so the offset may count from an earlier function.
     pub fn probe_place(&self, address: Address) -> Option<String> {
+        if self.is_built_in {
+            return Some(format!("{TEXT_START}+{}", address.offset()));
+        }
         let earlier = self.functions[..=self.function_at(address)?].iter().rev();
         let mut earlier =
             earlier.take_while(|function| function.range.start.section() == address.section());

@@ -7,7 +7,11 @@ use std::{
 
 use rdmalab_bpf::btf::Types;
 
-use super::stack::{CORE, Layout, Stack};
+use crate::{
+    built_in::{self, is_core_in},
+    file::Catalogue,
+    stack::{CORE, Layout, Stack},
+};
 
 /// Why a kernel's files cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -49,12 +53,17 @@ pub fn read_types(kernel: &Path) -> Result<Types, Error> {
 
 /// Reads the core modules and `drivers`, which were built for the kernel that has `types`.
 pub fn read_stack(folders: &[PathBuf], types: Types, drivers: &[String]) -> Result<Stack, Error> {
-    let names: Vec<_> = CORE
-        .iter()
-        .map(|&name| name.to_owned())
+    // A core module that is built in has no file.
+    let (catalogue, has_core) = (Catalogue::of(folders), is_core_in(&types));
+    let core = CORE.map(String::from).into_iter();
+    let names: Vec<_> = core
+        .filter(|name| !has_core || !catalogue.files(name).is_empty())
         .chain(drivers.iter().cloned())
         .collect();
-    let stack = Stack::read(folders, &names, Layout::default(), |_| None);
+    let mut stack = Stack::read(folders, &names, Layout::default(), |_| None);
+    if has_core {
+        stack = stack.with_built_in(built_in::read(&built_in::images_in(folders), None));
+    }
     if let Some((name, why)) = stack.unread.iter().find(|(name, _)| names.contains(name)) {
         let (name, why) = (name.clone(), why.clone());
         return Err(Error::Module { name, why });
@@ -76,6 +85,7 @@ pub fn read_stack(folders: &[PathBuf], types: Types, drivers: &[String]) -> Resu
     });
     let layout = core
         .as_ref()
+        .or(has_core.then_some(&types))
         .and_then(Layout::read)
         .or_else(|| Layout::infer(&stack.modules))
         .ok_or(Error::NoLayout)?;

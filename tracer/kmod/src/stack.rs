@@ -1,6 +1,10 @@
 //! The modules that an RDMA system call can run through, linked to each other.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustc_hash::FxHashMap;
 
@@ -20,6 +24,8 @@ pub const CORE: [&str; 6] = [
 ];
 /// The part of the dispatcher that manages objects, which is a module of its own from Linux 7.3.
 const DISPATCHER_SUPPORT: &str = "ib_uverbs_support";
+/// Stands for a module's name among those that are unread.
+const BUILT_IN_CORE: &str = "the kernel's built-in RDMA core";
 /// The other tables of function pointers that the core calls through end before this offset. A call
 /// at a lower one is an operation only in a function that is named after it, or if an object's first
 /// member, which is its device, led to it.
@@ -28,6 +34,13 @@ const SMALL_TABLE_BYTES: u16 = 0xa0;
 /// Whether the module `name` is part of the RDMA core on any kernel.
 pub fn is_core_module(name: &str) -> bool {
     CORE.contains(&name) || name == DISPATCHER_SUPPORT
+}
+
+/// Whether the file at `path` holds a driver of RDMA devices.
+pub fn is_driver_file(path: &Path) -> bool {
+    let module = file::read(path).ok();
+    let module = module.and_then(|bytes| Module::parse("", &bytes).ok());
+    module.is_some_and(|module| module.imports.contains(REGISTERS_OPERATIONS))
 }
 
 /// A function, by its module's index in the [`Stack`] and its own index in that module.
@@ -105,6 +118,16 @@ impl Stack {
             unread: self.unread,
             ..Self::link(self.modules, layout)
         }
+    }
+
+    /// Adds the modules of a core that is built into the kernel, or says why they are unread.
+    pub fn with_built_in(mut self, core: Result<Vec<Module>, String>) -> Self {
+        match core {
+            Ok(core) => self.modules.extend(core),
+            Err(why) => self.unread.push((BUILT_IN_CORE.into(), why)),
+        }
+        let layout = self.layout.clone();
+        self.with_layout(layout)
     }
 
     /// Resolves the modules' exports, and finds each driver's operations.

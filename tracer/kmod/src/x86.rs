@@ -34,6 +34,7 @@ const REGISTERS: [(Register, &str); 15] = {
     ]
 };
 pub(super) const TRACING_HOOK: &str = "__fentry__";
+pub(super) const PARAVIRTUAL: &str = "pv_ops";
 pub(super) const RESULT: Place = 10;
 pub(super) const CALL_CLOBBERS: u64 = 0b111_1111_1100_0000;
 
@@ -85,6 +86,18 @@ pub(super) fn decode(
             takes_probe: !is_padding && !is_trap && decoded.len() > 1,
         });
     }
+}
+
+/// Lists each call and jump in linked code with its target, or with `None` if that is read from a
+/// fixed address.
+pub(super) fn linked_targets(code: &[u8], start: u64) -> impl Iterator<Item = (u64, Option<u64>)> {
+    let decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
+    decoder.into_iter().filter_map(|decoded| {
+        let is_direct = decoded.op0_kind() == OpKind::NearBranch64;
+        let is_fixed = decoded.is_call_near_indirect() && decoded.is_ip_rel_memory_operand();
+        let target = is_direct.then(|| decoded.near_branch_target());
+        (is_direct || is_fixed).then_some((decoded.ip(), target))
+    })
 }
 
 impl Lifter<'_> {
@@ -247,7 +260,7 @@ impl Lifter<'_> {
             }
             FlowControl::ConditionalBranch => Flow::Branch(condition(decoded), direct()),
             // Paravirtual calls are patched into single instructions, such as pushf.
-            FlowControl::IndirectCall if import == "pv_ops" => {
+            FlowControl::IndirectCall if import == PARAVIRTUAL => {
                 Flow::Call(Target::Import(import.into()))
             }
             FlowControl::IndirectCall => Flow::Call(Target::Indirect(self.operand(

@@ -25,6 +25,7 @@ use crate::{
 pub(super) const CM: &str = "rdma_ucm";
 /// What is missing while the calls of [`CM`] are not hooked.
 pub(super) const RDMA_CM: &str = "rdma_cm";
+pub(super) const EXACT_COUNTS: &str = "exact_counts";
 const QP_TRANSITION_CHECK: &str = "ib_modify_qp_is_ok";
 /// The ledger needs the start of every call that can change what a process holds.
 const ACCOUNTED: [&str; 3] = ["ib_uverbs_ioctl", "ib_uverbs_write", "ib_uverbs_close"];
@@ -77,9 +78,9 @@ impl Entries {
     pub fn hook(maps: &Maps, kernel: &Types, options: &Hooking) -> Result<Self> {
         let is_preemptible = preemption::is_full();
         let mut entries = Self::best(maps, kernel, options, is_preemptible)?;
-        if is_preemptible {
-            let why = "this kernel is preemptible, and can skip a few runs of a BPF program";
-            entries.lacks("exact_counts", why.into());
+        if is_preemptible && !entries.uses_kprobes() {
+            let why = "this kernel is preemptible, and skips runs of an fexit program";
+            entries.lacks(EXACT_COUNTS, why.into());
         }
         Ok(entries)
     }
@@ -262,6 +263,19 @@ impl Entries {
             wanted.entry((module, program)).or_default().push(place);
         }
         wanted
+    }
+
+    /// What is missing if the kernel has skipped the hooks of a call. Linux counts that from 6.7.
+    pub fn skipped_runs(&self) -> Option<Missing> {
+        let is_entry = |name: &str| ENTRIES.iter().any(|entry| entry.program == name);
+        let mut programs = self.programs.iter().filter(|(name, _)| is_entry(name));
+        programs
+            .any(|(_, program)| program.skipped_runs() > 0)
+            .then(|| Missing {
+                what: EXACT_COUNTS.into(),
+                why: "the kernel skipped a hook, as it can while another tool reads a BPF map"
+                    .into(),
+            })
     }
 
     /// The kprobe program `name`, which is loaded at its first use.

@@ -17,7 +17,10 @@ use tokio::sync::watch;
 
 use crate::{
     error::{Error, Result},
-    host::modules::{self, Loaded},
+    host::{
+        built_in,
+        modules::{self, Loaded},
+    },
     incident::probe_map::{Placement, ProbeMap},
     options::{Export, Hooking, Probes, ReturnHook},
     plan::{
@@ -68,6 +71,10 @@ impl Hooks {
         }
     }
 
+    pub fn loaded_now(&self) -> Vec<Loaded> {
+        modules::loaded_from(&self.folders)
+    }
+
     fn is_built_in(&self, name: &str) -> bool {
         self.built_in.iter().flatten().any(|module| *module == name)
     }
@@ -115,9 +122,20 @@ impl Hooks {
         }
     }
 
+    /// Announces it once the kernel has skipped a run of a program on an entry function.
+    pub fn check_counts(&self) {
+        let mut missing = self.missing.borrow().clone();
+        if missing.iter().all(|it| it.what != entries::EXACT_COUNTS)
+            && let Some(skipped) = self.entries.as_ref().and_then(Entries::skipped_runs)
+        {
+            missing.push(skipped);
+            self.publish(missing);
+        }
+    }
+
     /// Hooks what is new, and unhooks what is gone.
     pub fn refresh(&mut self) -> Result<ProbeMap> {
-        self.loaded = modules::loaded();
+        self.loaded = self.loaded_now();
         let kernel = self.hook_entries()?;
         self.name_devices();
         let Some(entries) = self.entries.as_ref().filter(|_| self.has(DISPATCHER)) else {
@@ -133,6 +151,7 @@ impl Hooks {
         let stack =
             modules::read_stack_or_infer(&self.loaded, &self.folders, entries.layout.clone());
         let mut missing = [entries.missing.clone(), self.unseen_origins(&stack)].concat();
+        missing.extend(entries.skipped_runs());
         let plan = Plan::of(&stack);
         let placement = Placement(
             stack
@@ -218,22 +237,24 @@ impl Hooks {
             format!("no origins inside {name} ({why}): give the folder of its file with --modules")
         });
         let has_driver = (0..stack.modules.len()).any(|module| !stack.is_core(module));
-        let core = if !self.has("ib_core") {
-            Some(
-                "the RDMA core is built into the kernel, so there are no origins inside it or its drivers",
-            )
-        } else if has_driver && stack.layout.operations.is_empty() {
-            Some(
-                "no origins inside drivers: ib_core has no BTF, and their code does not show their operations",
-            )
-        } else {
-            None
+        let built_in = match built_in::has_core() {
+            true => built_in::drivers(&modules::folders(&self.folders)),
+            false => Vec::new(),
         };
+        let built_in = (built_in.into_iter())
+            .map(|name| format!("no origins inside {name}: it is built into the kernel"));
+        let core = (has_driver && stack.layout.operations.is_empty()).then_some(
+            "no origins inside drivers: ib_core has no BTF, and their code does not show their operations",
+        );
         let origins = |why| Missing {
             what: "origins".into(),
             why,
         };
-        unread.chain(core.map(String::from)).map(origins).collect()
+        unread
+            .chain(built_in)
+            .chain(core.map(String::from))
+            .map(origins)
+            .collect()
     }
 
     /// Warns of what is newly missing, and shows all of it to the metrics.
@@ -291,6 +312,7 @@ impl Hooks {
             if self.hooked.contains(&name) {
                 continue;
             }
+            let module = module.filter(|&module| !stack.modules[module].is_built_in());
             let types = module.map_or(Some(kernel), |module| types[module].as_ref());
             let function = types
                 .filter(|_| self.options.returns == ReturnHook::Fexit)

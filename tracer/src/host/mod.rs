@@ -1,5 +1,6 @@
 //! What the running system says about itself.
 
+pub(crate) mod built_in;
 pub mod cgroup;
 pub(crate) mod files;
 pub mod gid;

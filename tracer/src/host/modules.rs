@@ -8,7 +8,10 @@ use std::{
 
 use rdmalab_bpf::btf::Types;
 
-use super::files::{names, text};
+use super::{
+    built_in,
+    files::{names, text},
+};
 use crate::{
     code::module::{BUILD_ID, Module},
     error::{Error, Result},
@@ -37,9 +40,17 @@ pub fn find(name: &str) -> Option<Loaded> {
     })
 }
 
-/// Lists `ib_core` and every module that uses it, or if it is built in, the other core modules.
+/// Lists the core's modules, and those that use `ib_core`.
 pub fn loaded() -> Vec<Loaded> {
-    let mut names = names(folder("ib_core").join("holders"));
+    loaded_from(&[])
+}
+
+/// As [`loaded`], with the folders to look in first if only a module's file can tell.
+pub(crate) fn loaded_from(first: &[PathBuf]) -> Vec<Loaded> {
+    let mut names = match built_in::has_core() {
+        true => built_in::users(&folders(first)),
+        false => names(folder("ib_core").join("holders")),
+    };
     names.extend(CORE.map(String::from));
     let mut loaded: Vec<_> = names.iter().filter_map(|name| find(name)).collect();
     loaded.sort();
@@ -68,19 +79,24 @@ pub fn layout(ib_core: &Types) -> Result<Layout> {
 
 /// The folders to look in: `first`, then where the running kernel's modules are installed.
 pub fn folders(first: &[PathBuf]) -> Vec<PathBuf> {
-    let release = nix::sys::utsname::uname()
-        .map(|names| names.release().to_owned())
-        .unwrap_or_default();
-    [first, &[Path::new("/lib/modules").join(release)]].concat()
+    [
+        first,
+        &[Path::new("/lib/modules").join(built_in::release())],
+    ]
+    .concat()
 }
 
 /// Reads the files of the loaded modules, looking in the folders `first` before the kernel's own.
 pub fn read_stack(loaded: &[Loaded], first: &[PathBuf], layout: Layout) -> Stack {
     let folders = folders(first);
     let names: Vec<_> = loaded.iter().map(|module| module.name.clone()).collect();
-    Stack::read(&folders, &names, layout, |name| {
+    let stack = Stack::read(&folders, &names, layout, |name| {
         fs::read(folder(name).join("notes").join(BUILD_ID)).ok()
-    })
+    });
+    match built_in::has_core() {
+        true => stack.with_built_in(built_in::read_core(&folders)),
+        false => stack,
+    }
 }
 
 /// As [`read_stack`], but without a layout it takes the one that the modules' code shows, if any.
@@ -103,6 +119,9 @@ pub(crate) fn read_stack_or_infer(
 /// Where each section of code was loaded, by index.
 pub fn section_addresses(module: &Module) -> Vec<Option<u64>> {
     let address = |name: &str| {
+        if module.is_built_in() {
+            return built_in::text_start();
+        }
         let text = text(folder(&module.name).join("sections").join(name))?;
         let address = u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()?;
         (address != 0).then_some(address)

@@ -1,6 +1,6 @@
 //! The call graph that errors travel up: from the system calls down to whatever can fail them.
 
-use std::collections::BTreeMap;
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -68,7 +68,12 @@ impl Graph {
                     _ => false,
                 }
             };
-            let failures = failures::find(&body, null_fails, fails_in_a_driver);
+            let mut failures = failures::find(&body, null_fails, fails_in_a_driver);
+            for call in &mut failures.calls {
+                if let Some(chosen) = chosen(stack, &alternatives(stack, id, &body, call)) {
+                    call.target = chosen;
+                }
+            }
             let (passed_on, others): (Vec<_>, Vec<_>) =
                 failures.calls.iter().partition(|call| call.propagates());
             for call in passed_on {
@@ -212,6 +217,32 @@ fn alternatives(stack: &Stack, id: FunctionId, body: &Body, call: &Call) -> Vec<
     loaded
         .map(|offset| stack.callee(id, &member(offset)))
         .collect()
+}
+
+/// Decides a choice such as `ops.create_user_cq ?: ops.create_cq`, if every driver makes the same.
+fn chosen(stack: &Stack, alternatives: &[Callee]) -> Option<Target> {
+    let operations = alternatives.iter().filter_map(|callee| match callee {
+        Callee::Operation(offset) => Some((*offset, &stack.layout.operations[offset])),
+        _ => None,
+    });
+    let (user, plain) = operations.clone().find_map(|(user, name)| {
+        let plain = name.replace("_user_", "_");
+        let is_plain = |(offset, other): &(u32, &Arc<str>)| *offset != user && ***other == plain;
+        Some((user, operations.clone().find(is_plain)?.0))
+    })?;
+    let drivers = |offset| -> BTreeSet<_> {
+        let functions = stack.implementations.get(&offset).into_iter().flatten();
+        functions.map(|function| function.module).collect()
+    };
+    let offset = match drivers(user) {
+        none if none.is_empty() => plain,
+        all if all.is_superset(&drivers(plain)) => user,
+        _ => return None,
+    };
+    Some(Target::Member {
+        offset: offset.try_into().ok()?,
+        through_first: true,
+    })
 }
 
 /// What the calls of `id` that pass `test` can run.

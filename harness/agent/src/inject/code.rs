@@ -19,6 +19,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fails::Fails;
 
+/// The function that pins user memory: in most kernels, in Linux 7.3, and in OFED.
+const PINNING: [&str; 3] = ["ib_umem_get", "__ib_umem_get_va", "__ib_umem_get"];
+
 /// What the machine code of the RDMA modules says of their functions.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Code {
@@ -26,6 +29,8 @@ pub struct Code {
     tail_callers: BTreeMap<String, Vec<String>>,
     /// Each member of `ib_device_ops`, with the driver's function for it if it has one.
     operations: BTreeMap<String, Option<String>>,
+    #[serde(default)]
+    lacks_btf: bool,
 }
 
 impl Code {
@@ -34,6 +39,7 @@ impl Code {
         let survey = Survey::of(stack);
         let mut code = Self::default();
         for module in &stack.modules {
+            code.lacks_btf |= !module.is_built_in() && module.section_bytes(".BTF").is_none();
             let defined = module.functions.iter().map(|function| &function.name);
             for name in defined.chain(&module.imports).map(|name| plain_name(name)) {
                 let fails = match survey.convention(name) {
@@ -49,23 +55,26 @@ impl Code {
                 }
             }
         }
+        // Some results are passed on untested. Callers test every pointer, so these are statuses.
+        for id in stack.functions() {
+            let name = plain_name(stack.name(id));
+            if !code.tested_as.contains_key(name) && fails_by_itself(stack, id) {
+                (code.tested_as).insert(name.into(), Fails::Errno { bytes: 4 });
+            }
+        }
         for (offset, member) in &stack.layout.operations {
             let function = stack
                 .implementations
                 .get(offset)
                 .and_then(|all| all.first());
-            // The core passes some results on untested. It tests every pointer, so these are statuses.
-            if let Some(&id) = function.filter(|&&id| fails_by_itself(stack, id)) {
-                let tested = code.tested_as.entry(plain_name(stack.name(id)).into());
-                tested.or_insert(Fails::Errno { bytes: 4 });
-            }
             let function = function.map(|&id| plain_name(stack.name(id)).into());
             code.operations.insert(member.to_string(), function);
         }
         code
     }
 
-    /// Turns an operation, or the verb that it serves, into the driver's function for it.
+    /// Turns an operation, or the verb that it serves, into the driver's function for it, and
+    /// `ib_umem_get` into this kernel's name for it.
     pub fn resolve(&self, site: &mut Site) -> Result<(), String> {
         let name = match Operation::of(&plain_verb(&site.function)).map(|found| found.serves) {
             Some(Serves::Driver(member)) => member,
@@ -76,7 +85,18 @@ impl Code {
                 .clone()
                 .ok_or_else(|| format!("the driver has no operation {name}"))?;
         }
+        let pinning = PINNING
+            .into_iter()
+            .find(|it| self.tested_as.contains_key(*it));
+        if let Some(function) = pinning.filter(|_| site.function == PINNING[0]) {
+            site.function = function.into();
+        }
         Ok(())
+    }
+
+    /// Whether some of the modules have no BTF, without which no trampoline attaches.
+    pub fn lacks_btf(&self) -> bool {
+        self.lacks_btf
     }
 
     /// Replaces the tail calls that the machine code shows with those that were executed.
@@ -118,4 +138,29 @@ impl Code {
 fn fails_by_itself(stack: &Stack, id: FunctionId) -> bool {
     let body = Body::of(&stack.modules[id.module], id.index);
     !failures::find(&body, false, |_| false).own.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pinning_function_is_renamed_only_where_it_is_absent() {
+        let resolved = |defined: &[&str]| {
+            let tested_as = defined.iter().map(|&name| (name.into(), Fails::ErrPtr));
+            let code = Code {
+                tested_as: tested_as.collect(),
+                ..Code::default()
+            };
+            let mut site = Site {
+                function: "ib_umem_get".into(),
+                module: None,
+            };
+            code.resolve(&mut site).unwrap();
+            site.function
+        };
+        assert_eq!(resolved(&["__ib_umem_get", "ib_umem_get"]), "ib_umem_get");
+        assert_eq!(resolved(&["__ib_umem_get_va"]), "__ib_umem_get_va");
+        assert_eq!(resolved(&[]), "ib_umem_get");
+    }
 }

@@ -6,7 +6,7 @@ use rdmalab_planner::{
     scenario::{DEFAULT_TIMEOUT_S, Scenario, Work, suite},
     trials,
 };
-use rdmalab_protocol::{DriverRelease, Error, Observation, Result, Site, Trial};
+use rdmalab_protocol::{DriverRelease, Error, Mechanism, Observation, Result, Site, Trial};
 
 use super::execution;
 
@@ -89,8 +89,12 @@ impl Planning<'_> {
                 }
             }
         }
-        let offered = self.plan.optin.iter().flat_map(|optin| &optin.mechanisms);
-        let is_absent = |wanted| !offered.clone().any(|&mechanism| mechanism == wanted);
+        let is_absent = |wanted| {
+            self.plan.optin.as_ref().is_none_or(|optin| {
+                !optin.mechanisms.contains(&wanted)
+                    || (wanted == Mechanism::FmodRet && optin.code.lacks_btf())
+            })
+        };
         let mut forced = trials
             .iter()
             .flat_map(|t| &t.faults)
