@@ -145,11 +145,18 @@ fn each_operation_that_one_call_can_pick_is_planned() {
 #[test]
 fn a_choice_of_the_user_variant_is_decided_by_what_the_driver_has() {
     let stack = support::stack_built_with(support::TARGETS[0], &["-DPICKS_AN_OPERATION"]);
-    let members = [("alloc_pd", 192), ("dealloc_pd", 200), ("alloc_user_pd", 208)];
+    let members = [
+        ("alloc_pd", 192),
+        ("dealloc_pd", 200),
+        ("alloc_user_pd", 208),
+    ];
     let members = members.map(|(name, offset)| (name.to_owned(), offset));
     let stack = stack.with_layout(Layout::new(8, members.into()));
     let plan = json!(PlanReport::of(&stack, &Plan::of(&stack)));
-    assert_eq!(kinds(&plan, "ib_uverbs_mmap", "ops.alloc_user_pd"), ["branch"]);
+    assert_eq!(
+        kinds(&plan, "ib_uverbs_mmap", "ops.alloc_user_pd"),
+        ["branch"]
+    );
 }
 
 #[test]

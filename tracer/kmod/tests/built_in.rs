@@ -30,7 +30,9 @@ fn link(folder: &tempfile::TempDir) -> PathBuf {
     let flags = "-target x86_64-linux-gnu -O2 -fno-pic -mcmodel=kernel -nostdlib -static";
     let linked = Command::new("clang")
         .args(flags.split(' '))
-        .arg(format!("-Wl,-e,_stext,--build-id=0xabcdef01,-Ttext-segment={LINKED_AT:#x}"))
+        .arg(format!(
+            "-Wl,-e,_stext,--build-id=0xabcdef01,-Ttext-segment={LINKED_AT:#x}"
+        ))
         .args([&source, &"-o".into(), &image])
         .status();
     assert!(linked.unwrap().success());

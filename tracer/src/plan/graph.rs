@@ -1,6 +1,9 @@
 //! The call graph that errors travel up: from the system calls down to whatever can fail them.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
