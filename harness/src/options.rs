@@ -3,9 +3,11 @@
 use std::{env, path::PathBuf};
 
 use rdmalab_agent::wishes::Wishes;
-use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, cli::Choice};
+use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
 use rdmalab_lab::{LinkEnd, Place, Runner, Target, Targets, kernel_error};
-use rdmalab_protocol::{Error, Folder, Licence, Limits, Machine, Provider, Result, TracerCommand};
+use rdmalab_protocol::{
+    Error, Folder, Licence, Limits, LinkLayer, Machine, Provider, Result, TracerCommand,
+};
 
 use crate::host_options::HostOptions;
 
@@ -38,6 +40,9 @@ pub struct Common {
         ignore_case = true
     )]
     wanted_provider: Option<Provider>,
+    /// The port of the lab's mlx5 [default: roce]
+    #[arg(long, value_enum, value_name = "LAYER", ignore_case = true)]
+    link_layer: Option<LinkLayer>,
     /// The RDMA device, as NAME or NAME:PORT [default: the first that is active, hardware first]
     #[arg(short, long, alias = "ib-dev", value_name = "NAME")]
     pub device: Option<String>,
@@ -68,6 +73,11 @@ impl Common {
         self.target == Place::Lab
     }
 
+    /// Whether the device is the lab's model of mlx5's firmware.
+    pub fn is_modelled(&self) -> bool {
+        self.is_lab() && self.provider().traits().has_model
+    }
+
     /// The tracer that was named, or else rdmatrace.
     pub fn tracer(&self) -> Result<TracerCommand> {
         match &self.tracer {
@@ -78,11 +88,22 @@ impl Common {
 
     /// Builds or unpacks the kernel, and the driver, unless they are cached.
     pub fn kernel(&self) -> Result<Kernel> {
-        let make = || match (self.driver()?, self.kernel.get()?) {
+        let make = || match (self.driver()?, self.kernel_choice().get()?) {
             (Some(driver), base) => Cache::from_environment()?.with_driver(&base, &driver),
             (None, base) => Ok(base),
         };
         make().map_err(kernel_error)
+    }
+
+    /// The lab's own kernel has mlx5 only in a flavour of its own.
+    fn kernel_choice(&self) -> Choice {
+        let mut choice = self.kernel.clone();
+        let source = Source::choose(choice.kernel.as_deref());
+        let is_source = !matches!(source, Ok(Source::Built(_) | Source::Deb(_)));
+        if self.is_modelled() && choice.flavour == Flavour::Lab && is_source {
+            choice.flavour = Flavour::Mlx5;
+        }
+        choice
     }
 
     fn driver(&self) -> rdmalab_kernel::Result<Option<Driver>> {
@@ -145,6 +166,7 @@ impl Common {
             Place::Lab => Targets::Guests {
                 kernel: self.kernel()?,
                 provider: self.provider(),
+                link_layer: self.link_layer.unwrap_or_default(),
                 link: self.link.clone(),
                 kernel_args: self.kernel_args.clone(),
             },
@@ -188,6 +210,10 @@ impl Common {
                 "--provider",
                 self.wanted_provider.map(|provider| provider.to_string()),
             ),
+            (
+                "--link-layer",
+                self.link_layer.map(|layer| layer.to_string()),
+            ),
             ("--device", self.device.clone()),
             ("--seed", (self.seed != 1).then(|| self.seed.to_string())),
             (
@@ -226,6 +252,7 @@ impl Common {
             return match is_typed
                 || replaces
                 || self.link.is_some()
+                || self.link_layer.is_some()
                 || !self.kernel_args.is_empty()
                 || self.kernel.flavour != Flavour::Lab
             {
@@ -238,9 +265,15 @@ impl Common {
         }
         self.hosts.check_for_lab()?;
         let (provider, present) = (self.provider(), self.provider().device());
-        if !provider.is_software() {
+        if !provider.is_software() && !self.is_modelled() {
             return refuse(format!(
-                "the lab has rxe and siw: {provider} needs a host with that NIC"
+                "the lab has rxe, siw and mlx5: {provider} needs a host with that NIC"
+            ));
+        } else if self.is_modelled() && self.link.is_some() {
+            return refuse("the firmware model has only loopback, so it takes no --link".into());
+        } else if !self.is_modelled() && self.link_layer.is_some() {
+            return refuse(format!(
+                "--link-layer goes with --provider mlx5, and not with {provider}"
             ));
         }
         if let Some(device) = self.device.as_ref().filter(|device| **device != present) {
@@ -248,7 +281,7 @@ impl Common {
                 "the lab has no device {device}: with --provider {provider} it has {present}"
             ));
         }
-        self.kernel
+        self.kernel_choice()
             .key()
             .and(self.driver())
             .map(drop)

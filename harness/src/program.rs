@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::Parser;
-use rdmalab_agent::{janitor, process, serve};
+use rdmalab_agent::{firmware, janitor, process, serve};
 use rdmalab_lab::kernel_error;
 use rdmalab_protocol::{Error, Result};
 
@@ -39,6 +39,9 @@ enum Command {
     /// Serve jobs over standard input and output
     #[command(hide = true)]
     Agent,
+    /// Be the model of mlx5's firmware, in a guest
+    #[command(hide = true)]
+    Firmware,
     /// Put a host back as it was, once standard input ends
     #[command(hide = true)]
     Janitor,
@@ -75,6 +78,7 @@ impl Command {
                 &share,
             )
             .map(|()| 0),
+            Self::Firmware => firmware::main(),
             Self::Agent => serve::main(),
             Self::Workload { arguments } => process::main(arguments),
         }

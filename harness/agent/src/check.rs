@@ -1,10 +1,11 @@
 //! The job that checks faults against the running kernel.
 
-use rdmalab_protocol::{Fault, Result};
+use rdmalab_protocol::{Fault, NEEDS_MODEL, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
+    firmware::process::model,
     inject::{Code, Inspector, Refusal},
     job::Job,
 };
@@ -20,8 +21,19 @@ impl Job for Check {
     type Event = (Fault, Refusal);
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
-        let inspector = Inspector::of(agent)?;
-        for fault in self.faults {
+        let (commands, functions): (Vec<_>, Vec<_>) =
+            self.faults.into_iter().partition(Fault::is_firmware);
+        for fault in commands.into_iter().filter(|_| model().is_none()) {
+            emit((
+                fault,
+                Refusal {
+                    absent: false,
+                    why: NEEDS_MODEL.into(),
+                },
+            ));
+        }
+        for fault in functions {
+            let inspector = Inspector::of(agent)?;
             if let Err(refusal) = inspector.check(&fault, &self.code) {
                 emit((fault, refusal));
             }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Context, Error, Provider, Result, Wait, workload::Port};
+use rdmalab_protocol::{Context, Error, LinkLayer, Provider, Result, Wait, workload::Port};
 use rdmatrace_kmod::stack::CORE;
 use rdmatrace_nldev as nldev;
 use rdmatrace_nldev::Scope;
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::Deadline,
+    firmware::process::model,
     system::{SYSFS, run},
 };
 
@@ -85,8 +86,17 @@ impl Device {
         modules.filter(loaded).map(String::from).collect()
     }
 
-    /// Adds a software device, and waits until it is usable.
+    /// Adds a device of the lab's, and waits until it is usable.
     pub fn add(&mut self) -> Result<()> {
+        if let Some(model) = model() {
+            model.set_bound(true)?;
+            // IPoIB's interface went with the device.
+            if model.link_layer == LinkLayer::Ib {
+                run(&format!("ip link set ib0 name {} up", self.netdev))?;
+                self.set_address(true)?;
+            }
+            return self.await_usable();
+        }
         let texts =
             [&self.name, &self.provider.to_string(), &self.netdev].map(|text| format!("{text}\0"));
         let ids = [nldev::DEVICE_NAME, LINK_TYPE, NETDEV_NAME];
@@ -115,8 +125,11 @@ impl Device {
         let port = format!("{SYSFS}/{}/ports/{}", self.name, self.port);
         let read = |file: &str| fs::read_to_string(Path::new(&port).join(file)).unwrap_or_default();
         let holds_address = |index: &u8| {
-            self.provider.traits().is_iwarp
-                || read(&format!("gids/{index}")).trim().parse() == Ok(self.ipv4.to_ipv6_mapped())
+            let is_plain = self.provider.traits().is_iwarp
+                || model().is_some_and(|model| model.link_layer == LinkLayer::Ib);
+            is_plain
+                || (read(&format!("gids/{index}")).trim().parse() == Ok(self.ipv4.to_ipv6_mapped())
+                    && read(&format!("gid_attrs/types/{index}")).contains("v2"))
         };
         let deadline = Deadline::of(Wait::Device);
         while !deadline.passed() {
@@ -135,8 +148,11 @@ impl Device {
     }
 }
 
-/// Only a software device can be removed.
+/// Only a software device, or the one on the firmware model, can be removed.
 pub fn remove(name: &str) -> Result<()> {
+    if let Some(model) = model() {
+        return model.set_bound(false);
+    }
     let remove = |index: u32| {
         let device = [(nldev::DEVICE_INDEX, &index.to_ne_bytes()[..])];
         nldev::ask(DELETE_LINK, Scope::One, &device, |_| {})

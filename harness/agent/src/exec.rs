@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
+    firmware::Baseline,
     inject::OptIn,
     instruments::{Equip, Injection, Instruments},
     job::Job,
@@ -23,6 +24,8 @@ pub struct Exec {
     pub command: Vec<OsString>,
     pub tracer: Option<TracerCommand>,
     pub faults: Option<Faults>,
+    /// Faults of firmware and their seed, if no other fault needs the injector.
+    pub firmware_faults: (Vec<Fault>, u64),
     pub conditions: Conditions,
     pub streams: Streams,
 }
@@ -43,7 +46,7 @@ impl Job for Exec {
 
     fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
         let (faults, seed) =
-            (self.faults.as_ref()).map_or((Vec::new(), 0), |f| (f.list.clone(), f.seed));
+            (self.faults.as_ref()).map_or(self.firmware_faults, |f| (f.list.clone(), f.seed));
         let injection = |Faults {
                              optin,
                              list: faults,
@@ -55,10 +58,12 @@ impl Job for Exec {
         };
         let mut instruments = Instruments::default();
         instruments.equip(agent, &wanted, &drop)?;
+        let baseline = Baseline::take(&agent.device().name)?;
         instruments.arm(&faults, seed)?;
         let mut running = Running {
             program: Program::start(agent, &self.command, &self.conditions, self.streams)?,
             instruments,
+            baseline,
             fired: vec![0; faults.len()],
             faults,
         };
@@ -108,6 +113,7 @@ impl Job for Exchange {
 struct Running {
     program: Program,
     instruments: Instruments,
+    baseline: Option<Baseline>,
     faults: Vec<Fault>,
     fired: Vec<u64>,
 }
@@ -126,14 +132,14 @@ impl Running {
             return Ok(Some(self));
         };
         emit(Event::Exited(code));
-        if let Some(mut injector) = self.instruments.injector {
-            let counts = injector.counts()?;
+        if !self.faults.is_empty() {
+            let counts = self.instruments.counts()?;
             let faults = self
                 .faults
                 .iter()
                 .zip(counts.hits)
                 .zip(self.fired)
-                .zip(injector.mechanisms());
+                .zip(self.instruments.mechanisms());
             let injected = faults.map(|(((fault, reached), fired), mechanism)| Injected {
                 site: fault.site.to_string(),
                 reached,
@@ -141,6 +147,11 @@ impl Running {
                 fired: (counts.dropped == 0).then_some(fired),
             });
             emit(Event::Injected(injected.collect()));
+        }
+        if let Some(baseline) = self.baseline {
+            // Whatever the command left running would still own its objects.
+            drop(self.program);
+            emit(Event::Audited(baseline.audit()?));
         }
         if let Some(tracer) = self.instruments.tracer {
             let mut stopped = tracer.stop_within_limits()?;

@@ -2,9 +2,9 @@
 
 use std::{fs, num::NonZero, thread};
 
-use rdmalab_protocol::{Accelerator, Clock, Context, Environment, Hardware, Result};
+use rdmalab_protocol::{Accelerator, Clock, Context, Environment, Hardware, LinkLayer, Result};
 
-use crate::{device::Device, system::SYSFS};
+use crate::{device::Device, firmware::process::model, system::SYSFS};
 
 /// The side that started the agent fills in what only it knows.
 pub(crate) fn environment(device: &Device) -> Result<Environment> {
@@ -12,6 +12,17 @@ pub(crate) fn environment(device: &Device) -> Result<Environment> {
     let of_device = |file| text(&format!("{SYSFS}/{}/{file}", device.name));
     let memory_kib = field("/proc/meminfo", "MemTotal");
     let memory_kib = memory_kib.and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
+    let link_layer = text(&format!(
+        "{SYSFS}/{}/ports/{}/link_layer",
+        device.name, device.port
+    ));
+    let link_layer = link_layer.map(|name| {
+        if name == "InfiniBand" {
+            LinkLayer::Ib
+        } else {
+            LinkLayer::Roce
+        }
+    });
     Ok(Environment {
         kernel: names.release().to_string_lossy().into(),
         kernel_config: String::new(),
@@ -39,6 +50,8 @@ pub(crate) fn environment(device: &Device) -> Result<Environment> {
             cpu: field("/proc/cpuinfo", "model name"),
             allowed_cpus: field("/proc/self/status", "Cpus_allowed_list"),
             governor: text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+            device_model: model().is_some(),
+            link_layer: link_layer.filter(|_| !device.provider.is_software()),
             ..Hardware::default()
         },
     })

@@ -1,15 +1,16 @@
 //! The tracer and the injector, which every kind of trial runs under.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rdmalab_protocol::{
-    Fault, Firing, Flood, Limits, Line, Observation, Result, TracerCommand, Wait,
+    Fault, Firing, Flood, Limits, Line, Mechanism, Observation, Result, TracerCommand, Wait,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
-    inject::{Injector, OptIn},
+    firmware::Armed,
+    inject::{Counts, Injector, OptIn},
     job::Job,
     tracer::Tracer,
 };
@@ -48,7 +49,10 @@ impl Job for Equip {
 #[derive(Default)]
 pub(crate) struct Instruments {
     pub tracer: Option<Tracer>,
-    pub injector: Option<Injector>,
+    injector: Option<Injector>,
+    firmware: Option<Armed>,
+    /// Where the injector's faults, and then firmware's, stand among all that are armed.
+    places: (Vec<usize>, Vec<usize>),
 }
 
 impl Instruments {
@@ -69,7 +73,14 @@ impl Instruments {
         if let Some(injection) = &wanted.injection {
             // The old one unloads the opt-in module as it goes.
             self.injector = None;
-            self.injector = Some(Injector::open(agent, &injection.optin, &injection.faults)?);
+            let faults = Vec::from_iter(
+                injection
+                    .faults
+                    .iter()
+                    .filter(|fault| !fault.is_firmware())
+                    .cloned(),
+            );
+            self.injector = Some(Injector::open(agent, &injection.optin, &faults)?);
         }
         match (&wanted.tracer, self.tracer.take()) {
             (Some(command), None) => {
@@ -84,7 +95,18 @@ impl Instruments {
 
     /// The firings since the last call.
     pub(crate) fn firings(&mut self) -> Vec<Firing> {
-        let firings = Vec::from_iter(self.injector.iter_mut().flat_map(Injector::firings));
+        let placed = |firing: Firing, places: &[usize]| {
+            Some(Firing {
+                fault: *places.get(firing.fault)?,
+                ..firing
+            })
+        };
+        let functions = self.injector.iter_mut().flat_map(Injector::firings);
+        let commands = self.firmware.iter_mut().flat_map(Armed::firings);
+        let functions = functions.filter_map(|firing| placed(firing, &self.places.0));
+        let firings = Vec::from_iter(
+            functions.chain(commands.filter_map(|firing| placed(firing, &self.places.1))),
+        );
         self.allow_for(firings.len() as u32);
         firings
     }
@@ -101,11 +123,52 @@ impl Instruments {
     }
 
     pub(crate) fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
-        (self.injector.iter_mut()).try_for_each(|injector| injector.arm(faults, seed))
+        self.places = (0..faults.len()).partition(|&index| !faults[index].is_firmware());
+        let at =
+            |places: &[usize]| Vec::from_iter(places.iter().map(|&index| faults[index].clone()));
+        (self.injector.iter_mut())
+            .try_for_each(|injector| injector.arm(&at(&self.places.0), seed))?;
+        self.firmware.take().iter().for_each(Armed::disarm);
+        self.firmware = Armed::new(&at(&self.places.1), seed)?;
+        Ok(())
+    }
+
+    /// One value for each armed fault, from the injector's and from firmware's.
+    fn in_order<T>(
+        &self,
+        functions: impl Iterator<Item = T>,
+        commands: impl Iterator<Item = T>,
+    ) -> Vec<T> {
+        let placed = self
+            .places
+            .0
+            .iter()
+            .zip(functions)
+            .chain(self.places.1.iter().zip(commands));
+        BTreeMap::from_iter(placed).into_values().collect()
+    }
+
+    /// Due after the last firings have been read.
+    pub(crate) fn counts(&mut self) -> Result<Counts> {
+        let counts = self.injector.as_mut().map(Injector::counts).transpose()?;
+        let (hits, dropped) =
+            counts.map_or((Vec::new(), 0), |counts| (counts.hits, counts.dropped));
+        let commands = self.firmware.iter().flat_map(|armed| armed.hits.clone());
+        Ok(Counts {
+            hits: self.in_order(hits.into_iter(), commands),
+            dropped,
+        })
+    }
+
+    /// What each fault is armed with.
+    pub(crate) fn mechanisms(&self) -> Vec<Mechanism> {
+        let functions = self.injector.iter().flat_map(Injector::mechanisms);
+        self.in_order(functions, std::iter::repeat(Mechanism::Firmware))
     }
 
     pub(crate) fn disarm(&mut self) {
         self.injector.iter_mut().for_each(Injector::disarm);
+        self.firmware.iter().for_each(Armed::disarm);
     }
 }
 

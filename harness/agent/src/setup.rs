@@ -22,9 +22,11 @@ use crate::{
     clock,
     device::Device,
     facts,
+    firmware::Parts,
     inject::{KernelFiles, OptIn},
     janitor,
     job::Job,
+    modelled::{self, UnknownAtStart},
     system::{PROGRAMS, SYSFS},
     wire::Facts,
     wishes::Wishes,
@@ -45,6 +47,8 @@ pub enum Role {
         /// Which end of the link to another guest this is.
         side: Option<u8>,
     },
+    /// A guest of the lab, whose device is mlx5 on the firmware model.
+    Modelled(Parts),
     Host(Wishes),
 }
 
@@ -56,10 +60,18 @@ impl Setup {
     pub(crate) fn into_agent(self, stream: Option<File>) -> Result<Agent> {
         let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
         clock::set_limits(self.limits);
-        let is_lab = matches!(self.role, Role::Lab { .. });
+        let (is_lab, mut unknown) = (
+            !matches!(self.role, Role::Host(_)),
+            UnknownAtStart(Vec::new()),
+        );
         let (device, cgroup, licence) = match self.role {
             Role::Lab { provider, side } => {
                 let device = Device::create_in_lab(provider, side)?;
+                (device, Cgroup::create("workload")?, Licence::Wedge)
+            }
+            Role::Modelled(parts) => {
+                let device;
+                (device, unknown) = modelled::create(parts, &program)?;
                 (device, Cgroup::create("workload")?, Licence::Wedge)
             }
             Role::Host(wishes) => {
@@ -71,14 +83,16 @@ impl Setup {
                 (wishes.device()?, cgroup, wishes.licence)
             }
         };
-        Ok(Agent {
+        let mut agent = Agent {
             device,
             cgroup,
             licence,
             is_lab,
             program,
             kept: Default::default(),
-        })
+        };
+        agent.keep(unknown);
+        Ok(agent)
     }
 }
 
@@ -108,8 +122,12 @@ impl Job for Describe {
     type Event = Facts;
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Facts) + Sync)) -> Result<()> {
+        let mut environment = facts::environment(agent.device())?;
+        environment.hardware.unknown_commands = agent
+            .take()
+            .map_or(Vec::new(), |UnknownAtStart(commands)| commands);
         emit(Facts {
-            environment: facts::environment(agent.device())?,
+            environment,
             device: agent.device().clone(),
         });
         Ok(())

@@ -14,7 +14,7 @@ use crate::{
     undo::{Change, Undo},
 };
 
-const NETDEV: &str = "lab0";
+pub(crate) const NETDEV: &str = "lab0";
 
 /// The veth peer gives the link a carrier. It has no address, so nothing answers on the link.
 pub(crate) const PEER: &str = "lab1";
@@ -39,7 +39,7 @@ fn veth(near: &str, far: &str) -> String {
     )
 }
 
-fn load_modules(provider: Provider, link: &str) -> Result<()> {
+pub(crate) fn load_modules(provider: Provider, link: &str) -> Result<()> {
     let loaded = run(&format!(
         "modprobe -a {} ib_uverbs rdma_ucm {link}",
         provider.module()
@@ -47,15 +47,21 @@ fn load_modules(provider: Provider, link: &str) -> Result<()> {
     loaded.or_cannot_run(format_args!("this kernel cannot provide {provider}"))
 }
 
+/// Neighbour discovery would delay the addresses, and wake the guest while it measures.
+pub(crate) fn quieten_ipv6() -> Result<()> {
+    ["default/accept_dad", "default/router_solicitations"]
+        .iter()
+        .try_for_each(|setting| {
+            let path = format!("/proc/sys/net/ipv6/conf/{setting}");
+            fs::write(&path, "0").or_cannot_run(&path)
+        })
+}
+
 impl Device {
     /// `side` is this guest's end of the link to another.
     pub(crate) fn create_in_lab(provider: Provider, side: Option<u8>) -> Result<Self> {
         load_modules(provider, if side.is_some() { "virtio_net" } else { "veth" })?;
-        // Neighbour discovery would delay the addresses, and wake the guest while it measures.
-        for setting in ["default/accept_dad", "default/router_solicitations"] {
-            let path = format!("/proc/sys/net/ipv6/conf/{setting}");
-            fs::write(&path, "0").or_cannot_run(&path)?;
-        }
+        quieten_ipv6()?;
         let make = match side {
             Some(_) => format!("link set eth0 name {NETDEV}"),
             None => veth(NETDEV, PEER),
@@ -97,7 +103,7 @@ impl Device {
         link.with_software(name, provider)
     }
 
-    fn on_own_link(make: &str, netdev: &str, side: u8) -> Result<Self> {
+    pub(crate) fn on_own_link(make: &str, netdev: &str, side: u8) -> Result<Self> {
         let ((ipv4, ipv6), batch) = (addresses(side), format!("{STATE}/link"));
         let commands = format!(
             "{make}\n\

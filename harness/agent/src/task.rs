@@ -16,8 +16,8 @@ pub(crate) const DONE: &str = "done";
 pub(crate) enum Task {
     /// Waits for a line, makes and records the calls, and waits for the end of its input.
     Record(Box<Spec>, Port),
-    /// Answers requests for measurements.
-    Measure(Port, rdmalab_protocol::Clock),
+    /// Answers requests for measurements. The number is the firmware model's process.
+    Measure(Port, rdmalab_protocol::Clock, Option<u32>),
     /// Forks a process for each case of a sweep.
     Sweep(Port),
 }

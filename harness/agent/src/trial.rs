@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     agent::Agent,
     clock::{Deadline, limits, monotonic_ns},
+    firmware::Baseline,
     group::{Group, Killer},
     instruments::Instruments,
     job::Job,
@@ -107,13 +108,13 @@ struct TrialRun<'a> {
 impl TrialRun<'_> {
     fn trial(&mut self, agent: &mut Agent, trial: &Trial, seed: u64) -> Result<Ending, TrialError> {
         let mut kernel_log = agent.kernel_log()?;
+        let baseline = Baseline::take(&agent.device().name)?;
         let mut ending = self.arm_and_work(agent, trial, seed)?;
-        if let Some(injector) = &mut self.instruments.injector {
-            injector.disarm();
-            let counts = injector.counts()?;
-            (ending.hits, ending.dropped) = (counts.hits, counts.dropped);
-        }
+        self.instruments.disarm();
         self.settle(trial)?;
+        let counts = self.instruments.counts()?;
+        (ending.hits, ending.dropped) = (counts.hits, counts.dropped);
+        ending.audit = baseline.map(Baseline::audit).transpose()?;
         ending.warnings = kernel_log.read();
         ending
             .warnings

@@ -23,6 +23,7 @@ impl Observer for Executed {
             },
             Event::Exited(code) => self.exit_code = Some(code),
             Event::Injected(faults) => self.faults = faults,
+            Event::Audited(audit) => self.audit = Some(audit),
             Event::TracerStopped(stopped) => {
                 let stuck = || "the tracer ignored SIGINT, and was killed".into();
                 let early = |how| format!("the tracer ended before the command did ({how})");
@@ -37,9 +38,15 @@ impl Executed {
     /// The verdict of a run that ended with `outcome`.
     pub fn verdict(&self, outcome: &Result<()>) -> Verdict {
         let all_fired = self.faults.iter().all(|fault| fault.fired != Some(0));
+        let audit = self.audit.clone().unwrap_or_default();
         match (outcome, self.exit_code) {
             (Err(Error::TargetLost { .. }), _) | (_, Some(1..)) => Verdict::Fail,
-            (Ok(()), Some(0)) if all_fired && self.tracer_problem.is_none() => Verdict::Pass,
+            _ if audit.leak().or(audit.loss()).is_some() => Verdict::Fail,
+            (Ok(()), Some(0))
+                if all_fired && audit.gap().is_none() && self.tracer_problem.is_none() =>
+            {
+                Verdict::Pass
+            }
             _ => Verdict::Inconclusive,
         }
     }

@@ -4,6 +4,7 @@ const LAB: &str = include_str!("../lab/lab.config");
 const DEBUG: &str = include_str!("../lab/debug.config");
 const FRAME_POINTERS: &str = include_str!("../lab/frame-pointers.config");
 const BUILT_IN: &str = include_str!("../lab/built-in.config");
+const MLX5: &str = include_str!("../lab/mlx5.config");
 
 /// Options to check after configuring, since Kconfig silently drops any that it cannot honour.
 const ESSENTIAL: [&str; 7] = [
@@ -33,6 +34,8 @@ pub enum Flavour {
     FramePointers,
     /// With the RDMA core built in
     BuiltIn,
+    /// With mlx5's drivers, which --provider mlx5 implies
+    Mlx5,
 }
 
 impl Flavour {
@@ -43,6 +46,7 @@ impl Flavour {
             Self::Debug => "debug",
             Self::FramePointers => "frame-pointers",
             Self::BuiltIn => "built-in",
+            Self::Mlx5 => "mlx5",
         }
     }
 
@@ -53,6 +57,7 @@ impl Flavour {
             Self::Debug => DEBUG,
             Self::FramePointers => FRAME_POINTERS,
             Self::BuiltIn => BUILT_IN,
+            Self::Mlx5 => MLX5,
         };
         (LAB.lines().chain(more.lines()))
             .filter(|line| line.starts_with("CONFIG_") || line.starts_with("# CONFIG_"))
@@ -64,6 +69,7 @@ impl Flavour {
             Self::Debug => &CHECKERS,
             Self::FramePointers => &["CONFIG_UNWINDER_FRAME_POINTER=y"],
             Self::BuiltIn => &["CONFIG_INFINIBAND_USER_ACCESS=y"],
+            Self::Mlx5 => &["CONFIG_MLX5_INFINIBAND=m", "CONFIG_MLX5_CORE_EN=y"],
         };
         ESSENTIAL.into_iter().chain(more.iter().copied())
     }

@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use rdmalab_agent::wishes::Wishes;
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Context, Error, Machine, Provider, Result};
+use rdmalab_protocol::{Context, Error, LinkLayer, Machine, Provider, Result};
 
 use crate::{
     host,
@@ -18,6 +18,7 @@ pub enum Targets {
     Guests {
         kernel: Kernel,
         provider: Provider,
+        link_layer: LinkLayer,
         link: Option<LinkEnd>,
         kernel_args: Vec<String>,
     },
@@ -36,11 +37,12 @@ impl Targets {
             Self::Guests {
                 kernel,
                 provider,
+                link_layer,
                 link,
                 kernel_args,
             } => Target::guest(
                 kernel.clone(),
-                *provider,
+                (*provider, *link_layer),
                 machine,
                 &agent,
                 link.as_ref(),

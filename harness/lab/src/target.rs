@@ -7,6 +7,7 @@ use std::{
 
 use rdmalab_agent::{
     device::Device,
+    firmware::{Parts, kernel_arguments},
     inject::{KernelFiles, OptIn},
     job::Job,
     setup::{Describe, PrepareOptIn, Role, SPEED_TEST, Setup},
@@ -14,7 +15,9 @@ use rdmalab_agent::{
     wishes::Wishes,
 };
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Environment, Error, Limits, Loss, Machine, Provider, Result, Wait};
+use rdmalab_protocol::{
+    Environment, Error, Limits, LinkLayer, Loss, Machine, Provider, Result, Wait,
+};
 
 use crate::{
     error::kernel_error,
@@ -50,18 +53,38 @@ impl Target {
         agent: &Path,
         link: Option<&LinkEnd>,
     ) -> Result<Self> {
-        Self::guest(kernel, provider, machine, agent, link, &[])
+        Self::guest(
+            kernel,
+            (provider, LinkLayer::default()),
+            machine,
+            agent,
+            link,
+            &[],
+        )
     }
 
     pub(crate) fn guest(
         kernel: Kernel,
-        provider: Provider,
+        (provider, link_layer): (Provider, LinkLayer),
         machine: Machine,
         agent: &Path,
         link: Option<&LinkEnd>,
         kernel_args: &[String],
     ) -> Result<Self> {
         link.map(LinkEnd::check).transpose()?;
+        let (role, own_args) = match provider.traits().has_model {
+            true => (
+                Role::Modelled(Parts::prepare(&KernelFiles::of(&kernel)?, link_layer)?),
+                kernel_arguments().into(),
+            ),
+            false => (
+                Role::Lab {
+                    provider,
+                    side: link.map(|link| link.side),
+                },
+                Vec::new(),
+            ),
+        };
         starting("the guest", || {
             let arch = kernel.arch().map_err(kernel_error)?;
             let qemu = Qemu::for_arch(arch)?;
@@ -72,11 +95,10 @@ impl Target {
                 image: &kernel.image(),
                 initramfs: &initramfs::build(&kernel, Userland::find(arch, agent)?)?,
                 link,
-                kernel_args,
+                kernel_args: &[&own_args[..], kernel_args].concat(),
             };
             let (session, accelerator) = boot.start_fastest()?;
-            let side = link.map(|link| link.side);
-            let mut target = Self::set_up(session, Role::Lab { provider, side }, &Place::Lab)?;
+            let mut target = Self::set_up(session, role, &Place::Lab)?;
             target.environment = Environment {
                 kernel_config: kernel.config_digest().map_err(kernel_error)?,
                 clock: machine.clock,

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use rdmalab_protocol::{
-    Layer, Site, Value,
-    sweep::{Case, Errnos, Execution, FaultKind, Plan, Planned, Reach, Request, TRAFFIC},
+    Layer, Misbehaviour, Site, Value,
+    sweep::{Case, Command, Errnos, Execution, FaultKind, Plan, Planned, Reach, Request, TRAFFIC},
 };
+use rdmatrace_model::firmware::{Opcode, Status};
 
 /// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
 const TURNS: u32 = 3;
@@ -47,6 +48,11 @@ impl Planner<'_> {
             let faults = FaultKind::UNDER_TRAFFIC.map(|fault| Case::new(workload, fault).into());
             plan.cases.extend::<[Planned; 3]>(faults);
         }
+        let mut seen = BTreeSet::new();
+        let commands = each(surveys, |reach| &reach.commands).filter(|(_, command)| {
+            command.turn <= TURNS && seen.insert((&command.verb, command.opcode, command.turn))
+        });
+        plan.cases.extend(commands.map(at_command));
         if let Some(errnos) = self.errnos {
             self.add_functions(plan, surveys, errnos);
         }
@@ -119,6 +125,24 @@ fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planne
         },
         verb: Some(request.verb.clone()),
         chain: request.chain.clone(),
+    }
+}
+
+fn at_command((workload, command): (&str, &Command)) -> Planned {
+    let misbehaviour = match command.opcode {
+        Opcode::UMR => Misbehaviour::Error,
+        opcode if opcode.creates() => Misbehaviour::Refusal(Status::LIMITS_EXCEEDED, None),
+        _ => Misbehaviour::Refusal(Status::INTERNAL_ERROR, None),
+    };
+    let case = Case {
+        site: Some(Site::of_command(command.opcode)),
+        value: Some(Value::Firmware(misbehaviour)),
+        nth: Some(command.nth),
+        ..Case::new(workload, FaultKind::Firmware)
+    };
+    Planned {
+        verb: Some(command.verb.clone()),
+        ..case.into()
     }
 }
 

@@ -138,7 +138,9 @@ pub fn probe(executed: &Executed) -> Option<Trial> {
 /// A short run of each built-in workload that the trials put under faults.
 pub fn rehearsals(trials: &[Trial]) -> Vec<Spec> {
     let mut specs = Vec::new();
-    let scored = |trial: &&Trial| !trial.faults.is_empty() && !trial.workload.is_program();
+    let scored = |trial: &&Trial| {
+        !trial.faults.iter().all(Fault::is_firmware) && !trial.workload.is_program()
+    };
     for Trial { workload, .. } in trials.iter().filter(scored) {
         let alone = match workload.is_paired() {
             // These make the same calls without a peer.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{mechanism::Mechanism, provider::Provider};
+use crate::{firmware::LinkLayer, mechanism::Mechanism, provider::Provider};
 
 /// What a target's times are counted in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -103,4 +103,13 @@ pub struct Hardware {
     /// What `--kernel-arg` added to the kernel's command line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kernel_args: Vec<String>,
+    /// The device is the lab's model of mlx5's firmware, and no NIC.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub device_model: bool,
+    /// The port's, unless the device is in software.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_layer: Option<LinkLayer>,
+    /// The commands that the model lacks, and refused while the driver started.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknown_commands: Vec<String>,
 }

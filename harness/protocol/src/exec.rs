@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    firmware::Audit,
     mechanism::Mechanism,
     tracer::{Line, Stopped},
 };
@@ -17,6 +18,7 @@ pub enum Event {
     /// As a shell gives it: 128 plus the number of a fatal signal.
     Exited(u8),
     Injected(Vec<Injected>),
+    Audited(Audit),
     TracerStopped(Stopped),
 }
 

@@ -3,16 +3,17 @@
 use std::str::FromStr;
 
 use rdmalab_bpf::inject::Rule;
-use rdmatrace_model::errno::Errno;
+use rdmatrace_model::{errno::Errno, firmware::Opcode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    firmware::Misbehaviour,
     licence::Licence,
     mechanism::Mechanism,
     operations,
     site::Site,
     trigger::Trigger,
-    value::{Value, parse_values},
+    value::{Value, parse_values_at},
 };
 
 /// A function that is made to return a value without running, in the calls that a trigger picks.
@@ -51,8 +52,22 @@ impl Fault {
         }
     }
 
-    /// Refuses a trigger that does not suit the site.
+    /// Refuses a value or a trigger that does not suit the site.
     pub fn checked(self) -> Result<Self, String> {
+        if let Some(opcode) = self.site.opcode() {
+            return self.objection_at(opcode).map_or(Ok(self), Err);
+        }
+        if self.mechanism == Some(Mechanism::Firmware)
+            || self
+                .values
+                .iter()
+                .any(|value| matches!(value, Value::Firmware(_)))
+        {
+            return Err(format!(
+                "{} is a function: a fault of firmware needs a site such as CREATE_QP@firmware",
+                self.site
+            ));
+        }
         if self.trigger.after_objects > 0 && operations::destructor(&self.site).is_none() {
             return Err(format!(
                 "`after_objects` needs a driver's operation that makes objects, such as rxe_create_qp or \
@@ -61,6 +76,35 @@ impl Fault {
             ));
         }
         Ok(self)
+    }
+
+    fn objection_at(&self, opcode: Opcode) -> Option<String> {
+        let is_error = |value: &Value| *value == Value::Firmware(Misbehaviour::Error);
+        Some(
+            if self
+                .values
+                .iter()
+                .any(|value| is_error(value) != (opcode == Opcode::UMR))
+            {
+                "UMR is a work request and no command: it takes `error`, and nothing else does"
+                    .into()
+            } else if self.trigger.after_objects > 0 && !opcode.creates() {
+                format!(
+                    "`after_objects` needs a command that makes objects, such as CREATE_QP; at {opcode}, `after` counts commands"
+                )
+            } else if self.under.is_some()
+                || self.mechanism.is_some_and(|it| it != Mechanism::Firmware)
+            {
+                "a fault of firmware takes no `under`, and no other `mechanism`".into()
+            } else {
+                return None;
+            },
+        )
+    }
+
+    /// Whether it is made by the firmware model, and not in a function.
+    pub fn is_firmware(&self) -> bool {
+        self.site.opcode().is_some()
     }
 
     /// The faults, and after them what it takes to count each one's objects.
@@ -123,22 +167,22 @@ impl Fault {
 impl FromStr for Fault {
     type Err = String;
 
-    /// Takes `FUNCTION:ERRNO[:TRIGGER]`.
+    /// Takes `FUNCTION:ERRNO[:TRIGGER]` or `OPCODE@firmware:STATUS[/SYNDROME][:TRIGGER]`.
     fn from_str(spec: &str) -> Result<Self, String> {
         let mut parts = spec.splitn(3, ':');
         let (Some(site), Some(values)) = (parts.next(), parts.next()) else {
             return Err(
-                "a fault is FUNCTION:ERRNO[:TRIGGER], as in ib_umem_get:ENOMEM:nth=3".into(),
+                "a fault is FUNCTION:ERRNO[:TRIGGER], as in ib_umem_get:ENOMEM:nth=3, or \
+                 OPCODE@firmware:STATUS[/SYNDROME][:TRIGGER]"
+                    .into(),
             );
         };
         let trigger = parts.next().map(str::parse).transpose()?;
+        let site = site.parse()?;
+        let values = parse_values_at(&site, values.split(','))?;
         Self {
             source: format!("--fault {spec}"),
-            ..Self::new(
-                site.parse()?,
-                parse_values(values.split(','))?,
-                trigger.unwrap_or_default(),
-            )
+            ..Self::new(site, values, trigger.unwrap_or_default())
         }
         .checked()
     }

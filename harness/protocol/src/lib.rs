@@ -11,6 +11,7 @@ mod environment;
 mod error;
 pub mod exec;
 mod fault;
+mod firmware;
 mod folder;
 pub mod input;
 mod licence;
@@ -38,7 +39,7 @@ mod words;
 pub mod workload;
 
 pub use self::{
-    discovery::*, environment::*, error::*, fault::*, folder::*, licence::*, limits::*, log::*,
-    loss::*, mechanism::*, observation::*, observer::*, provider::*, release::*, site::*, size::*,
-    tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*, words::*,
+    discovery::*, environment::*, error::*, fault::*, firmware::*, folder::*, licence::*,
+    limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*, provider::*, release::*,
+    site::*, size::*, tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*, words::*,
 };

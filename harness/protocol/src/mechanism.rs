@@ -14,6 +14,8 @@ pub enum Mechanism {
     FmodRet,
     /// A small kernel module, for kernels that have neither.
     Kprobe,
+    /// The model of mlx5's firmware, which is the mechanism of every `OPCODE@firmware`.
+    Firmware,
 }
 
 /// One value for each way in which a call is made to fail.
@@ -25,6 +27,8 @@ pub struct ByMechanism<T> {
     pub fmod_ret: T,
     #[serde(default)]
     pub kprobe: T,
+    #[serde(default)]
+    pub firmware: T,
     pub natural: T,
 }
 
@@ -60,6 +64,7 @@ impl Mechanism {
             Self::FmodRet if site.copies > 1 => "fmod_ret cannot tell its copies apart",
             Self::Kprobe if is_absent => "the kprobe module does not build for this kernel",
             Self::Kprobe if site.is_wide => "the kprobe module returns only 32 bits",
+            Self::Firmware => "it is no command to firmware",
             Self::Override | Self::FmodRet | Self::Kprobe => return None,
         })
     }
@@ -88,16 +93,18 @@ impl<T> ByMechanism<T> {
             Some(Mechanism::Override) => &mut self.r#override,
             Some(Mechanism::FmodRet) => &mut self.fmod_ret,
             Some(Mechanism::Kprobe) => &mut self.kprobe,
+            Some(Mechanism::Firmware) => &mut self.firmware,
             None => &mut self.natural,
         }
     }
 
     /// Each value, under the name that reports give it.
-    pub fn named(&self) -> [(&'static str, &T); 4] {
+    pub fn named(&self) -> [(&'static str, &T); 5] {
         [
             ("bpf_override_return", &self.r#override),
             ("fmod_ret", &self.fmod_ret),
             ("kprobe", &self.kprobe),
+            ("firmware", &self.firmware),
             ("natural", &self.natural),
         ]
     }

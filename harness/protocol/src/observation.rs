@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    firmware::Audit,
     mechanism::Mechanism,
     site::Layer,
     trial::{Goal, Trial},
@@ -75,8 +76,10 @@ pub struct Firing {
     pub fault: usize,
     pub mechanism: Mechanism,
     pub layer: Layer,
+    /// Zero for firmware, which cannot tell whose command it has.
     pub tid: u32,
     pub time_ns: u64,
+    /// Of firmware: the status, shifted by 32 bits, and the syndrome. Zero if it gave neither.
     pub value: i64,
     /// From the kernel's stack, innermost first, with those that a tail call took off it.
     pub callers: Vec<Arc<str>>,
@@ -95,4 +98,7 @@ pub struct Ending {
     pub exit_code: Option<u8>,
     /// The kernel's complaints.
     pub warnings: Vec<String>,
+    /// Only on the firmware model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
 }

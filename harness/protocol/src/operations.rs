@@ -113,7 +113,10 @@ impl Operation {
             Serves::Driver(member) => (member, provider.traits()),
         };
         let renamed = traits.renames.iter().find(|row| row.0 == member);
-        let function = renamed.map_or_else(|| format!("{provider}_{member}"), |row| row.1.into());
+        let function = renamed.map_or_else(
+            || format!("{}_{member}", provider.prefix()),
+            |row| row.1.into(),
+        );
         (!traits.lacks.iter().any(|end| member.ends_with(end))).then_some(function)
     }
 
@@ -132,7 +135,7 @@ impl Operation {
 pub fn destructor(site: &Site) -> Option<Site> {
     let function = |verb, provider| Operation::of(verb)?.function(provider);
     let mut pairs = Provider::known()
-        .filter(|provider| provider.is_software())
+        .filter(|provider| provider.is_software() || provider.traits().has_model)
         .flat_map(|provider| {
             LIVES.map(|(make, end)| function(make, provider).zip(function(end, provider)))
         });

@@ -28,7 +28,7 @@ pub enum Provider {
     Rxe,
     /// Soft-iWARP
     Siw,
-    /// NVIDIA ConnectX
+    /// NVIDIA ConnectX; in the lab, on a model of its firmware
     Mlx5,
     /// Intel
     Irdma,
@@ -42,7 +42,7 @@ pub enum Provider {
 /// All that the harness knows of one driver.
 #[derive(Default)]
 pub struct Traits {
-    /// As `--provider` names it, and as its functions' names start.
+    /// As `--provider` names it.
     name: &'static str,
     /// Provides its verbs.
     module: &'static str,
@@ -52,11 +52,13 @@ pub struct Traits {
     pub firmware_module: Option<&'static str>,
     /// Knows a software device by its `node_desc`. The lab can make such a device.
     software: Option<fn(&str) -> bool>,
+    /// The lab runs it on a model of its firmware.
+    pub has_model: bool,
     /// Its GIDs hold no address.
     pub is_iwarp: bool,
     /// The endings of the members of `ib_device_ops` that it lacks.
     pub(crate) lacks: &'static [&'static str],
-    /// The members whose function is not named `NAME_MEMBER`.
+    /// The members whose function is not named `PREFIX_MEMBER`.
     pub(crate) renames: &'static [(&'static str, &'static str)],
 }
 
@@ -90,6 +92,7 @@ impl Provider {
             },
             Self::Mlx5 => Traits {
                 firmware_module: Some("mlx5_core"),
+                has_model: true,
                 ..row("mlx5", "mlx5_ib", &["mlx5_core"])
             },
             Self::Irdma => row("irdma", "irdma", &["ice", "i40e", "idpf"]),
@@ -136,7 +139,16 @@ impl Provider {
 
     /// The name of the lab's device.
     pub fn device(self) -> String {
-        format!("{self}0")
+        format!("{self}{}0", if self.is_software() { "" } else { "_" })
+    }
+
+    /// How the names of its operations start.
+    pub(crate) fn prefix(self) -> &'static str {
+        if self == Self::Mlx5 {
+            self.module()
+        } else {
+            self.traits().name
+        }
     }
 }
 

@@ -2,11 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
-use rdmatrace_model::symbol::plain_name;
+use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A kernel function: `NAME`, or `NAME@MODULE` where several modules have one of that name.
+use crate::firmware::{FIRMWARE, parse_opcode};
+
+/// A kernel function: `NAME`, or `NAME@MODULE` where several modules have one of that name. A
+/// command to the firmware model is `OPCODE@firmware`.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -18,6 +21,22 @@ pub struct Site {
 }
 
 impl Site {
+    /// The site of a command to firmware.
+    pub fn of_command(opcode: Opcode) -> Self {
+        Self {
+            function: opcode.to_string(),
+            module: Some(FIRMWARE.into()),
+        }
+    }
+
+    /// Absent for a function.
+    pub fn opcode(&self) -> Option<Opcode> {
+        self.module
+            .as_ref()
+            .filter(|module| *module == FIRMWARE)
+            .and_then(|_| Opcode::named(&self.function))
+    }
+
     /// A random number of this site's own.
     pub fn seed(&self, seed: u64) -> u64 {
         let stir = |seed: u64, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..);
@@ -30,6 +49,9 @@ impl FromStr for Site {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (function, module) = match text.trim().split_once('@') {
+            Some((name, module)) if module.trim().eq_ignore_ascii_case(FIRMWARE) => {
+                return parse_opcode(name).map(Self::of_command);
+            }
             Some((function, module)) => (function, Some(module.replace('-', "_"))),
             None => (text.trim(), None),
         };
@@ -61,6 +83,7 @@ pub enum Layer {
     Driver,
     CalledByDriver,
     Core,
+    Firmware,
 }
 
 crate::text::stored_as_text!(Site);

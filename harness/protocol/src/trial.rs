@@ -3,7 +3,9 @@
 use rdmatrace_model::{errno::Errno, record::MismatchKind};
 use serde::{Deserialize, Serialize};
 
-use crate::{fault::Fault, release::Providers, workload::Spec};
+use crate::{
+    fault::Fault, firmware::Misbehaviour, release::Providers, value::Value, workload::Spec,
+};
 
 /// What a campaign must reach to pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,7 +85,13 @@ pub struct Trial {
 impl Trial {
     /// Whether the kernel's records will be wrong afterwards.
     pub fn dirties(&self) -> bool {
-        let dirty = |fault: &Fault| fault.is_lie() || fault.teardown;
+        // After a failed UMR the driver makes its QP anew, and after a crash the whole device.
+        let upsetting = [Misbehaviour::Fatal, Misbehaviour::Error].map(Value::Firmware);
+        let dirty = |fault: &Fault| {
+            fault.is_lie()
+                || fault.teardown
+                || fault.values.iter().any(|value| upsetting.contains(value))
+        };
         self.faults.iter().any(dirty)
     }
 }

@@ -6,7 +6,7 @@ use rdmalab_bpf::inject::MAX_VALUES;
 use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::words::did_you_mean;
+use crate::{firmware::Misbehaviour, site::Site, words::did_you_mean};
 
 /// What a site returns when its fault fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub enum Value {
     Success,
     /// A status that is neither success nor an errno.
     Raw(i64),
+    /// At a command to firmware.
+    Firmware(Misbehaviour),
 }
 
 impl Value {
@@ -27,7 +29,7 @@ impl Value {
     pub fn bits(self) -> i64 {
         match self {
             Self::Errno(errno) => -i64::from(errno.0),
-            Self::Null | Self::False | Self::Success => 0,
+            Self::Null | Self::False | Self::Success | Self::Firmware(_) => 0,
             Self::Raw(number) => number,
         }
     }
@@ -54,13 +56,34 @@ impl FromStr for Value {
                 Err(_) => Err("`raw` needs a whole number, as in `raw=7`".into()),
             };
         }
-        parse_errno(text).map(Self::Errno)
+        let errno = parse_errno(text).map(Self::Errno);
+        // A bare number is an errno here, and a status only where the site is known.
+        let misbehaviour = text.parse().ok().filter(|_| text.parse::<i64>().is_err());
+        errno.or_else(|why| misbehaviour.map(Self::Firmware).ok_or(why))
     }
 }
 
 /// Reads the values of one fault.
 pub fn parse_values<'a>(words: impl Iterator<Item = &'a str>) -> Result<Vec<Value>, String> {
-    let values = words.map(str::parse).collect::<Result<Vec<_>, _>>()?;
+    not_too_many(words.map(str::parse).collect::<Result<_, _>>()?)
+}
+
+/// Reads the values of a fault at this site.
+pub fn parse_values_at<'a>(
+    site: &Site,
+    words: impl Iterator<Item = &'a str>,
+) -> Result<Vec<Value>, String> {
+    match site.opcode() {
+        Some(_) => not_too_many(
+            words
+                .map(|word| word.parse().map(Value::Firmware))
+                .collect::<Result<_, _>>()?,
+        ),
+        None => parse_values(words),
+    }
+}
+
+fn not_too_many(values: Vec<Value>) -> Result<Vec<Value>, String> {
     match values.len() {
         1..=MAX_VALUES => Ok(values),
         count => Err(format!(
@@ -88,6 +111,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Errno(errno) => errno.fmt(f),
+            Self::Firmware(misbehaviour) => misbehaviour.fmt(f),
             Self::Null => f.write_str("null"),
             Self::False => f.write_str("false"),
             Self::Success => f.write_str("success"),

@@ -28,7 +28,8 @@ const INCIDENTS: &str = "incidents.jsonl";
     after_help = "Examples:\n  rdmalab exec -- ibv_devinfo\n  rdmalab exec --fault ib_umem_get:ENOMEM:nth=3 -- ./my-test"
 )]
 pub struct Command {
-    /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3
+    /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3, or a command to the firmware
+    /// model, as in CREATE_QP@firmware:limits_exceeded/0x1af0d2
     #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]")]
     faults: Vec<Fault>,
     /// Impose a limit or break the path, as in memlock=64KiB, gid=empty or link=lost
@@ -80,6 +81,17 @@ impl Command {
         if !self.common.go_ahead(faults.chain([running]))? {
             return Ok(0);
         }
+        if let Some(fault) = self
+            .faults
+            .iter()
+            .find(|fault| fault.is_firmware() && !self.common.is_modelled())
+        {
+            return Err(Error::BadInput(format!(
+                "{}: {}",
+                fault.source,
+                rdmalab_protocol::NEEDS_MODEL
+            )));
+        }
         let folder = self.common.folder("exec")?;
         let mut runner = self.common.runner(Machine {
             cpus: self.cpus,
@@ -87,7 +99,9 @@ impl Command {
             ..Machine::default()
         })?;
 
-        let faults = if self.faults.is_empty() {
+        let mut firmware_faults = (Vec::new(), self.common.seed);
+        let faults = if self.faults.iter().all(Fault::is_firmware) {
+            firmware_faults.0 = self.faults;
             None
         } else {
             let optin = runner.target()?.optin()?;
@@ -121,6 +135,7 @@ impl Command {
             command: self.command,
             tracer,
             faults,
+            firmware_faults,
             conditions,
             streams: if self.interactive {
                 keyboard::streams()
@@ -211,6 +226,14 @@ fn summarise(executed: &Executed, folder: &Folder) {
             "rdmalab: the fault in {} never fired (calls to it: {})",
             fault.site, fault.reached
         );
+    }
+    for text in executed
+        .audit
+        .iter()
+        .flat_map(|audit| [audit.leak(), audit.loss(), audit.gap()])
+        .flatten()
+    {
+        eprintln!("rdmalab: {text}");
     }
     let counts = [
         ("failed calls", executed.failed_calls),

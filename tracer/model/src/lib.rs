@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod cause;
 pub mod completion;
 pub mod errno;
+pub mod firmware;
 pub mod record;
 pub mod symbol;
 pub mod verb;

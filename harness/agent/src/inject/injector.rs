@@ -150,7 +150,7 @@ impl Injector {
                     (Mechanism::FmodRet, Some(function)) => {
                         self.bpf.attach_fmod_ret(&self.inspector.kernel, function)
                     }
-                    (Mechanism::Override, _) | (Mechanism::FmodRet, None) => {
+                    _ => {
                         let (symbol, offset) = self.inspector.symbols.landmark(entry);
                         self.bpf.attach_override(symbol, offset)
                     }

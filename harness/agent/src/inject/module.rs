@@ -1,4 +1,4 @@
-//! Builds, caches and loads the injector's kernel modules.
+//! Builds, caches and loads the agent's kernel modules.
 
 use std::{
     ffi::CString,
@@ -17,7 +17,7 @@ use super::files::KernelFiles;
 
 /// A module's name and its source.
 #[derive(Clone, Copy, Hash)]
-pub(crate) struct Module(pub &'static str, &'static str);
+pub(crate) struct Module<'a>(pub &'static str, pub &'a str);
 
 /// Puts sites on the kernel's error-injection list.
 pub(crate) const OPT_IN: Module = Module(
@@ -37,10 +37,19 @@ fn digest(value: impl Hash) -> [u8; 8] {
         .to_be_bytes()
 }
 
-impl Module {
+impl Module<'_> {
     /// Its image for this kernel, built now unless the cache holds a sound one.
     pub(crate) fn image(self, kernel: &KernelFiles, tree: &Path) -> Result<Vec<u8>> {
-        let header = rdmalab_bpf::kprobe_module::HEADER;
+        self.image_with(kernel, tree, rdmalab_bpf::kprobe_module::HEADER)
+    }
+
+    /// The same, for a source that includes the header of this name and text.
+    pub(crate) fn image_with(
+        self,
+        kernel: &KernelFiles,
+        tree: &Path,
+        header: (&str, &str),
+    ) -> Result<Vec<u8>> {
         let key = digest((
             self,
             header,
@@ -96,7 +105,9 @@ impl Module {
         }
         fs::read(built).or_cannot_run(format_args!("read {name}.ko"))
     }
+}
 
+impl Module<'static> {
     /// Replaces one that an agent which was killed has left.
     pub(crate) fn load(self, image: &[u8]) -> Result<Loaded> {
         self.unload();
@@ -115,7 +126,7 @@ impl Module {
 }
 
 /// Dropping it unloads the module.
-pub(crate) struct Loaded(Module);
+pub(crate) struct Loaded(Module<'static>);
 
 impl Drop for Loaded {
     fn drop(&mut self) {

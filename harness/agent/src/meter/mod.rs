@@ -6,4 +6,5 @@ pub(crate) mod message;
 pub(crate) mod serve;
 pub(crate) mod settle;
 pub(crate) mod step;
+mod stopwatch;
 pub(crate) mod worker;

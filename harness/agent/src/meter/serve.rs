@@ -16,26 +16,28 @@ use rdmatrace_model::errno::Errno;
 use super::{
     control, data,
     message::{Canary, Reply, Request},
+    stopwatch::Stopwatch,
     worker::{Timings, Worker},
 };
-use crate::workload::session::{Outcome, Stop};
+use crate::workload::session::{Outcome, Stop, require};
 
 type Order = (Case, u32, Arc<Barrier>, mpsc::Sender<Outcome<Timings>>);
 
 struct Workers {
     port: Port,
-    clock: Clock,
+    stopwatch: Stopwatch,
     first: Worker,
     others: Vec<mpsc::Sender<Order>>,
 }
 
 /// Answers requests until its input ends.
-pub(crate) fn serve(port: Port, clock: Clock) -> Result<()> {
+pub(crate) fn serve(port: Port, clock: Clock, model: Option<u32>) -> Result<()> {
+    let stopwatch = Stopwatch::new(clock, model)?;
     let mut workers = Workers {
-        first: Worker::new(&port, clock).or_cannot_run(format_args!("open {}", port.device))?,
+        first: Worker::new(&port, stopwatch).or_cannot_run(format_args!("open {}", port.device))?,
         others: Vec::new(),
         port,
-        clock,
+        stopwatch,
     };
     for line in std::io::stdin().lock().lines() {
         let request = serde_json::from_str(&line.or_cannot_run("read a request")?);
@@ -66,9 +68,14 @@ impl Workers {
     }
 
     fn measure(&mut self, case: Case, iterations: u32) -> Outcome<Sample> {
+        let is_control = matches!(case.operation, Operation::Control(_));
+        require(
+            is_control || !self.stopwatch.has_model(),
+            "bandwidth or latency of its own, as it is a model",
+        )?;
         let threads = case.threads as usize;
         while self.others.len() + 1 < threads {
-            self.others.push(spawn(self.port.clone(), self.clock)?);
+            self.others.push(spawn(self.port.clone(), self.stopwatch)?);
         }
         let (start, (reply, replies)) = (Arc::new(Barrier::new(threads)), mpsc::channel());
         for other in &self.others[..threads - 1] {
@@ -116,9 +123,9 @@ impl Workers {
 }
 
 /// Starts a thread with a device context of its own.
-fn spawn(port: Port, clock: Clock) -> Outcome<mpsc::Sender<Order>> {
+fn spawn(port: Port, stopwatch: Stopwatch) -> Outcome<mpsc::Sender<Order>> {
     let ((orders, inbox), (opened, outcome)) = (mpsc::channel::<Order>(), mpsc::channel());
-    std::thread::spawn(move || match Worker::new(&port, clock) {
+    std::thread::spawn(move || match Worker::new(&port, stopwatch) {
         Err(stop) => drop(opened.send(Err(stop))),
         Ok(mut worker) => {
             drop(opened.send(Ok(())));

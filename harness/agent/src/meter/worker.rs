@@ -13,9 +13,9 @@ use rdmalab_protocol::{
     overhead::{Case, Control, Operation},
     workload::Port,
 };
-use rdmalab_verbs::{Buffer, monotonic_ns};
+use rdmalab_verbs::Buffer;
 
-use super::{control, data, settle, step::Step};
+use super::{control, data, settle, step::Step, stopwatch::Stopwatch};
 use crate::workload::session::{Outcome, Session};
 
 /// Outlasts an RCU grace period, so that what one step freed is there for the next. Without it,
@@ -27,7 +27,7 @@ const RESTED_RUNS: usize = 9;
 
 pub(crate) struct Worker {
     pub session: Rc<Session>,
-    clock: Clock,
+    stopwatch: Stopwatch,
     spacers: Vec<Buffer>,
     prepared: HashMap<(Case, u32), Step>,
 }
@@ -41,10 +41,10 @@ pub(crate) struct Timings {
 }
 
 impl Worker {
-    pub(crate) fn new(port: &Port, clock: Clock) -> Outcome<Self> {
+    pub(crate) fn new(port: &Port, stopwatch: Stopwatch) -> Outcome<Self> {
         Ok(Self {
             session: Rc::new(Session::open(port, rdmalab_verbs::page_size())?),
-            clock,
+            stopwatch,
             spacers: Vec::new(),
             prepared: HashMap::new(),
         })
@@ -57,7 +57,8 @@ impl Worker {
         iterations: u32,
         start: &Barrier,
     ) -> Outcome<Timings> {
-        let pace = Pace::of(&case, self.clock);
+        let pace = Pace::of(&case, self.stopwatch.clock);
+        let stopwatch = self.stopwatch;
         let steps = match (case.is_bandwidth(), pace) {
             (true, Pace::Rested) => RESTED_RUNS,
             (true, _) => 1,
@@ -76,7 +77,7 @@ impl Worker {
         // Filled now, so that the loop neither allocates nor takes a page fault.
         let mut costs = vec![u64::MAX; steps];
         start.wait();
-        let (start, end) = time(warm?, pace, &mut costs, monotonic_ns)?;
+        let (start, end) = time(warm?, pace, &mut costs, || stopwatch.now())?;
         Ok(Timings {
             costs,
             warm_up_steps: settling_steps + rehearsals,

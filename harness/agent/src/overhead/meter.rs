@@ -13,6 +13,7 @@ use rdmatrace_model::errno::Errno;
 
 use crate::{
     agent::Agent,
+    firmware::process::model,
     meter::message::{Canary, Reply, Request},
     task::{Task, replies},
 };
@@ -25,8 +26,9 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub(crate) fn start(agent: &Agent, clock: Clock) -> Result<Self> {
+        let model = model().map(|model| model.pid);
         let mut child =
-            Task::Measure(agent.device().into(), clock).spawn(agent.workload_command())?;
+            Task::Measure(agent.device().into(), clock, model).spawn(agent.workload_command())?;
         Ok(Self {
             requests: child.stdin.take().expect("stdin is piped"),
             replies: Box::new(replies(child.stdout.take().expect("stdout is piped"))),

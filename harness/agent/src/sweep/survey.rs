@@ -8,14 +8,15 @@ use std::{
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
     Layer, Limits, Result, Site, Wait,
-    sweep::{EXIT, Execution, Pass, Reach, Request},
+    sweep::{Command, EXIT, Execution, Pass, Reach, Request},
 };
-use rdmatrace_model::symbol::plain_name;
+use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
 use serde::{Deserialize, Serialize};
 
 use super::testbed::{Allocator, Testbed, names};
 use crate::{
     agent::Agent,
+    firmware::process::model,
     function_trace::{self, FunctionTrace},
     inject::{Code, Fails, Inspector},
     job::Job,
@@ -50,10 +51,12 @@ impl Job for Survey {
             .function_trace
             .iter()
             .try_for_each(|trace| trace.start(&[pid]))?;
+        list_commands(true)?;
         let pass = testbed.worker.run(&self.workload)?;
         if self.workload == EXIT {
             testbed.worker.exit()?;
         }
+        let listed = list_commands(false)?;
         let trace = testbed
             .function_trace
             .as_ref()
@@ -63,8 +66,13 @@ impl Job for Survey {
         testbed.worker.exit()?;
         let mut reach = Reach {
             requests: requests(&mut testbed, &pass, agent.device().driver()),
+            commands: commands(listed, &pass),
             ..Reach::default()
         };
+        // The driver also sends commands of its own accord.
+        reach
+            .commands
+            .retain(|command| command.verb != EXIT || self.workload == EXIT);
         if let (Some(trace), Some(code)) = (trace, &self.code) {
             reach.executions = executions(agent, &trace, &pass, code)?;
             // The trace's clock is coarse, so by chance a call can seem to lie outside every verb.
@@ -85,6 +93,32 @@ impl Job for Survey {
 
 fn verb_at(pass: &Pass, time_ns: u64) -> String {
     pass.call_at(time_ns).map_or(EXIT, |call| &call.verb).into()
+}
+
+/// Starts or ends the firmware model's list of commands, and gives the list so far.
+fn list_commands(goes_on: bool) -> Result<Vec<(u64, Opcode)>> {
+    let reply = model().map(|model| model.ask(rdmalab_firmware::Request::List(goes_on)));
+    Ok(reply.transpose()?.unwrap_or_default().commands)
+}
+
+fn commands(listed: Vec<(u64, Opcode)>, pass: &Pass) -> Vec<Command> {
+    let (mut counts, mut turns) = (BTreeMap::new(), BTreeMap::new());
+    let command = |(time_ns, opcode)| {
+        let call = pass.call_at(time_ns).map(|call| call.start_ns);
+        Command {
+            verb: verb_at(pass, time_ns),
+            opcode,
+            turn: *turns
+                .entry((call, opcode))
+                .and_modify(|turn| *turn += 1)
+                .or_insert(1),
+            nth: *counts
+                .entry(opcode)
+                .and_modify(|nth| *nth += 1)
+                .or_insert(1),
+        }
+    };
+    listed.into_iter().map(command).collect()
 }
 
 fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<Request> {

@@ -91,7 +91,7 @@ impl Testbed {
         case: &Case,
         instruments: &mut Instruments,
     ) -> Result<Vec<Firing>> {
-        if case.fault == FaultKind::Function {
+        if matches!(case.fault, FaultKind::Function | FaultKind::Firmware) {
             instruments.disarm();
             let fired = instruments.firings();
             instruments.arm(&[], 0)?;

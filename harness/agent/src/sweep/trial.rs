@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use rdmalab_firmware::Request;
 use rdmalab_protocol::{
     Context, Error, Limits, Result, Wait,
     sweep::{Case, EXIT, FaultKind, Firing, Seen, Stop, Unfreed},
@@ -20,7 +21,8 @@ use super::{
     testbed::{Allocator, Testbed},
 };
 use crate::{
-    agent::Agent, clock::monotonic_ns, device::Device, instruments::Instruments, job::Job,
+    agent::Agent, clock::monotonic_ns, device::Device, firmware::process::model,
+    instruments::Instruments, job::Job,
 };
 /// The workloads that check their own data. Any other is followed by the first.
 const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];
@@ -120,6 +122,7 @@ impl Trial<'_> {
             Removal::begin(self.device).finish()?;
         }
         self.find_unfreed()?;
+        self.find_firmware_objects()?;
         if self.device.is_ours {
             self.device.add()?;
         }
@@ -267,6 +270,21 @@ impl Trial<'_> {
             let kept = baseline::once_settled(|| Ok(baseline::differences(before, count()?)))?;
             self.seen.kept.extend(kept);
         }
+        Ok(())
+    }
+
+    /// With the device removed, not even the driver's caches should be left.
+    fn find_firmware_objects(&mut self) -> Result<()> {
+        let Some(model) = model() else { return Ok(()) };
+        let left = model.ask(Request::Audit { mark: true })?;
+        let spare = (left.cached_keys > 0).then(|| ("spare memory key".into(), left.cached_keys));
+        let named = |(kind, count)| (format!("firmware objects of kind {kind}"), count as i64);
+        if self.checked {
+            self.seen
+                .kept
+                .extend(left.objects.into_iter().chain(spare).map(named));
+        }
+        self.seen.unknown_commands = left.unknown.into_keys().collect();
         Ok(())
     }
 

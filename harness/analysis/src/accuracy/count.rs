@@ -1,6 +1,6 @@
 //! Turns each thread's matching into tallies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_protocol::{Layer, Mechanism};
 use rdmatrace_model::errno::Errno;
@@ -21,6 +21,8 @@ pub(crate) struct Counts {
     pub firings: Vec<Firings>,
     /// By what the tracer claimed.
     pub invented: BTreeMap<String, u64>,
+    /// The places of firmware's firings that came during a failed call.
+    felt: BTreeSet<usize>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +65,19 @@ pub(crate) fn count(session: &mut Session, totals: &mut Totals) -> Vec<Counts> {
     for (_, thread) in session.threads.drain() {
         count_thread(thread, &session.trials, &session.verbs, &mut counts, totals);
     }
+    for (log, counts) in session
+        .trials
+        .iter()
+        .zip(&mut counts)
+        .filter(|(log, _)| log.ending.is_some())
+    {
+        for (place, firing) in log.commands.iter().enumerate() {
+            let firings = &mut counts.firings[firing.fault];
+            firings.fired += 1;
+            firings.absorbed += u64::from(!counts.felt.contains(&place));
+            firings.layer = Some(firing.layer);
+        }
+    }
     counts
 }
 
@@ -90,6 +105,9 @@ fn count_thread(
     for &(trial, fault) in &truth.absorbed {
         counts[trial].firings[fault].absorbed += 1;
     }
+    for &(trial, place) in &truth.felt {
+        counts[trial].felt.insert(place);
+    }
     let kind = |class: &Class| Kind {
         verb: verbs.name(class.verb).to_owned(),
         errno: class.errno,
@@ -99,7 +117,7 @@ fn count_thread(
         let outcome = counts[class.trial].failures.entry(kind(class)).or_default();
         let calls: u64 = failures.iter().map(|failure| failure.count).sum();
         outcome.tally.faults += calls;
-        if class.origins.is_empty() {
+        if !class.has_origin() {
             outcome.tally.origin_unscored += calls;
         }
         // With no failure to pair with, an alarm about a probe is a false one.

@@ -20,13 +20,40 @@ pub(crate) enum Fit {
 impl Fit {
     fn of(incident: &Incident, class: &Class) -> Self {
         let among = |names: &[std::sync::Arc<str>], name: &str| names.iter().any(|n| **n == *name);
-        match incident.origin.as_deref().map(plain_name) {
-            _ if class.origins.is_empty() => Self::Unscored,
+        let by_function = match incident.origin.as_deref().map(plain_name) {
+            _ if class.origins.is_empty() => None,
+            None => Some(Self::Missing),
+            Some(name) if among(&class.origins, name) => Some(Self::Exact),
+            Some(name) if among(&class.callers, name) => Some(Self::Ancestor),
+            Some(_) => Some(Self::Wrong),
+        };
+        let fits = by_function
+            .into_iter()
+            .chain(Self::of_command(incident, class));
+        fits.min().unwrap_or(Self::Unscored)
+    }
+
+    /// The origin of a fault of firmware is its opcode, status and syndrome.
+    fn of_command(incident: &Incident, class: &Class) -> Option<Self> {
+        let number = |key: &str| match incident.evidence.get(key)? {
+            serde_json::Value::String(text) => {
+                i64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+            }
+            other => other.as_i64(),
+        };
+        let answer =
+            number("status").unwrap_or(0).wrapping_shl(32) | number("syndrome").unwrap_or(0);
+        let is_given = |opcode| {
+            class
+                .commands
+                .iter()
+                .any(|&(known, value)| (known.0.into(), value) == (opcode, answer))
+        };
+        (!class.commands.is_empty()).then(|| match number("opcode") {
             None => Self::Missing,
-            Some(name) if among(&class.origins, name) => Self::Exact,
-            Some(name) if among(&class.callers, name) => Self::Ancestor,
+            Some(opcode) if is_given(opcode) => Self::Exact,
             Some(_) => Self::Wrong,
-        }
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rdmalab_logs::{Reader, Symptom};
 use rdmalab_protocol::{
-    Ending, Firing, Trial,
+    Ending, Firing, Mechanism, Trial,
     workload::{self, Event, Problem},
 };
 use rdmatrace_model::{
@@ -32,6 +32,8 @@ pub(crate) struct TrialLog {
     pub cut_short: Option<String>,
     pub skipped: Option<String>,
     pub problems: Vec<(Problem, String)>,
+    /// Those of firmware, which belong to no thread, in order of time.
+    pub commands: Vec<Firing>,
     pub pids: Vec<u32>,
     pub calls: u64,
     pub bystander_calls: u64,
@@ -102,6 +104,7 @@ impl Session {
             symptoms: Vec::new(),
             skipped: None,
             problems: Vec::new(),
+            commands: Vec::new(),
             pids: Vec::new(),
             calls: 0,
             bystander_calls: 0,
@@ -186,10 +189,16 @@ impl Session {
     }
 
     pub(crate) fn fired(&mut self, firing: Firing) {
-        let Some(log) = self.trials.last() else {
+        let Some(log) = self
+            .trials
+            .last_mut()
+            .filter(|log| firing.fault < log.trial.faults.len())
+        else {
             return;
         };
-        if firing.fault < log.trial.faults.len() {
+        if firing.mechanism == Mechanism::Firmware {
+            log.commands.push(firing);
+        } else {
             let thread = self.threads.entry(firing.tid).or_default();
             thread.firings.push((self.trials.len() - 1, firing));
         }

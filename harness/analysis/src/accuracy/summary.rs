@@ -68,6 +68,7 @@ fn layer_name(layer: Layer) -> &'static str {
         Layer::Driver => "in the driver",
         Layer::CalledByDriver => "called by the driver",
         Layer::Core => "elsewhere in the core",
+        Layer::Firmware => "in the firmware model",
     }
 }
 

@@ -1,11 +1,11 @@
 //! Judges each trial of a session.
 
 use rdmalab_protocol::{
-    Ending,
+    Audit, Ending, Mechanism,
     Verdict::{Fail, Inconclusive, Pass},
     workload::Problem,
 };
-use rdmatrace_model::record::Mismatch;
+use rdmatrace_model::record::{Mismatch, MismatchKind};
 
 use super::{
     count::{self, Kind, Outcome},
@@ -77,6 +77,7 @@ impl Judge<'_> {
         if let Some(why) = &log.skipped {
             return self.note(Inconclusive, format!("skipped: {why}"), 1);
         }
+        ending.audit.iter().for_each(|audit| self.audit(audit));
         if log.trial.workload.is_program() {
             return program::check(self, ending);
         }
@@ -120,11 +121,13 @@ impl Judge<'_> {
         }
         for (said, &count) in said.iter().filter(|(said, _)| said.fit == Fit::Wrong) {
             let origin = said.origin.as_deref().unwrap_or_default();
-            self.note(
-                Fail,
-                format!("wrong origin: {failure} was blamed on {origin}"),
-                count,
-            );
+            let text = match mechanism {
+                Some(Mechanism::Firmware) => {
+                    format!("wrong origin: {failure} was given another opcode, status or syndrome")
+                }
+                _ => format!("wrong origin: {failure} was blamed on {origin}"),
+            };
+            self.note(Fail, text, count);
         }
     }
 
@@ -153,6 +156,35 @@ impl Judge<'_> {
         if ending.dropped > 0 {
             let text = "the injector dropped firings, so their origins are not known".into();
             self.note(Inconclusive, text, ending.dropped);
+        }
+    }
+
+    fn audit(&mut self, audit: &Audit) {
+        let trial = &self.log.trial;
+        let outlives = |kind| {
+            matches!(
+                kind,
+                MismatchKind::OutlivedDestroy | MismatchKind::OutlivedProcess
+            )
+        };
+        let is_meant = trial.faults.iter().any(|fault| fault.is_lie())
+            || trial
+                .expects
+                .iter()
+                .any(|expect| expect.mismatch.is_some_and(outlives));
+        let leak = if is_meant {
+            Pass
+        } else {
+            self.unless_discovered(Fail)
+        };
+        let lacking = self.unless_discovered(Inconclusive);
+        for (verdict, text) in [
+            (leak, audit.leak()),
+            (Fail, audit.loss()),
+            (lacking, audit.gap()),
+        ] {
+            text.into_iter()
+                .for_each(|text| self.note(verdict, text, 1));
         }
     }
 

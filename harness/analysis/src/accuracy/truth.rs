@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use rdmalab_protocol::{Firing, Mechanism};
-use rdmatrace_model::errno::Errno;
+use rdmalab_protocol::{Firing, Mechanism, Trial};
+use rdmatrace_model::{errno::Errno, firmware::Opcode};
 
 use super::session::{Call, Thread, TrialLog, Verbs};
 
@@ -29,6 +29,8 @@ pub(crate) struct Class {
     /// The exact origins; empty if nobody knows.
     pub origins: Vec<Arc<str>>,
     pub callers: Vec<Arc<str>>,
+    /// The commands that firmware failed meanwhile, each with its firing's value.
+    pub commands: Vec<(Opcode, i64)>,
 }
 
 /// Consecutive calls that failed alike; nearly always just one.
@@ -55,6 +57,8 @@ pub(crate) struct Truth {
     pub excusable: Vec<Excusable>,
     /// The trial and fault of each firing that made no call fail.
     pub absorbed: Vec<(usize, usize)>,
+    /// The trial and place of each of firmware's firings that came during a failed call.
+    pub felt: Vec<(usize, usize)>,
 }
 
 pub(crate) fn join(thread: &mut Thread, trials: &[TrialLog], verbs: &Verbs) -> Truth {
@@ -68,12 +72,32 @@ pub(crate) fn join(thread: &mut Thread, trials: &[TrialLog], verbs: &Verbs) -> T
         let before = take_while(&mut firings, |time_ns| time_ns < call.start_ns);
         truth.absorb(before, call.start_ns);
         let within = take_while(&mut firings, |time_ns| time_ns <= call.end_ns);
+        // Firmware cannot tell whose command it has, so its firing counts for every call then running.
+        let all = &trials[call.trial as usize].commands;
+        let during = all.partition_point(|firing| firing.time_ns < call.start_ns)
+            ..all.partition_point(|firing| firing.time_ns <= call.end_ns);
+        let commands = all.get(during.clone()).unwrap_or_default();
         let Some(errno) = call.errno else {
-            truth.absorb(within, call.end_ns);
+            let first_ns = within
+                .iter()
+                .map(|(_, firing)| firing)
+                .chain(commands)
+                .map(|firing| firing.time_ns)
+                .min();
+            truth.spare(
+                first_ns.unwrap_or_default(),
+                call.end_ns,
+                (within.len() + commands.len()) as u64,
+            );
+            truth
+                .absorbed
+                .extend(within.iter().map(|(trial, firing)| (*trial, firing.fault)));
             previous = None;
             continue;
         };
-        let class = classify(call, errno, within, trials, verbs);
+        let mut class = classify(call, errno, within, trials, verbs);
+        class.add_commands(commands, &trials[class.trial].trial);
+        truth.felt.extend(during.map(|place| (class.trial, place)));
         let index = *known.entry(class).or_insert_with_key(|class| {
             truth.classes.push((class.clone(), Vec::new()));
             truth.classes.len() - 1
@@ -87,7 +111,7 @@ pub(crate) fn join(thread: &mut Thread, trials: &[TrialLog], verbs: &Verbs) -> T
         truth.spare(
             call.start_ns,
             call.end_ns,
-            (within.len() as u64).saturating_sub(call.count),
+            ((within.len() + commands.len()) as u64).saturating_sub(call.count),
         );
     }
     if let Some((trial, _)) = firings.last() {
@@ -129,6 +153,30 @@ impl Truth {
     }
 }
 
+impl Class {
+    fn add_commands(&mut self, firings: &[Firing], trial: &Trial) {
+        for firing in firings {
+            if !self.faults.contains(&(firing.fault, firing.mechanism)) {
+                self.faults.push((firing.fault, firing.mechanism));
+            }
+            let opcode = trial.faults[firing.fault].site.opcode();
+            // A work request has no opcode, status or syndrome for a tracer to give.
+            self.commands.extend(
+                opcode
+                    .filter(|&it| it != Opcode::UMR)
+                    .map(|it| (it, firing.value)),
+            );
+        }
+        self.commands.sort();
+        self.commands.dedup();
+    }
+
+    /// Whether anything is known that a tracer's origin can be held to.
+    pub(crate) fn has_origin(&self) -> bool {
+        !self.origins.is_empty() || !self.commands.is_empty()
+    }
+}
+
 fn classify(
     call: &Call,
     errno: Errno,
@@ -144,6 +192,7 @@ fn classify(
         faults: Vec::new(),
         origins: Vec::new(),
         callers: Vec::new(),
+        commands: Vec::new(),
     };
     let trial = &trials[class.trial].trial;
     for (_, firing) in fired.iter().filter(|(trial, _)| *trial == class.trial) {

@@ -1,6 +1,6 @@
 //! The `exec` section of `result.json`.
 
-use rdmalab_protocol::exec::Injected;
+use rdmalab_protocol::{Audit, exec::Injected};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,4 +19,7 @@ pub struct Executed {
     pub tracer_problem: Option<String>,
     /// One for each `--fault`, in order.
     pub faults: Vec<Injected>,
+    /// Only on the firmware model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
 }

@@ -106,6 +106,11 @@ impl Examiner<'_> {
         }
         let lacks = match &seen.pass.stop {
             Some((Stop::Unsupported, what)) if !fired => Some(what.clone()),
+            // What the driver does about a command that only the model refuses says nothing of it.
+            _ if !seen.unknown_commands.is_empty() => Some(format!(
+                "the firmware model lacks {}",
+                seen.unknown_commands.join(", ")
+            )),
             _ => None,
         };
         symptoms.extend(self.misbehaviour(seen).filter(|_| lacks.is_none()));

@@ -53,9 +53,10 @@ pub(crate) struct File {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FaultTable {
-    /// A kernel function, a driver's operation or a verb. A list makes one fault each.
+    /// A kernel function, a driver's operation, a verb, or "OPCODE@firmware". A list makes one fault each.
     pub site: Located<Words>,
-    /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N".
+    /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N". Firmware
+    /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal" or "port_down".
     pub value: Located<Words>,
     /// Which calls fail, such as "nth=3" or "after=10,every=2,times=5".
     #[serde(default)]

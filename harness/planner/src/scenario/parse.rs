@@ -3,7 +3,7 @@
 use rdmalab_protocol::{
     Fault, Goal, MOST_FAULTS, Mechanism, Result, Site, Value,
     input::{Located, Maybe, Source},
-    parse_errno, parse_values, within,
+    parse_errno, parse_values, parse_values_at, within,
     workload::{self, Kind, Spec, known_workload},
 };
 
@@ -45,6 +45,14 @@ pub fn read(source: &Source) -> Result<Scenario> {
         return Err(source.error(
             flag.span(),
             "a bystander goes with a built-in workload, and no conditions",
+        ));
+    }
+    if let (Some(flag), Work::Listed { faults, .. }) = (bystander, &work)
+        && faults.iter().any(|listed| listed.fault.is_firmware())
+    {
+        return Err(source.error(
+            flag.span(),
+            "firmware cannot tell a bystander from the workload",
         ));
     }
     let remedy = match (&file.remedy, &work) {
@@ -132,7 +140,11 @@ fn listed(source: &Source, file: &File) -> Result<Work> {
 }
 
 fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
-    let values = source.check(&table.value, values)?;
+    let sites = source.check(&table.site, |sites| sites.each(str::parse::<Site>))?;
+    let values = source.check(&table.value, |words| {
+        let words = words.each(|word| Ok(word.to_owned()))?;
+        parse_values_at(&sites[0], words.iter().map(String::as_str))
+    })?;
     if let Some(mechanism) = &table.mechanism
         && **mechanism == Mechanism::FmodRet
         && let Some(zero) = values.iter().find(|value| value.bits() == 0)
@@ -141,7 +153,15 @@ fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
             format!("fmod_ret cannot return `{zero}`: to it, zero means \"run the function\"");
         return Err(source.error(mechanism.span(), why));
     }
-    let sites = source.check(&table.site, |sites| sites.each(str::parse::<Site>))?;
+    if sites
+        .iter()
+        .any(|site| site.opcode().is_some() != sites[0].opcode().is_some())
+    {
+        return Err(source.error(
+            table.site.span(),
+            "functions and firmware's commands need a [[fault]] each",
+        ));
+    }
     let listed = sites.into_iter().map(|site| {
         let fault = Fault {
             mechanism: table.mechanism.as_deref().copied(),

@@ -75,6 +75,8 @@ pub enum FaultKind {
     RemoveAddress,
     /// A function returns an error without running.
     Function,
+    /// The firmware model refuses a command.
+    Firmware,
 }
 
 impl FaultKind {
@@ -161,7 +163,8 @@ impl Case {
     /// Whether it fails a command to firmware.
     pub fn is_firmware(&self) -> bool {
         let is_command = |name| FIRMWARE_COMMANDS.contains(&name);
-        self.fault == FaultKind::Function && self.function().is_some_and(is_command)
+        self.fault == FaultKind::Firmware
+            || (self.fault == FaultKind::Function && self.function().is_some_and(is_command))
     }
 
     /// The fault as the injector takes it.
@@ -180,7 +183,10 @@ impl Case {
     /// Says what is wrong with a case that a user wrote.
     pub fn validate(&self) -> Result<(), String> {
         let fault = self.fault;
-        let (at_allocation, in_function) = (fault.is_at_allocation(), fault == FaultKind::Function);
+        let (at_allocation, in_function) = (
+            fault.is_at_allocation(),
+            matches!(fault, FaultKind::Function | FaultKind::Firmware),
+        );
         for (key, given, needed) in [
             ("site", self.site.is_some(), at_allocation || in_function),
             ("callee", self.callee.is_some(), at_allocation),
@@ -193,6 +199,14 @@ impl Case {
         }
         if self.nth == Some(0) {
             return Err("`nth` counts from 1".into());
+        }
+        if let Some(made) = self.function_fault() {
+            if made.is_firmware() != (fault == FaultKind::Firmware) {
+                return Err(
+                    "`OPCODE@firmware` goes with the fault `firmware`, and with no other".into(),
+                );
+            }
+            made.checked()?;
         }
         let under_traffic = FaultKind::UNDER_TRAFFIC.contains(&fault);
         if under_traffic && !TRAFFIC.contains(&self.workload.as_str()) {
@@ -236,7 +250,7 @@ impl fmt::Display for Case {
             FaultKind::KillUnderTraffic => write!(f, "killed"),
             FaultKind::RemoveDevice => write!(f, "the device is removed"),
             FaultKind::RemoveAddress => write!(f, "the address is removed"),
-            FaultKind::Function => {
+            FaultKind::Function | FaultKind::Firmware => {
                 let value = self.value.as_ref().map(Value::to_string);
                 write!(f, "{site} #{nth} returns {}", value.unwrap_or_default())
             }

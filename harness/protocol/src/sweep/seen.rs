@@ -100,4 +100,7 @@ pub struct Seen {
     pub origin: Vec<String>,
     /// The function whose error the tracer saw dropped.
     pub swallowed: Option<String>,
+    /// The commands that the firmware model lacks, and refused.
+    #[serde(default)]
+    pub unknown_commands: Vec<String>,
 }

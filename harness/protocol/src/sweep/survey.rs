@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rdmatrace_model::errno::Errno;
+use rdmatrace_model::{errno::Errno, firmware::Opcode};
 use serde::{Deserialize, Serialize};
 
 use crate::site::{Layer, Site};
@@ -12,6 +12,18 @@ use crate::site::{Layer, Site};
 pub struct Reach {
     pub requests: Vec<Request>,
     pub executions: Vec<Execution>,
+    #[serde(default)]
+    pub commands: Vec<Command>,
+}
+
+/// One command to the firmware model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub verb: String,
+    pub opcode: Opcode,
+    /// From 1, among the same commands of one call of the verb.
+    pub turn: u32,
+    pub nth: u32,
 }
 
 /// One call out of the RDMA modules that allocates.

@@ -6,7 +6,7 @@ use rdmalab_planner::{
     scenario::{DEFAULT_TIMEOUT_S, Scenario, Work, suite},
     trials,
 };
-use rdmalab_protocol::{DriverRelease, Error, Mechanism, Observation, Result, Site, Trial};
+use rdmalab_protocol::{DriverRelease, Error, Fault, Mechanism, Observation, Result, Site, Trial};
 
 use super::execution;
 
@@ -80,7 +80,12 @@ impl Planning<'_> {
         }
         let mut trials = trials::listed(scenario, self.driver);
         let injects = trials.iter().all(|trial| !trial.faults.is_empty());
-        if injects && self.plan.optin.is_none() {
+        let is_firmware = !trials.is_empty()
+            && trials
+                .iter()
+                .flat_map(|t| &t.faults)
+                .all(Fault::is_firmware);
+        if injects && !is_firmware && self.plan.optin.is_none() {
             match self.runner.target()?.optin() {
                 Ok(optin) => self.plan.optin = Some(optin),
                 Err(error) => {
@@ -98,7 +103,7 @@ impl Planning<'_> {
         let mut forced = trials
             .iter()
             .flat_map(|t| &t.faults)
-            .filter_map(|f| f.mechanism);
+            .filter_map(|f| f.mechanism.filter(|_| !f.is_firmware()));
         if suite::is_built_in(&name) && forced.any(is_absent) {
             self.plan
                 .notes

@@ -101,6 +101,9 @@ impl Sweeper {
     pub fn refusal(&self, fault: FaultKind) -> Option<&str> {
         match fault {
             FaultKind::Function => self.abilities.functions.as_ref().err().map(String::as_str),
+            FaultKind::Firmware if !self.start.environment.hardware.device_model => {
+                Some("only the lab's model of mlx5's firmware refuses commands on request")
+            }
             FaultKind::RemoveDevice if !self.device.is_ours => {
                 Some("only a device that rdmalab made is removed")
             }

@@ -1,0 +1,189 @@
+//! Faults in the model of mlx5's firmware, and what the model holds after a trial.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use rdmatrace_model::firmware::{Opcode, Status};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::words::nearest;
+
+/// Stands where a site's module does, as in `CREATE_QP@firmware`.
+pub const FIRMWARE: &str = "firmware";
+
+/// Why a target without the model refuses such a fault.
+pub const NEEDS_MODEL: &str =
+    "a fault of firmware needs the model of it, which the lab has with --provider mlx5";
+
+/// What a port is.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkLayer {
+    /// RDMA over Ethernet
+    #[default]
+    #[value(alias = "ethernet")]
+    Roce,
+    /// InfiniBand
+    #[value(alias = "infiniband")]
+    Ib,
+}
+
+impl fmt::Display for LinkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What firmware does in place of a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misbehaviour {
+    /// Without a syndrome, the model makes one up.
+    Refusal(Status, Option<u32>),
+    Timeout,
+    /// The command never reaches firmware.
+    Undelivered,
+    /// Firmware crashes, and the driver recovers the device.
+    Fatal,
+    /// The command succeeds, and the port is down until the trial ends.
+    PortDown,
+    /// A UMR work request completes with an error.
+    Error,
+}
+
+const WORDS: [(&str, Misbehaviour); 5] = [
+    ("timeout", Misbehaviour::Timeout),
+    ("undelivered", Misbehaviour::Undelivered),
+    ("fatal", Misbehaviour::Fatal),
+    ("port_down", Misbehaviour::PortDown),
+    ("error", Misbehaviour::Error),
+];
+
+/// Reads a number in decimal, or in hexadecimal as the kernel logs it.
+fn number<T: TryFrom<u64>>(text: &str) -> Option<T> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, radix) = text
+        .strip_prefix("0x")
+        .map_or((&*text, 10), |digits| (digits, 16));
+    u64::from_str_radix(digits, radix).ok()?.try_into().ok()
+}
+
+/// Reads an opcode's name, with or without the kernel's prefix, or its number.
+pub(crate) fn parse_opcode(text: &str) -> Result<Opcode, String> {
+    let name = text.trim().to_ascii_uppercase();
+    let name = name.strip_prefix("MLX5_CMD_OP_").unwrap_or(&name);
+    let known = number(name)
+        .map(Opcode)
+        .filter(|opcode| opcode.name().is_some());
+    known.or(Opcode::named(name)).ok_or_else(|| {
+        let hint = nearest(name, Opcode::all().map(|opcode| opcode.to_string()));
+        format!("unknown firmware command `{text}`; the nearest are {hint}")
+    })
+}
+
+impl FromStr for Misbehaviour {
+    type Err = String;
+
+    /// Takes one of the words, or `STATUS[/SYNDROME]`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (word, syndrome) = text
+            .split_once('/')
+            .map_or((text, None), |(word, rest)| (word, Some(rest)));
+        // The kernel logs "limits exceeded".
+        let word = word.trim().to_ascii_lowercase().replace([' ', '-'], "_");
+        if let Some((_, found)) = WORDS.iter().find(|row| row.0 == word) {
+            return syndrome
+                .is_none()
+                .then_some(*found)
+                .ok_or(format!("`{word}` takes no syndrome"));
+        }
+        let named = Status::all().find(|status| status.name() == Some(&word));
+        let status = named.or(number(&word).map(Status)).ok_or_else(|| {
+            let names = Status::all()
+                .map(|status| status.to_string())
+                .chain(WORDS.map(|row| row.0.into()));
+            format!(
+                "unknown firmware status `{word}`; the nearest are {}",
+                nearest(&word, names)
+            )
+        })?;
+        if status.0 == 0 {
+            return Err("firmware status 0 is success, and no fault".into());
+        }
+        let syndrome = syndrome.map(|text| {
+            number(text).ok_or(format!(
+                "a syndrome is a number of up to 32 bits, such as 0x1af0d2, and `{text}` is not"
+            ))
+        });
+        Ok(Self::Refusal(status, syndrome.transpose()?))
+    }
+}
+
+impl fmt::Display for Misbehaviour {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refusal(status, None) => status.fmt(f),
+            Self::Refusal(status, Some(syndrome)) => write!(f, "{status}/{syndrome:#x}"),
+            other => f.write_str(
+                WORDS
+                    .iter()
+                    .find(|row| row.1 == *other)
+                    .map_or("", |row| row.0),
+            ),
+        }
+    }
+}
+
+/// What is left of a trial once its processes have ended, so that the application holds nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Audit {
+    /// By kind, the objects that the trial made and that firmware still has.
+    pub firmware_objects: BTreeMap<String, u64>,
+    /// By kind, how many more objects the kernel's resource tracking counts than before.
+    pub kernel_objects: BTreeMap<String, u64>,
+    /// Memory keys that the driver keeps for later regions. They are no leak.
+    pub cached_keys: u64,
+    /// The commands that the model lacks, and how often it refused each.
+    pub unknown_commands: BTreeMap<String, u64>,
+    /// Absent unless firmware crashed. Whether the driver then brought the device back.
+    pub recovered: Option<bool>,
+}
+
+fn listed(counts: &BTreeMap<String, u64>) -> String {
+    let parts = Vec::from_iter(
+        counts
+            .iter()
+            .map(|(name, count)| format!("{name}: {count}")),
+    );
+    if parts.is_empty() {
+        "none".into()
+    } else {
+        parts.join(", ")
+    }
+}
+
+impl Audit {
+    /// Says which objects outlived their owner, if any did.
+    pub fn leak(&self) -> Option<String> {
+        (!self.firmware_objects.is_empty()).then(|| {
+            let (firmware, kernel) = (listed(&self.firmware_objects), listed(&self.kernel_objects));
+            format!("objects outlived their process in firmware ({firmware}); the kernel counts ({kernel})")
+        })
+    }
+
+    /// Says which commands the model lacks, if it met any.
+    pub fn gap(&self) -> Option<String> {
+        let commands = Some(&self.unknown_commands).filter(|commands| !commands.is_empty())?;
+        Some(format!(
+            "the firmware model refused commands that it does not know ({})",
+            listed(commands)
+        ))
+    }
+
+    /// Says so if the device stayed dead.
+    pub fn loss(&self) -> Option<String> {
+        (self.recovered == Some(false))
+            .then(|| "the driver did not recover the device after firmware crashed".into())
+    }
+}
