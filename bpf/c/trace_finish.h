@@ -27,7 +27,7 @@ static __noinline struct thread *begin_report(long result)
 		if (series)
 			series->ended = true;
 		thread->series = thread->last_signature = 0;
-		if (!thread->call.step_count && !thread->report_next &&
+		if (!thread->call.step_count && !thread->call.notes.firmware_failed && !thread->report_next &&
 		    !(thread->call.flags & CALL_ACCOUNTED)) {
 			thread->call.notes = (struct notes){};
 			return NULL;

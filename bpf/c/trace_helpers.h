@@ -8,9 +8,9 @@
 
 /* Words of struct pt_regs. */
 #ifdef __TARGET_ARCH_arm64
-enum { RESULT = 0, ARG1 = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, LINK = 30, SP = 31 };
+enum { RESULT = 0, ARG1 = 0, ARG2 = 1, ARG3 = 2, ARG4 = 3, ARG5 = 4, LINK = 30, SP = 31 };
 #else
-enum { RESULT = 10, ARG1 = 14, ARG2 = 13, ARG3 = 12, ARG4 = 11, SP = 19 };
+enum { RESULT = 10, ARG1 = 14, ARG2 = 13, ARG3 = 12, ARG4 = 11, ARG5 = 9, SP = 19 };
 #endif
 
 /* An int leaves the upper half zero; a long or an error pointer leaves it all ones. */

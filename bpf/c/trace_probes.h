@@ -87,27 +87,62 @@ int on_tail_call(__u64 *registers)
 	return 0;
 }
 
-/* mlx5_cmd_check(dev, err, in, out). The mlx5_cmd tracepoint would pin the module. */
+struct mlx5_reply {
+	__u8 status, reserved[3];
+	__be32 syndrome;
+};
+
+static __always_inline int note_refusal(__u64 sp, __u16 opcode, int error, struct mlx5_reply reply)
+{
+	struct thread *thread = in_system_call(sp) ? claim_thread() : NULL;
+	struct refusal refusal = { bpf_ntohl(reply.syndrome), opcode, reply.status, -error };
+	struct notes *notes;
+
+	if (!thread)
+		return 0;
+	notes = &thread->call.notes;
+	notes->last_refusal = refusal;
+	if (!notes->firmware_failed) {
+		notes->firmware_failed = true;
+		notes->opcode = opcode;
+		notes->status = refusal.status;
+		notes->syndrome = refusal.syndrome;
+		notes->firmware_error = refusal.error;
+	}
+	return 0;
+}
+
+/*
+ * cmd_status_err(dev, err, opcode, [op_mod,] out), which every command passes, DEVX's too. The
+ * mlx5_cmd tracepoint would pin the module, and does not see a command that gets no answer.
+ */
+SEC("kprobe")
+int on_mlx5_status(__u64 *registers)
+{
+	/* Read first: the verifier allows no arithmetic on the context. */
+	__u64 fourth = *(volatile __u64 *)&registers[ARG4], fifth = *(volatile __u64 *)&registers[ARG5];
+	struct mlx5_reply reply = {};
+	int error = registers[ARG2];
+
+	if (!error)
+		bpf_probe_read_kernel(&reply, sizeof(reply), (void *)((__s64)fourth < 0 ? fourth : fifth));
+	return error || reply.status ? note_refusal(registers[SP], registers[ARG3], error, reply) : 0;
+}
+
+/* mlx5_cmd_check(dev, err, in, out), where the compiler has inlined the function above. */
 SEC("kprobe")
 int on_mlx5_command(__u64 *registers)
 {
-	struct { __u8 status, reserved[3]; __be32 syndrome; } reply = {};
-	struct thread *thread;
+	struct mlx5_reply reply = {};
+	int error = registers[ARG2];
 	__be16 opcode = 0;
 
-	if ((int)registers[ARG2] != MLX5_COMMAND_FAILED || !in_system_call(registers[SP]))
-		return 0;
-	thread = claim_thread();
-	/* Commands that fail while the driver unwinds come after the one that matters. */
-	if (!thread || thread->call.notes.firmware_failed)
+	if (!is_errno(registers[ARG2]))
 		return 0;
 	bpf_probe_read_kernel(&opcode, sizeof(opcode), (void *)registers[ARG3]);
-	bpf_probe_read_kernel(&reply, sizeof(reply), (void *)registers[ARG4]);
-	thread->call.notes.firmware_failed = true;
-	thread->call.notes.opcode = bpf_ntohs(opcode);
-	thread->call.notes.status = reply.status;
-	thread->call.notes.syndrome = bpf_ntohl(reply.syndrome);
-	return 0;
+	if (error == MLX5_COMMAND_FAILED)
+		bpf_probe_read_kernel(&reply, sizeof(reply), (void *)registers[ARG4]);
+	return note_refusal(registers[SP], bpf_ntohs(opcode), reply.status ? 0 : error, reply);
 }
 
 /* ib_modify_qp_is_ok(from, to, type, mask) is the only place where the core sees a QP's state. */

@@ -40,6 +40,7 @@ enum command_flag {
 	COMMAND_NO_FD = 2,       /* a dma-buf registration of descriptor -1 */
 	COMMAND_NONBLOCKING = 4,
 	COMMAND_WRAPPED = 8,     /* a write() command that came in an ioctl */
+	COMMAND_FOR_FEATURE = 16, /* an mlx5 method, with just the arguments of a library's probe */
 };
 
 struct command {
@@ -79,13 +80,21 @@ struct circumstances {
 	__u32 users_counted;       /* the whole list was seen */
 };
 
+/* A command to firmware that failed. With an error it got no answer, and so has no status. */
+struct refusal {
+	__u32 syndrome;
+	__u16 opcode;
+	__u8 status, error;
+};
+
 /* What helper hooks saw during the call. */
 struct notes {
-	__u32 syndrome;
+	__u32 syndrome; /* with the opcode, the status and the error, of the first command that failed */
 	__u16 opcode;
 	__u8 status, firmware_failed;
 	__u8 transition_refused, from_state, to_state, qp_type;
-	__u32 reserved;
+	__u8 firmware_error, reserved[3];
+	struct refusal last_refusal;
 };
 
 struct tail_call {

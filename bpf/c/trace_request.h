@@ -16,6 +16,14 @@
 #define REG_MR_ATTRIBUTE(id) ((__u64)UVERBS_OBJECT_MR << 32 | 5 << 16 | (id))
 enum { REG_MR_ADDR = 4, REG_MR_LENGTH, REG_MR_ACCESS_FLAGS, REG_MR_FD };
 
+/* Attributes of mlx5's own methods, and the values that libraries probe with. */
+#define MLX5_ATTRIBUTE(object, id) ((__u64)(0x1000 + (object)) << 32 | 0x1000 << 16 | (0x1000 + (id)))
+#define MLX5_DEVX_COMMAND MLX5_ATTRIBUTE(0, 0)
+#define MLX5_UAR_TYPE MLX5_ATTRIBUTE(8, 1)
+#define MLX5_QUERY_LAG 0x842
+#define MLX5_UAR_WRITE_COMBINING 0
+#define UCX_DEVICE_MEMORY_BYTES 2048
+
 static __always_inline void read_qp_change(struct request *request, __u64 body)
 {
 	struct ib_uverbs_modify_qp change = {};
@@ -114,6 +122,8 @@ static long read_attribute(__u32 index, struct attributes *found)
 	struct call *call = found->call;
 	struct request *request = &call->request;
 	struct ib_uverbs_attr attr;
+	bool is_probe = false;
+	__be16 opcode = 0;
 	__u64 value;
 
 	if (READ_USER(attr, at))
@@ -173,7 +183,19 @@ static long read_attribute(__u32 index, struct attributes *found)
 		if ((__s32)attr.data == -1)
 			call->command.flags |= COMMAND_NO_FD;
 		break;
+	case MLX5_DEVX_COMMAND:
+		READ_USER(opcode, value);
+		is_probe = opcode == bpf_htons(MLX5_QUERY_LAG);
+		break;
+	case MLX5_UAR_TYPE:
+		is_probe = attr.data == MLX5_UAR_WRITE_COMBINING;
+		break;
+	case ATTRIBUTE(DM, DM_ALLOC, ALLOC_DM_LENGTH):
+		is_probe = attr.data == UCX_DEVICE_MEMORY_BYTES;
+		break;
 	}
+	if (is_probe)
+		call->command.flags |= COMMAND_FOR_FEATURE;
 	return 0;
 }
 

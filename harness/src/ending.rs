@@ -2,13 +2,22 @@
 
 use std::{env, path::Path};
 
-use rdmalab_analysis::text::word;
+use rdmalab_analysis::{result::Report, text::word};
 use rdmalab_protocol::Verdict;
 
 /// Prints a command's last line.
 pub fn print_verdict(verdict: Verdict, what: &str, folder: &Path) {
     let (word, folder) = (word(verdict), folder.display());
     println!("{word}: {what}; results are in {folder}");
+}
+
+/// Prints a measuring command's last lines.
+pub fn print_result(report: &Report, what: &str, folder: &Path) {
+    report
+        .environment
+        .caveat()
+        .inspect(|caveat| println!("{caveat}"));
+    print_verdict(report.verdict, what, folder);
 }
 
 /// This very command, less its `--out`.

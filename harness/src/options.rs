@@ -5,8 +5,9 @@ use std::{env, path::PathBuf};
 use rdmalab_agent::wishes::Wishes;
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
 use rdmalab_lab::{LinkEnd, Place, Runner, Target, Targets, kernel_error};
+use rdmalab_planner::selection::Selection;
 use rdmalab_protocol::{
-    Error, Folder, Licence, Limits, LinkLayer, Machine, Provider, Result, TracerCommand,
+    Clock, Error, Folder, Licence, Limits, LinkLayer, Machine, Provider, Result, TracerCommand,
 };
 
 use crate::host_options::HostOptions;
@@ -78,6 +79,26 @@ impl Common {
         self.is_lab() && self.provider().traits().has_model
     }
 
+    /// The clock to measure on.
+    pub(crate) fn clock(&self, selection: &Selection) -> Result<Clock> {
+        match selection.clock(self.is_lab())? {
+            Clock::Wall if self.is_modelled() => Err(Error::BadInput(
+                "wall time on the firmware model is the model's own: leave out --clock".into(),
+            )),
+            clock => Ok(clock),
+        }
+    }
+
+    /// The usual workloads, less those that move data if the device is a model.
+    pub(crate) fn measurable<'a>(&self, names: &[&'a str]) -> Vec<&'a str> {
+        let moves_data = |name: &str| name == "data" || name.ends_with("_lat");
+        names
+            .iter()
+            .copied()
+            .filter(|name| !(self.is_modelled() && moves_data(name)))
+            .collect()
+    }
+
     /// The tracer that was named, or else rdmatrace.
     pub fn tracer(&self) -> Result<TracerCommand> {
         match &self.tracer {
@@ -107,7 +128,11 @@ impl Common {
     }
 
     fn driver(&self) -> rdmalab_kernel::Result<Option<Driver>> {
-        let module = self.provider().module();
+        let given = self.driver_src.as_ref().or(self.driver_module.as_ref());
+        let firmware_module = self.provider().traits().firmware_module;
+        let module = firmware_module
+            .filter(|module| given.is_some_and(|path| Driver::provides(path, module)))
+            .unwrap_or(self.provider().module());
         let source = self
             .driver_src
             .as_ref()

@@ -19,6 +19,8 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("atomic", "", Some(SKIPPED)),
     ("ud", "", Some(SKIPPED)),
     ("pair", SKIPPED, None),
+    ("raw_qp", SKIPPED, None),
+    ("query_storm", "query_gid EINVAL", None),
     ("memlock_limit", "reg_mr ENOMEM", None),
     ("memlock_zero", "reg_mr EPERM", None),
     ("read_only_buffer", "reg_mr EFAULT", None),

@@ -7,6 +7,7 @@ mod cli;
 pub mod error;
 mod evidence;
 pub mod export;
+mod firmware;
 pub mod host;
 pub mod incident;
 pub mod ledger;

@@ -8,6 +8,7 @@ extern crate anstream;
 
 pub mod adapters;
 pub mod agent;
+pub mod capabilities;
 pub mod cgroup;
 pub mod check;
 pub mod clock;

@@ -143,6 +143,7 @@ fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
 /// Runs the request if it is one of this module's jobs.
 pub fn accuracy_job(request: &mut Request) -> Option<Result<()>> {
     (request.run::<crate::check::Check>())
+        .or_else(|| request.run::<crate::capabilities::Capabilities>())
         .or_else(|| request.run::<FindTailCalls>())
         .or_else(|| request.run::<trial::Run>())
         .or_else(|| request.run::<discover::Discover>())

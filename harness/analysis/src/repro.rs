@@ -2,11 +2,11 @@
 
 use rdmalab_logs::{Failure, Symptom};
 use rdmalab_protocol::{
-    Observation, Verdict,
+    Fault, Observation, Verdict,
     workload::{Event, Problem},
 };
 use rdmatrace_model::{
-    record::{Incident, Record},
+    record::{Evidence, Incident, Record},
     verb::is_part_of,
 };
 use serde::Serialize;
@@ -23,6 +23,9 @@ pub struct Outcome {
     pub errno_matched: Option<bool>,
     /// Of a completion status or an event.
     pub status_matched: Option<bool>,
+    /// Of firmware's opcode, status and syndrome, as the tracer saw them. Absent without the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_matched: Option<bool>,
     /// What the tracer said of the lab's failure.
     pub origin: Option<String>,
     pub cause: Option<String>,
@@ -62,6 +65,8 @@ pub struct Seen {
     /// In order: the workload's own account, or else the tracer's and the program's.
     symptoms: Vec<Symptom>,
     incidents: Vec<Incident>,
+    /// The evidence of every record, in a trial that has a fault of firmware.
+    commands: Option<Vec<Evidence>>,
     pub printed: String,
     /// It had faults, and none has fired.
     awaits_firing: bool,
@@ -80,6 +85,7 @@ impl Seen {
                 Observation::Begin { trial, at_ns } => {
                     (begin_ns, is_program) = (*at_ns, trial.workload.is_program());
                     seen.awaits_firing = !trial.faults.is_empty();
+                    seen.commands = trial.faults.iter().any(Fault::is_firmware).then(Vec::new);
                 }
                 Observation::Workload(event) => seen.workload(event),
                 Observation::Printed { text } => seen.printed += text,
@@ -88,8 +94,15 @@ impl Seen {
                     Ok(Record::Incident(incident))
                         if !incident.benign && incident.first_ns >= begin_ns =>
                     {
+                        seen.commands
+                            .iter_mut()
+                            .for_each(|all| all.push(incident.evidence.clone()));
                         seen.incidents.push(*incident)
                     }
+                    Ok(Record::Mismatch(mismatch)) if mismatch.time_ns >= begin_ns => seen
+                        .commands
+                        .iter_mut()
+                        .for_each(|all| all.push(mismatch.evidence.clone())),
                     _ => {}
                 },
                 Observation::End(ending) => {
@@ -153,12 +166,29 @@ impl Seen {
             .find(|outcome| outcome.reproduced)
             .or(each.first());
         let best = best.cloned().unwrap_or_default();
+        let command_matched = self.has_command_of(failure);
         Outcome {
             // A failure that the fault had no part in is not this scenario's.
-            reproduced: best.reproduced && !self.awaits_firing,
+            reproduced: command_matched.unwrap_or(best.reproduced) && !self.awaits_firing,
+            command_matched,
             problem: self.problem.clone(),
             ..best
         }
+    }
+
+    /// The kernel logs a command, and not what the program made of it, so that is what must match.
+    fn has_command_of(&self, failure: &Failure) -> Option<bool> {
+        failure.details.number("opcode")?;
+        let agrees = |evidence: &Evidence| {
+            ["opcode", "status", "syndrome"].into_iter().all(|key| {
+                let wanted = failure
+                    .details
+                    .number(key)
+                    .map(|number| format!("{number:#x}"));
+                wanted.is_none_or(|wanted| evidence.get(key).is_some_and(|found| *found == wanted))
+            })
+        };
+        Some(self.commands.as_ref()?.iter().any(agrees))
     }
 
     fn outcome(&self, failure: &Failure, saw: &Symptom) -> Outcome {

@@ -198,7 +198,8 @@ impl Device<'_> {
         let service = match get(qpc.st) {
             0 => Service::Reliable,
             1 => Service::Unreliable,
-            2 => Service::Datagram,
+            // 7 is QP 0, which the kernel opens on InfiniBand, and to which nothing here sends.
+            2 | 7 => Service::Datagram,
             3 => Service::Xrc,
             8 => Service::Management,
             0xc => Service::Umr,

@@ -53,6 +53,17 @@ impl Driver {
         Ok(driver)
     }
 
+    /// Whether a `.ko` file is named for `module`, or a source folder's makefile builds it.
+    pub fn provides(path: &Path, module: &str) -> bool {
+        let builds = |name| {
+            fs::read_to_string(path.join(name))
+                .is_ok_and(|text| text.contains(&format!(" {module}.o")))
+        };
+        path.file_stem().is_some_and(|stem| stem == module)
+            || builds("Makefile")
+            || builds("Kbuild")
+    }
+
     fn at(path: &Path, module: &str) -> Result<Self> {
         let bad = |error| Error::BadInput(format!("driver {}: {error}", path.display()));
         Ok(Self {

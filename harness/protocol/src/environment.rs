@@ -82,6 +82,15 @@ pub struct Environment {
     pub hardware: Hardware,
 }
 
+impl Environment {
+    /// What whoever reads a result from here must know.
+    pub fn caveat(&self) -> Option<&'static str> {
+        self.hardware
+            .device_model
+            .then_some("This result is from a model of mlx5's firmware, and not from a NIC.")
+    }
+}
+
 /// The host and the adapter that a result came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

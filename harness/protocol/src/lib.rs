@@ -6,6 +6,7 @@
 #[macro_use(eprintln)]
 extern crate anstream;
 
+mod capability;
 mod discovery;
 mod environment;
 mod error;
@@ -39,7 +40,8 @@ mod words;
 pub mod workload;
 
 pub use self::{
-    discovery::*, environment::*, error::*, fault::*, firmware::*, folder::*, licence::*,
-    limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*, provider::*, release::*,
-    site::*, size::*, tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*, words::*,
+    capability::*, discovery::*, environment::*, error::*, fault::*, firmware::*, folder::*,
+    licence::*, limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*, provider::*,
+    release::*, site::*, size::*, tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*,
+    words::*,
 };

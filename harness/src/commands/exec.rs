@@ -150,6 +150,9 @@ impl Command {
         let executed = journal.observer().clone();
         summarise(&executed, &folder);
         let exit_code = executed.exit_code.unwrap_or(1);
+        environment
+            .caveat()
+            .inspect(|caveat| eprintln!("rdmalab: {caveat}"));
         let mut report = Report::new(executed.verdict(&outcome), environment, self.common.seed);
         report.stopped = outcome.as_ref().err().map(Error::to_string);
         report.exec = Some(executed);

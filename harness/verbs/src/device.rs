@@ -12,6 +12,7 @@ use crate::{
 };
 
 const LINK_LAYER_ETHERNET: u8 = 2;
+const MELLANOX: u32 = 0x2c9;
 
 /// A port's global identifier, which has the form of an IPv6 address.
 pub type Gid = std::net::Ipv6Addr;
@@ -36,6 +37,8 @@ pub struct DeviceLimits {
     pub has_atomics: bool,
     pub has_memory_windows: bool,
     pub can_resize_srq: bool,
+    /// Such a device has raw-packet QPs on Ethernet, and its driver drains no send queue.
+    pub is_connectx: bool,
 }
 
 /// The attributes that a port reports.
@@ -111,6 +114,7 @@ impl Context {
             srq_requests: attr.max_srq_wr as u32,
             reads_in_flight: reads.clamp(0, u8::MAX.into()) as u8,
             is_iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+            is_connectx: attr.vendor_id == MELLANOX,
             has_atomics: attr.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             has_memory_windows: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW),
             can_resize_srq: has(ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE),

@@ -13,11 +13,12 @@ use crate::{
 
 pub(crate) const QKEY: u32 = 0x1111_1111;
 
-/// A queue pair's service: reliable connection or unreliable datagram.
+/// A queue pair's service: reliable connection, unreliable datagram or Ethernet frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     Rc,
     Ud,
+    RawPacket,
 }
 
 /// The transport and capacities that a queue pair is created with.
@@ -210,6 +211,7 @@ fn init_attributes(cq: &Cq, shape: &QpShape) -> Result<ibv_qp_init_attr> {
         qp_type: match shape.transport {
             Transport::Rc => ibv_qp_type::IBV_QPT_RC,
             Transport::Ud => ibv_qp_type::IBV_QPT_UD,
+            Transport::RawPacket => ibv_qp_type::IBV_QPT_RAW_PACKET,
         },
         sq_sig_all: 0,
     })
@@ -243,10 +245,11 @@ impl Transition {
             (Self::Init { port, access }, _) => {
                 (attr.port_num, attr.qkey, attr.qp_access_flags) = (port, QKEY, access.0);
                 let rights = match transport {
-                    Transport::Rc => Mask::IBV_QP_ACCESS_FLAGS,
-                    Transport::Ud => Mask::IBV_QP_QKEY,
+                    Transport::Rc => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_ACCESS_FLAGS,
+                    Transport::Ud => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_QKEY,
+                    Transport::RawPacket => Mask(0),
                 };
-                Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | rights
+                Mask::IBV_QP_PORT | rights
             }
             (
                 Self::ReadyToReceive {

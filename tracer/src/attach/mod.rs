@@ -422,6 +422,7 @@ fn program_for(kind: ProbeKind) -> &'static str {
         ProbeKind::Errno => "on_errno",
         ProbeKind::Null => "on_null",
         ProbeKind::TailCall => "on_tail_call",
+        ProbeKind::Mlx5Status => "on_mlx5_status",
         ProbeKind::Mlx5Command => "on_mlx5_command",
     }
 }

@@ -6,7 +6,14 @@ use std::net::IpAddr;
 use rdmalab_bpf::trace::records::{self, mapping};
 
 use super::Facts;
-use crate::{evidence::evidence, host::gid::Gid, origin::Seen, record::Evidence};
+use crate::{
+    errno::Errno,
+    evidence::evidence,
+    firmware::{Command, Failure},
+    host::gid::Gid,
+    origin::Seen,
+    record::Evidence,
+};
 
 // From <rdma/ib_user_ioctl_verbs.h> and <infiniband/verbs.h>.
 const LOCAL_WRITE: u32 = 1;
@@ -16,6 +23,8 @@ const MASK_PORT: u32 = 1 << 5;
 const MASK_RD_ATOMIC: u32 = 1 << 13;
 const MASK_DEST_RD_ATOMIC: u32 = 1 << 17;
 const DRIVER_EFA: u32 = 17;
+/// mlx5 and mlx4.
+const ROUNDING_DRIVERS: [u32; 2] = [1, 2];
 const QP_STATES: [&str; 7] = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
 const USERS: [(usize, &str); 5] = [(4, "qps"), (5, "srqs"), (6, "ahs"), (7, "mrs"), (8, "mws")];
 /// Devices do not report their inline limit. None that Linux drives takes more than this.
@@ -97,22 +106,47 @@ fn with_request(facts: &Facts<'_>, mut more: Evidence) -> Evidence {
     more
 }
 
+/// The command behind the failure, if it failed in such a way.
+fn failed_command(facts: &Facts<'_>, is_such: fn(Failure) -> bool) -> Option<Evidence> {
+    let command = Command::behind(&facts.call.notes, facts.errno, facts.origin)?;
+    is_such(command.failure).then(|| with_request(facts, command.evidence()))
+}
+
 fn firmware_refused(facts: &Facts<'_>) -> Option<Evidence> {
-    let notes = &facts.call.notes;
-    // A command can fail, be handled, and have nothing to do with the error that follows.
-    let is_origin = facts
-        .origin
-        .chain
-        .iter()
-        .any(|name| name.starts_with("mlx5_cmd_"));
-    (notes.firmware_failed != 0 && is_origin).then(|| {
-        let [opcode, status, syndrome] = [notes.opcode.into(), notes.status.into(), notes.syndrome]
-            .map(|n: u32| format!("{n:#x}"));
-        with_request(
-            facts,
-            evidence! { opcode: opcode, status: status, syndrome: syndrome },
+    failed_command(facts, |failure| matches!(failure, Failure::Refused(..)))
+}
+
+fn firmware_timeout(facts: &Facts<'_>) -> Option<Evidence> {
+    // The other two are of a command that waited in vain behind another.
+    failed_command(facts, |failure| {
+        matches!(
+            failure,
+            Failure::Unanswered(Errno(libc::ETIMEDOUT | libc::ECANCELED | libc::EBUSY))
         )
     })
+}
+
+fn firmware_down(facts: &Facts<'_>) -> Option<Evidence> {
+    failed_command(facts, |failure| {
+        failure == Failure::Unanswered(Errno(libc::ENXIO))
+    })
+}
+
+fn firmware_undelivered(facts: &Facts<'_>) -> Option<Evidence> {
+    use libc::{EBADR, EFAULT, EINVAL, EIO, ENOMSG};
+    failed_command(facts, |failure| {
+        matches!(
+            failure,
+            Failure::Unanswered(Errno(EBADR | EFAULT | EINVAL | EIO | ENOMSG))
+        )
+    })
+}
+
+fn umr_failed(facts: &Facts<'_>) -> Option<Evidence> {
+    // These give EFAULT for a work request that has failed, and for nothing else.
+    facts
+        .began_inside(&["mlx5r_umr_post_send_wait", "mlx5_ib_post_send_wait"])
+        .then(|| request(facts))
 }
 
 /// The functions that check the locked-memory limit: upstream's, OFED's, that of Linux 7.3, and siw's.
@@ -323,7 +357,12 @@ fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
         .find(|(_, asked, most)| asked > most)
     {
         Some((name, asked, most)) => {
-            Some(evidence! { parameter: name, requested: asked, supported: most })
+            let mut found = evidence! { parameter: name, requested: asked, supported: most };
+            // The program asked for more than half of this, and the kernel never learns how many.
+            if name == "cqe" && ROUNDING_DRIVERS.contains(&facts.call.command.driver_id) {
+                found.extend(evidence! { rounded_by_library: "up to a power of two, less one" });
+            }
+            Some(found)
         }
         None => (request.inline_data > MOST_INLINE_BYTES)
             .then(|| evidence! { parameter: "max_inline_data", requested: request.inline_data }),
@@ -372,7 +411,8 @@ pub(crate) fn of(cause: &str) -> Option<Check> {
         };
     }
     by_name! {
-        firmware_refused memlock_zero memlock_limit read_only_buffer hole_in_buffer
+        firmware_refused firmware_timeout firmware_down firmware_undelivered umr_failed
+        memlock_zero memlock_limit read_only_buffer hole_in_buffer
         inaccessible_buffer device_memory access_flags cgroup_limit descriptor_limit invalid_port
         missing_grh empty_gid_slot gid_index_beyond_table peer_gid_empty gid_family_mismatch
         foreign_gid silent_neighbour no_route invalid_qp_transition device_limit object_in_use

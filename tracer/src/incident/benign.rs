@@ -1,19 +1,81 @@
 //! Failures that libraries provoke on purpose. Only these known signatures are benign.
 
-use rdmalab_bpf::trace::records::{self, command, request};
+use rdmalab_bpf::trace::records::{self, call, command, request};
 
-use crate::{errno::Errno, verb};
+use crate::{
+    errno::Errno,
+    origin::{Origin, Seen},
+    verb,
+};
 
 const ERESTARTSYS: i32 = 512;
 /// The most work requests that a driver makes of a queue that asked for a few.
 const MOST_ROUNDED_UP: u32 = 32;
 const FIRST_VENDOR_ID: u16 = 1 << 12;
+const DRIVER_MLX5: u32 = 1;
+// mlx5's own methods, as object and method.
+const DATA_DIRECT_PATH: (u16, u16) = (0, 0x1001);
+const DEVX_COMMAND: (u16, u16) = (0x1000, 0x1000);
+const ALLOC_UAR: (u16, u16) = (0x1008, 0x1000);
+/// State, address, MTU and RNR timer. Only a DC target reaches RTR with no more than these.
+const DC_TARGET_TO_RTR: u32 = 1 | 1 << 7 | 1 << 8 | 1 << 15;
+
+/// The probes of libmlx5, NCCL and UCX that a command alone shows.
+fn mlx5_method(command: &command, errno: Errno) -> Option<&'static str> {
+    let is_for_feature = u32::from(command.flags) & records::COMMAND_FOR_FEATURE != 0;
+    match ((command.object, command.method), errno.0) {
+        (DATA_DIRECT_PATH, libc::ENODEV | libc::EPROTONOSUPPORT) => Some("data_direct_probe"),
+        // libmlx5 asks every device for its capabilities in this way.
+        (DEVX_COMMAND, libc::EPROTONOSUPPORT) => Some(DEVX_PROBE),
+        (DEVX_COMMAND, libc::EREMOTEIO | libc::EINVAL) if is_for_feature => Some("lag_probe"),
+        (ALLOC_UAR, libc::EOPNOTSUPP) if is_for_feature => Some("uar_probe"),
+        // The device has none, or other processes have used up the little that it has.
+        (_, libc::ENOMEM | libc::EOPNOTSUPP)
+            if is_for_feature && verb::of(command) == Some("alloc_dm") =>
+        {
+            Some("device_memory_probe")
+        }
+        _ => None,
+    }
+}
+
+const DEVX_PROBE: &str = "devx_probe";
+
+/// The probes that only the request or the origin shows. The kernel's counters cannot tell these.
+pub fn mlx5_probe(call: &call, errno: Errno, origin: &Origin) -> Option<&'static str> {
+    let request = &call.request;
+    let lacks_devx = origin.seen == Seen::Deciding
+        && origin
+            .chain
+            .first()
+            .is_some_and(|name| &**name == "mlx5_ib_devx_create");
+    let is_dc_test = request.attr_mask == DC_TARGET_TO_RTR
+        && request.is_global != 0
+        && request.address == [0; 16];
+    match (verb::of(&call.command)?, errno.0) {
+        _ if call.notes.firmware_failed != 0 => None,
+        // libmlx5 asks for a DEVX context first, and then for a plain one.
+        ("open_device", libc::EINVAL) if lacks_devx => Some(DEVX_PROBE),
+        ("modify_qp", _)
+            if is_dc_test && call.command.driver_id == DRIVER_MLX5 && !origin.in_driver =>
+        {
+            Some("dc_probe")
+        }
+        _ => None,
+    }
+}
 
 /// The name of the probe that a failed command is, if it is one.
 pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
     let has = |flag| u32::from(command.flags) & flag != 0;
     let is_method = u32::from(command.route) == records::ROUTE_METHOD;
     let is_core = command.object < FIRST_VENDOR_ID && command.method < FIRST_VENDOR_ID;
+    if is_method
+        && command.driver_id == DRIVER_MLX5
+        && let Some(probe) = mlx5_method(command, errno)
+    {
+        return Some(probe);
+    }
     match (verb::of(command), errno.0) {
         // libibverbs learns whether the kernel takes ioctls from an empty one.
         (Some("query_device"), libc::ENOSPC) if has(records::COMMAND_EMPTY) => Some("ioctl_probe"),

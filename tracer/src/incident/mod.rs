@@ -23,6 +23,7 @@ use crate::{
     cause::{self, Facts},
     errno::Errno,
     evidence::evidence,
+    firmware::Command,
     host::gid::Gid,
     record::{Caller, Incident, Mismatch, MismatchKind},
     verb,
@@ -123,7 +124,7 @@ impl<S: HostState> Assembler<S> {
         call: &call,
         steps: &[step],
     ) -> (Option<Incident>, Option<Mismatch>) {
-        if call.result == 0 && steps.is_empty() {
+        if call.result == 0 && steps.is_empty() && call.notes.firmware_failed == 0 {
             return (None, None);
         }
         let caller = self.caller(call);
@@ -165,14 +166,18 @@ impl<S: HostState> Assembler<S> {
                 );
             }
         };
-        let origin = propagation.origin_of(errno).unwrap_or_else(|| Origin {
+        let mut origin = propagation.origin_of(errno).unwrap_or_else(|| Origin {
             chain: vec![verb::entry(&call.command).into()],
             seen: Seen::FromOutside,
             in_driver: false,
             parted_at: None,
         });
+        if let Some(command) = Command::behind(&call.notes, errno, &origin) {
+            command.correct(&mut origin);
+        }
         let mismatch = lies::in_failure(call, errno, &origin).map(mismatch);
-        let probe = benign::probe(&call.command, errno);
+        let probe = benign::probe(&call.command, errno)
+            .or_else(|| benign::mlx5_probe(call, errno, &origin));
         let (cause, evidence) = if probe.is_some() {
             Default::default()
         } else {

@@ -16,8 +16,11 @@ pub use probe::{Culprit, Explanation, Probe, ProbeKind};
 pub use rdmatrace_kmod::{stack, survey};
 use stack::{FunctionId, Stack};
 
-/// Sees the status and syndrome of every firmware command.
-const MLX5_COMMAND_CHECK: &str = "mlx5_cmd_check";
+/// The functions that see firmware's answers, the best first.
+const MLX5_WITNESSES: [(&str, ProbeKind); 2] = [
+    ("cmd_status_err", ProbeKind::Mlx5Status),
+    ("mlx5_cmd_check", ProbeKind::Mlx5Command),
+];
 
 /// Whether a function gets probes, and if not, why.
 #[derive(Clone, Debug)]
@@ -39,16 +42,24 @@ impl Plan {
     /// Analyses the stack and chooses its probes.
     pub fn of(stack: &Stack) -> Self {
         let graph = Graph::of(stack);
+        // A copy that the compiler has renamed may have other arguments.
+        let witness = MLX5_WITNESSES.into_iter().find_map(|(name, kind)| {
+            let is_it = |id: &&FunctionId| {
+                let module = &stack.modules[id.module];
+                &*module.name == "mlx5_core" && &*module.functions[id.index].name == name
+            };
+            Some((*graph.reached.keys().find(is_it)?, kind))
+        });
         let decide = |id| {
             let Some(function) = graph.reached.get(&id) else {
                 return Decision::Unreached;
             };
             let mut probes = place::probes(stack, &graph, id, function);
-            if &**stack.name(id) == MLX5_COMMAND_CHECK {
+            if let Some((_, kind)) = witness.filter(|witness| witness.0 == id) {
                 let address = stack.modules[id.module].functions[id.index].range.start;
                 probes.push(Probe {
                     address,
-                    kind: ProbeKind::Mlx5Command,
+                    kind,
                     explanations: Vec::new(),
                 });
             }

@@ -19,7 +19,10 @@ pub enum ProbeKind {
     Null,
     /// On a jump to a function that then returns in this one's name.
     TailCall,
+    /// On `mlx5_cmd_check`, which sees the answer to every command but DEVX's.
     Mlx5Command,
+    /// On `cmd_status_err`, which sees them all.
+    Mlx5Status,
 }
 
 /// What failed in the probed function.

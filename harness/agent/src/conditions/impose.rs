@@ -4,13 +4,13 @@ use std::process::Command;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource};
 use rdmalab_protocol::{
-    Error, Provider, Result,
+    Error, LinkLayer, Provider, Result,
     workload::{Conditions, GidSlot, Limit, MOST_OPEN_FILES, Node, Wiring},
 };
 use rdmalab_verbs::{Gid, child::Preparation};
 
 use super::{changes::Changes, network::await_slot};
-use crate::agent::Agent;
+use crate::{agent::Agent, firmware::process::model};
 
 const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 const CAP_IPC_LOCK: libc::c_ulong = 14;
@@ -51,7 +51,16 @@ impl Imposed {
                 "`{conditions}` would change the whole machine, so it needs the lab"
             )));
         }
-        if (changes_network || conditions.gid.is_some()) && device.provider != Provider::Rxe {
+        let is_modelled_roce = model().is_some_and(|model| model.link_layer == LinkLayer::Roce);
+        if conditions.link.is_some() && model().is_some() {
+            return Err(Error::CannotRun(format!(
+                "`{conditions}` needs a wire, and the firmware model has none: its fault `port_down` takes the port down"
+            )));
+        }
+        if (changes_network || conditions.gid.is_some())
+            && device.provider != Provider::Rxe
+            && !is_modelled_roce
+        {
             return Err(Error::CannotRun(format!(
                 "`{conditions}` needs RoCE: use --provider rxe"
             )));

@@ -80,7 +80,15 @@ impl Code {
             Some(Serves::Driver(member)) => member,
             _ => &site.function,
         };
-        if let Some(function) = self.operations.get(name).filter(|_| site.module.is_none()) {
+        // Some operations have a twin that serves programs, as `create_user_ah` is.
+        let twin = self
+            .operations
+            .get(&name.replacen('_', "_user_", 1))
+            .filter(|twin| twin.is_some());
+        if let Some(function) = twin
+            .or(self.operations.get(name))
+            .filter(|_| site.module.is_none())
+        {
             site.function = function
                 .clone()
                 .ok_or_else(|| format!("the driver has no operation {name}"))?;

@@ -82,7 +82,9 @@ pub(crate) fn qp(session: &Session) -> Outcome {
         return Ok(qp.modify(Transition::Error)?);
     }
     session.bring_up(&qp, qp.number())?;
-    qp.modify(Transition::Drain)?;
+    if !session.limits.is_connectx {
+        qp.modify(Transition::Drain)?;
+    }
     // Soft-RoCE never reports an idle queue as drained, so the wait is short.
     if qp.query()? {
         std::thread::sleep(Duration::from_millis(1));
@@ -91,6 +93,19 @@ pub(crate) fn qp(session: &Session) -> Outcome {
         qp.modify(transition)?;
     }
     Ok(())
+}
+
+pub(crate) fn raw_qp(session: &Session) -> Outcome {
+    require(
+        session.limits.is_connectx && session.info.is_ethernet,
+        "raw-packet QPs",
+    )?;
+    let qp = session.qp(&QpShape {
+        transport: Transport::RawPacket,
+        ..QpShape::default()
+    })?;
+    session.bring_up(&qp, 0)?;
+    Ok(qp.query().map(drop)?)
 }
 
 pub(crate) fn multicast(session: &Session) -> Outcome {

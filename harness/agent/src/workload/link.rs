@@ -87,7 +87,7 @@ impl Link {
         session.bring_up(&server.qp, client.qp.number())?;
         let ah = match shape.transport {
             Transport::Ud => Some(Ah::new(&pd, &session.loopback())?),
-            Transport::Rc => None,
+            Transport::Rc | Transport::RawPacket => None,
         };
         Ok(Self {
             client,

@@ -36,6 +36,7 @@ pub fn document(results: &[(String, Report)], latest: &Report) -> Document {
         .into_iter()
         .flatten()
         .cloned()
+        .chain(environment.caveat().map(String::from))
         .collect(),
         sections,
     }

@@ -81,7 +81,12 @@ fn suite(report: &Report) -> TestSuite {
         report.environment.provider,
         &report.environment.hardware.host,
     );
-    let mut suite = TestSuite::new(in_xml(&format!("{provider} on {host}")));
+    let model = if report.environment.hardware.device_model {
+        " (firmware model)"
+    } else {
+        ""
+    };
+    let mut suite = TestSuite::new(in_xml(&format!("{provider}{model} on {host}")));
     suite.add_test_cases(
         checks
             .iter()

@@ -23,6 +23,9 @@ fn verb_of(command: &str) -> Option<Option<&'static str>> {
         "create_srq" | "create_xrc_srq" | "create_rmp" | "rmp" | "create_xrq" | "xrq" => {
             "create_srq"
         }
+        "destroy_rmp" => "destroy_srq",
+        "query_qp" => "query_qp",
+        "detach_from_mcg" => "detach_mcast",
         "alloc_pd" => "alloc_pd",
         "dealloc_pd" => "dealloc_pd",
         "create_uctx" => "open_device",

@@ -3,10 +3,10 @@
 
 use rdmalab_logs::Symptom;
 use rdmalab_protocol::{
-    Provider, Site, Size, Trigger, Value,
+    Capability, Provider, Site, Size, Trigger, Value,
     workload::{Conditions, Request},
 };
-use rdmatrace_model::errno::Errno;
+use rdmatrace_model::{errno::Errno, record::MismatchKind};
 use serde::Serialize;
 
 use crate::scenario::VERSION;
@@ -27,6 +27,8 @@ pub struct Draft {
     version: u32,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub providers: Vec<Provider>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Capability>,
     pub workload: Option<&'static str>,
     command: Option<Vec<String>>,
     pub iterations: Option<u64>,
@@ -60,6 +62,7 @@ pub struct ExpectTable {
     pub wc_status: Option<&'static str>,
     pub event: Option<&'static str>,
     pub cause: Option<&'static str>,
+    pub mismatch: Option<MismatchKind>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unseen: bool,
 }

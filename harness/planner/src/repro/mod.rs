@@ -1,6 +1,7 @@
 //! Drafts a scenario for each candidate cause of a failure.
 
 mod draft;
+mod firmware;
 mod natural;
 mod scale;
 mod simulated;

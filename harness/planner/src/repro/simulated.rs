@@ -98,7 +98,7 @@ pub(crate) fn drafts(
             times: Some(1),
             ..Trigger::default()
         }
-    } else if operation.verb == "modify_qp" && provider == Provider::Rxe {
+    } else if operation.verb == "modify_qp" && !provider.traits().is_iwarp {
         step(&mut draft, failure)
     } else {
         draft = draft.with_counts_of(failure, MOST_ITERATIONS);

@@ -4,7 +4,7 @@ use rdmalab_logs::{Bundle, Failure};
 use rdmalab_protocol::Provider;
 use rdmatrace_model::{bundle::Limit, record::MismatchKind};
 
-use super::{draft::Draft, natural, simulated};
+use super::{draft::Draft, firmware, natural, simulated};
 
 /// A log seldom gives the limits that a bundle has.
 pub fn with_limits_of(bundle: Option<&Bundle>, mut failure: Failure) -> Failure {
@@ -51,8 +51,16 @@ pub fn stage(
             "a mismatch does not say which function lied; the built-in scenario {example} gives one of its kind"
         ));
     }
-    let suits = |draft: &Draft| draft.providers.is_empty() || draft.providers.contains(&provider);
-    let drafts = match natural::draft(cause, failure).filter(suits) {
+    let has_model = provider.traits().has_model;
+    let suit = |mut draft: Draft| {
+        // The model does what Soft-RoCE does, on no wire.
+        if has_model && draft.conditions.link.is_none() && !draft.providers.is_empty() {
+            draft.providers = vec![provider];
+        }
+        (draft.providers.is_empty() || draft.providers.contains(&provider)).then_some(draft)
+    };
+    let modelled = firmware::draft(cause, failure).filter(|_| has_model);
+    let drafts = match modelled.or_else(|| natural::draft(cause, failure).and_then(suit)) {
         Some(draft) => vec![draft],
         None => simulated::drafts(cause, failure, bundle, provider)?,
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rdmalab_protocol::{Expect, Fault, Goal, Providers, Site, Value, workload::Spec};
+use rdmalab_protocol::{Capability, Expect, Fault, Goal, Providers, Site, Value, workload::Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,6 +15,8 @@ pub struct Scenario {
     /// What `rdmalab run` takes to run it again: a path, or a built-in name.
     pub name: String,
     pub providers: Providers,
+    /// It does not apply to a device that lacks one of these.
+    pub needs: Vec<Capability>,
     pub work: Work,
     /// The same workload also runs outside the faults' reach, and none of its calls may fail.
     pub bystander: bool,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdmalab_protocol::{
-    Mechanism, Providers, Site, Size, Trigger,
+    Capability, Mechanism, Providers, Site, Size, Trigger,
     input::{Located, Maybe},
     workload::{self, Conditions, Request},
 };
@@ -24,6 +24,9 @@ pub(crate) struct File {
     _version: Option<u32>,
     #[serde(default)]
     pub providers: Providers,
+    /// The scenario does not apply to a device that lacks one of these.
+    #[serde(default)]
+    pub needs: Vec<Capability>,
     /// A built-in workload.
     #[schemars(extend("enum" = workload::names().collect::<Vec<_>>()))]
     pub workload: Maybe<String>,

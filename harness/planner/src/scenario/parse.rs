@@ -76,6 +76,7 @@ pub fn read(source: &Source) -> Result<Scenario> {
             .map(|table| expect(source, table, injects, file.command.is_some()))
             .collect::<Result<_>>()?,
         providers: file.providers,
+        needs: file.needs,
     })
 }
 

@@ -58,15 +58,21 @@ struct Plan {
 impl Args {
     pub fn run(self) -> Result<u8> {
         let plan = Plan {
-            cases: self.selection.cases(&["control", "data"])?,
+            cases: self
+                .selection
+                .cases(&self.common.measurable(&["control", "data"]))?,
             iterations: self.selection.iters,
-            clock: self.selection.clock(self.common.is_lab())?,
+            clock: self.common.clock(&self.selection)?,
             subjects: self.subjects()?,
             rounds: self.rounds.into(),
             profile: true,
             perftest: self.perftest,
         };
-        if plan.perftest && !plan.cases.iter().any(perftest::has_twin) {
+        if plan.perftest && self.common.is_modelled() {
+            return Err(Error::BadInput(
+                "the firmware model gives no bandwidth or latency for --perftest to check".into(),
+            ));
+        } else if plan.perftest && !plan.cases.iter().any(perftest::has_twin) {
             let why = "--perftest needs a data workload with one thread and no fixed rate";
             return Err(Error::BadInput(why.into()));
         }
@@ -173,7 +179,7 @@ impl Plan {
 /// one data workload.
 pub fn short_pass(common: &Common, folder: &Folder) -> Result<Measured> {
     let plan = Plan {
-        cases: selection::parse(&SHORT_PASS)?,
+        cases: selection::parse(&common.measurable(&SHORT_PASS))?,
         iterations: None,
         clock: Clock::Instructions,
         subjects: vec![Subject::under_test(common.tracer()?)],

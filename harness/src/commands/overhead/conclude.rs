@@ -17,6 +17,6 @@ pub fn conclude(folder: &Folder, mut report: Report, what: &str, ended: Result<(
     if report.verdict != Verdict::Pass {
         println!("replay: {}", ending::same_command());
     }
-    ending::print_verdict(report.verdict, what, folder.path());
+    ending::print_result(&report, what, folder.path());
     Ok(report.verdict.exit_code())
 }

@@ -84,7 +84,7 @@ impl Args {
         }
         let folder = self.common.folder("gate")?;
         let mut runner = (self.common).runner(selection::machine(
-            self.selection.clock(self.common.is_lab())?,
+            self.common.clock(&self.selection)?,
             &gate.cases,
         ))?;
         let environment = runner.target()?.environment().clone();
@@ -145,7 +145,12 @@ impl Args {
         };
         let listed: Vec<String> = match &budget {
             Some(budget) => budget.added.keys().map(Case::to_string).collect(),
-            None => DEFAULT_WORKLOADS.map(String::from).into(),
+            None => self
+                .common
+                .measurable(&DEFAULT_WORKLOADS)
+                .into_iter()
+                .map(String::from)
+                .collect(),
         };
         let cases =
             (self.selection).cases(&listed.iter().map(String::as_str).collect::<Vec<_>>())?;

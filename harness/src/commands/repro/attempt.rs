@@ -75,10 +75,10 @@ impl Reproducer {
         let mut best: Option<(u8, usize, Outcome, String)> = None;
         for (index, draft) in hypothesis.drafts.iter().enumerate() {
             let (outcome, printed) = self.try_draft(draft, failure)?;
-            let is_at_site = draft
-                .fault
-                .iter()
-                .all(|fault| outcome.origin.as_ref() == Some(&fault.site.function));
+            let is_at_site = draft.fault.iter().all(|fault| {
+                outcome.command_matched == Some(true)
+                    || outcome.origin.as_ref() == Some(&fault.site.function)
+            });
             let merit = u8::from(outcome.problem.is_none()) + 2 * u8::from(outcome.reproduced);
             let merit = merit + u8::from(outcome.reproduced && is_at_site);
             if best.as_ref().is_none_or(|(known, ..)| merit > *known) {

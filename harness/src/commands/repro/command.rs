@@ -157,6 +157,10 @@ impl Command {
             Verdict::Fail => "failed: the failure was not reproduced, or a remedy did not cure it",
             Verdict::Inconclusive => "inconclusive: a failure or a remedy could not be tried",
         };
+        report
+            .environment
+            .caveat()
+            .inspect(|caveat| self.say(&format!("\n{caveat}")));
         self.say(&format!(
             "\n{summary}; results are in {}\n",
             folder.path().display()

@@ -166,6 +166,12 @@ pub fn outcome(hypothesis: &Hypothesis) -> String {
     let Some(run @ Outcome { saw: Some(saw), .. }) = &hypothesis.run else {
         return head
             + &match &hypothesis.run {
+                Some(Outcome {
+                    reproduced: true, ..
+                }) => {
+                    "reproduced: the same command failed, and the driver told the program nothing"
+                        .into()
+                }
                 Some(Outcome { problem: None, .. }) => "not reproduced: nothing failed".into(),
                 Some(Outcome {
                     problem: Some(why), ..
@@ -185,6 +191,7 @@ pub fn outcome(hypothesis: &Hypothesis) -> String {
         ("verb", run.verb_matched),
         ("errno", run.errno_matched),
         ("status", run.status_matched),
+        ("command, status and syndrome", run.command_matched),
     ];
     parts.extend(compared.iter().filter_map(|(what, matched)| {
         Some(format!(

@@ -291,7 +291,7 @@ fn conclude(report: &Report, cost_trouble: Option<String>, folder: &Folder) {
         println!("replay: {}", ending::same_command());
         parts.push(format!("overhead: {why}"));
     }
-    ending::print_verdict(report.verdict, &parts.join("; "), folder.path());
+    ending::print_result(report, &parts.join("; "), folder.path());
 }
 
 /// Each host's score, under its name if there are two.

@@ -1,12 +1,14 @@
 //! Checks every scenario against the target's kernel before any of them runs.
 
-use rdmalab_agent::{check::Check, inject::OptIn};
+use rdmalab_agent::{capabilities::Capabilities, check::Check, inject::OptIn};
 use rdmalab_lab::Runner;
 use rdmalab_planner::{
     scenario::{DEFAULT_TIMEOUT_S, Scenario, Work, suite},
     trials,
 };
-use rdmalab_protocol::{DriverRelease, Error, Fault, Mechanism, Observation, Result, Site, Trial};
+use rdmalab_protocol::{
+    Capability, DriverRelease, Error, Fault, Mechanism, Observation, Result, Site, Trial,
+};
 
 use super::execution;
 
@@ -23,6 +25,7 @@ struct Planning<'a> {
     runner: &'a mut Runner,
     plan: Plan,
     driver: DriverRelease,
+    capabilities: Vec<Capability>,
     seed: u64,
     only: &'a [Site],
     /// Gathered, because finding each costs a boot.
@@ -39,6 +42,10 @@ impl Plan {
     ) -> Result<Self> {
         let mut planning = Planning {
             driver: runner.target()?.environment().into(),
+            capabilities: match scenarios.iter().all(|scenario| scenario.needs.is_empty()) {
+                true => Vec::new(),
+                false => runner.collect(Capabilities)?,
+            },
             runner,
             plan: Self::default(),
             seed,
@@ -72,7 +79,11 @@ impl Plan {
 impl Planning<'_> {
     fn add(&mut self, scenario: &Scenario) -> Result<()> {
         let name = scenario.name.clone();
-        if !trials::applies(scenario, self.driver) {
+        let is_able = scenario
+            .needs
+            .iter()
+            .all(|need| self.capabilities.contains(need));
+        if !is_able || !trials::applies(scenario, self.driver) {
             self.plan
                 .notes
                 .push(Observation::Inapplicable { scenario: name });

@@ -10,7 +10,7 @@ use rdmalab_analysis::{
 use rdmalab_protocol::{Error, Folder, Result};
 
 use super::{save, summary};
-use crate::ending::print_verdict;
+use crate::ending::print_result;
 
 /// Smaller changes of cost are left to `result.json`.
 const COST_SHOWN: f64 = 0.05;
@@ -84,8 +84,8 @@ impl Args {
         }
         let (fixed, unchanged) = (comparison.fixed.len(), comparison.unchanged);
         println!();
-        print_verdict(
-            verdict,
+        print_result(
+            &report,
             &format!("{regressions} regressions, {fixed} fixed, {unchanged} as before"),
             folder.path(),
         );

@@ -12,7 +12,7 @@ use rdmalab_analysis::{
 };
 use rdmalab_protocol::Verdict;
 
-use crate::ending::{print_verdict, same_command};
+use crate::ending::{print_result, same_command};
 
 /// Findings that do not fail the verdict are listed in a line each, up to so many.
 const BRIEF_FINDINGS: usize = 15;
@@ -61,8 +61,8 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
     let untried = (sweep.untried > 0).then(|| format!(", {} cases not tried", sweep.untried));
     let (count, others, untried) = (failing.len(), others.len(), untried.unwrap_or_default());
     println!();
-    print_verdict(
-        report.verdict,
+    print_result(
+        report,
         &format!(
             "{count} findings fail the verdict; {others} more are waived, or may be artefacts of injection{untried}"
         ),
