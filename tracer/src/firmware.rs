@@ -90,7 +90,9 @@ impl Command {
             Failure::Unanswered(error) => errno == error,
         };
         // Some paths hide from the probes where their errno came from, and then name no callee.
-        let is_unattributed = origin.parted_at.is_none() || origin.seen == Seen::Running;
+        let was_passed_on = origin.seen == Seen::FromOutside && head.starts_with("mlx5");
+        let is_unattributed =
+            origin.parted_at.is_none() || origin.seen == Seen::Running || was_passed_on;
         (began_here || (is_its_errno && is_unattributed)).then_some(command)
     }
 

@@ -359,7 +359,8 @@ fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
         Some((name, asked, most)) => {
             let mut found = evidence! { parameter: name, requested: asked, supported: most };
             // The program asked for more than half of this, and the kernel never learns how many.
-            if name == "cqe" && ROUNDING_DRIVERS.contains(&facts.call.command.driver_id) {
+            let is_rounded = name == "cqe" || (name, facts.verb) == ("max_recv_wr", "create_srq");
+            if is_rounded && ROUNDING_DRIVERS.contains(&facts.call.command.driver_id) {
                 found.extend(evidence! { rounded_by_library: "up to a power of two, less one" });
             }
             Some(found)

@@ -7,7 +7,10 @@ use rdmalab_protocol::{Audit, Result, Wait};
 use rdmatrace_nldev::{device_index, restrack};
 
 use super::process::{Running, model};
-use crate::{clock::Deadline, system::SYSFS};
+use crate::{
+    clock::Deadline,
+    system::{SYSFS, run},
+};
 
 /// The kernel frees some objects in the background.
 const SETTLING_MS: [u64; 3] = [20, 200, 1000];
@@ -83,6 +86,8 @@ impl Baseline {
         };
         let deadline = Deadline::of(Wait::Answer);
         while !is_back() && !deadline.passed() {
+            // RoCE's port follows its interface, which comes back down and under its first name.
+            let _ = run("ip link set eth0 up");
             thread::sleep(Duration::from_millis(100));
         }
         is_back()

@@ -66,7 +66,8 @@ impl Code {
             let function = stack
                 .implementations
                 .get(offset)
-                .and_then(|all| all.first());
+                // A variant, such as that for representors, adds to the name.
+                .and_then(|all| all.iter().min_by_key(|&&id| stack.name(id).len()));
             let function = function.map(|&id| plain_name(stack.name(id)).into());
             code.operations.insert(member.to_string(), function);
         }

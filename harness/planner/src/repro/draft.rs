@@ -65,6 +65,8 @@ pub struct ExpectTable {
     pub mismatch: Option<MismatchKind>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unseen: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub absorbed: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -90,12 +90,15 @@ pub(crate) fn draft(cause: &str, failure: &Failure) -> Option<Draft> {
         site: format!("{name}@{FIRMWARE}").parse().ok()?,
         value: Value::Firmware(misbehaviour),
         trigger: Trigger {
-            times: Some(1),
+            // The library tries again to open the device.
+            times: (verb != "open_device").then_some(1),
             ..Trigger::default()
         },
         under: None,
     }];
-    draft.expect[0].verb = Some(verb);
+    // Without a firmware context the library does without DEVX.
+    draft.expect[0].absorbed = name == "CREATE_UCTX";
+    draft.expect[0].verb = (!draft.expect[0].absorbed).then_some(verb);
     // The driver reports that the QP is gone, whatever firmware says.
     draft.expect[0].mismatch = (verb == "destroy_qp").then_some(MismatchKind::OutlivedDestroy);
     draft
