@@ -122,7 +122,7 @@ fn sum<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Tally {
 
 fn exact_sites<'a>(sites: impl Iterator<Item = &'a Tally>) -> Share {
     let (exact, all) = sites
-        .filter(|site| site.faults > 0)
+        .filter(|site| site.faults > site.origin_unscored)
         .fold((0, 0), |(exact, all), site| {
             (exact + u64::from(site.origin_exact == site.faults), all + 1)
         });
