@@ -19,7 +19,10 @@ struct rlimit { unsigned long rlim_cur; };
 struct signal_struct { struct rlimit rlim[16]; };
 struct rb_node { struct rb_node *rb_right, *rb_left; };
 struct rb_root { struct rb_node *rb_node; };
-struct mm_struct { atomic64_t pinned_vm; struct rb_root mm_rb; };
+struct new_utsname { char nodename[65]; };
+struct uts_namespace { struct new_utsname name; };
+struct nsproxy { struct uts_namespace *uts_ns; };
+struct mm_struct { unsigned long env_start, env_end; atomic64_t pinned_vm; struct rb_root mm_rb; };
 struct user_namespace { int level; };
 struct cred { struct { } cap_effective; struct user_namespace *user_ns; };
 struct cgroup_subsys_state { struct cgroup_subsys_state *parent; };
@@ -32,6 +35,7 @@ struct task_struct {
 	struct signal_struct *signal;
 	const struct cred *cred;
 	struct css_set *cgroups;
+	struct nsproxy *nsproxy;
 };
 struct file { unsigned int f_flags; void *private_data; struct inode *f_inode; };
 struct vm_area_struct { unsigned long vm_start, vm_end, vm_flags; struct file *vm_file; struct rb_node vm_rb; };
@@ -68,6 +72,7 @@ struct uverbs_api_object { __u32 id; };
 struct ib_uobject {
 	struct ib_uverbs_file *ufile;
 	void *object;
+	int id;
 	struct list_head list;
 	const struct uverbs_api_object *uapi_object;
 };

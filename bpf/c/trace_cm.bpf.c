@@ -55,6 +55,7 @@ EXIT(cm_open_exit, ucma_open, 2)
 {
 	struct thread *thread;
 
+	describe_job();
 	LEAVE_IF_HEALTHY(!(int)arguments[2]);
 	thread = begin_report((int)arguments[2]);
 	if (!thread)

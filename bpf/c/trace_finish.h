@@ -2,7 +2,7 @@
 /* The end of a system call that failed, or that passed a probe: count it, fold it, report it. */
 #pragma once
 
-#include "trace_helpers.h"
+#include "trace_job.h"
 
 /* Returns the state to report from, or NULL if a successful call has nothing to say. */
 static __noinline struct thread *begin_report(long result)
@@ -32,6 +32,10 @@ static __noinline struct thread *begin_report(long result)
 			thread->call.notes = (struct notes){};
 			return NULL;
 		}
+	}
+	if (result && !thread->knows_job) {
+		thread->knows_job = true;
+		describe_job();
 	}
 	thread->call.result = result;
 	thread->call.series = thread->call.start = thread->call.bad_address = 0;

@@ -50,6 +50,8 @@ static __always_inline int leave(long result, enum route route)
 		result = write_result(result, entry.arguments[2]);
 	else if (route == ROUTE_CQ_EVENT || route == ROUTE_ASYNC_EVENT)
 		result = event_read_result(result, opened);
+	else if (route == ROUTE_OPEN || route == ROUTE_CM_OPEN)
+		describe_job();
 	LEAVE_IF_HEALTHY(!result);
 	thread = begin_report(result);
 	if (!thread)

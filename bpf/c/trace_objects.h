@@ -59,8 +59,10 @@ static __noinline void read_cgroup_limits(struct circumstances *now, struct ib_d
 	bpf_loop(MAX_CGROUP_POOLS, read_pool, &walk, 0);
 }
 
-static __always_inline void *object_of_handle(struct ib_uverbs_file *file, __u32 handle)
+/* NULL unless the handle names an object of this type. A freed handle is soon another's. */
+static __always_inline void *object_of_handle(struct ib_uverbs_file *file, __u32 handle, __u32 type)
 {
+	struct ib_uobject *found;
 	__u64 entry = (__u64)BPF_CORE_READ(file, idr.xa_head);
 
 	/* An entry that ends in binary 10 is an inner node of the xarray. */
@@ -71,7 +73,10 @@ static __always_inline void *object_of_handle(struct ib_uverbs_file *file, __u32
 
 		bpf_probe_read_kernel(&entry, sizeof(entry), slots + index);
 	}
-	return BPF_CORE_READ((struct ib_uobject *)entry, object);
+	found = (void *)entry;
+	if (BPF_CORE_READ(found, id) != handle || BPF_CORE_READ(found, uapi_object, id) != type)
+		return NULL;
+	return BPF_CORE_READ(found, object);
 }
 
 struct user_walk {
@@ -127,7 +132,10 @@ static __always_inline bool destroys_a_parent(const struct command *command)
 static __noinline void read_users(struct call *call, struct ib_uverbs_file *file)
 {
 	struct list_head *head = __builtin_preserve_access_index(&file->uobjects);
-	struct user_walk walk = { &call->circumstances, head, head, object_of_handle(file, call->handle) };
+	__u32 type = call->command.route == ROUTE_METHOD ? call->command.object :
+		     call->command.method == IB_USER_VERBS_CMD_DEALLOC_PD ? UVERBS_OBJECT_PD :
+		     call->command.method == IB_USER_VERBS_CMD_DESTROY_CQ ? UVERBS_OBJECT_CQ : UVERBS_OBJECT_SRQ;
+	struct user_walk walk = { &call->circumstances, head, head, object_of_handle(file, call->handle, type) };
 
 	if (walk.used)
 		bpf_loop(MAX_OBJECTS, count_user, &walk, 0);

@@ -37,7 +37,7 @@ enum route {
 
 enum command_flag {
 	COMMAND_EMPTY = 1,       /* it has no request at all */
-	COMMAND_NO_FD = 2,       /* a dma-buf registration of descriptor -1 */
+	COMMAND_NO_FD = 2,       /* a dma-buf registration of descriptor -1, and of no real buffer */
 	COMMAND_NONBLOCKING = 4,
 	COMMAND_WRAPPED = 8,     /* a write() command that came in an ioctl */
 	COMMAND_FOR_FEATURE = 16, /* an mlx5 method, with just the arguments of a library's probe */
@@ -57,7 +57,7 @@ struct request {
 	__u32 attr_mask, sgid_index;
 	__u16 family, ip_port;
 	__u8 address[16]; /* a destination GID, or an IP address */
-	__u8 qp_state, port, has_path, path_port, is_global, rd_atomic, dest_rd_atomic, reserved[5];
+	__u8 qp_state, port, has_path, path_port, is_global, rd_atomic, dest_rd_atomic, ignores_receives, reserved[4];
 };
 
 enum mapping {
@@ -142,6 +142,45 @@ struct function_return {
 	__u32 pid, tid;
 };
 
+/* The third record in the ring: a failure that is no system call. What is not known is zero. */
+enum event_kind { EVENT_ASYNC, EVENT_REMOVAL, EVENT_CM, EVENT_COMPLETION };
+
+struct event {
+	__u64 time_ns, cgroup_id;
+	__u32 kind;
+	__u32 code; /* an ib_event_type, an rdma_cm_event_type or an ib_wc_status */
+	__s32 status; /* of an rdma_cm event */
+	__u32 driver_id, port, pid, qp_num, peer_qp_num, flushed, is_responder;
+	__u8 peer[16]; /* as a GID */
+	__u8 comm[COMM_BYTES], device[DEVICE_NAME_BYTES];
+};
+
+/* The fourth: a variable that names a process's job. Each process's first has its host's name. */
+struct variable {
+	__u64 cgroup_id;
+	__u32 pid, is_first;
+	__u8 text[72];
+};
+
+/* What the event probes read. They are not relocated: user space gives them each offset. */
+enum field {
+	AT_TASK_PID, AT_TASK_COMM, AT_TASK_CGROUPS, AT_CGROUPS_UNIFIED, AT_CGROUP_NODE, AT_NODE_ID,
+	AT_DEVICE_NAME, AT_DEVICE_DRIVER, AT_DEVICE_FILES,
+	AT_QP_DEVICE, AT_QP_NUMBER, AT_QP_PORT, AT_QP_TASK, AT_CQ_TASK, AT_SRQ_TASK,
+	AT_CM_TASK, AT_CM_PEER,
+	AT_RXE_QP, AT_RXE_STATE, AT_RXE_PEER, AT_RXE_PEER_QP, AT_RXE_SENDS, AT_RXE_RECEIVES,
+	AT_RXE_NEXT_SEND, AT_RXE_RESPONDER_STATUS, AT_RXE_BUFFER, AT_RXE_LOG_SIZE, AT_RXE_MASK,
+	AT_RXE_PRODUCER, AT_RXE_CONSUMER, AT_RXE_ENTRIES, AT_RXE_SEND_STATUS,
+	AT_SIW_QP, AT_SIW_SEND_STATUS, AT_SIW_RECEIVE_STATUS, AT_SIW_READ_STATUS, AT_SIW_ENDPOINT,
+	AT_SIW_ID, AT_SIW_PEER,
+	FIELDS
+};
+
+/* Negative where a kernel's types do not say. */
+struct offsets {
+	__s32 at[FIELDS];
+};
+
 struct series {
 	__u64 count, last_ns, ended;
 };
@@ -182,7 +221,7 @@ struct map_request {
 	__u64 words[MAP_REQUEST_WORDS]; /* the key, then from the second word any value */
 };
 
-enum loss { LOSS_FAILURE, LOSS_SUCCESS, LOSS_RETURN, LOSS_UNLABELLED, LOSS_KINDS };
+enum loss { LOSS_FAILURE, LOSS_SUCCESS, LOSS_RETURN, LOSS_UNLABELLED, LOSS_EVENT, LOSS_KINDS };
 
 /* Each list ends at its first zero entry, and an empty one lets everything pass. */
 struct filters {

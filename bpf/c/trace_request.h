@@ -11,6 +11,10 @@
 
 #define MAX_ATTRIBUTES 24
 #define QP_ATTR_AV (1 << 7)
+#define REREG_TRANSLATION 1
+#define REREG_ACCESS 4
+/* Libraries probe for dma-buf with no length, or with one page. */
+#define LARGEST_PAGE 65536
 
 /* UVERBS_METHOD_REG_MR and its attributes, which the build machine's headers may not have. */
 #define REG_MR_ATTRIBUTE(id) ((__u64)UVERBS_OBJECT_MR << 32 | 5 << 16 | (id))
@@ -60,8 +64,10 @@ static __noinline void read_command(struct call *call, __u32 command, __u64 body
 		break;
 	case IB_USER_VERBS_CMD_REREG_MR:
 		call->start = USER_FIELD(body, ib_uverbs_rereg_mr, start);
-		request->length = USER_FIELD(body, ib_uverbs_rereg_mr, length);
-		request->access = USER_FIELD(body, ib_uverbs_rereg_mr, access_flags);
+		if (USER_FIELD(body, ib_uverbs_rereg_mr, flags) & REREG_TRANSLATION)
+			request->length = USER_FIELD(body, ib_uverbs_rereg_mr, length);
+		if (USER_FIELD(body, ib_uverbs_rereg_mr, flags) & REREG_ACCESS)
+			request->access = USER_FIELD(body, ib_uverbs_rereg_mr, access_flags);
 		call->handle = USER_FIELD(body, ib_uverbs_rereg_mr, mr_handle);
 		break;
 	case IB_USER_VERBS_CMD_CREATE_QP:
@@ -70,6 +76,8 @@ static __noinline void read_command(struct call *call, __u32 command, __u64 body
 		request->send_sge = USER_FIELD(plain, ib_uverbs_create_qp, max_send_sge);
 		request->recv_sge = USER_FIELD(plain, ib_uverbs_create_qp, max_recv_sge);
 		request->inline_data = USER_FIELD(plain, ib_uverbs_create_qp, max_inline_data);
+		request->ignores_receives = USER_FIELD(plain, ib_uverbs_create_qp, is_srq) |
+					    (USER_FIELD(plain, ib_uverbs_create_qp, qp_type) == IB_UVERBS_QPT_XRC_INI);
 		break;
 	case IB_USER_VERBS_CMD_CREATE_CQ:
 		request->cqe = USER_FIELD(plain, ib_uverbs_create_cq, cqe);
@@ -110,7 +118,7 @@ struct attributes {
 	struct call *call;
 	__u64 first;
 	__u64 command, body, response; /* of a wrapped write() command */
-	__u64 is_dmabuf;
+	__u64 is_dmabuf, is_real;
 };
 
 #define ATTRIBUTE(object, method, id) \
@@ -155,6 +163,12 @@ static long read_attribute(__u32 index, struct attributes *found)
 		/* struct ib_uverbs_qp_cap has our five fields, in our order. */
 		bpf_probe_read_user(&request->send_wr, sizeof(struct ib_uverbs_qp_cap), (void *)value);
 		break;
+	case ATTRIBUTE(QP, QP_CREATE, CREATE_QP_SRQ_HANDLE):
+		request->ignores_receives = true;
+		break;
+	case ATTRIBUTE(QP, QP_CREATE, CREATE_QP_TYPE):
+		request->ignores_receives |= attr.data == IB_UVERBS_QPT_XRC_INI;
+		break;
 	case ATTRIBUTE(CQ, CQ_CREATE, CREATE_CQ_CQE):
 		request->cqe = attr.data;
 		break;
@@ -183,6 +197,12 @@ static long read_attribute(__u32 index, struct attributes *found)
 		if ((__s32)attr.data == -1)
 			call->command.flags |= COMMAND_NO_FD;
 		break;
+	case ATTRIBUTE(MR, REG_DMABUF_MR, REG_DMABUF_MR_IOVA):
+		found->is_real |= attr.data;
+		break;
+	case ATTRIBUTE(MR, REG_DMABUF_MR, REG_DMABUF_MR_LENGTH):
+		found->is_real |= ((attr.data ?: 1) - 1) & ~(LARGEST_PAGE - 1ULL);
+		break;
 	case MLX5_DEVX_COMMAND:
 		READ_USER(opcode, value);
 		is_probe = opcode == bpf_htons(MLX5_QUERY_LAG);
@@ -204,7 +224,7 @@ static __noinline void read_ioctl(struct call *call, __u64 address)
 	struct ib_uverbs_ioctl_hdr header = {};
 	/* A zero that the verifier cannot see, or it would walk the loop for each mix of attributes. */
 	__u64 zero = *(volatile __u64 *)&call->series;
-	struct attributes found = { call, address + sizeof(header), ~zero, zero, zero, zero };
+	struct attributes found = { call, address + sizeof(header), ~zero, zero, zero, zero, zero };
 
 	READ_USER(header, address);
 	call->command = (struct command){ ROUTE_METHOD, 0, header.object_id, header.method_id, header.driver_id };
@@ -212,6 +232,8 @@ static __noinline void read_ioctl(struct call *call, __u64 address)
 	/* A dma-buf is no range of the process's memory, so mappings and memlock say nothing of it. */
 	if (found.is_dmabuf)
 		call->request.length = 0;
+	if (found.is_real)
+		call->command.flags &= ~COMMAND_NO_FD;
 	if (found.command == ~0ULL)
 		return;
 	call->command.flags = COMMAND_WRAPPED | (found.body ? 0 : COMMAND_EMPTY);

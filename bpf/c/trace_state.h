@@ -11,7 +11,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 struct thread {
 	__u64 last_signature, last_failure_ns, series;
 	__u64 started; /* the process's count of calls as this one began */
-	__u64 report_next;
+	__u64 report_next, knows_job;
 	struct call call;
 	struct step steps[MAX_STEPS];
 };

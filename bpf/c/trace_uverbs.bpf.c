@@ -104,6 +104,7 @@ EXIT(mmap_exit, ib_uverbs_mmap, 2)
 
 EXIT(open_exit, ib_uverbs_open, 2)
 {
+	describe_job();
 	LEAVE_IF_HEALTHY(!(int)arguments[2]);
 	return report_file(arguments, ROUTE_OPEN);
 }

@@ -153,20 +153,53 @@ impl Types {
 
     /// Lists a structure's members with their byte offsets, or nothing if it is not defined.
     pub fn members(&self, structure: &str) -> Vec<(String, u32)> {
-        // A module that was built against other headers has its own definition.
-        let own = self.own(structure).map(|(_, found)| found);
-        let all = self.parsed.resolve_types_by_name(structure);
-        let members = own
-            .chain(all.unwrap_or_default())
-            .find_map(|found| match found {
-                Type::Struct(structure) => Some(structure.members),
-                _ => None,
-            });
+        let members = self.definition(structure);
         let named = |member| Some((self.parsed.resolve_name(&member).ok()?, member));
         let members = members.into_iter().flatten().filter_map(named);
         members
             .map(|(name, member): (_, btf_rs::Member)| (name, member.bit_offset() / 8))
             .collect()
+    }
+
+    fn definition(&self, structure: &str) -> Option<Vec<btf_rs::Member>> {
+        // A module that was built against other headers has its own definition.
+        let own = self.own(structure).map(|(_, found)| found);
+        let all = self.parsed.resolve_types_by_name(structure);
+        own.chain(all.unwrap_or_default())
+            .find_map(|found| match found {
+                Type::Struct(structure) => Some(structure.members),
+                _ => None,
+            })
+    }
+
+    /// The byte offset of a path such as `ib_qp.res.task`, which starts with a structure's name.
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        let mut names = path.split('.');
+        let (mut members, mut total) = (self.definition(names.next()?)?, 0);
+        for name in names {
+            let (offset, inner) = self.member(&members, name)?;
+            (members, total) = (inner, total + offset);
+        }
+        Some(total)
+    }
+
+    /// A member's offset and its own members. It may be inside a member that has no name.
+    fn member(
+        &self,
+        members: &[btf_rs::Member],
+        wanted: &str,
+    ) -> Option<(u32, Vec<btf_rs::Member>)> {
+        members.iter().find_map(|member| {
+            let inner = || match member.get_type_id().and_then(|id| self.underlying(id)) {
+                Some(Type::Struct(inner) | Type::Union(inner)) => inner.members,
+                _ => Vec::new(),
+            };
+            let (offset, inner) = match &*self.parsed.resolve_name(member).unwrap_or_default() {
+                "" => self.member(&inner(), wanted)?,
+                name => (name == wanted).then(|| (0, inner()))?,
+            };
+            Some((member.bit_offset() / 8 + offset, inner))
+        })
     }
 
     fn underlying(&self, mut id: u32) -> Option<Type> {

@@ -22,7 +22,8 @@ pub mod records {
     include!(concat!(env!("OUT_DIR"), "/trace_records.rs"));
 }
 use records::{
-    call, counter_key, device_facts, device_node, filters, function_return, series, step,
+    call, counter_key, device_facts, device_node, event, filters, function_return, offsets, series,
+    step, variable,
 };
 
 /// The maps that user space uses. The others hold the state of threads, whose kind depends on the
@@ -114,6 +115,15 @@ impl Maps {
         Ok(object)
     }
 
+    /// The programs for failures that are no system call. They read fields at these offsets.
+    pub fn event_programs(&self, known: offsets) -> Result<EventPrograms> {
+        let mut object = Object::parse(embedded!("trace_events"))?;
+        let own = MapSet(object.create_maps_where(|name| ["offsets", "dropped"].contains(&name))?);
+        object.link(|name| self.common.descriptor(name).or(own.descriptor(name)))?;
+        let programs = EventPrograms { object, own };
+        programs.set_offsets(known).map(|()| programs)
+    }
+
     /// Tells the kprobe programs which device the node with the kernel's `dev_t` `number` opens.
     pub fn name_node(&self, number: u32, device: Option<device_node>) -> Result<()> {
         let mut key = [0; 8];
@@ -151,11 +161,29 @@ impl Maps {
     }
 }
 
+/// Kprobe programs for events and completion errors, with the maps that only they use.
+pub struct EventPrograms {
+    pub object: Object,
+    own: MapSet,
+}
+
+impl EventPrograms {
+    /// Tells them where the fields are in the modules that are now loaded.
+    pub fn set_offsets(&self, known: offsets) -> Result<()> {
+        let mut array: Array<_, Plain<offsets>> = self.own.open("offsets")?;
+        array
+            .set(0, Plain(known), 0)
+            .map_err(Error::invalid("set the offsets"))
+    }
+}
+
 /// One record, borrowed from the ring buffer.
 pub enum Raw<'a> {
     /// Its steps are in ring order: see [`call`].
     Call(&'a call, &'a [step]),
     Return(&'a function_return),
+    Event(&'a event),
+    Variable(&'a variable),
 }
 
 impl<'a> Raw<'a> {
@@ -166,7 +194,10 @@ impl<'a> Raw<'a> {
                 bytemuck::try_from_bytes(head).ok()?,
                 bytemuck::try_cast_slice(steps).ok()?,
             )),
-            None => bytemuck::try_from_bytes(bytes).ok().map(Self::Return),
+            None => (bytemuck::try_from_bytes(bytes).map(Self::Return))
+                .or_else(|_| bytemuck::try_from_bytes(bytes).map(Self::Event))
+                .or_else(|_| bytemuck::try_from_bytes(bytes).map(Self::Variable))
+                .ok(),
         }
     }
 }

@@ -21,7 +21,8 @@ const EXAMPLES: &str = "Examples:
   rdmatrace --json --metrics         JSON Lines, and counters on 127.0.0.1:9779/metrics
   rdmatrace --cgroup /system.slice/slurmstepd.scope --device mlx5_0
   rdmatrace plan                     where the probes go, and why
-  rdmatrace bundle --pid 4101 > bundle.jsonl   what to send with a report";
+  rdmatrace bundle --pid 4101 > bundle.jsonl   what to send with a report
+  rdmatrace report records/          what failed first in each job, and on which host";
 
 /// Says why an RDMA system call failed: which verb, where in the kernel, and what to do.
 #[derive(Parser)]
@@ -44,6 +45,8 @@ enum Command {
     Plan(ShowPlan),
     /// Gather what maintainers ask for, as the failing process sees it, with recent incidents
     Bundle(crate::bundle::Command),
+    /// Read the records of many hosts, and say what failed first in each job
+    Report(crate::fleet::Command),
 }
 
 #[derive(Args)]
@@ -111,13 +114,14 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Some(Command::Plan(plan)) => plan.run(),
         Some(Command::Bundle(bundle)) => bundle.run(),
+        Some(Command::Report(report)) => report.run(),
         None => crate::run::trace(cli.trace),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("rdmatrace: {error}");
+            crate::export::spool::warn(&error);
             ExitCode::from(error.exit_code())
         }
     }

@@ -1,6 +1,10 @@
 //! The options of a tracing run.
 
-use std::{iter::zip, net::SocketAddr, path::PathBuf};
+use std::{
+    iter::zip,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use bytemuck::Zeroable;
 use clap::{Args, ValueEnum};
@@ -10,6 +14,7 @@ use crate::{
     error::{Error, Result},
     export::{Format, metrics},
     host::cgroup,
+    record::Event,
 };
 
 #[derive(Args)]
@@ -23,6 +28,9 @@ pub(crate) struct Trace {
     /// Serve OpenMetrics at /metrics; a bare port is on loopback
     #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9779", value_parser = metrics::parse_address)]
     pub metrics: Option<SocketAddr>,
+    /// The name that records give this host [default: its host name]
+    #[arg(long, value_name = "NAME", env = "RDMATRACE_HOST", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub host: Option<String>,
     /// Look here first for the files of loaded modules
     #[arg(long, value_name = "FOLDER")]
     pub modules: Vec<PathBuf>,
@@ -131,6 +139,34 @@ impl Hooking {
 }
 
 impl Filters {
+    /// Whether an event is wanted. One that has no process concerns them all.
+    pub fn pass(&self, event: &Event) -> bool {
+        const COMM_BYTES: usize = 15;
+        let is_device = self.device.is_empty()
+            || self
+                .device
+                .iter()
+                .any(|name| Some(&**name) == event.device.as_deref());
+        let Some(pid) = event.pid else {
+            return is_device;
+        };
+        let comm = event.comm.as_deref().unwrap_or_default().as_bytes();
+        let is_named = self
+            .comm
+            .iter()
+            .any(|name| name.as_bytes()[..name.len().min(COMM_BYTES)] == *comm);
+        let is_process =
+            (self.pid.is_empty() && self.comm.is_empty()) || self.pid.contains(&pid) || is_named;
+        let own = cgroup::within(Path::new(event.cgroup.as_deref().unwrap_or_default()));
+        is_device
+            && is_process
+            && (self.cgroup.is_empty()
+                || self
+                    .cgroup
+                    .iter()
+                    .any(|path| own.starts_with(cgroup::within(path))))
+    }
+
     pub fn for_kernel(&self) -> Result<filters> {
         let counts = [
             self.device.len(),

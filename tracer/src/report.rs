@@ -1,6 +1,6 @@
 //! From the kernel's ring and maps to the output.
 
-use std::{hash::Hash, io::Stdout, net::IpAddr, sync::Arc};
+use std::{hash::Hash, net::IpAddr, sync::Arc};
 
 use nix::unistd::{SysconfVar, sysconf};
 use rdmalab_bpf::trace::{
@@ -12,14 +12,18 @@ use rustc_hash::FxHashMap;
 use crate::{
     errno::Errno,
     error::Result,
-    export::{Output, metrics::Metrics},
+    event::{self, describe},
+    evidence::evidence,
+    export::sink::Sink,
     host::{self, cgroup, gid},
     incident::{
         Assembler, HostState, benign,
         fold::{Aggregator, Retries},
         probe_map::ProbeMap,
+        text,
     },
-    record::{Incident, Mismatch, Missing, Record, Stats},
+    options::Filters,
+    record::{Event, Missing, Record, Stats},
 };
 
 struct LiveHost {
@@ -66,6 +70,10 @@ impl HostState for LiveHost {
         })
     }
 
+    fn is_port_down(&mut self, device: &str, port: u8) -> bool {
+        gid::is_down(device, port)
+    }
+
     fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
         gid::lacks_route(device, port, index, peer)
     }
@@ -93,36 +101,17 @@ pub(crate) struct Reporter {
     assembler: Assembler<LiveHost>,
     aggregator: Aggregator,
     retries: OpenSeries,
+    events: event::Folder,
+    /// For events. The kernel side filters calls.
+    filters: Filters,
     sink: Sink,
     page_bytes: u64,
     lost_failures: u64,
     lost_successes: u64,
 }
 
-struct Sink {
-    output: Output<Stdout>,
-    shared: Arc<Metrics>,
-}
-
-impl Sink {
-    fn incident(&mut self, incident: Incident) {
-        if !incident.benign {
-            let causes = &mut self.shared.tally().causes;
-            *causes.entry(incident.cause.clone()).or_default() += incident.count;
-        }
-        self.output.write(&Record::Incident(Box::new(incident)));
-    }
-
-    fn mismatch(&mut self, mismatch: Mismatch) {
-        let kind = serde_json::to_value(mismatch.kind).unwrap_or_default();
-        let kind = kind.as_str().unwrap_or("").to_owned().into();
-        *self.shared.tally().mismatches.entry(kind).or_default() += 1;
-        self.output.write(&Record::Mismatch(Box::new(mismatch)));
-    }
-}
-
 impl Reporter {
-    pub fn new(maps: &Maps, shared: Arc<Metrics>, output: Output<Stdout>) -> Result<Self> {
+    pub fn new(maps: &Maps, sink: Sink, filters: Filters) -> Result<Self> {
         let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
         let page_bytes = page_bytes.unwrap_or(4096) as u64;
         let live = LiveHost {
@@ -137,7 +126,9 @@ impl Reporter {
             assembler: Assembler::new(Arc::default(), live, page_bytes),
             aggregator: Aggregator::default(),
             retries: maps.series()?,
-            sink: Sink { output, shared },
+            events: event::Folder::default(),
+            filters,
+            sink,
             page_bytes,
             lost_failures: 0,
             lost_successes: 0,
@@ -155,7 +146,7 @@ impl Reporter {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.aggregator.is_idle()
+        self.aggregator.is_idle() && self.events.is_idle()
     }
 
     pub fn take(&mut self, raw: Raw<'_>) {
@@ -166,15 +157,29 @@ impl Reporter {
                 let caller = || self.assembler.caller(call);
                 let entry = (self.sink.shared.tally().ledger).enter(call, self.page_bytes, caller);
                 for mismatch in mismatch.into_iter().chain(entry) {
-                    self.sink.mismatch(mismatch);
+                    self.sink.put(Record::Mismatch(mismatch.into()));
                 }
-                self.aggregator
-                    .add(call, incident, &mut |incident| self.sink.incident(incident));
+                self.aggregator.add(call, incident, &mut |incident| {
+                    self.sink.put(Record::Incident(incident.into()))
+                });
             }
+            Raw::Event(raw) => {
+                if let Some(mut event) = describe(raw) {
+                    event.cgroup = event
+                        .pid
+                        .and_then(|pid| self.assembler.surroundings.cgroup(raw.cgroup_id, pid));
+                    self.event(event);
+                }
+            }
+            Raw::Variable(raw) if raw.is_first != 0 => {
+                let cgroup = self.assembler.surroundings.cgroup(raw.cgroup_id, raw.pid);
+                self.sink.jobs.begin(raw.pid, cgroup, &text(&raw.text));
+            }
+            Raw::Variable(raw) => _ = self.sink.jobs.learn(raw.pid, &text(&raw.text)),
             Raw::Return(returned) => {
                 let function = self.assembler.atlas.function_at(returned.ip);
                 let address = || format!("{:#x}", returned.ip).into();
-                self.sink.output.write(&Record::Return {
+                self.sink.put(Record::Return {
                     function: function.map_or_else(address, |known| known.name.clone()),
                     value: returned.value,
                     time_ns: returned.time_ns,
@@ -185,26 +190,47 @@ impl Reporter {
         }
     }
 
+    pub fn event(&mut self, event: Event) {
+        let Some(mut event) = self
+            .filters
+            .pass(&event)
+            .then(|| self.events.add(event))
+            .flatten()
+        else {
+            return;
+        };
+        // Other hosts know this one only by its addresses.
+        if let ("PORT_ERR", Some(device), Some(port)) = (event.name(), &event.device, event.port) {
+            event.evidence = evidence! { addresses: Vec::from_iter(gid::addresses(device, port as u8).iter().map(ToString::to_string)) };
+        }
+        self.sink.put(Record::Event(event.into()));
+    }
+
     /// Writes out what is due by `now_ns`.
     pub fn flush(&mut self, now_ns: u64) -> Result<()> {
         self.aggregator
             .flush(now_ns, &mut self.retries, &mut |incident| {
-                self.sink.incident(incident)
+                self.sink.put(Record::Incident(incident.into()))
             });
+        for event in self.events.flush(now_ns) {
+            self.sink.put(Record::Event(event.into()));
+        }
         Ok(self.sink.output.flush()?)
     }
 
-    pub fn report_losses(&mut self) {
+    pub fn report_losses(&mut self, is_last: bool) {
         let counters = &self.sink.shared.counters;
         let (failures, successes) = (
-            counters.lost(records::LOSS_FAILURE),
+            counters.lost(records::LOSS_FAILURE) + self.sink.shared.tally().dropped.failures,
             counters.lost(records::LOSS_SUCCESS),
         );
         if std::mem::replace(&mut self.lost_successes, successes) != successes {
             self.sink.shared.tally().ledger.forget();
         }
-        if let count @ 1.. = failures - std::mem::replace(&mut self.lost_failures, failures) {
-            self.sink.output.write(&Record::Lost { count });
+        if (is_last || !self.sink.is_full())
+            && let count @ 1.. = failures - std::mem::replace(&mut self.lost_failures, failures)
+        {
+            self.sink.write(&Record::Lost { count });
         }
     }
 
@@ -212,7 +238,7 @@ impl Reporter {
         let read = |device| host::restrack::counts(device).ok();
         let found = (self.sink.shared.tally().ledger).reconcile(host::now_ns(), read);
         for mismatch in found {
-            self.sink.mismatch(mismatch);
+            self.sink.put(Record::Mismatch(mismatch.into()));
         }
     }
 
@@ -221,18 +247,21 @@ impl Reporter {
         Ok(self.sink.output.flush()?)
     }
 
-    pub fn write(&mut self, record: &Record) -> Result<()> {
-        self.sink.output.write(record);
-        Ok(self.sink.output.flush()?)
+    /// Writes the last record.
+    pub fn finish(&mut self, stats: Stats) -> Result<()> {
+        self.sink.write(&Record::Stats(stats));
+        Ok(self.sink.finish()?)
     }
 
     pub fn stats(&self) -> Stats {
         let counters = &self.sink.shared.counters;
+        let dropped = self.sink.shared.tally().dropped;
         let mut stats = Stats {
             schema: crate::record::SCHEMA,
             failures: counters.lost(records::LOSS_UNLABELLED),
             lost: self.lost_failures,
-            lost_returns: counters.lost(records::LOSS_RETURN),
+            lost_returns: counters.lost(records::LOSS_RETURN) + dropped.returns,
+            lost_events: counters.lost(records::LOSS_EVENT) + dropped.events,
             ..Stats::default()
         };
         for (key, count) in counters.failures() {

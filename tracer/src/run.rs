@@ -14,14 +14,16 @@ use tokio::{
 use crate::{
     attach::Hooks,
     error::{Error, Result},
+    event::counters::Poller,
     export::{
-        Output,
         metrics::{self, Metrics},
+        sink::Sink,
+        spool::warn,
     },
     host::{self, preflight},
     incident::probe_map::ProbeMap,
     options::Trace,
-    record::{Record, Stats},
+    record::Stats,
     report::Reporter,
 };
 
@@ -66,7 +68,9 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         };
         let maps = Arc::new(Maps::create(&filters)?);
         let shared = Arc::new(Metrics { counters: maps.counters()?, tally: Default::default() });
-        let mut reporter = Reporter::new(&maps, shared.clone(), Output::new(std::io::stdout(), options.format()))?;
+        let sink = Sink::new(shared.clone(), options.format(), options.host.as_deref())?;
+        let mut reporter = Reporter::new(&maps, sink, options.filters)?;
+        let poller = Poller::start()?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
         let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes);
@@ -74,16 +78,17 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         rdmalab_bpf::release_free_memory();
         listener.map(|listener| metrics::serve_with(listener, shared, hooks.missing.subscribe())).transpose()?;
         if let Some(warning) = preflight::missing_device() {
-            eprintln!("rdmatrace: {warning}");
+            warn(warning);
         }
         reporter.write_ready(&hooks.missing.borrow())?;
-        follow(hooks, ring, reporter, stopped).await
+        follow(hooks, ring, poller, reporter, stopped).await
     })
 }
 
 async fn follow(
     hooks: Hooks,
     mut ring: AsyncFd<Ring>,
+    poller: Poller,
     mut reporter: Reporter,
     stopped: impl Future<Output = ()>,
 ) -> Result<()> {
@@ -107,7 +112,7 @@ async fn follow(
                 match map {
                     Ok(map) => reporter.use_probe_map(map),
                     Err(error) if is_blind => return Err(error),
-                    Err(error) => eprintln!("rdmatrace: cannot follow a change of modules: {error}"),
+                    Err(error) => warn(format_args!("cannot follow a change of modules: {error}")),
                 }
                 rdmalab_bpf::release_free_memory();
             }
@@ -124,7 +129,8 @@ async fn follow(
         let now = Instant::now();
         if now >= next_round {
             next_round = now + ROUND;
-            reporter.report_losses();
+            poller.take().for_each(|event| reporter.event(event));
+            reporter.report_losses(false);
             if ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {
                 reporter.reconcile();
             }
@@ -155,12 +161,16 @@ async fn follow(
     hooks.silence();
     hooks.check_counts();
     while !ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {}
+    poller
+        .finish()
+        .into_iter()
+        .for_each(|event| reporter.event(event));
     reporter.flush(u64::MAX)?;
-    reporter.report_losses();
-    reporter.write(&Record::Stats(Stats {
+    reporter.report_losses(true);
+    reporter.finish(Stats {
         probes: hooks.usage(),
         ..reporter.stats()
-    }))
+    })
 }
 
 async fn finished(task: &mut Option<JoinHandle<Refreshed>>) -> Result<Refreshed> {

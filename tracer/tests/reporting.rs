@@ -158,12 +158,17 @@ fn only_a_shrinking_inline_size_is_a_probe() {
     };
     assert_eq!(benign(&[(4096, -22), (2048, -22), (512, 0)]), [true, true]);
     assert_eq!(
-        benign(&[(516, -22), (514, -22), (513, -22)]),
+        benign(&[(1024, -22), (512, 0), (514, -22), (513, -22)]),
         [true, true, true]
+    );
+    assert_eq!(
+        benign(&[(64, -22), (32, -22), (2, -22), (1, -22)]),
+        [false; 4],
+        "no retry succeeds"
     );
     assert_eq!(benign(&[(4096, -22)]), [false]);
     assert_eq!(benign(&[(64, -12), (64, 0)]), [false]);
-    assert_eq!(benign(&[(64, -12), (0, -12)]), [true, false]);
+    assert_eq!(benign(&[(64, -12), (0, -12)]), [false, false]);
 }
 
 fn accounted(method: u16, result: i64, pinned: (u64, u64)) -> call {

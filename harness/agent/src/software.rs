@@ -62,6 +62,11 @@ impl Device {
     pub(crate) fn create_in_lab(provider: Provider, side: Option<u8>) -> Result<Self> {
         load_modules(provider, if side.is_some() { "virtio_net" } else { "veth" })?;
         quieten_ipv6()?;
+        // Records name their host, so two guests need two names.
+        if let Some(side) = side {
+            fs::write("/proc/sys/kernel/hostname", format!("lab-{side}"))
+                .or_cannot_run("name the guest")?;
+        }
         let make = match side {
             Some(_) => format!("link set eth0 name {NETDEV}"),
             None => veth(NETDEV, PEER),

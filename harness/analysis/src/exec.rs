@@ -18,6 +18,7 @@ impl Observer for Executed {
                     add(&mut self.failed_calls, incident.count)
                 }
                 Ok(Record::Mismatch(_)) => self.mismatches += 1,
+                Ok(Record::Event(event)) if !event.benign => add(&mut self.events, event.count),
                 Ok(Record::Lost { count }) => add(&mut self.lost, count),
                 _ => {}
             },

@@ -42,7 +42,7 @@ pub(crate) fn describe(ifc: &Ifc, page: u64, features: Features, out: &mut [u8])
                 cq_moderation: 1, cq_resize: 1, umr_extended_translation_offset: 1, umr_ptr_rlky: 1,
                 log_max_qp: 16, log_max_cq: 16, log_max_eq: 6, log_max_mkey: 17, log_max_pd: 16,
                 log_max_srq: 12, log_max_rmp: 12, log_max_xrcd: 12,
-                log_max_mcg: 12, max_qp_mcg: 48, max_qp_cnt: 255,
+                log_max_mcg: 12, max_qp_mcg: 48, max_qp_cnt: 255, enhanced_error_q_counters: 1,
                 log_max_qp_sz: LOG_QUEUE_ENTRIES, log_max_srq_sz: LOG_QUEUE_ENTRIES,
                 log_max_cq_sz: LOG_CQ_ENTRIES, log_max_eq_sz: 22, log_max_msg: LOG_MESSAGE_BYTES,
                 log_max_ra_req_qp: LOG_READS_IN_FLIGHT, log_max_ra_res_qp: LOG_READS_IN_FLIGHT,

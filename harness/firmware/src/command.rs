@@ -45,7 +45,7 @@ impl Device<'_> {
         let unknown = || Refusal::Unknown(opcode.to_string());
         let found = |is_found: bool| is_found.then_some(()).ok_or(Status::BAD_RESOURCE);
         match name {
-            // The model needs no pages, counts nothing, and has one set of capabilities. A zero in
+            // The model needs no pages, counts no traffic, and has one set of capabilities. A zero in
             // each answer says so.
             "ENABLE_HCA"
             | "DISABLE_HCA"
@@ -109,13 +109,16 @@ impl Device<'_> {
                     0,
                 )?;
             }
-            "QUERY_Q_COUNTER" => self.objects.check(
-                (
-                    Kind::Counters,
-                    ifc.query_q_counter_in.counter_set_id.get(input),
-                ),
-                owner,
-            )?,
+            "QUERY_Q_COUNTER" => {
+                self.objects.check(
+                    (
+                        Kind::Counters,
+                        ifc.query_q_counter_in.counter_set_id.get(input),
+                    ),
+                    owner,
+                )?;
+                ifc.query_q_counter_out.all.fill(out, &self.counters.0);
+            }
             "SET_FLOW_TABLE_ENTRY" => found(self.steering.set(ifc, input))?,
             "DELETE_FLOW_TABLE_ENTRY" => found(self.steering.delete(ifc, input))?,
             "DESTROY_FLOW_TABLE" => self.destroy(

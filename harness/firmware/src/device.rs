@@ -7,6 +7,7 @@ use rdmatrace_model::firmware::Opcode;
 use crate::{
     bus::Bus,
     capabilities::Features,
+    counters::Counters,
     events::{Event, Events},
     faults::Usage,
     field::Field,
@@ -24,6 +25,7 @@ pub(crate) struct Device<'a> {
     pub features: Features,
     pub objects: Objects,
     pub events: Events,
+    pub counters: Counters,
     pub keys: Keys,
     pub queues: BTreeMap<Id, Queue>,
     pub port: Port,
@@ -44,6 +46,7 @@ impl<'a> Device<'a> {
             features,
             objects: Objects::default(),
             events: Events::default(),
+            counters: Counters::new(ifc),
             keys: Keys::default(),
             queues: BTreeMap::new(),
             port: Port::new(ifc, features.is_ethernet),

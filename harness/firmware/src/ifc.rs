@@ -11,6 +11,11 @@ const PROLOGUE: &str = "#include <linux/module.h>
 #include <linux/mlx5/cq.h>
 #include <linux/mlx5/driver.h>
 #include <linux/mlx5/qp.h>
+#include <linux/version.h>
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 11, 0)
+/* The header lacks this counter, so it goes to one that the driver does not read. */
+#define req_rnr_retries_exceeded req_bad_response
+#endif
 #define FIELD(type, scale, path) offsetof(type, path) * scale, sizeof_field(type, path) * scale,
 #define ifc(name, path) FIELD(struct mlx5_ifc_##name##_bits, 1, path)
 #define ifc_all(name) 0, sizeof(struct mlx5_ifc_##name##_bits),
@@ -92,7 +97,8 @@ layouts! {
     }
     ifc query_special_contexts_out { resd_lkey }
     ifc cmd_hca_cap {
-        port_type num_ports ib_virt log_pg_sz uar_sz bf log_bf_reg_size cqe_version pkey_table_size
+        port_type num_ports ib_virt enhanced_error_q_counters
+        log_pg_sz uar_sz bf log_bf_reg_size cqe_version pkey_table_size
         log_max_qp log_max_qp_sz log_max_cq log_max_cq_sz log_max_eq log_max_eq_sz log_max_mkey
         log_max_mrw_sz log_max_klm_list_size log_max_pd log_max_msg log_max_srq log_max_srq_sz
         log_max_rmp log_max_ra_req_qp log_max_ra_res_qp log_max_xrcd log_max_mcg max_qp_mcg
@@ -182,6 +188,11 @@ layouts! {
     ifc alloc_memic_out { memic_start_addr }
     ifc dealloc_memic_in { memic_start_addr }
     ifc query_q_counter_in { counter_set_id }
+    ifc query_q_counter_out {
+        req_cqe_error req_cqe_flush_error req_transport_retries_exceeded req_rnr_retries_exceeded
+        req_remote_access_errors req_remote_invalid_request
+        resp_cqe_error resp_cqe_flush_error resp_local_length_error
+    }
     ifc attach_to_mcg_in { multicast_gid }
 
     ifc wq { pd lwm page_offset dbr_addr dbr_umem_valid log_wq_stride log_wq_pg_sz log_wq_sz pas = "pas[0]" }

@@ -8,6 +8,7 @@ mod bus;
 mod capabilities;
 mod command;
 mod control;
+mod counters;
 mod device;
 mod events;
 mod faults;

@@ -143,6 +143,7 @@ impl Device<'_> {
                 (message.kind, message.is_solicited)
             }
             Err(syndrome) => {
+                self.counters.count_receive(self.ifc, syndrome);
                 fields.push((self.ifc.err_cqe.syndrome, syndrome as u64));
                 (Completion::ReceiveError, false)
             }

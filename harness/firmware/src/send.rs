@@ -114,10 +114,16 @@ impl Device<'_> {
         let (kind, result) = match outcome {
             Ok(_) if request.flags & SIGNALLED == 0 => return true,
             Ok(bytes) => (Completion::Sent, (self.ifc.cqe64.byte_cnt, bytes)),
-            Err(halt) => (
-                Completion::SendError,
-                (self.ifc.err_cqe.syndrome, halt.syndrome as u64),
-            ),
+            Err(halt) => {
+                // The driver's own QP has no counters.
+                if queue.service != Service::Umr {
+                    self.counters.count_send(self.ifc, halt.syndrome);
+                }
+                (
+                    Completion::SendError,
+                    (self.ifc.err_cqe.syndrome, halt.syndrome as u64),
+                )
+            }
         };
         let cqe = &self.ifc.cqe64;
         let fields = [

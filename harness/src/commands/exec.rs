@@ -241,6 +241,7 @@ fn summarise(executed: &Executed, folder: &Folder) {
     let counts = [
         ("failed calls", executed.failed_calls),
         ("mismatches", executed.mismatches),
+        ("events", executed.events),
         ("lost records", executed.lost),
     ];
     let seen = counts.iter().filter(|(_, count)| *count > 0);

@@ -66,6 +66,25 @@ pub const CM_EVENTS: [&str; 7] = [
     "CM_MULTICAST_ERROR",
 ];
 
+/// The numbers of [`CM_EVENTS`], in their order.
+const CM_NUMBERS: [u32; 7] = [1, 3, 6, 7, 8, 11, 13];
+
+/// The members of `enum ibv_event_type` that tell of a change which is no error.
+pub const NOTICES: [(u32, &str); 2] = [(9, "PORT_ACTIVE"), (18, "GID_CHANGE")];
+
+/// Returns the name of an asynchronous event, if it is one of the [`NOTICES`].
+pub fn notice(number: u32) -> Option<&'static str> {
+    NOTICES
+        .iter()
+        .find(|notice| notice.0 == number)
+        .map(|notice| notice.1)
+}
+
+/// Returns the name of an rdma_cm event, if it is an error.
+pub fn cm_event_numbered(number: u32) -> Option<&'static str> {
+    Some(CM_EVENTS[CM_NUMBERS.iter().position(|&known| known == number)?])
+}
+
 /// Returns the name of a completion status, if it is an error.
 pub fn status(number: u64) -> Option<&'static str> {
     let found = STATUSES.get(usize::try_from(number).ok()?)?;

@@ -5,6 +5,7 @@ pub mod cause;
 pub mod completion;
 pub mod errno;
 pub mod firmware;
+pub mod job;
 pub mod record;
 pub mod symbol;
 pub mod verb;

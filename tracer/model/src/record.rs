@@ -1,6 +1,6 @@
 //! The records that a tracer prints, one JSON object a line.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,7 @@ pub enum Record {
     Ready,
     Incident(Box<Incident>),
     Mismatch(Box<Mismatch>),
+    Event(Box<Event>),
     /// Failures that were counted, but whose detail was dropped.
     Lost {
         count: u64,
@@ -57,6 +58,8 @@ pub struct Stats {
     pub benign: u64,
     pub lost: u64,
     pub lost_returns: u64,
+    /// Events and mismatches that the ring or the output had no room for.
+    pub lost_events: u64,
     /// By kind of probe.
     pub probes: BTreeMap<String, ProbeUsage>,
 }
@@ -118,6 +121,60 @@ pub struct Incident {
     pub last_ns: u64,
     #[serde(flatten)]
     pub caller: Caller,
+}
+
+/// `count` failures that are no system call: completion errors, or events of a device or rdma_cm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    /// Such as `RETRY_EXC_ERR`, or `unknown` where only a counter showed the error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wc_status: Option<Cow<'static, str>>,
+    /// Such as `PORT_ERR` or `CM_REJECTED`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<Cow<'static, str>>,
+    #[serde(default = "unknown")]
+    pub cause: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Cow<'static, str>>,
+    pub evidence: Evidence,
+    /// It tells of a change, and nothing has failed.
+    pub benign: bool,
+    #[serde(default = "one")]
+    pub count: u64,
+    /// CLOCK_MONOTONIC.
+    pub first_ns: u64,
+    pub last_ns: u64,
+    /// It was found by polling, and happened up to this long after `first_ns`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qp_num: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_qp_num: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// Untrusted text: a process chooses its own name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comm: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<Arc<str>>,
+}
+
+impl Event {
+    /// Its completion status or its event.
+    pub fn name(&self) -> &str {
+        self.wc_status
+            .as_deref()
+            .or(self.event.as_deref())
+            .unwrap_or("unknown")
+    }
 }
 
 /// The application and the kernel disagree on what happened, or on what exists.

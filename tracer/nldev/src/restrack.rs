@@ -50,3 +50,35 @@ pub fn totals(device_index: u32) -> io::Result<BTreeMap<String, u64>> {
     })?;
     Ok(totals)
 }
+
+/// A QP in the error state.
+pub struct FailedQp {
+    pub number: u32,
+    pub peer: Option<u32>,
+    /// The thread that created it, or [`ENDED_THREAD`].
+    pub thread: u32,
+}
+
+/// Lists a device's QPs that are in the error state. The kernel asks the driver for each QP's state.
+pub fn failed_qps(device_index: u32) -> io::Result<Vec<FailedQp>> {
+    const NUMBER: u16 = 21;
+    const PEER: u16 = 22;
+    const STATE: u16 = 27;
+    const ERROR: u8 = 6;
+    let (device, (_, command, list)) = (
+        [(DEVICE_INDEX, &device_index.to_ne_bytes()[..])],
+        TRACKED[3],
+    );
+    let mut failed = Vec::new();
+    nldev::ask(command, Scope::Dump, &device, |answer| {
+        for qp in entries(answer, list).filter(|qp| attribute(qp, STATE) == Some(&[ERROR])) {
+            let number = |id| Some(u32::from_ne_bytes(*attribute(qp, id)?.first_chunk()?));
+            failed.push(FailedQp {
+                number: number(NUMBER).unwrap_or_default(),
+                peer: number(PEER),
+                thread: number(PID).unwrap_or(ENDED_THREAD),
+            });
+        }
+    })?;
+    Ok(failed)
+}

@@ -1,11 +1,13 @@
 //! Keeps the hooks in step with the modules that are loaded.
 
 mod entries;
+mod events;
 mod nodes;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use entries::{CM, Entries, EventKey, Wanted};
+use events::Events;
 use nodes::Nodes;
 use rdmalab_bpf::{
     Trampoline,
@@ -17,6 +19,7 @@ use tokio::sync::watch;
 
 use crate::{
     error::{Error, Result},
+    export::spool::warn,
     host::{
         built_in,
         modules::{self, Loaded},
@@ -37,6 +40,7 @@ pub(crate) struct Hooks {
     kprobes: Kprobes,
     /// Present once `ib_uverbs` has been seen.
     entries: Option<Entries>,
+    event_hooks: Option<Events>,
     nodes: Nodes,
     /// The modules with entry functions that are part of the kernel proper, once that is known.
     built_in: Option<Vec<&'static str>>,
@@ -60,6 +64,7 @@ impl Hooks {
             maps,
             kprobes,
             entries: None,
+            event_hooks: None,
             nodes: Nodes::default(),
             built_in: None,
             events: BTreeMap::new(),
@@ -136,7 +141,7 @@ impl Hooks {
     /// Hooks what is new, and unhooks what is gone.
     pub fn refresh(&mut self) -> Result<ProbeMap> {
         self.loaded = self.loaded_now();
-        let kernel = self.hook_entries()?;
+        let mut kernel = self.hook_entries()?;
         self.name_devices();
         let Some(entries) = self.entries.as_ref().filter(|_| self.has(DISPATCHER)) else {
             self.events.clear();
@@ -196,6 +201,9 @@ impl Hooks {
         if let Some(kernel) = kernel.as_ref().filter(|_| self.options.hooks_returns()) {
             self.hook_returns(kernel, &stack, &plan, &mut wanted)?;
         }
+        let hooked = self.hook_events(&mut kernel, &mut wanted);
+        missing
+            .extend(hooked.unwrap_or_else(|error| vec![events::unavailable(&error.to_string())]));
         self.place(wanted)?;
         let refused = self.events.values().flat_map(|(_, event)| &event.refused);
         let refused: Vec<_> = refused.collect();
@@ -204,6 +212,7 @@ impl Hooks {
                 .iter()
                 .any(|place| place.rsplit(':').next() == Some(name))
         };
+        missing.extend(events::unhooked(is_refused));
         if self.is_blind {
             missing.extend(entries::judge_refusals(is_refused)?);
             self.is_blind = false;
@@ -221,6 +230,20 @@ impl Hooks {
         }
         self.publish(missing);
         Ok(map)
+    }
+
+    fn hook_events(
+        &mut self,
+        kernel: &mut Option<Types>,
+        wanted: &mut Wanted,
+    ) -> Result<Vec<Missing>> {
+        let mut events = self
+            .event_hooks
+            .take()
+            .map_or_else(|| Events::new(&self.maps), Ok)?;
+        let missing = events.refresh(kernel, |name| self.has(name), wanted);
+        self.event_hooks = Some(events);
+        missing
     }
 
     /// rdma_cm's calls are hooked only beside those of `ib_uverbs`, without which it is of no use.
@@ -262,8 +285,8 @@ impl Hooks {
         let before = self.missing.send_replace(missing.clone());
         for Missing { what, why } in missing.iter().filter(|new| !before.contains(new)) {
             match &**what {
-                "origins" => eprintln!("rdmatrace: {why}"),
-                _ => eprintln!("rdmatrace: tracing without {what}: {why}"),
+                "origins" => warn(format_args!("{why}")),
+                _ => warn(format_args!("tracing without {what}: {why}")),
             }
         }
     }
@@ -357,7 +380,14 @@ impl Hooks {
             if self.events.contains_key(&(module.clone(), name)) {
                 continue;
             }
-            let program = entries.program(name)?;
+            let of_event = self
+                .event_hooks
+                .as_ref()
+                .and_then(|events| events.program(name));
+            let program = match of_event {
+                Some(program) => program,
+                None => entries.program(name)?,
+            };
             let event = if entries::is_exit(name) {
                 editor.attach_to_waits(name, &places, program)?
             } else {
@@ -401,7 +431,13 @@ impl Hooks {
         self.entries
             .iter_mut()
             .for_each(|entries| entries.links.clear());
-        self.events.retain(|(_, name), _| !entries::is_exit(name));
+        let is_of_event = |name| {
+            self.event_hooks
+                .iter()
+                .any(|events| events.program(name).is_some())
+        };
+        self.events
+            .retain(|(_, name), _| !entries::is_exit(name) && !is_of_event(name));
     }
 }
 

@@ -36,7 +36,10 @@ fn latest(mut input: impl BufRead) -> io::Result<Recent> {
     {
         match serde_json::from_slice(&line) {
             Ok(Record::Incident(incident)) if incident.benign => {}
-            Ok(record @ (Record::Incident(_) | Record::Mismatch(_))) => kept.push_back(record),
+            Ok(Record::Event(event)) if event.benign => {}
+            Ok(record @ (Record::Incident(_) | Record::Mismatch(_) | Record::Event(_))) => {
+                kept.push_back(record)
+            }
             _ => {}
         }
         if kept.len() > KEPT {

@@ -27,6 +27,16 @@ const DRIVER_EFA: u32 = 17;
 const ROUNDING_DRIVERS: [u32; 2] = [1, 2];
 const QP_STATES: [&str; 7] = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
 const USERS: [(usize, &str); 5] = [(4, "qps"), (5, "srqs"), (6, "ahs"), (7, "mrs"), (8, "mws")];
+const DRIVER_MLX5: u32 = 1;
+/// The inline limits that rxe and siw have in their source.
+const INLINE_LIMITS: [(u32, u32); 2] = [(14, 512), (18, 80)];
+/// These find the object that a handle names, before any argument is looked at.
+const LOOKUPS: [&str; 4] = [
+    "rdma_lookup_get_uobject",
+    "lookup_get_idr_uobject",
+    "lookup_get_fd_uobject",
+    "uverbs_try_lock_object",
+];
 /// Devices do not report their inline limit. None that Linux drives takes more than this.
 const MOST_INLINE_BYTES: u32 = 1024;
 
@@ -41,6 +51,16 @@ impl Facts<'_> {
     /// One of `functions` is the origin, and really ran.
     fn began_inside(&self, functions: &[&str]) -> bool {
         self.origin.seen != Seen::FromOutside && functions.contains(&&*self.origin.chain[0])
+    }
+
+    /// The call failed on one of its handles.
+    pub(crate) fn names_no_object(&self) -> bool {
+        self.through(&LOOKUPS)
+    }
+
+    /// The core refused the call by itself, so the driver checked nothing.
+    fn stopped_in_core(&self) -> bool {
+        !self.origin.in_driver && self.origin.seen == Seen::Deciding
     }
 
     fn address(&self) -> IpAddr {
@@ -159,7 +179,8 @@ const PINNERS: [&str; 4] = [
 
 fn memlock_zero(facts: &Facts<'_>) -> Option<Evidence> {
     let now = &facts.call.circumstances;
-    let pins = facts.call.request.length != 0 || facts.through(&PINNERS);
+    let request = &facts.call.request;
+    let pins = (request.length != 0 && request.access & ON_DEMAND == 0) || facts.through(&PINNERS);
     (pins && now.may_lock == 0 && now.memlock_limit == 0).then(|| evidence! { limit_bytes: 0 })
 }
 
@@ -266,7 +287,13 @@ fn gid_index_beyond_table(facts: &Facts<'_>) -> Option<Evidence> {
 }
 
 fn peer_gid_empty(facts: &Facts<'_>) -> Option<Evidence> {
-    (facts.has_route() && facts.call.request.address == [0; 16] && !facts.origin.in_driver)
+    // InfiniBand looks up no address, and there the core refuses a call for other reasons.
+    let is_resolving =
+        facts.is_roce && (facts.errno.0 != libc::EINVAL || facts.through(&["rdma_resolve_ip"]));
+    (facts.has_route()
+        && facts.call.request.address == [0; 16]
+        && is_resolving
+        && !facts.origin.in_driver)
         .then(|| request(facts))
 }
 
@@ -287,6 +314,14 @@ fn foreign_gid(facts: &Facts<'_>) -> Option<Evidence> {
         "rdma_read_gid_attr_ndev_rcu",
     ]);
     (matches!(facts.gid, Gid::Valid { foreign: true, .. }) && is_resolving).then(|| request(facts))
+}
+
+fn link_lost(facts: &Facts<'_>) -> Option<Evidence> {
+    let was_resolving = facts.lacks_route
+        || facts.asked_for_neighbour
+        || facts.began_inside(&["addr4_resolve", "addr6_resolve"]);
+    (facts.is_port_down && was_resolving)
+        .then(|| with_request(facts, evidence! { port_state: "DOWN" }))
 }
 
 fn silent_neighbour(facts: &Facts<'_>) -> Option<Evidence> {
@@ -314,11 +349,22 @@ fn invalid_qp_transition(facts: &Facts<'_>) -> Option<Evidence> {
 
 fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
     let (request, device) = (&facts.call.request, facts.device?);
+    let driver = facts.call.command.driver_id;
     let (most_wr, most_sge) = match facts.verb {
         "create_srq" => (device.max_srq_wr, device.max_srq_sge),
+        _ if request.ignores_receives != 0 => (u32::MAX, u32::MAX),
         // EFA reports the limit of its send queues, and its receive queues may be deeper.
-        _ if facts.call.command.driver_id == DRIVER_EFA => (u32::MAX, device.max_recv_sge),
+        _ if driver == DRIVER_EFA => (u32::MAX, device.max_recv_sge),
         _ => (device.max_qp_wr, device.max_recv_sge),
+    };
+    // mlx5 leaves the size of a QP's requests to its library.
+    let is_checked = |name: &str| match name {
+        "comp_vector" => true,
+        _ if facts.stopped_in_core() => false,
+        "max_send_sge" | "max_recv_sge" | "max_inline_data" => {
+            driver != DRIVER_MLX5 || facts.verb != "create_qp"
+        }
+        _ => true,
     };
     let masked = |bit: u32, value: u8| {
         if request.attr_mask & bit == 0 {
@@ -354,7 +400,7 @@ fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
     match limits
         .into_iter()
         .chain([length])
-        .find(|(_, asked, most)| asked > most)
+        .find(|(name, asked, most)| asked > most && is_checked(name))
     {
         Some((name, asked, most)) => {
             let mut found = evidence! { parameter: name, requested: asked, supported: most };
@@ -365,8 +411,12 @@ fn device_limit(facts: &Facts<'_>) -> Option<Evidence> {
             }
             Some(found)
         }
-        None => (request.inline_data > MOST_INLINE_BYTES)
-            .then(|| evidence! { parameter: "max_inline_data", requested: request.inline_data }),
+        None => {
+            let known = INLINE_LIMITS.iter().find(|row| row.0 == driver);
+            (request.inline_data > known.map_or(MOST_INLINE_BYTES, |row| row.1)
+                && is_checked("max_inline_data"))
+            .then(|| evidence! { parameter: "max_inline_data", requested: request.inline_data })
+        }
     }
 }
 
@@ -416,7 +466,7 @@ pub(crate) fn of(cause: &str) -> Option<Check> {
         memlock_zero memlock_limit read_only_buffer hole_in_buffer
         inaccessible_buffer device_memory access_flags cgroup_limit descriptor_limit invalid_port
         missing_grh empty_gid_slot gid_index_beyond_table peer_gid_empty gid_family_mismatch
-        foreign_gid silent_neighbour no_route invalid_qp_transition device_limit object_in_use
+        foreign_gid link_lost silent_neighbour no_route invalid_qp_transition device_limit object_in_use
         address_in_use address_not_rdma
     }
 }

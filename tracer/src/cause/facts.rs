@@ -16,6 +16,8 @@ pub struct Facts<'a> {
     /// The source GID that the call named.
     pub gid: Gid,
     pub is_roce: bool,
+    /// The port that the path names is not active.
+    pub is_port_down: bool,
     /// The routing table has no way to the peer from the source GID.
     pub lacks_route: bool,
     /// The address to be bound is on an interface that has an RDMA device.

@@ -11,6 +11,9 @@ use crate::record::Evidence;
 /// Returns the first cause that the facts support with its evidence, or else what the call asked
 /// for.
 pub fn diagnose(facts: &Facts<'_>) -> (Option<&'static Cause>, Evidence) {
+    if facts.names_no_object() {
+        return (None, checks::request(facts));
+    }
     let mut possible = CAUSES
         .iter()
         .filter(|cause| cause.errnos.is_empty() || cause.errnos.contains(&facts.errno.0));

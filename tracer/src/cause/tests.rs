@@ -52,6 +52,7 @@ fn cause(
         device: Some(&device),
         gid,
         is_roce: true,
+        is_port_down: false,
         lacks_route: false,
         is_rdma_address: false,
         asked_for_neighbour: false,

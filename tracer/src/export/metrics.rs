@@ -3,7 +3,7 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     io,
     net::{SocketAddr, TcpListener},
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicI64},
@@ -19,7 +19,8 @@ use rdmalab_bpf::trace::{Counters, records};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
-    sync::{Semaphore, watch},
+    sync::watch,
+    task::JoinHandle,
 };
 
 use crate::{
@@ -33,7 +34,7 @@ pub use self::{Metrics as Shared, UserCounts as Tally};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_REQUEST_BYTES: u64 = 8192;
-const MOST_CLIENTS: usize = 16;
+const MOST_CLIENTS: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What user space adds to the kernel's counters.
@@ -43,6 +44,18 @@ pub struct UserCounts {
     pub causes: BTreeMap<Cow<'static, str>, u64>,
     pub mismatches: BTreeMap<Cow<'static, str>, u64>,
     pub ledger: Ledger,
+    /// By name, cause and device, and by whether they are benign.
+    pub events: BTreeMap<([String; 3], bool), u64>,
+    pub dropped: Dropped,
+}
+
+/// What the output had no room for.
+#[derive(Clone, Copy, Default)]
+pub struct Dropped {
+    pub failures: u64,
+    /// Mismatches too.
+    pub events: u64,
+    pub returns: u64,
 }
 
 /// The counts that the tracing thread updates and the endpoint serves.
@@ -76,7 +89,12 @@ impl Metrics {
             "mismatches",
             "Disagreements between applications and the kernel",
         );
-        let tally = self.tally();
+        let events = counter(
+            "events",
+            "Completion errors, and events of devices and rdma_cm",
+        );
+        // Tracing waits for the lock, so it is not held while the kernel's counters are read.
+        let atlas = self.tally().atlas.clone();
         for (key, count) in self.counters.failures() {
             let errno = Errno::from_return(key.result.into());
             let is_benign = errno
@@ -85,7 +103,7 @@ impl Metrics {
             let labels = vec![
                 (
                     "verb",
-                    incident::verb_name(&tally.atlas, &key.command, None).to_string(),
+                    incident::verb_name(&atlas, &key.command, None).to_string(),
                 ),
                 (
                     "errno",
@@ -100,9 +118,19 @@ impl Metrics {
             (records::LOSS_FAILURE, "detail"),
             (records::LOSS_SUCCESS, "success"),
             (records::LOSS_UNLABELLED, "label"),
+            (records::LOSS_EVENT, "event"),
         ] {
             lost.get_or_create(&vec![("kind", name.into())])
                 .inc_by(self.counters.lost(kind));
+        }
+        let tally = self.tally();
+        lost.get_or_create(&vec![("kind", "output".into())])
+            .inc_by(tally.dropped.failures + tally.dropped.events);
+        for ((values, is_benign), &count) in &tally.events {
+            let labels = ["name", "cause", "device"].into_iter().zip(values.clone());
+            events
+                .get_or_create(&labels.chain([("benign", is_benign.to_string())]).collect())
+                .inc_by(count);
         }
         for (family, label, counts) in [
             (&causes, "cause", &tally.causes),
@@ -154,6 +182,7 @@ impl Metrics {
                     .inc_by(count);
             }
         }
+        drop(tally);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut text, &registry);
@@ -195,18 +224,23 @@ pub(crate) fn serve_with(
         tokio::net::TcpListener::from_std(listener)?
     };
     let accept = async move {
-        let room = Arc::new(Semaphore::new(MOST_CLIENTS));
-        while let Ok(seat) = room.clone().acquire_owned().await {
+        let mut clients = VecDeque::<JoinHandle<()>>::new();
+        loop {
             let Ok((client, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             };
             let (shared, missing) = (shared.clone(), missing.borrow().clone());
-            tokio::spawn(async move {
+            clients.push_back(tokio::spawn(async move {
                 let _ =
                     tokio::time::timeout(REQUEST_TIMEOUT, answer(client, &shared, &missing)).await;
-                drop(seat);
-            });
+            }));
+            // Clients that stall lose their places, the oldest first, so a new one never waits.
+            clients.retain(|client| !client.is_finished());
+            clients
+                .drain(..clients.len().saturating_sub(MOST_CLIENTS))
+                .for_each(|oldest| oldest.abort());
+            tokio::task::yield_now().await;
         }
     };
     std::thread::Builder::new()

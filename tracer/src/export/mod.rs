@@ -1,9 +1,13 @@
 //! Where records go: standard output, as text or JSON Lines, and an OpenMetrics endpoint.
 
 pub mod metrics;
+pub(crate) mod sink;
+pub(crate) mod spool;
 mod text;
 
 use std::io::{self, BufWriter, Write};
+
+use rdmatrace_model::job::Stamp;
 
 use crate::record::{Missing, Record};
 
@@ -47,6 +51,26 @@ impl<W: Write> Output<W> {
         };
     }
 
+    /// As [`Output::write`], with the time, the host and the job in JSON.
+    pub fn write_stamped(&mut self, record: &Record, stamp: impl FnOnce() -> Stamp) {
+        #[derive(serde::Serialize)]
+        struct Stamped<'a> {
+            #[serde(flatten)]
+            record: &'a Record,
+            #[serde(flatten)]
+            stamp: Stamp,
+        }
+        match self.format {
+            Format::Json if self.status.is_ok() => {
+                self.status = self.write_json(&Stamped {
+                    record,
+                    stamp: stamp(),
+                })
+            }
+            _ => self.write(record),
+        }
+    }
+
     /// Prints the `ready` record, with what the tracer cannot see if there is any such thing.
     pub fn write_ready(&mut self, missing: &[Missing]) {
         #[derive(serde::Serialize)]
@@ -63,8 +87,10 @@ impl<W: Write> Output<W> {
     }
 
     fn write_json(&mut self, record: &impl serde::Serialize) -> io::Result<()> {
-        serde_json::to_writer(&mut self.out, record)?;
-        self.out.write_all(b"\n")
+        // In one piece, so that the buffer always ends with a whole line.
+        let mut line = serde_json::to_vec(record)?;
+        line.push(b'\n');
+        self.out.write_all(&line)
     }
 
     /// Flushes the buffer, or returns the first error since the last flush.

@@ -1,8 +1,11 @@
 //! A record as one line for people.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
-use crate::record::{Caller, Evidence, MismatchKind, Record};
+use crate::record::{Caller, Event, Evidence, MismatchKind, Record};
 
 pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
     match record {
@@ -35,6 +38,7 @@ pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
             }
             write_evidence(out, &mismatch.evidence)?;
         }
+        Record::Event(event) => write_event(out, event)?,
         Record::Return {
             function,
             value,
@@ -55,6 +59,44 @@ pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
         Record::Other => return Ok(()),
     }
     writeln!(out)
+}
+
+fn write_event(out: &mut impl Write, event: &Event) -> io::Result<()> {
+    write!(out, "[{:.3}]", event.first_ns as f64 / 1e9)?;
+    if let Some((comm, pid)) = event.comm.as_ref().zip(event.pid) {
+        write!(out, " {}[{pid}]", comm.escape_debug())?;
+    }
+    write_place(out, &event.cgroup, &event.device)?;
+    let kind = if event.wc_status.is_some() {
+        "completion"
+    } else {
+        "event"
+    };
+    write!(out, "{kind} {}", event.name())?;
+    if event.count > 1 {
+        write!(out, " {} times", event.count)?;
+    }
+    for (word, number) in [
+        ("port", event.port),
+        ("QP", event.qp_num),
+        ("peer QP", event.peer_qp_num),
+    ] {
+        number
+            .iter()
+            .try_for_each(|number| write!(out, ", {word} {number}"))?;
+    }
+    event
+        .peer
+        .iter()
+        .try_for_each(|peer| write!(out, ", peer {peer}"))?;
+    if !event.benign {
+        write!(out, "; cause: {}", event.cause)?;
+    }
+    write_evidence(out, &event.evidence)?;
+    event
+        .remedy
+        .iter()
+        .try_for_each(|remedy| write!(out, "; {remedy}"))
 }
 
 fn describe(kind: MismatchKind) -> &'static str {
@@ -80,7 +122,15 @@ fn write_caller(out: &mut impl Write, time_ns: u64, caller: &Caller) -> io::Resu
         caller.pid,
         caller.tid
     )?;
-    for (word, name) in [("in", &caller.cgroup), ("on", &caller.device)] {
+    write_place(out, &caller.cgroup, &caller.device)
+}
+
+fn write_place(
+    out: &mut impl Write,
+    cgroup: &Option<Arc<str>>,
+    device: &Option<Arc<str>>,
+) -> io::Result<()> {
+    for (word, name) in [("in", cgroup), ("on", device)] {
         name.iter()
             .try_for_each(|name| write!(out, " {word} {}", name.escape_debug()))?;
     }

@@ -27,14 +27,17 @@ pub(crate) fn of_process(pid: u32) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix("0::")?.into()))
 }
 
+/// A cgroup's path without the mount point or the leading slash.
+pub(crate) fn within(path: &Path) -> &Path {
+    path.strip_prefix(root())
+        .or_else(|_| path.strip_prefix("/"))
+        .unwrap_or(path)
+}
+
 /// Returns the id and depth of the cgroup at `path`, which may include the mount point.
 pub fn identify(path: &Path) -> std::io::Result<(u64, u32)> {
     let root = root();
-    let within = path
-        .strip_prefix(&root)
-        .or_else(|_| path.strip_prefix("/"))
-        .unwrap_or(path);
-    let folder = root.join(within).canonicalize()?;
+    let folder = root.join(within(path)).canonicalize()?;
     let depth = folder
         .components()
         .count()

@@ -13,6 +13,9 @@ use nix::{
 
 use super::files::{interfaces, names, text};
 
+/// A table has hundreds of slots, and fills from the start.
+const SLOTS_SEARCHED: u32 = 32;
+
 /// What one slot of a GID table holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gid {
@@ -38,6 +41,28 @@ pub fn is_roce(device: &str, port: u8) -> bool {
     let folder = port_folder(device, port);
     let says = |file, word| text(folder.join(file)).is_some_and(|text| text.contains(word));
     says("link_layer", "Ethernet") && says("../../node_type", "CA")
+}
+
+/// Whether a port is known not to be active.
+pub fn is_down(device: &str, port: u8) -> bool {
+    text(port_folder(device, port).join("state")).is_some_and(|state| !state.contains("ACTIVE"))
+}
+
+/// The addresses by which peers know a port.
+pub(crate) fn addresses(device: &str, port: u8) -> Vec<IpAddr> {
+    let slot = |index| {
+        text(port_folder(device, port).join(format!("gids/{index}")))?
+            .parse::<Ipv6Addr>()
+            .ok()
+    };
+    // An unused slot has no interface id.
+    let used = (0..SLOTS_SEARCHED)
+        .map_while(slot)
+        .filter(|gid| gid.to_bits() as u64 != 0);
+    let mut all = Vec::from_iter(used.map(|gid| gid.to_canonical()));
+    all.sort();
+    all.dedup();
+    all
 }
 
 /// Reads one slot of a port's GID table, for a call that process `pid` made.
@@ -85,8 +110,6 @@ pub fn lacks_route(device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
 
 /// Whether the interface that has `address` is IPoIB, or is named in some device's GID table.
 pub fn is_rdma_address(address: IpAddr) -> bool {
-    /// A table has hundreds of slots, and fills from the start.
-    const SLOTS_SEARCHED: u32 = 32;
     let has_it = |found: &InterfaceAddress| {
         let own = found.address.as_ref();
         let v4 = own.and_then(|own| Some(own.as_sockaddr_in()?.ip().into()));

@@ -4,6 +4,7 @@ pub(crate) mod built_in;
 pub mod cgroup;
 pub(crate) mod files;
 pub mod gid;
+pub(crate) mod job;
 pub mod modules;
 pub(crate) mod preemption;
 pub mod preflight;

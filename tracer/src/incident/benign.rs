@@ -79,12 +79,16 @@ pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
     match (verb::of(command), errno.0) {
         // libibverbs learns whether the kernel takes ioctls from an empty one.
         (Some("query_device"), libc::ENOSPC) if has(records::COMMAND_EMPTY) => Some("ioctl_probe"),
-        (Some("reg_dmabuf_mr"), _) if has(records::COMMAND_NO_FD) => Some("dmabuf_probe"),
+        (Some("reg_dmabuf_mr"), libc::EBADF | libc::EOPNOTSUPP | libc::EPROTONOSUPPORT)
+            if has(records::COMMAND_NO_FD) =>
+        {
+            Some("dmabuf_probe")
+        }
         // Only the dispatcher may return this, and the library then sends the older command.
         (Some("reg_dmabuf_mr" | "reg_dm_mr" | "alloc_dm" | "advise_mr" | "create_counters"), _) => {
             None
         }
-        (_, libc::EPROTONOSUPPORT) if is_method && is_core => Some("method_probe"),
+        (Some(_), libc::EPROTONOSUPPORT) if is_method && is_core => Some("method_probe"),
         (Some("query_gid"), libc::ENODATA) => Some("gid_scan"),
         (Some("rdma_get_cm_event"), libc::EAGAIN) if has(records::COMMAND_NONBLOCKING) => {
             Some("event_poll")
@@ -101,7 +105,7 @@ pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
 /// The cause given to a failure that was part of a search for the largest inline size.
 pub const INLINE_PROBE: &str = "inline_probe";
 
-/// Whether the failure could be a search for the largest inline size. The next call tells.
+/// Whether the failure could be a search for the largest inline size. Only a later success tells.
 pub fn may_probe_inline(failed: &request, errno: Errno) -> bool {
     failed.inline_data != 0 && matches!(errno.0, libc::EINVAL | libc::ENOMEM)
 }
@@ -112,7 +116,9 @@ pub fn inline_shrink(failed: &request, next: &request) -> Option<u32> {
     let is_like = |asked: u32, given: u32| {
         (asked..=asked.saturating_mul(2).max(MOST_ROUNDED_UP)).contains(&given)
     };
-    let is_same_qp = is_like(failed.send_wr, next.send_wr) && is_like(failed.recv_wr, next.recv_wr);
+    let is_same_qp = is_like(failed.send_wr, next.send_wr)
+        && (failed.ignores_receives != 0 || is_like(failed.recv_wr, next.recv_wr))
+        && failed.ignores_receives == next.ignores_receives;
     failed
         .inline_data
         .checked_sub(next.inline_data)

@@ -3,24 +3,20 @@
 //! A failure waits a moment for others like it. Retries, which the kernel side only counts, are
 //! reported when their series ends.
 
-use rdmalab_bpf::trace::records::{SERIES_GAP_NS, call, request, series};
+use rdmalab_bpf::trace::records::{SERIES_GAP_NS, call, series};
 use rustc_hash::FxHashMap;
 
-use super::benign;
-use crate::{record::Incident, verb};
+use super::inline::Searches;
+use crate::record::Incident;
 
 pub use self::Aggregator as Folder;
 
 const MILLISECOND: u64 = 1_000_000;
 const HOLD_NS: u64 = 20 * MILLISECOND;
-/// The longest wait for the thread's next call, which tells whether it is searching.
-const INLINE_HOLD_NS: u64 = 500 * MILLISECOND;
 /// A series that goes on is reported this often.
 const INTERIM_NS: u64 = 30_000 * MILLISECOND;
 /// The kernel side adds nothing to a series after the gap, so it can then be removed with no race.
 const ABANDONED_NS: u64 = SERIES_GAP_NS + 1_000 * MILLISECOND;
-/// A binary search ends with a step this small.
-const LAST_SEARCH_STEP: u32 = 2;
 
 /// The kernel side's counts of retries.
 pub trait Retries {
@@ -31,8 +27,6 @@ pub trait Retries {
 struct Held {
     incident: Incident,
     due_ns: u64,
-    /// Set while the failure may yet prove to be an inline probe.
-    inline: Option<request>,
 }
 
 struct Series {
@@ -48,6 +42,7 @@ pub struct Aggregator {
     /// By thread.
     held: FxHashMap<u32, Held>,
     series: FxHashMap<u64, Series>,
+    searches: Searches,
 }
 
 fn are_alike(a: &Incident, b: &Incident) -> bool {
@@ -56,14 +51,10 @@ fn are_alike(a: &Incident, b: &Incident) -> bool {
         && (&a.caller, &a.evidence) == (&b.caller, &b.evidence)
 }
 
-fn mark_as_inline_probe(incident: &mut Incident) {
-    (incident.benign, incident.cause, incident.remedy) = (true, benign::INLINE_PROBE.into(), None);
-}
-
 impl Aggregator {
     /// Whether no incident is waiting to be reported.
     pub fn is_idle(&self) -> bool {
-        self.held.is_empty() && self.series.is_empty()
+        self.held.is_empty() && self.series.is_empty() && self.searches.is_empty()
     }
 
     /// Takes any reported call, with its incident if it failed.
@@ -73,23 +64,11 @@ impl Aggregator {
         mut incident: Option<Incident>,
         out: &mut impl FnMut(Incident),
     ) {
-        if let Some(held) = self.held.get_mut(&call.tid)
-            && let Some(failed) = held.inline.take()
-        {
-            held.due_ns = held.incident.first_ns + HOLD_NS;
-            let is_create = verb::of(&call.command) == Some("create_qp");
-            if let Some(step) = benign::inline_shrink(&failed, &call.request).filter(|_| is_create)
-            {
-                mark_as_inline_probe(&mut held.incident);
-                let ends_search = step <= LAST_SEARCH_STEP && call.request.inline_data != 0;
-                incident
-                    .iter_mut()
-                    .filter(|last| ends_search && last.errno == held.incident.errno)
-                    .for_each(mark_as_inline_probe);
-            }
+        let retry = incident.take_if(|_| call.series != 0);
+        for decided in self.searches.add(call, incident) {
+            self.hold(decided, out);
         }
-        let Some(incident) = incident else { return };
-        if call.series != 0 {
+        if let Some(incident) = retry {
             self.series.insert(
                 call.series,
                 Series {
@@ -98,33 +77,20 @@ impl Aggregator {
                     reported_ns: call.time_ns,
                 },
             );
-            return;
         }
-        let inline =
-            Some(call.request).filter(|request| benign::may_probe_inline(request, incident.errno));
-        let due_ns = call.time_ns
-            + if inline.is_some() {
-                INLINE_HOLD_NS
-            } else {
-                HOLD_NS
-            };
-        self.hold(
-            Held {
-                incident,
-                due_ns,
-                inline,
-            },
-            out,
-        );
     }
 
-    fn hold(&mut self, new: Held, out: &mut impl FnMut(Incident)) {
+    fn hold(&mut self, incident: Incident, out: &mut impl FnMut(Incident)) {
+        let new = Held {
+            due_ns: incident.last_ns + HOLD_NS,
+            incident,
+        };
         match self.held.get_mut(&new.incident.caller.tid) {
             Some(held) if are_alike(&held.incident, &new.incident) => {
                 held.incident.count += new.incident.count;
                 held.incident.first_ns = held.incident.first_ns.min(new.incident.first_ns);
                 held.incident.last_ns = held.incident.last_ns.max(new.incident.last_ns);
-                (held.due_ns, held.inline) = (held.due_ns.min(new.due_ns), new.inline);
+                held.due_ns = held.due_ns.min(new.due_ns);
             }
             Some(held) => out(std::mem::replace(held, new).incident),
             None => _ = self.held.insert(new.incident.caller.tid, new),
@@ -138,6 +104,9 @@ impl Aggregator {
         retries: &mut impl Retries,
         out: &mut impl FnMut(Incident),
     ) {
+        for undecided in self.searches.expire(now_ns) {
+            self.hold(undecided, out);
+        }
         let mut due = Vec::new();
         self.series.retain(|&id, series| {
             let Some(counted) = retries.get(id) else {
@@ -178,17 +147,7 @@ impl Aggregator {
         due.sort_by_key(|incident| incident.first_ns);
         for incident in due {
             match self.held.get(&incident.caller.tid) {
-                Some(held) if are_alike(&held.incident, &incident) => {
-                    let (due_ns, inline) = (held.due_ns, held.inline);
-                    self.hold(
-                        Held {
-                            incident,
-                            due_ns,
-                            inline,
-                        },
-                        out,
-                    );
-                }
+                Some(held) if are_alike(&held.incident, &incident) => self.hold(incident, out),
                 _ => out(incident),
             }
         }

@@ -3,6 +3,7 @@
 pub mod benign;
 pub mod fold;
 mod hit;
+mod inline;
 mod lies;
 pub mod origin;
 pub mod probe_map;
@@ -43,6 +44,9 @@ pub trait HostState {
     fn device(&mut self, index: u32) -> Option<Arc<device_facts>>;
     fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> Gid;
     fn is_roce(&mut self, device: &str, port: u8) -> bool;
+    fn is_port_down(&mut self, _device: &str, _port: u8) -> bool {
+        false
+    }
     fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool;
     fn is_rdma_address(&mut self, _address: IpAddr) -> bool {
         false
@@ -194,6 +198,11 @@ impl<S: HostState> Assembler<S> {
                     host.gid(name, request.path_port, request.sgid_index, call.pid)
                 }),
                 is_roce: path.is_some_and(|name| host.is_roce(name, request.path_port)),
+                is_port_down: matches!(
+                    errno.0,
+                    libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ETIMEDOUT | libc::ENETDOWN
+                ) && path
+                    .is_some_and(|name| host.is_port_down(name, request.path_port)),
                 lacks_route: path.is_some_and(|name| {
                     let peer = Ipv6Addr::from(request.address).to_canonical();
                     matches!(errno.0, libc::ENETUNREACH | libc::EHOSTUNREACH)

@@ -21,6 +21,9 @@ const PACKETS_BEFORE_CUT: u64 = 32;
 /// More than connecting two hosts takes, and fewer than the workload moves.
 const PACKETS_BEFORE_OUTAGE: u64 = 200;
 
+/// Longer than the kernel takes to notice a lost carrier.
+const FLAP: Duration = Duration::from_millis(1500);
+
 impl Changes {
     /// The peer of every program in the lab is the lab's own address. Without its local route the
     /// kernel looks for that address on the link, where nothing answers.
@@ -84,7 +87,7 @@ impl Changes {
         )?;
         let (cut, mend) = match wire {
             Wire::Up => return Ok(()),
-            Wire::Lost => (
+            Wire::Lost | Wire::Flapping => (
                 format!("ip link set {FAR_NETDEV} down"),
                 format!("ip link set {FAR_NETDEV} up"),
             ),
@@ -93,9 +96,14 @@ impl Changes {
                 format!("tc qdisc del dev {FAR_NETDEV} root"),
             ),
         };
-        self.afterwards(mend)?;
+        self.afterwards(mend.clone())?;
         self.watch = Some(Watch::new(FAR_NETDEV, PACKETS_BEFORE_CUT, move || {
-            run(&cut)
+            run(&cut)?;
+            if wire == Wire::Flapping {
+                thread::sleep(FLAP);
+                run(&mend)?;
+            }
+            Ok(())
         }));
         Ok(())
     }

@@ -1,18 +1,22 @@
 //! Transfers and connections that fail in a completion or an event, though every call succeeds.
 
-use std::{net::SocketAddr, rc::Rc, time::Duration};
+use std::{
+    collections::HashSet,
+    net::SocketAddr,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use rdmalab_protocol::workload::{Mistake, Spec, Wire};
 use rdmalab_verbs as verbs;
 use rdmalab_verbs::{
     Access, Buffer, CmChannel, CmEvent, CmId, Cq, Mr, Operation, Path, Pd, Qp, QpShape, Transition,
-    monotonic_ns,
 };
 use rdmatrace_model::completion as names;
 
 use super::{
-    link::{Connection, End},
-    session::{Outcome, PATIENCE, Session, Stop},
+    link::{Connection, End, Link},
+    session::{Outcome, PATIENCE, Session, Stop, require},
 };
 
 /// Soft-RoCE takes 7, which most programs give, to mean for ever.
@@ -23,6 +27,8 @@ const STREAM: u32 = 128;
 const LONGEST_STREAM: Duration = Duration::from_secs(30);
 /// The kernel passes a lost carrier on up to a second late.
 const EVENT_PATIENCE: Duration = Duration::from_secs(3);
+/// An event can trail the completion that it goes with.
+const EVENT_DELAY: Duration = Duration::from_millis(500);
 const UNUSED_PORT: u16 = 9;
 
 /// Turns the failures that no call returns into their names.
@@ -112,8 +118,28 @@ impl Party {
 }
 
 pub(crate) fn transfer(session: &Session, spec: &Spec) -> Outcome {
-    session.require_addressing()?;
     let mistake = spec.request.mistake.unwrap_or(Mistake::None);
+    let rights = if mistake == Mistake::NoRemoteAccess {
+        Access::LOCAL_WRITE
+    } else {
+        Access::READ_WRITE
+    };
+    if session.limits.is_iwarp {
+        require(
+            !matches!(mistake, Mistake::SmallCq | Mistake::NoQpAccess),
+            "QPs that a program sets up by itself",
+        )?;
+        let connection = Connection::new(session, &QpShape::default())?;
+        let Link {
+            client, server, pd, ..
+        } = &connection.link;
+        let (source, target) = (
+            session.mr(pd, Access::LOCAL_WRITE)?,
+            session.mr(pd, rights)?,
+        );
+        let moved = stream((client, &source), (server, &target), spec);
+        return conclude(moved, server, &[pd.context()], spec).and_then(|()| verify(&target));
+    }
     let opened = spec
         .wiring
         .far
@@ -122,63 +148,107 @@ pub(crate) fn transfer(session: &Session, spec: &Spec) -> Outcome {
         .transpose()?;
     let far = opened.as_ref().unwrap_or(session);
     let client = Party::new(session, 64, Access::LOCAL_WRITE)?;
-    let server = match mistake {
-        Mistake::SmallCq => Party::new(far, 1, Access::READ_WRITE)?,
-        Mistake::NoRemoteAccess => Party::new(far, 64, Access::LOCAL_WRITE)?,
-        _ => Party::new(far, 64, Access::READ_WRITE)?,
-    };
+    let server = Party::new(
+        far,
+        if mistake == Mistake::SmallCq { 1 } else { 64 },
+        rights,
+    )?;
     let granted = if mistake == Mistake::NoQpAccess {
         Access::LOCAL_WRITE
     } else {
         Access::READ_WRITE
     };
-    client.connect(session, &server, far, Access::READ_WRITE)?;
-    server.connect(far, &client, session, granted)?;
+    let moved = (client.connect(session, &server, far, Access::READ_WRITE))
+        .and_then(|()| server.connect(far, &client, session, granted))
+        .and_then(|()| stream((&client.end, &client.mr), (&server.end, &server.mr), spec));
+    conclude(moved, &server.end, &[&session.context, &far.context], spec)?;
+    verify(&server.mr)
+}
 
-    let size = session.size;
-    let sent = vec![0x5a; size];
-    client.mr.buffer().write(0, &sent);
-    let (source, target) = (client.mr.slice(0, size), server.mr.remote(0));
-    let is_send = spec.name == "send";
+const PATTERN: u8 = 0x5a;
+
+fn verify(target: &Mr) -> Outcome {
+    super::transfer::verify(target, 0, &vec![PATTERN; target.buffer().size()])
+}
+
+/// Makes the mistake, and sends until a request fails.
+fn stream((client, source): (&End, &Mr), (server, target): (&End, &Mr), spec: &Spec) -> Outcome {
+    let (mistake, size) = (
+        spec.request.mistake.unwrap_or(Mistake::None),
+        source.buffer().size(),
+    );
+    source.buffer().write(0, &vec![PATTERN; size]);
+    let (local, remote, is_send) = (source.slice(0, size), target.remote(0), spec.name == "send");
+    let room = if mistake == Mistake::ShortReceive {
+        size / 2
+    } else {
+        size
+    };
     for _ in (0..BURST).filter(|_| is_send && mistake != Mistake::NoReceive) {
-        server.end.qp.post_recv(0, server.mr.slice(0, size))?;
+        server.qp.post_recv(0, target.slice(0, room))?;
     }
     match mistake {
-        Mistake::PeerGone => server.end.qp.destroy()?,
-        Mistake::StaleLocalKey => client.mr.destroy()?,
-        Mistake::StaleReceiveKey | Mistake::StaleRemoteKey => server.mr.destroy()?,
+        Mistake::PeerGone => server.qp.destroy()?,
+        Mistake::StaleLocalKey => source.destroy()?,
+        Mistake::StaleReceiveKey | Mistake::StaleRemoteKey => target.destroy()?,
         _ => {}
     }
-
-    let link = spec.conditions.link;
-    let until_ns = monotonic_ns() + LONGEST_STREAM.as_nanos() as u64;
-    let goes_on = |done: &u32| match link {
+    let began = Instant::now();
+    let goes_on = |done: &u32| match spec.conditions.link {
         None => *done < BURST,
         Some(Wire::Up) => *done < STREAM,
-        Some(Wire::Lost | Wire::Dropping) => monotonic_ns() < until_ns,
+        Some(Wire::Flapping) => began.elapsed() < EVENT_PATIENCE,
+        Some(Wire::Lost | Wire::Dropping) => began.elapsed() < LONGEST_STREAM,
     };
-    let status = named((0..).take_while(goes_on).try_for_each(|_| {
-        let operation = match mistake {
-            // Soft-RoCE reports a request that fails before it is sent as flushed. A read's key is
-            // checked when the answer comes.
-            Mistake::StaleLocalKey => Operation::Read(target),
-            _ if is_send => Operation::Send,
-            _ => Operation::Write(target),
-        };
-        client.end.qp.post_send(0, operation, source, true)?;
-        client.end.await_completion().map(drop)
-    }))?;
-    let patience = if link == Some(Wire::Lost) {
-        EVENT_PATIENCE
-    } else {
-        Duration::ZERO
+    let operation = match mistake {
+        // Soft-RoCE reports a request that fails before it is sent as flushed. A read's key is
+        // checked when the answer comes.
+        Mistake::StaleLocalKey => Operation::Read(remote),
+        _ if is_send => Operation::Send,
+        _ => Operation::Write(remote),
     };
-    let event = session.context.next_event(patience)?;
-    report(
-        event
-            .and_then(|event| names::event(event.into()))
-            .into_iter()
-            .chain(status),
-    )?;
-    super::transfer::verify(&server.mr, 0, &sent)
+    (0..).take_while(goes_on).try_for_each(|_| {
+        client.qp.post_send(0, operation, local, true)?;
+        client.await_completion().map(drop)
+    })
+}
+
+/// Reports all that either end can learn: a tracer that says more has invented it.
+fn conclude(
+    moved: Outcome,
+    server: &End,
+    contexts: &[&Rc<verbs::Context>],
+    spec: &Spec,
+) -> Outcome {
+    let (status, link) = (named(moved), spec.conditions.link);
+    let is_mistaken = spec
+        .request
+        .mistake
+        .is_some_and(|mistake| mistake != Mistake::None);
+    let mut patience = match link {
+        Some(Wire::Lost | Wire::Flapping) => EVENT_PATIENCE,
+        _ if is_mistaken || !matches!(status, Ok(None)) => EVENT_DELAY,
+        _ => Duration::ZERO,
+    };
+    let mut seen = Vec::new();
+    for context in contexts {
+        // A dead device gives its last event, and then an error.
+        while let Ok(Some(event)) = context.next_event(patience) {
+            let notice = names::notice(event).filter(|_| link == Some(Wire::Flapping));
+            seen.extend(names::event(event.into()).or(notice));
+            if seen.last() == Some(&"DEVICE_FATAL") {
+                break;
+            } else if link != Some(Wire::Flapping) && !seen.is_empty() {
+                patience = Duration::ZERO;
+            }
+        }
+        patience = Duration::ZERO;
+    }
+    seen.extend(status.as_ref().ok().copied().flatten());
+    let arrived = (0..BURST)
+        .filter_map(|_| named(server.cq.poll(1, drop).map(drop).map_err(Stop::from)).ok()?);
+    seen.extend(arrived.filter(|&name| name != names::FLUSH));
+    let mut known = HashSet::new();
+    seen.retain(|name| known.insert(*name));
+    report(seen).and(status.map(drop))
 }

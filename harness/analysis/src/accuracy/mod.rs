@@ -1,6 +1,7 @@
 //! Scores a tracer against what the workloads saw.
 
 mod count;
+mod events;
 mod expect;
 mod judge;
 mod matching;

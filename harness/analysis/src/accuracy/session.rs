@@ -9,7 +9,7 @@ use rdmalab_protocol::{
 };
 use rdmatrace_model::{
     errno::Errno,
-    record::{Incident, Mismatch, Record},
+    record::{self, Incident, Mismatch, Record},
 };
 #[derive(Default)]
 pub(crate) struct Session {
@@ -17,6 +17,7 @@ pub(crate) struct Session {
     pub threads: HashMap<u32, Thread>,
     pub verbs: Verbs,
     pub mismatches: Vec<Mismatch>,
+    pub events: Vec<record::Event>,
     pub lost: u64,
     /// Lines that claim to be records, and why each is not one.
     pub unreadable: Vec<String>,
@@ -223,6 +224,14 @@ impl Session {
                 });
             }
             Ok(Record::Mismatch(mismatch)) => self.mismatches.push(*mismatch),
+            Ok(Record::Event(mut event)) => {
+                // Another tracer may give no monotonic time.
+                if event.first_ns == 0 {
+                    event.first_ns = arrived_ns;
+                }
+                event.last_ns = event.last_ns.max(event.first_ns);
+                self.events.push(*event);
+            }
             Ok(Record::Lost { count }) => self.lost = self.lost.saturating_add(count),
             Err(error) if text.trim_start().starts_with('{') => {
                 self.unreadable.push(format!("{error}: {text:.200}"));

@@ -108,6 +108,8 @@ pub fn figures(score: &Accuracy) -> String {
     for (label, value) in [
         ("exact origin", score.exact),
         ("exact sites", score.exact_sites),
+        ("events", score.events),
+        ("  by name", score.events_named),
     ] {
         if value.of > 0 {
             line(label, share(value));
@@ -152,7 +154,9 @@ pub fn figures(score: &Accuracy) -> String {
 fn sites_of_note(score: &Accuracy) -> String {
     let mut text = String::new();
     // A site whose faults were all missed is among the failures already.
-    let inexact = |site: &SiteScore| site.tally.origin_exact + site.tally.origin_unscored < site.tally.detected;
+    let inexact = |site: &SiteScore| {
+        site.tally.origin_exact + site.tally.origin_unscored < site.tally.detected
+    };
     for (name, site) in score.sites.iter().filter(|(_, site)| inexact(site)) {
         let Tally {
             faults,

@@ -14,6 +14,9 @@ pub(crate) struct Totals {
     pub retry_latency: Latencies,
     pub mismatches_expected: u64,
     pub mismatches_found: u64,
+    pub events_seen: u64,
+    pub events_found: u64,
+    pub events_named: u64,
     scenarios: Vec<ScenarioTotals>,
 }
 
@@ -158,12 +161,14 @@ impl Totals {
             report.total += scenario.tally;
             report.false_alarms = report.false_alarms.saturating_add(scenario.false_alarms);
         }
-        let right = report.total.detected + self.mismatches_found;
+        let right = report.total.detected + self.mismatches_found + self.events_found;
         report.recall = report.total.recall();
         report.precision = Share::new(right, right.saturating_add(report.false_alarms));
         report.exact = report.total.exact();
         report.exact_sites = exact_sites(report.sites.values().map(|site| &site.tally));
         report.mismatches = Share::new(self.mismatches_found, self.mismatches_expected);
+        report.events = Share::new(self.events_found, self.events_seen);
+        report.events_named = Share::new(self.events_named, self.events_seen);
         for site in report.sites.values() {
             if let Some(layer) = site.layer {
                 report.layers.entry(layer).or_default().tally += site.tally;

@@ -9,7 +9,7 @@ use rdmatrace_model::record::{Mismatch, MismatchKind};
 
 use super::{
     count::{self, Kind, Outcome},
-    expect,
+    events, expect,
     judge::Judge,
     matching::Fit,
     program,
@@ -28,6 +28,7 @@ pub(crate) fn judge(mut session: Session, totals: &mut Totals) {
         return;
     }
     let counts = count::count(&mut session, totals);
+    events::check(&session.events, &session.trials, &counts, totals);
     let mut mismatches = vec![Vec::new(); counts.len()];
     for mismatch in session.mismatches {
         // A process's end can be noticed after its trial's.

@@ -33,6 +33,12 @@ pub struct Accuracy {
     pub exact_sites: Share,
     /// Expected mismatch records that came, of all that were expected.
     pub mismatches: Share,
+    /// Completion errors and events that the tracer reported, of those that the workloads saw.
+    #[serde(default, skip_serializing_if = "Share::is_empty")]
+    pub events: Share,
+    /// Those that it reported with their own status or name.
+    #[serde(default, skip_serializing_if = "Share::is_empty")]
+    pub events_named: Share,
     /// From a failed call's return to its record's arrival, on the target's clock.
     pub latency: Option<Latency>,
     /// The same for calls that failed as their thread's previous call did, which a tracer may fold.
@@ -114,6 +120,10 @@ pub struct Share {
 }
 
 impl Share {
+    fn is_empty(&self) -> bool {
+        self.of == 0
+    }
+
     /// Works out the share and its interval.
     pub fn new(count: u64, of: u64) -> Self {
         /// The 97.5th percentile of the standard normal distribution.

@@ -14,6 +14,9 @@ pub struct Executed {
     /// Failed calls in the tracer's incidents, apart from benign ones.
     pub failed_calls: u64,
     pub mismatches: u64,
+    /// Completion errors and events, apart from benign ones.
+    #[serde(default)]
+    pub events: u64,
     pub lost: u64,
     /// Why the tracer's records may be incomplete.
     pub tracer_problem: Option<String>,

@@ -9,13 +9,15 @@ use crate::{Software, Symptom, Trace, details::is_name, line::Line, pattern::pat
 
 const LONGEST_CHAIN: usize = 32;
 
-/// An incident or a mismatch, of which a person may have pasted only some fields.
+/// An incident, a mismatch or an event, of which a person may have pasted only some fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Record {
     verb: Option<String>,
     errno: Option<Errno>,
     kind: Option<MismatchKind>,
+    wc_status: Option<String>,
+    event: Option<String>,
     origin: Option<String>,
     chain: Vec<String>,
     cause: Option<String>,
@@ -32,7 +34,14 @@ impl Record {
     /// Returns the record's failure, unless the record is benign or empty.
     pub fn report(&self) -> Option<Report> {
         let verb = self.verb.clone().filter(|verb| is_name(verb));
-        if self.benign || (verb.is_none() && self.errno.is_none() && self.kind.is_none()) {
+        let named = self
+            .wc_status
+            .as_deref()
+            .or(self.event.as_deref())
+            .and_then(Symptom::named);
+        if self.benign
+            || (named.is_none() && verb.is_none() && self.errno.is_none() && self.kind.is_none())
+        {
             return None;
         }
         let callers = self
@@ -44,16 +53,14 @@ impl Record {
             .iter()
             .chain(callers)
             .filter_map(|name| name.split('.').next());
-        let cause = cause::CAUSES
-            .iter()
-            .find(|known| Some(known.name) == self.cause.as_deref());
+        let cause = cause::all().find(|known| Some(known.name) == self.cause.as_deref());
         let mut report = Report {
-            symptom: Symptom {
+            symptom: named.clone().unwrap_or(Symptom {
                 verb: verb.map(Into::into),
                 errno: self.errno,
                 mismatch: self.kind,
                 ..Symptom::default()
-            },
+            }),
             trace: Some(Trace {
                 chain: names
                     .filter(|name| is_name(name))
@@ -61,7 +68,9 @@ impl Record {
                     .map(String::from)
                     .collect(),
                 cause: cause.map(|cause| cause.name),
-            }),
+            })
+            // For a completion or an event, `unknown` rules no cause out.
+            .filter(|_| named.is_none() || cause.is_some()),
             software: Some(Software::Rdmatrace),
             count: self.count.filter(|&count| count > 0),
             ..Report::default()

@@ -101,7 +101,14 @@ impl Source<'_> {
     /// Reads the value if it is one of the tracer's records, and says whether it was.
     fn record(&mut self, value: &Value, text: &str) -> bool {
         match value["type"].as_str() {
-            Some("incident" | "mismatch") => match Record::deserialize(value) {
+            // Other programs have records of this type too.
+            Some("event")
+                if !value["wc_status"].is_string() && !value["event"].is_string()
+                    || !value["host"].is_string() =>
+            {
+                return false;
+            }
+            Some("incident" | "mismatch" | "event") => match Record::deserialize(value) {
                 Ok(record) => self.incident(&record, text),
                 Err(error) => self.broken_record(error),
             },

@@ -82,7 +82,13 @@ fn report(source: &Source, table: &ExpectTable) -> Result<Option<String>> {
         }
         (Some(word), None) => source.check(word, status).map(Some),
         (None, Some(word)) => source
-            .check(word, |word| known(word, "IBV_EVENT_", names::events()))
+            .check(word, |word| {
+                known(
+                    word,
+                    "IBV_EVENT_",
+                    names::events().chain(names::NOTICES.map(|notice| notice.1)),
+                )
+            })
             .map(Some),
         (None, None) => Ok(None),
     }
@@ -90,7 +96,8 @@ fn report(source: &Source, table: &ExpectTable) -> Result<Option<String>> {
 
 /// Refuses keys that nothing would check.
 fn contradiction(expect: &Expect, injects: bool) -> Option<&'static str> {
-    let explains = expect.cause.is_some() || !expect.callers.is_empty();
+    let explains =
+        (expect.cause.is_some() && expect.report.is_none()) || !expect.callers.is_empty();
     let of_calls = explains || expect.errno.is_some() || expect.count.is_some() || expect.benign;
     let placed = !expect.origins.is_empty();
     let any = of_calls || placed || expect.verb.is_some() || expect.mismatch.is_some();
@@ -112,7 +119,7 @@ fn contradiction(expect: &Expect, injects: bool) -> Option<&'static str> {
         ),
         (
             kinds > 1,
-            "`wc_status`, `event` and `exit_code` take no other key",
+            "`wc_status`, `event` and `exit_code` take no other key, but for the `cause` of the first two",
         ),
         (
             expect.unseen && (expect.verb.is_none() || explains || placed || injects),

@@ -86,7 +86,7 @@ pub(crate) struct ExpectTable {
     pub origin: Maybe<Words>,
     /// Callers of a natural failure's origin.
     pub callers: Maybe<Words>,
-    /// The tracer must give this cause.
+    /// The tracer must give this cause. With `wc_status` or `event`, it must then report that too.
     pub cause: Option<String>,
     /// The calls are probes, and an alarm about them is false.
     #[serde(default)]

@@ -57,6 +57,8 @@ pub enum Wire {
     Lost,
     /// It stays up, and drops every answer once traffic flows.
     Dropping,
+    /// It goes down once traffic flows, and comes back.
+    Flapping,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -107,6 +107,8 @@ pub enum Mistake {
     /// The peer's QP, and not its region, lacks the right.
     NoQpAccess,
     NoListener,
+    /// Each receive has room for half of a message.
+    ShortReceive,
 }
 
 impl Mistake {
@@ -114,7 +116,9 @@ impl Mistake {
         match self {
             Self::None => true,
             Self::PeerGone | Self::StaleLocalKey => workload != "cm",
-            Self::NoReceive | Self::StaleReceiveKey | Self::SmallCq => workload == "send",
+            Self::NoReceive | Self::StaleReceiveKey | Self::SmallCq | Self::ShortReceive => {
+                workload == "send"
+            }
             Self::StaleRemoteKey | Self::NoRemoteAccess | Self::NoQpAccess => workload == "write",
             Self::NoListener => workload == "cm",
         }

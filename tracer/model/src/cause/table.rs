@@ -190,6 +190,13 @@ pub static CAUSES: &[Cause] = &[
         remedy: "the GID's interface is in another network namespace: pick an index of this container's own",
     },
     Cause {
+        name: "link_lost",
+        shows_in: &["RETRY_EXC_ERR", "PORT_ERR"],
+        errnos: &[ENETUNREACH, EHOSTUNREACH, ETIMEDOUT, libc::ENETDOWN],
+        confirm: "link_downed in ports/PORT/counters or hw_counters rose, on either host or a switch between",
+        remedy: "repair the link; to ride out a flap, raise the QP's timeout (NCCL_IB_TIMEOUT, UCX_RC_TIMEOUT)",
+    },
+    Cause {
         name: "silent_neighbour",
         shows_in: RESOLVING,
         errnos: &[ETIMEDOUT],

@@ -1,4 +1,4 @@
-//! Causes that the tracer never gives: they fail no RDMA system call, or leave no value that proves them.
+//! Causes that the tracer gives no system call: they fail none, or leave no value that proves them.
 
 use libc::{EACCES, ENOENT, ENOMEM, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 
@@ -39,13 +39,6 @@ pub(super) static UNPROVEN: &[Cause] = &[
         errnos: &[],
         confirm: "the peer's log ends, or shows an error, before this one",
         remedy: "fix what ended the peer's process or broke its QP; this side only noticed",
-    },
-    Cause {
-        name: "link_lost",
-        shows_in: &["RETRY_EXC_ERR", "PORT_ERR"],
-        errnos: &[],
-        confirm: "link_downed in ports/PORT/counters or hw_counters rose, on either host or a switch between",
-        remedy: "repair the link; to ride out a flap, raise the QP's timeout (NCCL_IB_TIMEOUT, UCX_RC_TIMEOUT)",
     },
     Cause {
         name: "fabric_drops",
@@ -136,6 +129,13 @@ pub(super) static UNPROVEN: &[Cause] = &[
         errnos: &[],
         confirm: "dmesg has a health report, a reset or a PCI error of the NIC at that time",
         remedy: "give the vendor that report (`devlink health show`), and restart the job once the device is back",
+    },
+    Cause {
+        name: "device_removed",
+        shows_in: &["DEVICE_FATAL", "CM_DEVICE_REMOVAL"],
+        errnos: &[],
+        confirm: "`rdma link` lacks the device, or dmesg shows its driver starting again",
+        remedy: "find what removed or reset the device while it was in use, such as a driver reload, and restart the job",
     },
     Cause {
         name: "driver_error",

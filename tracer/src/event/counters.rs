@@ -1,0 +1,263 @@
+//! Finds mlx5's completion errors in its counters. The NIC writes them straight to the program.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    thread,
+    time::Duration,
+};
+
+use super::describe::explain;
+use crate::{
+    evidence::evidence,
+    host::{
+        self, files, nldev,
+        restrack::{self, FailedQp},
+    },
+    record::Event,
+};
+
+const DEVICES: &str = "/sys/class/infiniband";
+const PERIOD: Duration = Duration::from_secs(1);
+const MOST_UNREAD: usize = 256;
+
+/// The counters of one end of a connection.
+struct Side {
+    name: &'static str,
+    /// Every completion with an error, and the flushes among those.
+    totals: [&'static str; 2],
+    /// The counters that mean one status. Linux has the first two of a requester from 6.11.
+    statuses: &'static [(&'static str, &'static str)],
+}
+
+const SIDES: [Side; 2] = [
+    Side {
+        name: "requester",
+        totals: ["req_cqe_error", "req_cqe_flush_error"],
+        statuses: &[
+            ("req_transport_retries_exceeded", "RETRY_EXC_ERR"),
+            ("req_rnr_retries_exceeded", "RNR_RETRY_EXC_ERR"),
+            ("req_remote_access_errors", "REM_ACCESS_ERR"),
+            ("req_remote_invalid_request", "REM_INV_REQ_ERR"),
+        ],
+    },
+    Side {
+        name: "responder",
+        totals: ["resp_cqe_error", "resp_cqe_flush_error"],
+        statuses: &[("resp_local_length_error", "LOC_LEN_ERR")],
+    },
+];
+
+type Reading = BTreeMap<&'static str, u64>;
+
+fn read_once(folder: &Path) -> Reading {
+    let names = SIDES.iter().flat_map(|side| {
+        side.totals
+            .into_iter()
+            .chain(side.statuses.iter().map(|row| row.0))
+    });
+    names
+        .filter_map(|name| Some((name, files::number(folder.join(name))?)))
+        .collect()
+}
+
+/// The kernel can ask firmware anew between two files, so a change is read until it holds still.
+fn read(folder: &Path, before: Option<&Reading>) -> Option<Reading> {
+    const TRIES: usize = 3;
+    let mut last = before.cloned();
+    for _ in 0..TRIES {
+        let now = read_once(folder);
+        if last.as_ref() == Some(&now) {
+            return last.filter(|reading| !reading.is_empty());
+        }
+        last = Some(now);
+    }
+    None
+}
+
+/// The errors between two readings, each with its side and its count.
+fn errors(before: &Reading, now: &Reading) -> Vec<(&'static str, &'static str, u64)> {
+    // A device that starts anew counts from zero.
+    if before
+        .iter()
+        .any(|(name, old)| now.get(name).is_none_or(|new| new < old))
+    {
+        return Vec::new();
+    }
+    let rise = |name| {
+        now.get(name)
+            .zip(before.get(name))
+            .map_or(0, |(new, old)| new - old)
+    };
+    let mut found = Vec::new();
+    for side in &SIDES {
+        let mut unexplained = rise(side.totals[0]).saturating_sub(rise(side.totals[1]));
+        for &(counter, status) in side.statuses {
+            found.push((status, side.name, rise(counter)));
+            unexplained = unexplained.saturating_sub(rise(counter));
+        }
+        found.push(("unknown", side.name, unexplained));
+    }
+    found.retain(|error| error.2 > 0);
+    found
+}
+
+struct Port {
+    reading: Reading,
+    read_ns: u64,
+    /// The QPs that were in the error state at the last error.
+    failed: BTreeSet<u32>,
+}
+
+impl Port {
+    fn update(&mut self, device: &str, port: u32, reading: Reading, began_ns: u64) -> Vec<Event> {
+        let found = errors(&self.reading, &reading);
+        let (first_ns, last_ns) = (self.read_ns, host::now_ns());
+        (self.reading, self.read_ns) = (reading, began_ns);
+        if found.is_empty() {
+            return Vec::new();
+        }
+        let mut qps = nldev::device_index(device)
+            .and_then(restrack::failed_qps)
+            .unwrap_or_default();
+        let known = std::mem::replace(&mut self.failed, qps.iter().map(|qp| qp.number).collect());
+        qps.retain(|qp| !known.contains(&qp.number));
+        let owners = BTreeSet::from_iter(qps.iter().map(|qp| host::job::process_of(qp.thread)));
+        let pid = owners
+            .first()
+            .copied()
+            .flatten()
+            .filter(|_| owners.len() == 1);
+        let only: Option<&FailedQp> = qps.first().filter(|_| qps.len() == 1 && found.len() == 1);
+        let event = |&(status, side, count): &(&'static str, &'static str, u64)| {
+            let mut event = Event {
+                wc_status: Some(status.into()),
+                evidence: evidence! { side: side, source: "counters", qps_in_error: qps.len() },
+                count,
+                first_ns,
+                last_ns,
+                within_ns: Some(last_ns - first_ns),
+                device: Some(device.into()),
+                port: Some(port),
+                qp_num: only.map(|qp| qp.number),
+                peer_qp_num: only.and_then(|qp| qp.peer),
+                pid,
+                comm: pid
+                    .and_then(|pid| files::text(format!("/proc/{pid}/comm")))
+                    .map(Into::into),
+                cgroup: pid.and_then(host::cgroup::of_process).map(Into::into),
+                ..Event::default()
+            };
+            explain(
+                &mut event,
+                match status {
+                    "RNR_RETRY_EXC_ERR" => Some("receiver_not_ready"),
+                    "LOC_LEN_ERR" => Some("short_receive"),
+                    _ => None,
+                },
+            );
+            event
+        };
+        found.iter().map(event).collect()
+    }
+}
+
+fn poll(ports: &mut BTreeMap<(String, u32), Port>) -> Vec<Event> {
+    let (mut events, devices) = (Vec::new(), files::names(DEVICES));
+    ports.retain(|(device, _), _| devices.contains(device));
+    for device in devices {
+        for port in files::names(format!("{DEVICES}/{device}/ports"))
+            .iter()
+            .filter_map(|name| name.parse().ok())
+        {
+            let (folder, key) = (
+                format!("{DEVICES}/{device}/ports/{port}/hw_counters"),
+                (device.clone(), port),
+            );
+            let (folder, began_ns) = (Path::new(&folder), host::now_ns());
+            let reading = folder
+                .join(SIDES[0].totals[0])
+                .exists()
+                .then(|| read(folder, ports.get(&key).map(|port| &port.reading)));
+            match (reading.flatten(), ports.get_mut(&key)) {
+                (Some(reading), Some(known)) => {
+                    events.extend(known.update(&device, port, reading, began_ns))
+                }
+                (Some(reading), None) => drop(ports.insert(
+                    key,
+                    Port {
+                        reading,
+                        read_ns: began_ns,
+                        failed: BTreeSet::new(),
+                    },
+                )),
+                (None, _) => {}
+            }
+        }
+    }
+    events
+}
+
+/// Polls on a thread of its own, since a read waits for firmware, which may be hanging.
+pub(crate) struct Poller {
+    found: Receiver<Vec<Event>>,
+    stop: Sender<()>,
+}
+
+impl Poller {
+    pub(crate) fn start() -> std::io::Result<Self> {
+        let ((sender, found), (stop, stopped)) = (mpsc::sync_channel(MOST_UNREAD), mpsc::channel());
+        thread::Builder::new()
+            .name("counters".into())
+            .spawn(move || {
+                let mut ports = BTreeMap::new();
+                while sender.send(poll(&mut ports)).is_ok()
+                    && stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout)
+                {
+                }
+                let _ = sender.send(poll(&mut ports));
+            })?;
+        Ok(Self { found, stop })
+    }
+
+    pub(crate) fn take(&self) -> impl Iterator<Item = Event> {
+        self.found.try_iter().flatten()
+    }
+
+    /// Gives what one last look finds.
+    pub(crate) fn finish(self) -> Vec<Event> {
+        drop(self.stop);
+        std::iter::from_fn(|| self.found.recv_timeout(PERIOD).ok())
+            .flatten()
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flushes_and_restarts_are_no_errors() {
+        let names = [
+            "req_cqe_error",
+            "req_cqe_flush_error",
+            "req_remote_access_errors",
+        ];
+        let between = |before: [u64; 3], now: [u64; 3]| {
+            let [before, now] = [before, now].map(|counts| names.into_iter().zip(counts).collect());
+            Vec::from_iter(
+                errors(&before, &now)
+                    .into_iter()
+                    .map(|(status, _, count)| (status, count)),
+            )
+        };
+        assert_eq!(between([5, 4, 1], [105, 104, 1]), []);
+        assert_eq!(
+            between([5, 4, 1], [9, 5, 2]),
+            [("REM_ACCESS_ERR", 1), ("unknown", 2)]
+        );
+        assert_eq!(between([5, 4, 1], [6, 0, 0]), []);
+    }
+}

@@ -1,0 +1,122 @@
+//! A report for people. Names from the files are escaped.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
+
+use super::{
+    failure::{Failure, time_text},
+    judge::Finding,
+    read::Problem,
+};
+
+/// So many of a kind are named. JSON has them all.
+pub(super) const LISTED: usize = 5;
+
+fn describe(failure: &Failure) -> String {
+    let mut text = format!(
+        "{} on {} at {}",
+        failure.what.escape_debug(),
+        failure.host.escape_debug(),
+        time_text(failure.time)
+    );
+    text.extend(
+        (failure.within > 0).then(|| format!(" or up to {} ms later", failure.within / 1000)),
+    );
+    let named = |word, name: &Option<std::sync::Arc<str>>| {
+        name.as_ref()
+            .map(|name| format!(", {word} {}", name.escape_debug()))
+    };
+    text.extend(named("device", &failure.device));
+    for (word, number) in [
+        ("rank", failure.rank),
+        ("pid", failure.pid),
+        ("QP", failure.qp_num),
+    ] {
+        text.extend(number.map(|number| format!(", {word} {number}")));
+    }
+    text.extend(failure.peer.map(|peer| format!(", peer {peer}")));
+    text.extend(named("in", &failure.origin));
+    text + &format!("; cause: {}", failure.cause.escape_debug())
+}
+
+fn write_kinds(out: &mut impl Write, heading: &str, failures: &[Failure]) -> io::Result<()> {
+    let mut kinds = BTreeMap::<_, BTreeSet<_>>::new();
+    for failure in failures {
+        kinds
+            .entry((&failure.what, &failure.cause))
+            .or_default()
+            .insert(&failure.host);
+    }
+    for ((what, cause), hosts) in kinds {
+        let names = Vec::from_iter(
+            hosts
+                .iter()
+                .take(LISTED)
+                .map(|host| host.escape_debug().to_string()),
+        );
+        let more =
+            (hosts.len() > LISTED).then(|| format!(" and {} more hosts", hosts.len() - LISTED));
+        let cause = (**cause != *"unknown").then(|| format!(" ({})", cause.escape_debug()));
+        writeln!(
+            out,
+            "  {heading}: {}{} on {}{}",
+            what.escape_debug(),
+            cause.unwrap_or_default(),
+            names.join(", "),
+            more.unwrap_or_default()
+        )?;
+    }
+    Ok(())
+}
+
+pub(super) fn write(
+    out: &mut impl Write,
+    findings: &[Finding],
+    problems: &[Problem],
+    skew_ms: u32,
+) -> io::Result<()> {
+    if findings.is_empty() {
+        writeln!(out, "No failure was recorded.\n")?;
+    }
+    for finding in findings {
+        match &finding.job {
+            Some(job) => writeln!(out, "Job {}", job.escape_debug())?,
+            None => writeln!(out, "Records that name no job")?,
+        }
+        writeln!(out, "  first: {}", describe(&finding.first))?;
+        finding
+            .remedy
+            .iter()
+            .try_for_each(|remedy| writeln!(out, "  remedy: {remedy}"))?;
+        if finding.began_elsewhere {
+            writeln!(
+                out,
+                "  This host only noticed: no record shows what went wrong at its peer, or on the way there."
+            )?;
+        }
+        if !finding.too_close.is_empty() {
+            writeln!(
+                out,
+                "  These are too close for clocks that may differ by {skew_ms} ms, so any may have been first:"
+            )?;
+            finding
+                .too_close
+                .iter()
+                .take(LISTED)
+                .try_for_each(|failure| writeln!(out, "    {}", describe(failure)))?;
+            write_kinds(
+                out,
+                "  also",
+                finding.too_close.get(LISTED..).unwrap_or_default(),
+            )?;
+        }
+        write_kinds(out, "consequence", &finding.consequences)?;
+        write_kinds(out, "later, and not explained by it", &finding.others)?;
+        writeln!(out)?;
+    }
+    problems
+        .iter()
+        .try_for_each(|problem| writeln!(out, "{problem}"))
+}

@@ -1,0 +1,169 @@
+//! The job of a process, from its cgroup and the few variables that the kernel side sends.
+
+use std::sync::Arc;
+
+use rdmatrace_model::job::Job;
+use rustc_hash::FxHashMap;
+
+use super::files;
+
+/// In each of two generations, so that a process is forgotten only if it is long quiet.
+const REMEMBERED: usize = 4096;
+/// The best first: a launcher such as torchrun starts several ranks in one Slurm task.
+const RANKS: [&str; 5] = [
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "SLURM_PROCID",
+];
+
+/// The process that a thread belongs to.
+pub(crate) fn process_of(thread: u32) -> Option<u32> {
+    files::words(&files::text(format!("/proc/{thread}/status"))?, "Tgid:")
+        .next()?
+        .parse()
+        .ok()
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    /// Tells it from an earlier process of its number.
+    cgroup: Option<Arc<str>>,
+    host_name: Box<str>,
+    slurm: [Option<u32>; 2],
+    /// With the place of its variable in [`RANKS`].
+    rank: Option<(usize, u32)>,
+}
+
+/// What is known of the processes that have opened a device or failed a call.
+#[derive(Default)]
+pub(crate) struct Jobs([FxHashMap<u32, Process>; 2]);
+
+impl Jobs {
+    /// Starts anew with a process, whose UTS namespace has this host name.
+    pub(crate) fn begin(&mut self, pid: u32, cgroup: Option<Arc<str>>, host_name: &str) {
+        if self.0[0].len() >= REMEMBERED {
+            self.0[1] = std::mem::take(&mut self.0[0]);
+        }
+        self.0[0].insert(
+            pid,
+            Process {
+                cgroup,
+                host_name: host_name.into(),
+                ..Process::default()
+            },
+        );
+    }
+
+    /// Takes one `NAME=VALUE`. Only numbers are kept.
+    pub(crate) fn learn(&mut self, pid: u32, variable: &str) -> Option<()> {
+        let (process, (name, value)) = (self.0[0].get_mut(&pid)?, variable.split_once('=')?);
+        let value = value.parse().ok()?;
+        match name {
+            "SLURM_JOB_ID" => process.slurm[0] = Some(value),
+            "SLURM_STEP_ID" => process.slurm[1] = Some(value),
+            _ => {
+                process.rank = process
+                    .rank
+                    .into_iter()
+                    .chain([(RANKS.iter().position(|known| *known == name)?, value)])
+                    .min()
+            }
+        }
+        Some(())
+    }
+
+    /// `host` is this machine's own name.
+    pub(crate) fn of(&self, pid: u32, cgroup: Option<&str>, host: &str) -> Option<Job> {
+        let mut job = of_cgroup(cgroup.unwrap_or_default());
+        let process = self.0.iter().find_map(|generation| generation.get(&pid));
+        if let Some(process) = process.filter(|process| process.cgroup.as_deref() == cgroup) {
+            // A process can set its variables, and not its cgroup.
+            if job.slurm_job.is_none() {
+                [job.slurm_job, job.slurm_step] =
+                    process.slurm.map(|id| id.map(|id| id.to_string()));
+            }
+            job.rank = process.rank.map(|rank| rank.1);
+            job.pod_name = (job.pod.is_some() && *process.host_name != *host)
+                .then(|| process.host_name.to_string());
+        }
+        (job != Job::default()).then_some(job)
+    }
+}
+
+/// Reads the paths that Slurm makes, and those of the kubelet's two cgroup drivers.
+fn of_cgroup(path: &str) -> Job {
+    let mut job = Job::default();
+    let is_id = |id: &&str| {
+        !id.is_empty()
+            && id
+                .chars()
+                .all(|c| c.is_ascii_hexdigit() || "-_".contains(c))
+    };
+    for part in path.split('/') {
+        let bare = part.trim_end_matches(".slice").trim_end_matches(".scope");
+        if path.contains("slurm") {
+            let id = part
+                .strip_prefix("job_")
+                .filter(|id| id.parse::<u32>().is_ok());
+            job.slurm_job = job.slurm_job.or(id.map(Into::into));
+            job.slurm_step = job.slurm_step.or(part
+                .strip_prefix("step_")
+                .filter(|_| job.slurm_job.is_some())
+                .map(Into::into));
+        }
+        if job.pod.is_some() {
+            job.container =
+                job.container
+                    .or(bare.rsplit(['-', ':']).next().filter(is_id).map(Into::into));
+        } else if path.contains("kubepods") {
+            let uid = bare.rsplit_once("pod").map(|(_, uid)| uid).filter(is_id);
+            job.pod = uid.map(|uid| uid.replace('_', "-"));
+        }
+    }
+    job
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn jobs_come_from_cgroups_and_numbers_from_variables() {
+        let pod = json!({"pod": "0a1b-2c3d", "pod_name": "train-worker-3", "container": "9f8e7d", "rank": 5});
+        for (cgroup, variables, expected) in [
+            (
+                "/system.slice/slurmstepd.scope/job_41/step_2/user/task_0",
+                "SLURM_JOB_ID=9 SLURM_PROCID=1 RANK=8",
+                json!({"slurm_job": "41", "slurm_step": "2", "rank": 8}),
+            ),
+            (
+                "/user.slice",
+                "SLURM_JOB_ID=9 SLURM_STEP_ID=0 RANK=secret",
+                json!({"slurm_job": "9", "slurm_step": "0"}),
+            ),
+            (
+                "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod0a1b_2c3d.slice/cri-containerd-9f8e7d.scope",
+                "RANK=5",
+                pod.clone(),
+            ),
+            (
+                "/kubepods/besteffort/pod0a1b-2c3d/9f8e7d",
+                "PMI_RANK=5",
+                pod,
+            ),
+            ("/job_7/podcast", "", json!(null)),
+        ] {
+            let mut jobs = Jobs::default();
+            jobs.begin(7, Some(cgroup.into()), "train-worker-3");
+            variables
+                .split(' ')
+                .for_each(|variable| _ = jobs.learn(7, variable));
+            assert_eq!(json!(jobs.of(7, Some(cgroup), "node-a")), expected);
+            assert_eq!(jobs.of(7, Some("/other"), "node-a"), None);
+        }
+    }
+}
