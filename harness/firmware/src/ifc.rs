@@ -129,7 +129,8 @@ layouts! {
     ifc query_vport_state_out { admin_state state }
     ifc query_hca_vport_context_out { context = "hca_vport_context" }
     ifc hca_vport_context {
-        port_physical_state port_state vport_state lid sm_lid cap_mask1 subnet_timeout
+        port_physical_state port_state vport_state lid sm_lid cap_mask1 cap_mask1_field_select
+       subnet_timeout
         system_image_guid port_guid node_guid
     }
     ifc query_hca_vport_gid_in { gid_index }

@@ -154,6 +154,8 @@ impl Port {
                 (layout.lid, LID),
                 (layout.sm_lid, LID),
                 (layout.cap_mask1, CAPABILITIES),
+                // The connection manager takes no port on which it may not set its bit.
+                (layout.cap_mask1_field_select, CAPABILITIES),
                 (layout.subnet_timeout, 18),
             ],
         );

@@ -152,7 +152,9 @@ pub fn figures(score: &Accuracy) -> String {
 fn sites_of_note(score: &Accuracy) -> String {
     let mut text = String::new();
     // A site whose faults were all missed is among the failures already.
-    let inexact = |site: &SiteScore| site.tally.origin_exact + site.tally.origin_unscored < site.tally.detected;
+    let inexact = |site: &SiteScore| {
+        site.tally.origin_exact + site.tally.origin_unscored < site.tally.detected
+    };
     for (name, site) in score.sites.iter().filter(|(_, site)| inexact(site)) {
         let Tally {
             faults,
