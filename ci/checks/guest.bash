@@ -66,7 +66,7 @@ lost() {
 
 # Every record that would trouble an operator.
 alarms() {
-    jq -c 'select(.type == "mismatch" or .type == "lost" or (.type == "incident" and (.benign | not)))' "$records"
+    jq -c 'select(.type == "mismatch" or .type == "lost" or ((.type == "incident" or .type == "event") and (.benign | not)))' "$records"
 }
 
 # counted VERB: the endpoint's count of failed calls.

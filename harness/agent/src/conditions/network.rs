@@ -100,7 +100,9 @@ impl Changes {
         self.watch = Some(Watch::new(FAR_NETDEV, PACKETS_BEFORE_CUT, move || {
             run(&cut)?;
             if wire == Wire::Flapping {
+                run(&format!("ip address del {address}"))?;
                 thread::sleep(FLAP);
+                run(&format!("ip address add {address}"))?;
                 run(&mend)?;
             }
             Ok(())

@@ -57,7 +57,7 @@ pub enum Wire {
     Lost,
     /// It stays up, and drops every answer once traffic flows.
     Dropping,
-    /// It goes down once traffic flows, and comes back.
+    /// It goes down once traffic flows, and comes back. So does the far address.
     Flapping,
 }
 
