@@ -26,6 +26,8 @@ use crate::{
 pub struct Discover {
     pub workloads: Vec<String>,
     pub code: Code,
+    /// Leaves out the core, and the module that talks to firmware.
+    pub driver_only: bool,
 }
 
 /// Each function's hits and callers, by address.
@@ -41,7 +43,9 @@ impl Job for Discover {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Discovery) + Sync)) -> Result<()> {
         let inspector = Inspector::of(agent)?;
-        let trace = FunctionTrace::new(&agent.device().modules())?;
+        let mut modules = agent.device().modules();
+        modules.retain(|module| !self.driver_only || module == agent.device().driver());
+        let trace = FunctionTrace::new(&modules)?;
         let mut uses: BTreeMap<Site, Vec<Use>> = BTreeMap::new();
         for name in &self.workloads {
             // The difference between two passes and one leaves out the setting up.

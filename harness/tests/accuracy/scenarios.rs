@@ -257,13 +257,25 @@ proptest! {
 #[test]
 fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names() {
     let read = |site: &str, value: &str| {
-        let text = format!("workload = 'qp'\n[[fault]]\nsite = '{site}@firmware'\nvalue = '{value}'");
+        let text =
+            format!("workload = 'qp'\n[[fault]]\nsite = '{site}@firmware'\nvalue = '{value}'");
         let scenario = rdmalab::accuracy::scenario::parse("s", text.as_bytes());
-        scenario.map_or_else(|error| error.to_string(), |scenario| rdmalab_planner::scenario::outline(&scenario))
+        scenario.map_or_else(
+            |error| error.to_string(),
+            |scenario| rdmalab_planner::scenario::outline(&scenario),
+        )
     };
     for (site, value, expected) in [
-        ("create_qp", "Limits Exceeded/0x1AF0D2", "CREATE_QP@firmware:limits_exceeded/0x1af0d2"),
-        ("MLX5_CMD_OP_2ERR_QP", "0x3", "2ERR_QP@firmware:bad_parameter"),
+        (
+            "create_qp",
+            "Limits Exceeded/0x1AF0D2",
+            "CREATE_QP@firmware:limits_exceeded/0x1af0d2",
+        ),
+        (
+            "MLX5_CMD_OP_2ERR_QP",
+            "0x3",
+            "2ERR_QP@firmware:bad_parameter",
+        ),
         ("0x500", "timeout", "CREATE_QP@firmware:timeout"),
         ("CREATE_QPP", "timeout", "CREATE_QP"),
         ("CREATE_QP", "limit_exceeded", "limits_exceeded"),
@@ -271,6 +283,10 @@ fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names()
         ("CREATE_QP", "timeout/1", "takes no syndrome"),
         ("CREATE_QP", "8/0x100000000", "32 bits"),
     ] {
-        assert!(read(site, value).contains(expected), "{}", read(site, value));
+        assert!(
+            read(site, value).contains(expected),
+            "{}",
+            read(site, value)
+        );
     }
 }

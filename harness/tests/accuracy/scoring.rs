@@ -310,15 +310,39 @@ fn intervals_are_wilsons() {
 #[test]
 fn a_refused_command_needs_its_opcode_status_and_syndrome() {
     let scored = |evidence: Value| {
-        let Observation::Fired(firing) = fired(0, 1, 0) else { unreachable!() };
-        let firing = Firing { mechanism: Mechanism::Firmware, layer: Layer::Firmware, value: 8 << 32 | 0xbad, ..firing };
-        let seen = [Observation::Fired(firing), call(1, 1, "reg_mr", Some("EIO")), incident(1, 1, 1, json!({"evidence": evidence}))];
-        let total = trial("[[fault]]\nsite = 'CREATE_MKEY@firmware'\nvalue = 'limits_exceeded/0xbad'", seen).total;
+        let Observation::Fired(firing) = fired(0, 1, 0) else {
+            unreachable!()
+        };
+        let firing = Firing {
+            mechanism: Mechanism::Firmware,
+            layer: Layer::Firmware,
+            value: 8 << 32 | 0xbad,
+            ..firing
+        };
+        let seen = [
+            Observation::Fired(firing),
+            call(1, 1, "reg_mr", Some("EIO")),
+            incident(1, 1, 1, json!({"evidence": evidence})),
+        ];
+        let total = trial(
+            "[[fault]]\nsite = 'CREATE_MKEY@firmware'\nvalue = 'limits_exceeded/0xbad'",
+            seen,
+        )
+        .total;
         (total.detected, total.origin_exact, total.origin_wrong)
     };
-    assert_eq!(scored(json!({"opcode": "0x200", "status": "0x8", "syndrome": "0xbad"})), (1, 1, 0));
-    assert_eq!(scored(json!({"opcode": "0x200", "status": "0x8", "syndrome": "0xb"})), (1, 0, 1));
-    assert_eq!(scored(json!({"opcode": "0x500", "status": "0x8", "syndrome": "0xbad"})), (1, 0, 1));
+    assert_eq!(
+        scored(json!({"opcode": "0x200", "status": "0x8", "syndrome": "0xbad"})),
+        (1, 1, 0)
+    );
+    assert_eq!(
+        scored(json!({"opcode": "0x200", "status": "0x8", "syndrome": "0xb"})),
+        (1, 0, 1)
+    );
+    assert_eq!(
+        scored(json!({"opcode": "0x500", "status": "0x8", "syndrome": "0xbad"})),
+        (1, 0, 1)
+    );
     assert_eq!(scored(json!({})), (1, 0, 0));
 }
 
@@ -326,23 +350,66 @@ fn a_refused_command_needs_its_opcode_status_and_syndrome() {
 fn an_event_is_held_to_what_the_workload_saw() {
     const WANTED: &str = "[[expect]]\nwc_status = 'RNR_RETRY_EXC_ERR'\n";
     let scored = |cause: &str, said: &[Value]| {
-        let saw = Event::Problem { pid: PID, kind: Problem::Reported, detail: "RNR_RETRY_EXC_ERR".into() };
+        let saw = Event::Problem {
+            pid: PID,
+            kind: Problem::Reported,
+            detail: "RNR_RETRY_EXC_ERR".into(),
+        };
         let line = |fields: &Value| {
             let mut record = fields.clone();
             record["type"] = "event".into();
-            Observation::Line { at_ns: during(1), text: record.to_string() }
+            Observation::Line {
+                at_ns: during(1),
+                text: record.to_string(),
+            }
         };
         let seen = [call(1, 1, "post_send", None), Observation::Workload(saw)];
-        trial(&format!("{WANTED}{cause}"), seen.into_iter().chain(said.iter().map(line)))
+        trial(
+            &format!("{WANTED}{cause}"),
+            seen.into_iter().chain(said.iter().map(line)),
+        )
     };
-    let (cause, right) = ("cause = 'receiver_not_ready'", json!({"wc_status": "RNR_RETRY_EXC_ERR", "cause": "receiver_not_ready", "pid": PID}));
-    let good = scored(cause, &[right.clone(), json!({"event": "GID_CHANGE", "benign": true})]);
-    assert_eq!((good.verdict(), good.events.count, good.events_named.count), (Pass, 1, 1));
+    let (cause, right) = (
+        "cause = 'receiver_not_ready'",
+        json!({"wc_status": "RNR_RETRY_EXC_ERR", "cause": "receiver_not_ready", "pid": PID}),
+    );
+    let good = scored(
+        cause,
+        &[
+            right.clone(),
+            json!({"event": "GID_CHANGE", "benign": true}),
+        ],
+    );
+    assert_eq!(
+        (good.verdict(), good.events.count, good.events_named.count),
+        (Pass, 1, 1)
+    );
     assert_says(&scored(cause, &[]), Fail, "missed: RNR_RETRY_EXC_ERR");
-    assert_says(&scored(cause, &[json!({"wc_status": "RNR_RETRY_EXC_ERR"})]), Fail, "not unknown");
-    assert_says(&scored(cause, &[right, json!({"event": "PORT_ERR"})]), Fail, "false alarm: PORT_ERR");
-    assert_says(&scored("", &[json!({"wc_status": "RNR_RETRY_EXC_ERR", "pid": PID + 1})]), Fail, "false alarm");
-    let (silent, vague) = (scored("", &[]), scored("", &[json!({"wc_status": "unknown"})]));
-    assert_eq!((silent.verdict(), silent.events.count, silent.events.of), (Pass, 0, 1));
+    assert_says(
+        &scored(cause, &[json!({"wc_status": "RNR_RETRY_EXC_ERR"})]),
+        Fail,
+        "not unknown",
+    );
+    assert_says(
+        &scored(cause, &[right, json!({"event": "PORT_ERR"})]),
+        Fail,
+        "false alarm: PORT_ERR",
+    );
+    assert_says(
+        &scored(
+            "",
+            &[json!({"wc_status": "RNR_RETRY_EXC_ERR", "pid": PID + 1})],
+        ),
+        Fail,
+        "false alarm",
+    );
+    let (silent, vague) = (
+        scored("", &[]),
+        scored("", &[json!({"wc_status": "unknown"})]),
+    );
+    assert_eq!(
+        (silent.verdict(), silent.events.count, silent.events.of),
+        (Pass, 0, 1)
+    );
     assert_eq!((vague.events.count, vague.events_named.count), (1, 0));
 }

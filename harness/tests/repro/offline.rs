@@ -322,12 +322,25 @@ fn mistakes_in_the_new_tables_are_named_with_their_line() {
 
 #[test]
 fn a_refused_command_becomes_a_fault_of_the_model() {
-    for (command, wanted) in [("CREATE_MKEY(0x200)", "reg_mr"), ("INIT2RTR_QP(0x503)", "modify_qp"), ("DESTROY_QP(0x501)", "outlived_destroy")] {
-        let line = format!("mlx5_core 0000:3b:00.0: mlx5_cmd_out_err:838:(pid 7): {command} op_mod(0x0) failed, status bad parameter(0x3), syndrome (0x498c8b), err(-22)");
-        let text = repro(&line, &["--provider", "mlx5"]).exits(0).file("1-firmware_refused.toml");
+    for (command, wanted) in [
+        ("CREATE_MKEY(0x200)", "reg_mr"),
+        ("INIT2RTR_QP(0x503)", "modify_qp"),
+        ("DESTROY_QP(0x501)", "outlived_destroy"),
+    ] {
+        let line = format!(
+            "mlx5_core 0000:3b:00.0: mlx5_cmd_out_err:838:(pid 7): {command} op_mod(0x0) failed, status bad parameter(0x3), syndrome (0x498c8b), err(-22)"
+        );
+        let text = repro(&line, &["--provider", "mlx5"])
+            .exits(0)
+            .file("1-firmware_refused.toml");
         parse("s", text.as_bytes()).unwrap();
         let site = format!("{}@firmware", &command[..command.len() - 7]);
-        assert!([&site, wanted, "bad_parameter/0x498c8b"].iter().all(|part| text.contains(part)), "{text}");
+        assert!(
+            [&site, wanted, "bad_parameter/0x498c8b"]
+                .iter()
+                .all(|part| text.contains(part)),
+            "{text}"
+        );
     }
 }
 
@@ -336,5 +349,10 @@ fn the_tracers_events_are_failures() {
     let records = r#"{"type":"event","event":"GID_CHANGE","benign":true,"host":"a"}
 {"type":"event","event":"PORT_ERR","cause":"link_lost","device":"mlx5_0","host":"a"}"#;
     let text = repro(records, &[]).exits(0).stdout;
-    assert!(text.contains("PORT_ERR") && text.contains("link_lost (proven") && !text.contains("GID_CHANGE"), "{text}");
+    assert!(
+        text.contains("PORT_ERR")
+            && text.contains("link_lost (proven")
+            && !text.contains("GID_CHANGE"),
+        "{text}"
+    );
 }

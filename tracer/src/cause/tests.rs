@@ -227,22 +227,41 @@ fn every_provable_cause_has_a_test() {
 
 #[test]
 fn a_command_with_no_answer_has_its_own_cause() {
-    for (errno, error, expected) in [(ETIMEDOUT, ETIMEDOUT, "firmware_timeout"), (libc::EIO, libc::EIO, "firmware_undelivered"), (libc::ENOLINK, libc::ENXIO, "firmware_down")] {
+    for (errno, error, expected) in [
+        (ETIMEDOUT, ETIMEDOUT, "firmware_timeout"),
+        (libc::EIO, libc::EIO, "firmware_undelivered"),
+        (libc::ENOLINK, libc::ENXIO, "firmware_down"),
+    ] {
         let (name, evidence) = cause(errno, &["cmd_exec"], Seen::FromOutside, |call, _| {
-            (call.notes.firmware_failed, call.notes.opcode, call.notes.firmware_error) = (1, 0x500, error as u8)
+            (
+                call.notes.firmware_failed,
+                call.notes.opcode,
+                call.notes.firmware_error,
+            ) = (1, 0x500, error as u8)
         });
-        assert_eq!((name, &evidence["opcode_name"], evidence.get("status")), (expected, &"CREATE_QP".into(), None));
+        assert_eq!(
+            (name, &evidence["opcode_name"], evidence.get("status")),
+            (expected, &"CREATE_QP".into(), None)
+        );
     }
 }
 
 #[test]
 fn a_size_that_nothing_checked_is_no_cause() {
     let too_deep = |chain, seen, has_srq| {
-        let change = |call: &mut call, _: &mut Gid| (call.request.recv_wr, call.request.ignores_receives) = (101, has_srq);
+        let change = |call: &mut call, _: &mut Gid| {
+            (call.request.recv_wr, call.request.ignores_receives) = (101, has_srq)
+        };
         cause(EINVAL, &[chain], seen, change).0
     };
-    assert_eq!(too_deep("rxe_qp_chk_init", Seen::FromOutside, 0), "device_limit");
+    assert_eq!(
+        too_deep("rxe_qp_chk_init", Seen::FromOutside, 0),
+        "device_limit"
+    );
     assert_eq!(too_deep("rxe_qp_chk_init", Seen::FromOutside, 1), "unknown");
     assert_eq!(too_deep("create_qp", Seen::Deciding, 0), "unknown");
-    assert_eq!(too_deep("rdma_lookup_get_uobject", Seen::FromOutside, 0), "unknown");
+    assert_eq!(
+        too_deep("rdma_lookup_get_uobject", Seen::FromOutside, 0),
+        "unknown"
+    );
 }

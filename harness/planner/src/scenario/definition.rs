@@ -91,6 +91,7 @@ pub struct Campaign {
     pub per_site: u32,
     /// Only so many of the sites, drawn by the seed.
     pub sample: Option<u32>,
+    pub driver_only: bool,
     pub goal: Goal,
     /// Functions whose type says that they can fail and that cannot, each with the reason.
     pub except: BTreeMap<Site, String>,

@@ -119,6 +119,9 @@ pub(crate) struct CampaignTable {
     pub per_site: Located<u32>,
     /// Only so many sites, drawn by the seed.
     pub sample: Maybe<u32>,
+    /// Only the functions of the driver's own module.
+    #[serde(default)]
+    pub driver_only: bool,
     /// With fewer faults, the campaign is inconclusive.
     #[serde(default)]
     pub min_faults: u64,

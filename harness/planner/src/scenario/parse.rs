@@ -211,6 +211,7 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
         })?,
         sample: up_to(source, "sample", &table.sample, u32::MAX)?,
         except: table.except.clone(),
+        driver_only: table.driver_only,
         goal: Goal {
             faults: table.min_faults,
             exact: exact.transpose()?.unwrap_or_default(),

@@ -28,7 +28,11 @@ pub fn sites(
     };
     let (workloads, code) = (campaign.workloads.clone(), optin.code.clone());
     let mut found = Vec::new();
-    for discovery in runner.collect(Discover { workloads, code })? {
+    for discovery in runner.collect(Discover {
+        workloads,
+        code,
+        driver_only: campaign.driver_only,
+    })? {
         match discovery {
             Discovery::Unsuited { site, why } => leave_out(&site, &why),
             Discovery::Site(executed) => match campaign.except.get(&executed.site) {
