@@ -17,6 +17,8 @@ pub mod preflight;
 pub mod statistics;
 mod sys;
 pub mod trace;
+#[doc(hidden)]
+pub mod trace_records;
 
 use std::{fmt::Display, io};
 

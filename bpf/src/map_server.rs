@@ -12,7 +12,7 @@ use crate::{
     Object, Program, Result, embedded,
     maps::MapSet,
     sys,
-    trace::records::{map_operation, map_request},
+    trace_records::{map_operation, map_request},
 };
 
 pub(crate) struct MapServer {

@@ -16,11 +16,7 @@ use crate::{
     maps::{MapSet, Plain},
 };
 
-/// The layouts that the programs share with user space, generated from `c/trace_records.h`.
-#[allow(non_camel_case_types, reason = "generated from C")]
-pub mod records {
-    include!(concat!(env!("OUT_DIR"), "/trace_records.rs"));
-}
+pub use crate::trace_records as records;
 use records::{
     call, counter_key, device_facts, device_node, event, filters, function_return, offsets, series,
     step, variable,

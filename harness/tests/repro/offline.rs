@@ -250,7 +250,7 @@ fn a_logs_text_reaches_no_scenario_and_no_terminal() {
         .iter()
         .filter(|name| name.ends_with(".toml"))
         .collect();
-    assert_eq!((scenarios.len(), names.len()), (5, 7));
+    assert_eq!((scenarios.len(), names.len()), (6, 8));
     assert!(
         scenarios
             .iter()

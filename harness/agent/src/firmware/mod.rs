@@ -1,6 +1,7 @@
 //! mlx5 in the lab: the real drivers, on the model of their firmware.
 
 mod audit;
+mod build;
 mod faults;
 mod parts;
 pub(crate) mod process;

@@ -1,12 +1,8 @@
 //! What the model needs that depends on the guest's kernel.
 
-use object::{Object, ObjectSection};
-use rdmalab_firmware::{LAYOUT_SECTION, layout_source, shim};
-use rdmalab_kernel::Arch;
-use rdmalab_protocol::{Context, Error, LinkLayer, Result, series};
+use rdmalab_firmware::shim;
+use rdmalab_protocol::LinkLayer;
 use serde::{Deserialize, Serialize};
-
-use crate::inject::{KernelFiles, module::Module};
 
 /// The model, as it is sent to a guest.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,47 +16,4 @@ pub struct Parts {
 pub fn kernel_arguments() -> [String; 2] {
     // The default profile fills the key cache with thousands of keys as the driver starts.
     [shim::kernel_argument(), "mlx5_core.prof_sel=0".into()]
-}
-
-impl Parts {
-    /// Builds them on first use. Says why if this kernel cannot have the model.
-    pub fn prepare(kernel: &KernelFiles, link_layer: LinkLayer) -> Result<Self> {
-        let cannot = |why: &str| {
-            Error::CannotRun(format!(
-                "kernel {} cannot run mlx5 on the firmware model: {why}",
-                kernel.release
-            ))
-        };
-        if Arch::of_config(&kernel.config) != Arch::Amd64 {
-            return Err(cannot("the model is for x86-64"));
-        } else if series(&kernel.release) < Some((6, 1)) {
-            return Err(cannot("the model needs Linux 6.1 or later"));
-        } else if !kernel
-            .config
-            .lines()
-            .any(|line| line == "CONFIG_MLX5_INFINIBAND=m")
-        {
-            return Err(cannot(
-                "it has no mlx5_ib module; take --flavour mlx5 or --kernel debian:bookworm/6.12",
-            ));
-        }
-        let tree = kernel
-            .headers
-            .as_ref()
-            .ok_or_else(|| cannot("its headers are missing"))?;
-        let header = ("rdmalab_pci.h", &*shim::header());
-        let layouts =
-            Module("rdmalab_layouts", &layout_source()).image_with(kernel, tree, header)?;
-        let layouts = object::File::parse(&*layouts).or_cannot_run("read the layouts")?;
-        let layouts = layouts
-            .section_by_name(LAYOUT_SECTION)
-            .and_then(|section| section.data().ok());
-        Ok(Self {
-            link_layer,
-            shim: Module(shim::NAME, shim::SOURCE).image_with(kernel, tree, header)?,
-            layouts: layouts
-                .ok_or_else(|| cannot("its headers gave no layouts"))?
-                .into(),
-        })
-    }
 }

@@ -19,8 +19,13 @@ impl Scratch {
 
     /// Builds `folder/name.deb` from `files`, and from whatever `roots/name` holds already.
     pub fn deb(&self, folder: &str, name: &str, depends: &str, files: &[&str]) {
+        let arch = if name.contains("-arm64") {
+            "arm64"
+        } else {
+            "amd64"
+        };
         let control = format!(
-            "Package: {name}\nVersion: 1\nArchitecture: amd64\nMaintainer: none\n\
+            "Package: {name}\nVersion: 1\nArchitecture: {arch}\nMaintainer: none\n\
              Description: none\nDepends: {depends}\n"
         );
         self.write(&format!("roots/{name}/DEBIAN/control"), &control);

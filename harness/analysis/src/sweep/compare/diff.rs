@@ -164,9 +164,17 @@ fn partial(name: &str, (report, sweep): Release) -> Vec<String> {
 
 /// Why the new sweep cannot vouch for what the old one covered.
 fn unlike(old: &Sweep, new: &Sweep) -> Vec<String> {
-    let options = difference(&old.scope, &new.scope).map(|why| format!("has other options: {why}"));
+    // A later release of rdmalab has more workloads, which takes nothing from the comparison.
+    let was_run = |workload: &str| old.scope.workloads.iter().any(|name| name == workload);
+    let mut scope = new.scope.clone();
+    scope.workloads.retain(|name| was_run(name));
+    let options = difference(&old.scope, &scope).map(|why| format!("has other options: {why}"));
+    let is_added = |lack: &str| {
+        let name = lack.split(':').next().unwrap_or_default();
+        !was_run(name) && new.scope.workloads.iter().any(|new| new == name)
+    };
     let lost = (new.inapplicable.iter())
-        .filter(|lack| !old.inapplicable.contains(lack))
+        .filter(|lack| !old.inapplicable.contains(lack) && !is_added(lack))
         .map(|lack| format!("left out what the old one did not: {lack}"));
     (options
         .into_iter()
