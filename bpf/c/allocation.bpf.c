@@ -43,7 +43,7 @@ struct {
 /* Memory that has not been freed, by address. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 4096);
+	__uint(max_entries, 8192);
 	__type(key, __u64);
 	__type(value, struct allocation_record);
 } alloc_live SEC(".maps");
@@ -116,7 +116,8 @@ static __always_inline bool fails(void *ctx, struct kprobe_call *call, __u64 fla
 	struct caller caller = {};
 	bool chosen;
 
-	if (!rule || rule->mode == ALLOCATION_IGNORE || flags & GFP_NOFAIL)
+	if (!rule || rule->mode == ALLOCATION_IGNORE || rule->mode == ALLOCATION_FAIL_COPY ||
+	    flags & GFP_NOFAIL)
 		return false;
 	if (!trace(ctx, call, &record, &caller))
 		return false;
@@ -158,6 +159,32 @@ int fail_allocator(void *ctx)
 
 	read_call(ctx, &call);
 	return fails(ctx, &call, call.argument) ? KPROBE_RETURN_NOW : 0;
+}
+
+/* The kprobe module runs this at each copy, which then returns that a byte is left. */
+SEC("kprobe")
+int fail_copy(void *ctx)
+{
+	struct allocation_rule *rule = rule_here(ctx);
+	struct allocation_record record = { .is_copy = true };
+	struct caller caller = {};
+	struct kprobe_call call;
+
+	if (!rule || (rule->mode != ALLOCATION_LIST && rule->mode != ALLOCATION_FAIL_COPY))
+		return 0;
+	read_call(ctx, &call);
+	if (!is_rdma_code(call.return_address))
+		return 0;
+	if (rule->mode == ALLOCATION_FAIL_COPY &&
+	    !(returns_into(rule->site, call.return_address) &&
+	      returns_into(rule->callee, call.address + 1) && ++rule->matches == rule->nth))
+		return 0;
+	trace(ctx, &call, &record, &caller);
+	/* Like every other frame, it must lie after the function's start. */
+	record.stack[0] = call.address + 1;
+	if (bpf_ringbuf_output(&alloc_requests, &record, sizeof(record), BPF_RB_NO_WAKEUP))
+		rule->dropped++;
+	return rule->mode == ALLOCATION_FAIL_COPY ? KPROBE_RETURN_NOW ^ 1 : 0;
 }
 
 static __always_inline int allocated(void *ctx, __u64 call_site, __u64 address, __u64 bytes)

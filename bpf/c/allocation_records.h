@@ -16,6 +16,8 @@ enum allocation_mode {
 	ALLOCATION_FAIL_ONCE,
 	ALLOCATION_FAIL_ONWARDS,
 	ALLOCATION_KILL,
+	/* The chosen request is a copy to or from user space. */
+	ALLOCATION_FAIL_COPY,
 };
 
 struct allocation_extent {
@@ -48,6 +50,7 @@ struct allocation_rule {
 struct allocation_record {
 	__u64 time_ns;
 	__u64 bytes;
+	__u64 is_copy;
 	/* Ends at the first zero. */
 	__u64 stack[ALLOCATION_STACK_DEPTH];
 };

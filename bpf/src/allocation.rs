@@ -52,6 +52,8 @@ pub enum Mode {
     FailOnce = records::ALLOCATION_FAIL_ONCE,
     FailOnwards = records::ALLOCATION_FAIL_ONWARDS,
     Kill = records::ALLOCATION_KILL,
+    /// The chosen request is a copy to or from user space.
+    FailCopy = records::ALLOCATION_FAIL_COPY,
 }
 
 /// Selects one allocation: the `nth` time that `site` gets memory by calling `callee`.
@@ -142,6 +144,20 @@ impl Allocations {
             true => Err(Error::NoBtf("the kernel's allocator".into())),
             false => Ok(()),
         }
+    }
+
+    /// Lets copies to and from user space be listed and failed. The kprobe module must be loaded.
+    /// A kernel that inlines them has none to fail.
+    pub fn enable_copies(&mut self, address_of: impl Fn(&str) -> Option<u64>) -> Result<()> {
+        let program = self.object.load_kprobe("fail_copy")?;
+        for address in ["_copy_to_user", "_copy_from_user"]
+            .into_iter()
+            .filter_map(address_of)
+        {
+            let probe = crate::kprobe_module::probe(program.descriptor(), address, Some(0));
+            self.module_probes.push(probe?);
+        }
+        Ok(())
     }
 
     fn attach(&mut self, kernel: &Types, program: &str, at: Trampoline, name: &str) -> Result<()> {

@@ -202,6 +202,39 @@ impl Types {
         })
     }
 
+    /// The path and byte offset of each `atomic_t` in a structure, and in those that it embeds.
+    /// Its first member, and locks, are left out.
+    pub(crate) fn atomics(&self, structure: &str) -> Vec<(String, u32)> {
+        let members = self.definition(structure).unwrap_or_default();
+        let mut queue = Vec::from_iter(
+            members
+                .into_iter()
+                .skip(1)
+                .map(|m| (structure.to_owned(), 0, m)),
+        );
+        let mut found = Vec::new();
+        while let Some((parent, base, member)) = queue.pop() {
+            let name = self.parsed.resolve_name(&member).unwrap_or_default();
+            let (path, offset) = (format!("{parent}.{name}"), base + member.bit_offset() / 8);
+            let declared = member
+                .get_type_id()
+                .and_then(|id| self.parsed.resolve_type_by_id(id).ok());
+            match declared {
+                Some(Type::Typedef(alias)) => {
+                    let alias = self.parsed.resolve_name(&alias).unwrap_or_default();
+                    found.extend(
+                        matches!(&*alias, "atomic_t" | "refcount_t").then_some((path, offset)),
+                    );
+                }
+                Some(Type::Struct(inner)) => {
+                    queue.extend(inner.members.into_iter().map(|m| (path.clone(), offset, m)));
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
     fn underlying(&self, mut id: u32) -> Option<Type> {
         loop {
             id = match self.parsed.resolve_type_by_id(id).ok()? {

@@ -7,6 +7,7 @@
 
 pub mod allocation;
 pub mod btf;
+pub mod driver;
 pub mod inject;
 pub mod kprobe_module;
 pub mod kprobes;

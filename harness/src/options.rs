@@ -27,7 +27,7 @@ pub struct Common {
     /// Add to the guest kernel's command line, as in mitigations=off; may be repeated
     #[arg(long = "kernel-arg", value_name = "ARG", value_parser = parse_kernel_arg)]
     kernel_args: Vec<String>,
-    /// Build the driver from this folder, such as a changed copy of drivers/infiniband/sw/rxe
+    /// Build the driver or the RDMA core from this folder, such as a changed copy of drivers/infiniband/sw/rxe
     #[arg(long, value_name = "FOLDER")]
     pub driver_src: Option<PathBuf>,
     /// Use this build of the driver
@@ -50,6 +50,9 @@ pub struct Common {
     /// Put the guest on a private link: one guest names FOLDER:1, and the other FOLDER:2
     #[arg(long, value_name = "FOLDER:SIDE")]
     pub link: Option<LinkEnd>,
+    /// Stop the guest at a finding's fault, for gdb on this Unix socket
+    #[arg(skip)]
+    pub(crate) gdb: Option<PathBuf>,
     /// Decides every random choice
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
@@ -194,6 +197,7 @@ impl Common {
                 link_layer: self.link_layer.unwrap_or_default(),
                 link: self.link.clone(),
                 kernel_args: self.kernel_args.clone(),
+                gdb: self.gdb.clone(),
             },
             Place::Host(launcher) => Targets::Host {
                 launcher: launcher.clone(),

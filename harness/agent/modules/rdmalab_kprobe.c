@@ -54,6 +54,9 @@ static int decide(struct kprobe *kprobe, struct pt_regs *regs)
 	    !object_is_on_stack((void *)kernel_stack_pointer(regs)))
 		return 0;
 	context.regs = *regs;
+	/* A breakpoint leaves the address inside its instruction, from where no stack unwinds. */
+	if (!kprobe_ftrace(kprobe) && probe->request.is_hot)
+		instruction_pointer_set(&context.regs, (unsigned long)kprobe->addr);
 	context.call = (struct kprobe_call){
 		.address = probe->request.address,
 		.return_address = RETURN_ADDRESS(regs),

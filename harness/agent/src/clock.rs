@@ -29,6 +29,11 @@ pub fn monotonic_ns() -> u64 {
     Duration::from(now).as_nanos() as u64
 }
 
+/// How long the agent has run, on the host's clock.
+pub(crate) fn host_seconds() -> u64 {
+    HOST_SECONDS.load(Ordering::Relaxed)
+}
+
 pub(crate) fn host_ticked() {
     HOST_SECONDS.fetch_add(1, Ordering::Relaxed);
 }

@@ -97,6 +97,12 @@ impl Device {
             }
             return self.await_usable();
         }
+        self.create()?;
+        self.await_usable()
+    }
+
+    /// Asks the kernel for a software device.
+    pub(crate) fn create(&self) -> Result<()> {
         let texts =
             [&self.name, &self.provider.to_string(), &self.netdev].map(|text| format!("{text}\0"));
         let ids = [nldev::DEVICE_NAME, LINK_TYPE, NETDEV_NAME];
@@ -107,8 +113,7 @@ impl Device {
         nldev::ask(NEW_LINK, Scope::One, &arguments, |_| {}).or_cannot_run(format_args!(
             "add the device {} on {}",
             self.name, self.netdev
-        ))?;
-        self.await_usable()
+        ))
     }
 
     /// Gives the link its IPv4 address, or takes it away.

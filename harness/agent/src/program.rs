@@ -133,6 +133,11 @@ impl Program {
         self.cgroup.kill_all()
     }
 
+    /// Where its first thread is in the kernel.
+    pub(crate) fn kernel_stack(&self) -> String {
+        std::fs::read_to_string(format!("/proc/{}/stack", self.child.id())).unwrap_or_default()
+    }
+
     /// Queues bytes for its standard input.
     pub fn type_in(&mut self, bytes: &[u8]) {
         // A program need not read its input.

@@ -159,5 +159,6 @@ pub fn sweep_job(request: &mut Request) -> Option<Result<()>> {
     (request.run::<crate::sweep::trial::Try>())
         .or_else(|| request.run::<survey::Survey>())
         .or_else(|| request.run::<costs::Costs>())
+        .or_else(|| request.run::<crate::sweep::locate::Locate>())
         .or_else(|| request.run::<abilities::Assess>())
 }

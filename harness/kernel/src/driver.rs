@@ -1,4 +1,4 @@
-//! A kernel with one of its modules replaced. Everything else in the entry is a link.
+//! A kernel with some of its modules replaced. Everything else in the entry is a link.
 
 use std::{
     fs,
@@ -9,15 +9,14 @@ use std::{
 
 use crate::{
     error::{At, Error, Result},
-    folder::{children, make_empty},
+    external,
     install::index_modules,
-    kbuild::jobs,
     kernel::{Kernel, REPLACED},
     step::{Steps, find_program, program},
 };
 
-/// What an earlier build may have left in a source folder.
-const PRODUCTS: [&str; 5] = ["*.o", "*.ko", "*.mod", "*.mod.c", ".*.cmd"];
+/// A source folder may build this in place of the driver, or beside it.
+const CORE: &str = "ib_core";
 
 /// A driver to boot in place of the kernel's own.
 #[derive(Clone, Debug)]
@@ -78,11 +77,12 @@ impl Driver {
 
     /// Fills `out` with this driver and links to the rest of `base`, and returns the release.
     pub(crate) fn install(&self, steps: &Steps, base: &Kernel, out: &Path) -> Result<String> {
-        let file = match self.path.is_dir() {
+        let files = match self.path.is_dir() {
             true => self.build(steps, base)?,
-            false => self.path.clone(),
+            false => vec![self.path.clone()],
         };
-        self.check(&file, base)?;
+        let names = self.check(&files, base)?;
+
         for name in ["vmlinuz", "vmlinux", "config", "build"] {
             symlink(base.folder.join(name), out.join(name)).at(out)?;
         }
@@ -94,71 +94,74 @@ impl Driver {
         let mut link = program("cp");
         link.arg("-as").arg(base.modules().join("."));
         steps.run("Linking the other modules", link.arg(&modules))?;
-        let name = format!("{}.ko", self.module);
-        let mut remove = program("find");
-        remove.arg(&modules).args(["-name", &format!("{name}*")]);
-        steps.run("Removing the kernel's own driver", remove.arg("-delete"))?;
-
-        fs::copy(&file, replaced.join(&name)).at(&file)?;
         let arch = base.arch()?;
         let strip = find_program(&arch.tool("strip"), &arch.tool_package("binutils"))?;
-        let mut strip = program(strip);
-        strip.args(["--strip-debug", "-o"]).arg(updates.join(&name));
-        steps.run("Installing the driver", strip.arg(&file))?;
+        for (file, name) in files.iter().zip(names) {
+            let name = format!("{name}.ko");
+            let mut remove = program("find");
+            remove
+                .arg(&modules)
+                .args(["-name", &format!("{name}*"), "-delete"]);
+            steps.run_quietly("Removing the kernel's own driver", &mut remove)?;
+            fs::copy(file, replaced.join(&name)).at(file)?;
+            let mut strip = program(&strip);
+            strip.args(["--strip-debug", "-o"]).arg(updates.join(&name));
+            steps.run_quietly("Installing the driver", strip.arg(file))?;
+        }
         index_modules(steps, out, &base.release)?;
         Ok(base.release.clone())
     }
 
-    /// Builds a copy of the source, so that the user's folder is not written to.
-    fn build(&self, steps: &Steps, base: &Kernel) -> Result<PathBuf> {
+    fn build(&self, steps: &Steps, base: &Kernel) -> Result<Vec<PathBuf>> {
         let tree = base.build_tree().ok_or_else(|| {
             self.refuse(
                 "cannot be built, since this kernel has no build tree: add its headers, or use --driver-module",
             )
         })?;
-        let copy = steps.work.join("driver");
-        make_empty(&copy)?;
-        let mut cp = program("cp");
-        cp.arg("-RL").arg(self.path.join(".")).arg(&copy);
-        steps.run("Copying the driver", &mut cp)?;
-        let mut clean = program("find");
-        clean.arg(&copy).args(["(", "-false"]);
-        clean.args(PRODUCTS.iter().flat_map(|name| ["-o", "-name", name]));
-        steps.run("Cleaning the copy", clean.args([")", "-delete"]))?;
-
-        let mut make = program(find_program("make", "make")?);
-        make.arg(jobs()).arg("-C").arg(tree);
-        make.arg(format!("M={}", copy.display())).arg("modules");
-        let built = steps.run("Building the driver", &mut make);
-        built.map_err(|error| self.refuse(&error.to_string()))?;
-        let is_module = |path: &PathBuf| path.extension().is_some_and(|end| end == "ko");
-        let mut made: Vec<_> = children(&copy)?.into_iter().filter(is_module).collect();
-        made.sort_by_key(|path| path.file_stem().is_none_or(|stem| *stem != *self.module));
-        let first = made.into_iter().next();
-        first.ok_or_else(|| self.refuse("builds no module"))
+        // The core's trace events name their header by its place in a kernel's tree.
+        let place = match (
+            Self::provides(&self.path, CORE),
+            Self::provides(&self.path.join("core"), CORE),
+        ) {
+            (true, _) => "infiniband/core",
+            (_, true) => "infiniband",
+            _ => &self.module,
+        };
+        let made = external::build(steps, &self.path, (base, &tree), place);
+        made.map_err(|error| self.refuse(&error.to_string()))
     }
 
-    fn check(&self, file: &Path, base: &Kernel) -> Result<()> {
+    /// Returns the modules' names.
+    fn check(&self, files: &[PathBuf], base: &Kernel) -> Result<Vec<String>> {
         let modinfo = find_program("modinfo", "kmod")?;
-        let field = |name| {
+        let field = |file: &PathBuf, name| {
             let output = Command::new(&modinfo).args(["-F", name]).arg(file).output();
             let text = String::from_utf8_lossy(&output.at(&modinfo)?.stdout).into_owned();
             let word = text.split_whitespace().next().map(String::from);
             word.ok_or_else(|| self.refuse("is not a kernel module"))
         };
-        let (name, release) = (field("name")?, field("vermagic")?);
-        if name != self.module {
+        let first = files
+            .first()
+            .ok_or_else(|| self.refuse("builds no module"))?;
+        let names = files
+            .iter()
+            .map(|file| field(file, "name"))
+            .collect::<Result<Vec<_>>>()?;
+        if !names
+            .iter()
+            .any(|name| *name == self.module || name == CORE)
+        {
             return Err(self.refuse(&format!(
-                "is the module {name}, and this --provider needs {}",
-                self.module
+                "is the module {}, and this --provider needs {}",
+                names[0], self.module
             )));
         }
-        if release != base.release {
-            return Err(self.refuse(&format!(
+        match field(first, "vermagic")? {
+            release if release == base.release => Ok(names),
+            release => Err(self.refuse(&format!(
                 "was built for kernel {release}, not {}",
                 base.release
-            )));
+            ))),
         }
-        Ok(())
     }
 }

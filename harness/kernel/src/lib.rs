@@ -15,6 +15,7 @@ mod debian;
 mod digest;
 mod driver;
 mod error;
+mod external;
 mod fetch;
 mod flavour;
 mod folder;

@@ -24,6 +24,7 @@ pub(crate) struct Boot<'a> {
     pub initramfs: &'a File,
     pub link: Option<&'a LinkEnd>,
     pub kernel_args: &'a [String],
+    pub gdb: Option<&'a Path>,
 }
 
 impl Boot<'_> {
@@ -58,6 +59,7 @@ impl Boot<'_> {
                 console,
                 link: self.link,
                 kernel_args: self.kernel_args,
+                gdb: self.gdb,
             };
             self.qemu.command(self.machine, accelerator, &files)
         };

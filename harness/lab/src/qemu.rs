@@ -3,7 +3,10 @@
 use std::{
     fs::File,
     io,
-    os::fd::{AsRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::FileTypeExt,
+    },
     path::{Path, PathBuf},
     process::Command,
 };
@@ -36,6 +39,7 @@ pub struct Files<'a> {
     pub console: &'a File,
     pub link: Option<&'a LinkEnd>,
     pub kernel_args: &'a [String],
+    pub gdb: Option<&'a Path>,
 }
 
 impl Qemu {
@@ -132,6 +136,24 @@ impl Qemu {
                     link.side
                 ),
             ]);
+        }
+        if let Some(socket) = files.gdb {
+            // QEMU would remove whatever is there.
+            if socket
+                .symlink_metadata()
+                .is_ok_and(|stat| !stat.file_type().is_socket())
+            {
+                return Err(io::Error::other(format!(
+                    "{} exists, and is no socket",
+                    socket.display()
+                )));
+            }
+            let path = socket.display().to_string().replace(',', ",,");
+            qemu.args([
+                "-chardev",
+                &format!("socket,id=gdb,server=on,wait=off,path={path}"),
+            ]);
+            qemu.args(["-gdb", "chardev:gdb"]);
         }
         qemu.args(["-fsdev", HOST_FILES]);
         qemu.args(["-device", "virtio-9p-pci,fsdev=host,mount_tag=host"]);

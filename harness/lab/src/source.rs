@@ -21,6 +21,8 @@ pub enum Targets {
         link_layer: LinkLayer,
         link: Option<LinkEnd>,
         kernel_args: Vec<String>,
+        /// The Unix socket that a debugger may attach to.
+        gdb: Option<PathBuf>,
     },
     Host {
         launcher: Launcher,
@@ -40,6 +42,7 @@ impl Targets {
                 link_layer,
                 link,
                 kernel_args,
+                gdb,
             } => Target::guest(
                 kernel.clone(),
                 (*provider, *link_layer),
@@ -47,6 +50,7 @@ impl Targets {
                 &agent,
                 link.as_ref(),
                 kernel_args,
+                gdb.as_deref(),
             ),
             Self::Host {
                 launcher, wishes, ..

@@ -60,6 +60,7 @@ impl Target {
             agent,
             link,
             &[],
+            None,
         )
     }
 
@@ -70,6 +71,7 @@ impl Target {
         agent: &Path,
         link: Option<&LinkEnd>,
         kernel_args: &[String],
+        gdb: Option<&Path>,
     ) -> Result<Self> {
         link.map(LinkEnd::check).transpose()?;
         let (role, own_args) = match provider.traits().has_model {
@@ -91,7 +93,14 @@ impl Target {
             let boot = Boot {
                 qemu: &qemu,
                 machine,
-                limits: Limits::from_environment()?,
+                limits: Limits::from_environment().map(|limits| {
+                    if gdb.is_some() {
+                        limits.for_a_debugger()
+                    } else {
+                        limits
+                    }
+                })?,
+                gdb,
                 image: &kernel.image(),
                 initramfs: &initramfs::build(&kernel, Userland::find(arch, agent)?)?,
                 link,

@@ -2,6 +2,7 @@
 
 #![warn(unreachable_pub)]
 
+pub mod changes;
 pub mod repro;
 pub mod scenario;
 pub mod selection;

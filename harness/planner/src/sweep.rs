@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use rdmalab_protocol::{
     Layer, Misbehaviour, Site, Value,
-    sweep::{Case, Command, Errnos, Execution, FaultKind, Plan, Planned, Reach, Request, TRAFFIC},
+    sweep::{
+        COMMAND, Case, Command, EXIT, Errnos, Execution, FaultKind, Plan, Planned, Reach, Request,
+        awaits_order, sends_command,
+    },
 };
 use rdmatrace_model::firmware::{Opcode, Status};
 
@@ -25,11 +28,15 @@ impl Planner<'_> {
         let mut seen = BTreeSet::new();
         let requests = each(surveys, |reach| &reach.requests)
             .filter(|(_, request)| !is_by_chance(request) && request.turn <= TURNS)
-            .filter(|(_, r)| seen.insert((&r.verb, &r.chain, &r.offsets, r.turn)));
-        let mut requests: Vec<_> = requests.collect();
-        for fault in [FaultKind::Allocation, FaultKind::Allocations] {
+            .filter(|(_, request)| seen.insert(identity(request)));
+        let (copies, mut requests): (Vec<_>, Vec<_>) = requests.partition(|(_, r)| r.is_copy);
+        for (fault, all) in [
+            (FaultKind::Allocation, &requests),
+            (FaultKind::Allocations, &requests),
+            (FaultKind::Copy, &copies),
+        ] {
             plan.cases
-                .extend(requests.iter().map(|&request| at_request(request, fault)));
+                .extend(all.iter().map(|&request| at_request(request, fault)));
         }
         // A kill is tried once in each verb, inside the driver if the verb gets there.
         requests.sort_by_key(|(_, request)| !request.through_driver);
@@ -41,10 +48,7 @@ impl Planner<'_> {
                 .map(|&request| at_request(request, FaultKind::Kill)),
         );
 
-        for (workload, _) in surveys
-            .iter()
-            .filter(|(name, _)| TRAFFIC.contains(&name.as_str()))
-        {
+        for (workload, _) in surveys.iter().filter(|(name, _)| awaits_order(name)) {
             let faults = FaultKind::UNDER_TRAFFIC.map(|fault| Case::new(workload, fault).into());
             plan.cases.extend::<[Planned; 3]>(faults);
         }
@@ -53,13 +57,16 @@ impl Planner<'_> {
             command.turn <= TURNS && seen.insert((&command.verb, command.opcode, command.turn))
         });
         plan.cases.extend(commands.map(at_command));
+        plan.cases
+            .extend(Vec::from_iter(plan.cases.iter().filter_map(with_retry)));
+        add_arguments(plan, surveys);
         if let Some(errnos) = self.errnos {
             self.add_functions(plan, surveys, errnos);
         }
         plan.cases.sort_by_key(|planned| !planned.case.is_real());
     }
 
-    /// A function fails once under each verb and caller. The first time it takes each of its errnos.
+    /// A function fails in its first turns under each verb and caller. The first time it takes each of its errnos.
     fn add_functions(&self, plan: &mut Plan, surveys: &[(String, Reach)], errnos: &Errnos) {
         let (mut places, mut sites) = (BTreeSet::new(), BTreeSet::new());
         for (workload, call) in each(surveys, |reach| &reach.executions) {
@@ -67,7 +74,9 @@ impl Planner<'_> {
                 continue;
             }
             let is_first = sites.insert(call.site.function.clone());
-            if !places.insert((&call.verb, &call.site, &call.caller)) {
+            if call.turn > TURNS
+                || !places.insert((&call.verb, &call.site, &call.caller, call.turn))
+            {
                 continue;
             }
             let suiting = errnos.suiting(&call.site.function).iter();
@@ -80,6 +89,68 @@ impl Planner<'_> {
                 .extend(values.map(|&value| in_function(workload, call, value)));
         }
         plan.unreachable = errnos.in_driver.difference(&sites).cloned().collect();
+    }
+}
+
+/// Requests with the same identity have the same error path.
+fn identity(request: &Request) -> (&str, &[String], &[u64], u32) {
+    // Whoever sends a command is tried by refusing the command, so the way there is tried once.
+    let inside_command = request.chain.iter().rposition(|name| sends_command(name));
+    let (verb, depth) = match inside_command {
+        Some(depth) => ("", depth + 1),
+        None => (&*request.verb, request.chain.len()),
+    };
+    (
+        verb,
+        &request.chain[..depth],
+        &request.offsets[..depth],
+        request.turn,
+    )
+}
+
+/// Only a verb that changes an object can leave it half changed. A destroy is always retried.
+fn with_retry(planned: &Planned) -> Option<Planned> {
+    const CHANGES: [&str; 11] = [
+        "modify",
+        "resize",
+        "rereg",
+        "attach",
+        "subscribe",
+        "bind_addr",
+        "listen",
+        "resolve",
+        "connect",
+        "accept",
+        "mmap",
+    ];
+    let (case, verb) = (&planned.case, planned.verb.as_ref()?);
+    let is_single = matches!(
+        case.fault,
+        FaultKind::Allocation | FaultKind::Copy | FaultKind::Firmware
+    );
+    let changes = CHANGES.iter().any(|word| verb.contains(word));
+    (is_single && changes && case.workload != COMMAND).then(|| Planned {
+        case: Case {
+            retry: true,
+            ..case.clone()
+        },
+        ..planned.clone()
+    })
+}
+
+fn add_arguments(plan: &mut Plan, surveys: &[(String, Reach)]) {
+    let mut seen = BTreeSet::new();
+    for (workload, reach) in surveys.iter().filter(|(name, _)| name != EXIT) {
+        let new = (reach.sent.iter()).filter(|sent| seen.insert((&sent.verb, sent.signature)));
+        plan.cases.extend(new.map(|sent| Planned {
+            case: Case {
+                call: Some(sent.verb.clone()),
+                nth: Some(sent.nth),
+                ..Case::new(workload, FaultKind::Argument)
+            },
+            verb: Some(sent.verb.clone()),
+            chain: Vec::new(),
+        }));
     }
 }
 
@@ -106,9 +177,10 @@ fn is_by_chance(request: &Request) -> bool {
         "__put_user",
         "__get_user",
     ];
-    touches
-        .iter()
-        .any(|start| request.callee.starts_with(start))
+    !request.is_copy
+        && touches
+            .iter()
+            .any(|start| request.callee.starts_with(start))
 }
 
 fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planned {

@@ -113,6 +113,15 @@ impl Limits {
         }
     }
 
+    /// A guest may then stand still for a day.
+    pub fn for_a_debugger(self) -> Self {
+        Self {
+            patience_s: 86_400,
+            silence_s: None,
+            ..self
+        }
+    }
+
     /// How long to wait.
     pub fn of(&self, wait: Wait) -> Duration {
         let fixed = match wait {

@@ -54,6 +54,8 @@ pub struct Traits {
     software: Option<fn(&str) -> bool>,
     /// The lab runs it on a model of its firmware.
     pub has_model: bool,
+    /// Its own structure for a device, if the lab can make one.
+    pub device_structure: Option<&'static str>,
     /// Its GIDs hold no address.
     pub is_iwarp: bool,
     /// The endings of the members of `ib_device_ops` that it lacks.
@@ -81,6 +83,7 @@ impl Provider {
         match self {
             Self::Rxe => Traits {
                 software: Some(|description| description == "rxe"),
+                device_structure: Some("rxe_dev"),
                 ..row("rxe", "rdma_rxe", &[])
             },
             Self::Siw => Traits {
@@ -88,11 +91,13 @@ impl Provider {
                 is_iwarp: true,
                 lacks: &["_mw", "_ah", "_mcast", "resize_cq"],
                 renames: &[("modify_qp", "siw_verbs_modify_qp")],
+                device_structure: Some("siw_device"),
                 ..row("siw", "siw", &[])
             },
             Self::Mlx5 => Traits {
                 firmware_module: Some("mlx5_core"),
                 has_model: true,
+                device_structure: Some("mlx5_ib_dev"),
                 ..row("mlx5", "mlx5_ib", &["mlx5_core"])
             },
             Self::Irdma => row("irdma", "irdma", &["ice", "i40e", "idpf"]),

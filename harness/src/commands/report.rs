@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use rdmalab_analysis::{
-    report::{document::document, html, junit, plain},
+    report::{document::document, html, junit, mail, plain},
     result::Report,
 };
 use rdmalab_protocol::{Error, Folder, Result};
@@ -27,6 +27,9 @@ enum Format {
     Csv,
     /// report.xml
     Junit,
+    /// report.txt: each finding as a bug report for a mailing list
+    #[value(alias = "txt")]
+    Text,
 }
 
 /// Make a page, or files for other programs, from result folders
@@ -75,6 +78,7 @@ impl Command {
                 Format::Html => vec![("report.html".into(), html::page(&document))],
                 Format::Markdown => vec![("report.md".into(), plain::markdown(&document))],
                 Format::Csv => plain::csv(&document)?,
+                Format::Text => vec![("report.txt".into(), mail::text(latest))],
                 Format::Junit => vec![("report.xml".into(), junit::xml(latest)?)],
             };
             if *format == Format::Csv {

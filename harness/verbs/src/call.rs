@@ -1,6 +1,12 @@
 //! Every library call goes through this module, which finds its errno and records it.
 
-use std::{cell::RefCell, ffi::c_int, os::fd::BorrowedFd, ptr::NonNull, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    ffi::c_int,
+    os::fd::BorrowedFd,
+    ptr::NonNull,
+    time::Duration,
+};
 
 use nix::{
     errno::Errno,
@@ -23,6 +29,18 @@ type Observer = Box<dyn FnMut(Call)>;
 
 thread_local! {
     static OBSERVER: RefCell<Option<Observer>> = const { RefCell::new(None) };
+    static RETRIES: Cell<bool> = const { Cell::new(false) };
+    static CURRENT: Cell<&'static str> = const { Cell::new("") };
+}
+
+/// Makes this thread's next verb that fails run once more, or takes that back.
+pub fn retry_next_failure(retries: bool) {
+    RETRIES.set(retries);
+}
+
+/// The verb that this thread is in, if it has an observer.
+pub(crate) fn current() -> &'static str {
+    CURRENT.get()
 }
 
 /// Passes each of this thread's calls to `observer`. Without an observer, calls are not timed.
@@ -39,36 +57,48 @@ pub fn monotonic_ns() -> u64 {
 /// Runs `call`, and passes it to the observer if `should_record` accepts its outcome.
 pub(crate) fn record_if<T>(
     verb: &'static str,
-    call: impl FnOnce() -> Result<T>,
-    should_record: impl FnOnce(&Result<T>) -> bool,
+    mut call: impl FnMut() -> Result<T>,
+    should_record: impl Fn(&Result<T>) -> bool,
 ) -> Result<T> {
     let observed = OBSERVER.try_with(|observer| observer.try_borrow().is_ok_and(|o| o.is_some()));
-    let start_ns = (observed == Ok(true)).then(monotonic_ns);
-    // Libraries leave errno set by their own probes, and an old value must not be blamed on this call.
-    Errno::clear();
-    let outcome = call();
-    if let Some(start_ns) = start_ns
-        && should_record(&outcome)
-    {
-        let call = Call {
-            verb,
-            failure: outcome.as_ref().err().copied(),
-            start_ns,
-            end_ns: monotonic_ns(),
+    loop {
+        let start_ns = (observed == Ok(true)).then(|| {
+            CURRENT.set(verb);
+            monotonic_ns()
+        });
+        // Libraries leave errno set by their own probes, and an old value must not be blamed on this call.
+        Errno::clear();
+        let outcome = call();
+        let Some(start_ns) = start_ns else {
+            return outcome;
         };
-        OBSERVER.with_borrow_mut(|observer| observer.as_mut().map(|observer| observer(call)));
+        CURRENT.set("");
+        if should_record(&outcome) {
+            let call = Call {
+                verb,
+                failure: outcome.as_ref().err().copied(),
+                start_ns,
+                end_ns: monotonic_ns(),
+            };
+            OBSERVER.with_borrow_mut(|observer| observer.as_mut().map(|observer| observer(call)));
+        }
+        if !matches!(outcome, Err(Error::Verb { .. })) || !RETRIES.take() {
+            return outcome;
+        }
     }
-    outcome
 }
 
 /// Runs and records a call that returns an object, or NULL with errno set.
-pub(crate) fn create<T>(verb: &'static str, call: impl FnOnce() -> *mut T) -> Result<NonNull<T>> {
+pub(crate) fn create<T>(
+    verb: &'static str,
+    mut call: impl FnMut() -> *mut T,
+) -> Result<NonNull<T>> {
     let checked = || NonNull::new(call()).ok_or_else(|| failure(verb, Errno::last_raw()));
     record_if(verb, checked, |_| true)
 }
 
 /// Runs and records a call that returns 0 on success.
-pub(crate) fn status(verb: &'static str, call: impl FnOnce() -> c_int) -> Result<()> {
+pub(crate) fn status(verb: &'static str, mut call: impl FnMut() -> c_int) -> Result<()> {
     record_if(verb, || check(verb, call()), |_| true)
 }
 
@@ -117,7 +147,7 @@ mod tests {
 
     use super::*;
 
-    fn errno_of(call: impl FnOnce() -> c_int) -> Option<i32> {
+    fn errno_of(call: impl FnMut() -> c_int) -> Option<i32> {
         match status("verb", call) {
             Err(Error::Verb { errno, .. }) => Some(errno),
             _ => None,
@@ -144,6 +174,15 @@ mod tests {
         let outcome = create("verb", std::ptr::null_mut::<u8>);
         assert_eq!(outcome, Err(Error::BadStatus { verb: "verb" }));
         assert_eq!(errno_of(|| c_int::MIN), None);
+    }
+
+    #[test]
+    fn only_the_next_failure_is_retried() {
+        observe(drop);
+        retry_next_failure(true);
+        let mut answers = [0, 12, 0, 22, 0].into_iter();
+        let outcomes = [(); 3].map(|()| errno_of(|| answers.next().unwrap()));
+        assert_eq!(outcomes, [None, None, Some(22)]);
     }
 
     #[test]

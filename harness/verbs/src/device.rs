@@ -53,6 +53,14 @@ pub struct PortInfo {
 impl Context {
     /// Opens the device with this name.
     pub fn open(name: &str) -> Result<Self> {
+        // SAFETY: the device is in a live list.
+        Self::open_by(name, |device| unsafe { ibv_open_device(device) })
+    }
+
+    pub(crate) fn open_by(
+        name: &str,
+        open: impl Fn(*mut ibv_device) -> *mut ibv_context,
+    ) -> Result<Self> {
         let mut count = 0;
         // SAFETY: `count` is a valid place for the length.
         let list = create("get_device_list", || unsafe {
@@ -65,8 +73,7 @@ impl Context {
                 .find(|d| CStr::from_ptr(ibv_get_device_name(**d)).to_bytes() == name.as_bytes())
         };
         let opened = match device {
-            // SAFETY: the device is in the live list.
-            Some(&device) => create("open_device", || unsafe { ibv_open_device(device) }),
+            Some(&device) => create("open_device", || open(device)),
             None => Err(Error::Host {
                 what: "find the device",
                 errno: nix::errno::Errno::ENODEV,

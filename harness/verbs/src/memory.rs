@@ -109,6 +109,32 @@ impl Mr {
         }
     }
 
+    /// Registers the same memory anew, with other rights. The region's keys may change.
+    pub fn register_again(&mut self, access: Access) -> Result<()> {
+        const TRANSLATION_AND_ACCESS: i32 = 1 | 4;
+        let (mr, start, size) = (
+            self.handle.raw()?,
+            self.buffer().start(),
+            self.buffer().size(),
+        );
+        // SAFETY: the MR is valid, and its buffer stays mapped. Any failure sets errno.
+        status("rereg_mr", || unsafe {
+            let flags = TRANSLATION_AND_ACCESS;
+            ibv_rereg_mr(
+                mr,
+                flags,
+                ptr::null_mut(),
+                start.cast(),
+                size,
+                access.0 as i32,
+            )
+            .signum()
+        })?;
+        // SAFETY: the MR is valid.
+        (self.local_key, self.remote_key) = unsafe { ((*mr).lkey, (*mr).rkey) };
+        Ok(())
+    }
+
     /// Returns the memory that is registered.
     pub fn buffer(&self) -> &Buffer {
         &self.handle.parents().1

@@ -9,7 +9,19 @@ use crate::{
     call::{create, status, zeroed},
     error::Result,
     handle::{Handle, destructor, owned},
+    tamper::{Field, alter_work},
+    work::cancel,
 };
+
+const BIND_FIELDS: [Field<ibv_mw_bind_info>; 3] = [
+    (
+        "mw_access_flags",
+        |info, to| info.mw_access_flags = to,
+        &[0, 1, 4, 8, 16, 32, 64, 128, 1 << 20, 1 << 31],
+    ),
+    ("addr", |info, to| info.addr = to.into(), &[0, u32::MAX]),
+    ("length", |info, to| info.length = to.into(), &[0, u32::MAX]),
+];
 
 /// A type 1 window onto one region, which it keeps alive.
 pub struct Mw {
@@ -43,8 +55,12 @@ impl Mw {
             length: mr.buffer().size() as u64,
             mw_access_flags: Access::REMOTE_WRITE.0,
         };
+        let is_altered = alter_work("bind_mw", 0, &mut bind.bind_info, &BIND_FIELDS);
         // SAFETY: all three objects are valid.
         status("bind_mw", || unsafe { ibv_bind_mw(qp, mw, &mut bind) })?;
+        if is_altered {
+            return Err(cancel("bind_mw"));
+        }
         // SAFETY: the MW is valid, and the bind gave it a new key.
         let key = unsafe { (*mw).rkey };
         Ok(Remote { address, key })

@@ -1,15 +1,47 @@
 //! Work requests.
 
-use std::ptr;
+use std::{ptr, thread, time::Duration};
 
 use rdma_sys::*;
 
 use crate::{
     Ah, Qp, Remote, Slice,
     call::{status, zeroed},
-    error::Result,
+    error::{Error, Result},
     qp::QKEY,
+    tamper::{Field, alter_work},
 };
+
+/// Binding a window and segmentation are left out, since libraries follow their pointers.
+const SEND_FIELDS: [Field<(ibv_send_wr, ibv_sge)>; 6] = [
+    (
+        "opcode",
+        |(wr, _), to| wr.opcode = to,
+        &[0, 1, 2, 3, 4, 5, 6, 7, 9, 14, 15, 0xff],
+    ),
+    (
+        "send_flags",
+        |(wr, _), to| wr.send_flags = to,
+        &[0, 7, 10, 0xf0],
+    ),
+    ("num_sge", |(wr, _), to| wr.num_sge = to as i32, &[0]),
+    (
+        "length",
+        |(_, sge), to| sge.length = to,
+        &[0, 1 << 20, u32::MAX],
+    ),
+    ("lkey", |(_, sge), to| sge.lkey = to, &[0, u32::MAX]),
+    ("rkey", |(wr, _), to| wr.wr.rdma.rkey = to, &[0, u32::MAX]),
+];
+
+/// Ends a pass whose request was altered, once the device has had time for it.
+pub(crate) fn cancel(verb: &'static str) -> Error {
+    thread::sleep(Duration::from_millis(5));
+    Error::Verb {
+        verb,
+        errno: libc::ECANCELED,
+    }
+}
 
 /// What a request on the send queue does.
 #[derive(Clone, Copy)]
@@ -43,22 +75,33 @@ impl Qp {
         &self,
         id: u64,
         operation: Operation,
-        mut local: Slice,
+        local: Slice,
         signalled: bool,
     ) -> Result<()> {
         let (qp, mut request) = (self.handle.raw()?, zeroed!(ibv_send_wr));
         request.wr_id = id;
-        request.sg_list = &mut local.0;
         request.num_sge = 1;
         if signalled {
             request.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
         }
         self.describe(operation, &mut request)?;
+        let (kind, mut both) = (
+            request.opcode << 1 | u32::from(self.is_datagram()),
+            (request, local.0),
+        );
+        let is_altered = alter_work("post_send", kind, &mut both, &SEND_FIELDS);
+        let (request, segment) = &mut both;
+        request.sg_list = segment;
         // SAFETY: the request and its segment outlive the call. Nothing is sent inline, so only
         // the device follows the address, and it checks the key.
         status("post_send", || unsafe {
-            ibv_post_send(qp, &mut request, &mut ptr::null_mut())
-        })
+            ibv_post_send(qp, request, &mut ptr::null_mut())
+        })?;
+        if is_altered {
+            Err(cancel("post_send"))
+        } else {
+            Ok(())
+        }
     }
 
     fn describe(&self, operation: Operation, request: &mut ibv_send_wr) -> Result<()> {

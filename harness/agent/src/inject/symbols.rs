@@ -108,6 +108,12 @@ impl Symbols {
         })
     }
 
+    /// The symbol of exactly this name in a module.
+    pub(crate) fn named(&self, module: &str, name: &str) -> Option<&Symbol> {
+        self.like(name)
+            .find(|symbol| *symbol.name == *name && *symbol.module == *module)
+    }
+
     /// The code of the function, and of each part that the compiler split from it.
     pub(crate) fn extents(&self, function: &str) -> Vec<Range<u64>> {
         let parts = self

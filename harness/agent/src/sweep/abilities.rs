@@ -2,7 +2,10 @@
 
 use std::{fs, time::Duration};
 
-use rdmalab_protocol::{Limits, Mechanism, Result, Wait, sweep::Errnos};
+use rdmalab_protocol::{
+    Limits, Mechanism, Result, Wait,
+    sweep::{Errnos, Exit},
+};
 use serde::{Deserialize, Serialize};
 
 use super::testbed::Allocator;
@@ -24,6 +27,10 @@ pub struct Abilities {
     pub allocations: Result<Allocator, String>,
     /// The error says why it cannot fail functions.
     pub functions: Result<(OptIn, Errnos), String>,
+    /// The injector's modules, if the kprobe module is among them. Copies and exits need it.
+    pub kprobes: Option<OptIn>,
+    /// Empty if they cannot be watched.
+    pub exits: Vec<Exit>,
 }
 
 /// On a real host this is a job, since the kernel's files are there.
@@ -33,17 +40,21 @@ pub struct Assess;
 impl Abilities {
     /// Those of the kernel that has these files, with this driver's module.
     pub fn of(files: &KernelFiles, driver: &str, build: String) -> Self {
+        let mut exits = Vec::new();
         let analyse = |mut optin: OptIn| {
             let stack = files.stack(driver)?;
             optin.code = Code::of(&stack);
+            exits = super::exits::of(&stack, driver, &optin.code);
             Ok((optin, super::errnos::of(&stack, driver)))
         };
         let modules = OptIn::without_code(files);
+        let kprobes = modules
+            .clone()
+            .ok()
+            .filter(|optin| optin.mechanisms.contains(&Mechanism::Kprobe));
         let allocations = match (files.require(&ALLOCATION_OPTIONS), &modules) {
             (Ok(()), _) => Ok(Allocator::Failslab),
-            (_, Ok(optin)) if optin.mechanisms.contains(&Mechanism::Kprobe) => {
-                Ok(Allocator::Kprobe(Box::new(optin.clone())))
-            }
+            _ if kprobes.is_some() => Ok(Allocator::Kprobe),
             (Err(lack), Err(error)) => Err(format!("{lack}, and {error}")),
             (Err(lack), Ok(_)) => Err(lack),
         };
@@ -51,6 +62,8 @@ impl Abilities {
         Self {
             build,
             allocations,
+            exits: if kprobes.is_some() { exits } else { Vec::new() },
+            kprobes,
             functions: functions.map_err(|error| error.to_string()),
         }
     }

@@ -1,6 +1,6 @@
 //! What must be the same after a case as before it.
 
-use std::{collections::BTreeMap, fs, path::Path, thread, time::Duration};
+use std::{collections::BTreeMap, fs, thread, time::Duration};
 
 use rdmalab_protocol::{Context, Result};
 use rdmatrace_nldev as nldev;
@@ -76,9 +76,19 @@ pub(crate) fn check_poison() {
     }
 }
 
+/// kmemleak takes most of a case's time on a debug kernel. It cannot be started again, so a real
+/// host keeps it.
+pub(crate) fn stop_kmemleak(is_lab: bool) {
+    if is_lab {
+        // Other kernels have no such file.
+        let _ = fs::write(KMEMLEAK, "off");
+    }
+}
+
 /// kmemleak's new reports, each as lines. Only a debug kernel has any.
 pub(crate) fn unreferenced_memory() -> Vec<Vec<String>> {
-    if !Path::new(KMEMLEAK).exists() {
+    // It refuses every command once it is off.
+    if fs::write(KMEMLEAK, "scan=off").is_err() {
         return Vec::new();
     }
     // It reports an object that is 5 s old, and that two scans found unchanged.

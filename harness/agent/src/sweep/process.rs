@@ -15,7 +15,9 @@ use nix::{
 };
 use rdmalab_protocol::{Error, Wait, sweep::Pass, workload::Port};
 
-use super::message::{Order, Reply, Traffic};
+use rdmalab_verbs::tamper::Record;
+
+use super::message::{Manner, Order, Reply};
 use crate::{
     agent::Agent,
     clock::Deadline,
@@ -107,20 +109,24 @@ impl Worker {
     }
 
     pub(crate) fn run(&mut self, workload: &str) -> Step<Pass> {
-        self.run_disturbed(workload, Traffic::Counted, |_| Ok(()))
+        Ok(self.run_as(workload, Manner::default())?.0)
+    }
+
+    pub(crate) fn run_as(&mut self, workload: &str, manner: Manner) -> Step<(Pass, Record)> {
+        self.run_disturbed(workload, manner, |_| Ok(()))
     }
 
     /// Calls `disturb` once `UntilStopped` traffic is in full flow. A killed pass has no calls.
     pub(crate) fn run_disturbed(
         &mut self,
         workload: &str,
-        traffic: Traffic,
+        manner: Manner,
         mut disturb: impl FnMut(&Self) -> Step,
-    ) -> Step<Pass> {
-        self.send(&Order::Run(workload.into(), traffic));
+    ) -> Step<(Pass, Record)> {
+        self.send(&Order::Run(workload.into(), manner));
         while self.is_alive() {
             match self.next()? {
-                Reply::Ran(pass) => return Ok(pass),
+                Reply::Ran(pass, record) => return Ok((pass, *record)),
                 Reply::Flowing => {
                     disturb(self)?;
                     self.send(&Order::Stop);
@@ -128,7 +134,7 @@ impl Worker {
                 _ => {}
             }
         }
-        Ok(Pass::default())
+        Ok(Default::default())
     }
 
     /// Gives the KiB that the child still had pinned.

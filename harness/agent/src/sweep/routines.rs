@@ -1,15 +1,23 @@
 //! The workloads that only a sweep runs.
 
-use std::{mem::forget, os::fd::AsFd, rc::Rc};
+use std::{
+    mem::forget,
+    net::{Ipv4Addr, SocketAddr},
+    os::fd::AsFd,
+    rc::Rc,
+};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rdmalab_protocol::sweep::{EXIT, TRAFFIC};
-use rdmalab_verbs::{Access, Ah, Buffer, Mr, Mw, Operation, QpShape, Srq};
+use rdmalab_protocol::sweep::{EXIT, HELD, TRAFFIC, TWO_DEVICES};
+use rdmalab_verbs::{
+    Access, Ah, Buffer, CmChannel, CmId, DeviceMemory, Devx, Mr, Mw, Operation, QpShape, Srq,
+    Transition, Wq, older_mlx5,
+};
 
 use super::message::{Reply, Traffic, reply};
 use crate::workload::{
     link::{Connection, Link},
-    session::{Outcome, Session},
+    session::{Outcome, Session, require},
 };
 
 const IN_FLIGHT: usize = 8;
@@ -18,28 +26,97 @@ pub(crate) fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
     let shape = QpShape::default();
     let flow = |link: &Link| flow(link, session.size, traffic);
     match name {
-        EXIT => abandon(session),
+        EXIT => Objects::new(session).map(forget),
+        HELD => hold(session, traffic),
+        TWO_DEVICES => listen_everywhere(session),
+        "rereg" | "wq" | "device_memory" | "devx" | "older_mlx5" => on_connectx(name, session),
         _ if name == TRAFFIC[0] => flow(&Link::new(session, &shape)?),
         _ if name == TRAFFIC[1] => flow(&Connection::new(session, &shape)?.link),
         _ => crate::workload::passes::pass(name, session),
     }
 }
 
-fn abandon(session: &Session) -> Outcome {
-    let connection = Connection::new(session, &QpShape::default())?;
-    let pd = session.pd()?;
-    let mr = Rc::new(session.mr(&pd, Access::READ_WRITE)?);
-    let limits = session.limits;
-    let srq = (limits.srq_requests > 0).then(|| Srq::new(&pd, 16));
-    let mw = limits.has_memory_windows.then(|| Mw::new(&mr));
-    let ah = (!limits.is_iwarp).then(|| Ah::new(&pd, &session.loopback()));
-    forget((
-        srq.transpose()?,
-        mw.transpose()?,
-        ah.transpose()?,
-        mr,
-        connection,
-    ));
+/// One object of each kind, in the order in which they are destroyed.
+struct Objects {
+    srq: Option<Srq>,
+    _mw: Option<Mw>,
+    _ah: Option<Ah>,
+    mr: Rc<Mr>,
+    connection: Connection,
+}
+
+impl Objects {
+    fn new(session: &Session) -> Outcome<Self> {
+        let connection = Connection::new(session, &QpShape::default())?;
+        let pd = session.pd()?;
+        let mr = Rc::new(session.mr(&pd, Access::READ_WRITE)?);
+        let limits = session.limits;
+        let srq = (limits.srq_requests > 0).then(|| Srq::new(&pd, 16));
+        let mw = limits.has_memory_windows.then(|| Mw::new(&mr));
+        let ah = (!limits.is_iwarp).then(|| Ah::new(&pd, &session.loopback()));
+        Ok(Self {
+            srq: srq.transpose()?,
+            _mw: mw.transpose()?,
+            _ah: ah.transpose()?,
+            mr,
+            connection,
+        })
+    }
+}
+
+/// Every use is tried, whatever became of the one before.
+fn hold(session: &Session, traffic: Traffic) -> Outcome {
+    let held = Objects::new(session)?;
+    if traffic == Traffic::UntilStopped {
+        reply(&Reply::Flowing);
+        has_order(PollTimeout::NONE);
+    }
+    let (link, slice) = (&held.connection.link, held.mr.slice(0, 1));
+    let uses = [
+        link.client.qp.query().map(drop),
+        link.client.cq.request_event(),
+        held.srq
+            .iter()
+            .try_for_each(|srq| srq.post_recv(0, slice).and(srq.set_low_mark(1))),
+        link.server.qp.modify(Transition::Error),
+        session.context.query_port(session.port.number).map(drop),
+    ];
+    let made = session.qp(&QpShape::default()).map(drop);
+    uses.into_iter().try_for_each(|outcome| outcome)?;
+    made
+}
+
+/// The kernel makes a listener of its own on each device.
+fn listen_everywhere(session: &Session) -> Outcome {
+    let devices = std::fs::read_dir(crate::system::SYSFS).map_or(0, Iterator::count);
+    require(devices > 1, "a second device beside it")?;
+    session.require_ip()?;
+    let id = CmId::new(&Rc::new(CmChannel::new()?))?;
+    id.bind(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0))?;
+    Ok(id.listen()?)
+}
+
+fn on_connectx(name: &str, session: &Session) -> Outcome {
+    require(session.limits.is_connectx, "mlx5's verbs")?;
+    match name {
+        "rereg" => session
+            .mr(&session.pd()?, Access::LOCAL_WRITE)?
+            .register_again(Access::READ_WRITE)?,
+        "wq" => {
+            require(session.info.is_ethernet, "work queues")?;
+            Wq::new(&session.pd()?, &session.cq()?)?.make_ready()?;
+        }
+        "device_memory" => drop(DeviceMemory::new(&session.pd()?)?),
+        "devx" => {
+            let devx = Devx::open(&session.port.device)?;
+            let (object, _memory) = (devx.object()?, devx.memory(Buffer::new(session.size)?)?);
+            let what = "make an eventfd";
+            let eventfd = nix::sys::eventfd::EventFd::new();
+            let eventfd = eventfd.map_err(|errno| rdmalab_verbs::Error::Host { what, errno })?;
+            devx.channel()?.subscribe(&object, eventfd.as_fd())?;
+        }
+        _ => older_mlx5::map_doorbells(&session.context)?,
+    }
     Ok(())
 }
 
@@ -56,7 +133,7 @@ fn flow(link: &Link, size: usize, traffic: Traffic) -> Outcome {
     (0..IN_FLIGHT).try_for_each(|_| post())?;
     if traffic == Traffic::UntilStopped {
         reply(&Reply::Flowing);
-        while !has_order() {
+        while !has_order(PollTimeout::ZERO) {
             link.client.await_completion()?;
             post()?;
         }
@@ -64,8 +141,8 @@ fn flow(link: &Link, size: usize, traffic: Traffic) -> Outcome {
     (0..IN_FLIGHT).try_for_each(|_| link.client.await_completion().map(drop))
 }
 
-fn has_order() -> bool {
+fn has_order(limit: PollTimeout) -> bool {
     let input = std::io::stdin();
     let mut waiting = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
-    poll(&mut waiting, PollTimeout::ZERO) != Ok(0)
+    poll(&mut waiting, limit) != Ok(0)
 }

@@ -1,19 +1,23 @@
 //! Finds what each verb of a workload allocates and executes.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
     Layer, Limits, Result, Site, Wait,
-    sweep::{Command, EXIT, Execution, Pass, Reach, Request},
+    sweep::{Case, Command, EXIT, Execution, Pass, Reach, Request, Sent},
 };
 use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
 use serde::{Deserialize, Serialize};
 
-use super::testbed::{Allocator, Testbed, names};
+use super::{
+    message::Manner,
+    own_program, second_device,
+    testbed::{Rig, Testbed, names},
+};
 use crate::{
     agent::Agent,
     firmware::process::model,
@@ -25,9 +29,9 @@ use crate::{
 /// The job that lists what one workload allocates and executes.
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
-    pub workload: String,
-    /// Absent if this kernel cannot fail allocations.
-    pub allocator: Option<Allocator>,
+    /// The workload, with no fault.
+    pub control: Case,
+    pub rig: Rig,
     /// Absent if this kernel cannot fail functions.
     pub code: Option<Code>,
 }
@@ -41,10 +45,14 @@ impl Job for Survey {
     }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Reach) + Sync)) -> Result<()> {
-        let mut testbed = Testbed::take(agent, self.allocator.as_ref())?;
+        let mut testbed = Testbed::take(agent, &self.rig)?;
+        let Case {
+            workload, command, ..
+        } = &self.control;
         if self.code.is_some() && testbed.function_trace.is_none() {
             testbed.function_trace = Some(FunctionTrace::new(&testbed.modules)?);
         }
+        let second = second_device::add(workload, agent.device())?;
         let pid = testbed.worker.fork(agent.device().into())?;
         testbed.watch(Mode::List)?;
         testbed
@@ -52,8 +60,19 @@ impl Job for Survey {
             .iter()
             .try_for_each(|trace| trace.start(&[pid]))?;
         list_commands(true)?;
-        let pass = testbed.worker.run(&self.workload)?;
-        if self.workload == EXIT {
+        let (pass, record) = if command.is_empty() {
+            testbed.worker.run_as(
+                workload,
+                Manner {
+                    intercepts: true,
+                    ..Manner::default()
+                },
+            )?
+        } else {
+            own_program::run(agent, command, testbed.program_limit)?;
+            Default::default()
+        };
+        if workload == EXIT {
             testbed.worker.exit()?;
         }
         let listed = list_commands(false)?;
@@ -64,22 +83,39 @@ impl Job for Survey {
             .transpose()?;
         testbed.watch(Mode::Ignore)?;
         testbed.worker.exit()?;
+
+        let sent = record.sent.into_iter().map(|one| Sent {
+            verb: one.verb,
+            nth: one.nth,
+            signature: one.signature,
+        });
         let mut reach = Reach {
             requests: requests(&mut testbed, &pass, agent.device().driver()),
             commands: commands(listed, &pass),
+            sent: sent.collect(),
             ..Reach::default()
         };
+        if !command.is_empty() {
+            (reach.requests.iter_mut())
+                .for_each(|request| request.verb = own_program::verb_of(&request.chain));
+            reach
+                .commands
+                .iter_mut()
+                .for_each(|command| command.verb = command.opcode.to_string());
+        }
         // The driver also sends commands of its own accord.
         reach
             .commands
-            .retain(|command| command.verb != EXIT || self.workload == EXIT);
+            .retain(|command| command.verb != EXIT || workload == EXIT);
         if let (Some(trace), Some(code)) = (trace, &self.code) {
+            reach.functions = functions(&trace, &pass);
             reach.executions = executions(agent, &trace, &pass, code)?;
             // The trace's clock is coarse, so by chance a call can seem to lie outside every verb.
             reach
                 .executions
-                .retain(|call| call.verb != EXIT || self.workload == EXIT);
+                .retain(|call| call.verb != EXIT || workload == EXIT);
         }
+        second.as_deref().map(crate::device::remove).transpose()?;
         // The next case starts from a new device, as every case does.
         if agent.device().is_ours {
             crate::device::remove(&agent.device().name)?;
@@ -125,23 +161,24 @@ fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<Request> {
     let mut counts: BTreeMap<_, u32> = BTreeMap::new();
     let mut turns: BTreeMap<_, u32> = BTreeMap::new();
     let listed = testbed.allocations.requests();
-    let request = |allocation| {
+    let request = |allocation: &rdmalab_bpf::allocation::Allocation| {
         let (frames, callee) = testbed.request(allocation);
         let (chain, callee) = (names(&frames), callee?.to_owned());
         let nth = counts
-            .entry((chain.first()?.clone(), callee.clone()))
+            .entry((chain.first()?.clone(), callee.clone(), allocation.is_copy))
             .or_default();
         *nth += 1;
         let offsets: Vec<_> = frames.iter().map(|(_, offset)| *offset).collect();
         let call = pass.call_at(allocation.time_ns).map(|call| call.start_ns);
         let turn = turns
-            .entry((call, chain.clone(), offsets.clone()))
+            .entry((call, chain.clone(), offsets.clone(), allocation.is_copy))
             .or_default();
         *turn += 1;
         Some(Request {
             verb: verb_at(pass, allocation.time_ns),
             offsets,
             turn: *turn,
+            is_copy: allocation.is_copy != 0,
             through_driver: frames.iter().any(|(symbol, _)| *symbol.module == *driver),
             chain,
             callee,
@@ -151,6 +188,17 @@ fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<Request> {
     listed.iter().filter_map(request).collect()
 }
 
+fn functions(trace: &str, pass: &Pass) -> BTreeMap<String, BTreeSet<String>> {
+    let mut by_verb = BTreeMap::<_, BTreeSet<_>>::new();
+    for call in function_trace::calls(trace) {
+        by_verb
+            .entry(verb_at(pass, call.time_ns))
+            .or_default()
+            .insert(plain_name(call.function).into());
+    }
+    by_verb
+}
+
 fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Result<Vec<Execution>> {
     let inspector = Inspector::of(agent)?;
     let symbols = &inspector.symbols;
@@ -158,7 +206,7 @@ fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Resul
     let in_driver = |address| symbols.at(address).is_some_and(|s| *s.module == *driver);
     let mut sites = HashMap::new();
     let mut counts: BTreeMap<Site, u32> = BTreeMap::new();
-    let mut found = Vec::new();
+    let (mut found, mut turns) = (Vec::new(), HashMap::<_, u32>::new());
     for call in function_trace::calls(trace) {
         let fallible = sites.entry(call.address).or_insert_with(|| {
             let site = inspector.site_at(call.address)?;
@@ -173,7 +221,13 @@ fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Resul
         };
         let nth = counts.entry(site.clone()).or_default();
         *nth += 1;
+        let during = pass.call_at(call.time_ns).map(|call| call.start_ns);
+        let turn = turns
+            .entry((during, call.address, call.caller))
+            .or_default();
+        *turn += 1;
         found.push(Execution {
+            turn: *turn,
             verb: verb_at(pass, call.time_ns),
             site,
             caller: plain_name(call.caller).into(),

@@ -1,16 +1,19 @@
 //! A sweep's workload process and its watch on kernel memory, which last from case to case.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
 use rdmalab_protocol::{
-    Context, Result,
+    Context, Result, Wait,
     sweep::{Case, FaultKind, Firing},
 };
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Step, Worker};
+use super::{
+    process::{Step, Worker},
+    watch::{Exits, Private},
+};
 use crate::{
     agent::Agent,
     function_trace::FunctionTrace,
@@ -27,12 +30,16 @@ pub(crate) struct Testbed {
     pub function_trace: Option<FunctionTrace>,
     /// The workloads that have run here, and so made what the kernel makes on first use.
     pub warm: BTreeSet<String>,
+    pub exits: Option<Exits>,
+    pub private: Option<Private>,
+    /// How long a user's program may take.
+    pub program_limit: Duration,
     _kprobe_module: Option<crate::inject::module::Loaded>,
 }
 
 impl Testbed {
     /// Give it back with [`Agent::keep`].
-    pub(crate) fn take(agent: &mut Agent, allocator: Option<&Allocator>) -> Step<Self> {
+    pub(crate) fn take(agent: &mut Agent, rig: &Rig) -> Step<Self> {
         if let Some(testbed) = agent.take() {
             return Ok(testbed);
         }
@@ -43,18 +50,33 @@ impl Testbed {
         let cgroup = agent.workload_cgroup().id();
         let mut allocations = Allocations::follow(&inspector.kernel, cgroup, &code)
             .or_cannot_run("follow kernel memory")?;
-        let mut kprobe_module = None;
-        let enabled = match allocator {
+        let kprobe_module = rig
+            .kprobes
+            .as_ref()
+            .map(OptIn::load_kprobe_module)
+            .transpose()?;
+        let address_of = |name: &str| Some(symbols.entries(name).next()?.address);
+        let enabled = match rig.allocator {
             None => Ok(()),
             Some(Allocator::Failslab) => allocations.enable_faults(&inspector.kernel),
-            Some(Allocator::Kprobe(optin)) => {
-                kprobe_module = Some(optin.load_kprobe_module()?);
-                let address_of = |name: &str| Some(symbols.entries(name).next()?.address);
+            Some(Allocator::Kprobe) => {
                 allocations.enable_faults_by_module(&inspector.kernel, address_of)
             }
         };
         enabled.or_cannot_run("fail allocations")?;
+        if kprobe_module.is_some() {
+            allocations
+                .enable_copies(address_of)
+                .or_cannot_run("fail copies")?;
+        }
+        let exits = (!rig.exits.is_empty()).then(|| Exits::watch(&inspector, &rig.exits));
+        if !rig.scans_memory {
+            super::baseline::stop_kmemleak(agent.is_lab());
+        }
         Ok(Self {
+            exits: exits.transpose()?,
+            private: Private::open(&inspector, agent.device()),
+            program_limit: crate::clock::limits().of(Wait::Job),
             worker: Worker::start(agent)?,
             inspector,
             modules,
@@ -74,6 +96,7 @@ impl Testbed {
             FaultKind::Allocation => Mode::FailOnce,
             FaultKind::Allocations => Mode::FailOnwards,
             FaultKind::Kill => Mode::Kill,
+            FaultKind::Copy => Mode::FailCopy,
             _ => return Ok(()),
         };
         let extents = |name: Option<&str>| self.inspector.symbols.extents(name.unwrap_or_default());
@@ -161,11 +184,23 @@ pub(crate) fn names(frames: &[(&Symbol, u64)]) -> Vec<String> {
     frames.iter().map(name).collect()
 }
 
+/// What a target's first case sets up. Later ones find it there, and need not send it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rig {
+    /// Absent if this kernel cannot fail allocations.
+    pub allocator: Option<Allocator>,
+    pub kprobes: Option<OptIn>,
+    /// The places of the error exits to watch.
+    pub exits: Vec<String>,
+    /// A debug kernel's kmemleak stays on, and scans after each case.
+    pub scans_memory: bool,
+}
+
 /// How allocations are made to fail.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Allocator {
     /// `fmod_ret` on the kernel's own fault injection.
     Failslab,
     /// The kprobe module, on each allocator.
-    Kprobe(Box<OptIn>),
+    Kprobe,
 }

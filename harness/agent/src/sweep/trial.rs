@@ -9,20 +9,22 @@ use std::{
 use rdmalab_firmware::Request;
 use rdmalab_protocol::{
     Context, Error, Limits, Result, Wait,
-    sweep::{Case, EXIT, FaultKind, Firing, Seen, Stop, Unfreed},
+    sweep::{ANNOUNCEMENT, Case, EXIT, FaultKind, Firing, Seen, Stop, Unfreed},
 };
+use rdmalab_verbs::tamper::Aim;
 use rdmatrace_model::record::{MismatchKind, Record};
 use serde::{Deserialize, Serialize};
 
 use super::{
     baseline,
-    message::Traffic,
+    message::{Manner, Traffic},
+    own_program,
     process::{CaseError, Step, Worker, await_from},
-    testbed::{Allocator, Testbed},
+    second_device,
+    testbed::{Rig, Testbed},
 };
 use crate::{
-    agent::Agent, clock::monotonic_ns, device::Device, firmware::process::model,
-    instruments::Instruments, job::Job,
+    agent::Agent, clock::monotonic_ns, firmware::process::model, instruments::Instruments, job::Job,
 };
 /// The workloads that check their own data. Any other is followed by the first.
 const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];
@@ -31,12 +33,14 @@ const FLOW: Duration = Duration::from_millis(2);
 /// A tracer may hold a record back to fold it.
 const TRACER_DELAY: Duration = Duration::from_millis(100);
 
+/// What the kernel accepts by mistake stays until the process ends.
+const PASSES_PER_PROCESS: usize = 24;
+
 /// The job that runs one case.
 #[derive(Serialize, Deserialize)]
 pub struct Try {
     pub case: Case,
-    /// Absent if this kernel cannot fail allocations.
-    pub allocator: Option<Allocator>,
+    pub rig: Rig,
 }
 
 impl Job for Try {
@@ -49,21 +53,25 @@ impl Job for Try {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Seen) + Sync)) -> Result<()> {
         let mut log = agent.kernel_log()?;
-        let mut testbed = Testbed::take(agent, self.allocator.as_ref())?;
+        let mut testbed = Testbed::take(agent, &self.rig)?;
+        let is_first = testbed.warm.is_empty();
         if self.case.fault != FaultKind::None {
             testbed.function_trace = None;
         }
         let mut seen = Instruments::with(agent, |agent, instruments| {
             let is_cold = testbed.warm.insert(self.case.workload.clone());
-            let mut attempt =
-                |case: &Case, checked| attempt(&mut testbed, instruments, agent, case, checked);
-            let warm_up = is_cold.then(|| attempt(&Case::control(&self.case.workload), false));
+            let mut attempt = |case: &Case, checked| {
+                attempt(&mut testbed, instruments, agent, case, checked, is_first)
+            };
+            let warm_up = is_cold.then(|| attempt(&self.case.without_fault(), false));
             match warm_up.transpose()? {
                 Some(seen) if seen.hang.is_some() => Ok(seen),
                 _ => attempt(&self.case, true),
             }
         })?;
         seen.kernel_log = log.read();
+        seen.exits
+            .extend(testbed.exits.iter_mut().flat_map(|exits| exits.take()));
         agent.keep(testbed);
         emit(seen);
         Ok(())
@@ -76,11 +84,13 @@ fn attempt(
     agent: &mut Agent,
     case: &Case,
     checked: bool,
+    announces: bool,
 ) -> Result<Seen> {
     let mut trial = Trial {
         testbed,
         instruments,
-        device: agent.device_mut(),
+        agent,
+        announces,
         case,
         checked,
         seen: Seen::default(),
@@ -97,7 +107,9 @@ fn attempt(
 struct Trial<'a> {
     testbed: &'a mut Testbed,
     instruments: &'a mut Instruments,
-    device: &'a mut Device,
+    agent: &'a mut Agent,
+    /// Each bad argument goes to the kernel's log, which is too much for every case.
+    announces: bool,
     case: &'a Case,
     /// False for a warm-up, which is expected to leave caches behind.
     checked: bool,
@@ -107,24 +119,38 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn run(&mut self) -> Step {
-        let objects = baseline::objects(&self.device.name)?;
+        let name = self.agent.device().name.clone();
+        let objects = baseline::objects(&name)?;
         let holdings = baseline::holdings(&self.testbed.modules)?;
+        let counters = self
+            .testbed
+            .private
+            .as_mut()
+            .map(|private| private.read(&name))
+            .transpose()?;
         self.testbed.allocations.forget_live();
         let dropped = self.dropped()?;
-        self.provoke()?;
+        let second = second_device::add(&self.case.workload, self.agent.device())?;
+
+        match self.case.fault {
+            _ if !self.case.command.is_empty() => self.run_program()?,
+            FaultKind::Argument => self.send_bad_arguments()?,
+            _ => self.provoke()?,
+        }
         self.recover()?;
         self.seen.signal = self.testbed.worker.signal.take();
         self.read_tracer()?;
 
-        let name = self.device.name.clone();
         self.compare(&objects, || baseline::objects(&name))?;
-        if self.device.is_ours {
-            Removal::begin(self.device).finish()?;
+        self.compare_counters(counters, &name)?;
+        let own = self.agent.device().is_ours.then_some(name);
+        for name in second.into_iter().chain(own) {
+            Removal::begin(&name).finish()?;
         }
         self.find_unfreed()?;
         self.find_firmware_objects()?;
-        if self.device.is_ours {
-            self.device.add()?;
+        if self.agent.device().is_ours {
+            self.agent.device_mut().add()?;
         }
         let modules = self.testbed.modules.clone();
         self.compare(&holdings, || baseline::holdings(&modules))?;
@@ -146,7 +172,7 @@ impl Trial<'_> {
 
     /// The pass with the fault armed.
     fn provoke(&mut self) -> Step {
-        let (case, device) = (self.case, &*self.device);
+        let (case, device) = (self.case, self.agent.device());
         self.testbed.worker.fork(device.into())?;
         self.testbed.arm(case, self.instruments)?;
         let mut disturbed_ns = None;
@@ -157,21 +183,29 @@ impl Trial<'_> {
             } else if case.fault == FaultKind::RemoveAddress {
                 device.set_address(false)?;
             } else {
-                self.removal = Some(Removal::begin(device));
+                self.removal = Some(Removal::begin(&device.name));
             }
             disturbed_ns = Some(monotonic_ns());
             thread::sleep(FLOW);
             Ok(())
         };
-        let pass = match FaultKind::UNDER_TRAFFIC.contains(&case.fault) {
-            true => {
-                (self.testbed.worker).run_disturbed(&case.workload, Traffic::UntilStopped, disturb)
-            }
-            false => self.testbed.worker.run(&case.workload),
+        let is_disturbed = FaultKind::UNDER_TRAFFIC.contains(&case.fault);
+        let manner = Manner {
+            traffic: if is_disturbed {
+                Traffic::UntilStopped
+            } else {
+                Traffic::Counted
+            },
+            retries: case.retry,
+            ..Manner::default()
         };
+        let pass = self
+            .testbed
+            .worker
+            .run_disturbed(&case.workload, manner, disturb);
         // A driver may hold up a removal until the device is closed.
         let exits = case.workload == EXIT || disturbed_ns.is_some();
-        let ended = pass.and_then(|pass| {
+        let ended = pass.and_then(|(pass, _)| {
             self.seen.pass = pass;
             exits.then(|| self.testbed.worker.exit()).transpose()
         });
@@ -190,11 +224,64 @@ impl Trial<'_> {
         }
         if let Some(removal) = self.removal.take() {
             removal.finish()?;
-            self.device.add()?;
+            self.agent.device_mut().add()?;
         } else if case.fault == FaultKind::RemoveAddress && disturbed_ns.is_some() {
-            self.device.set_address(true)?;
-            self.device.await_usable()?;
+            self.agent.device().set_address(true)?;
+            self.agent.device_mut().await_usable()?;
         }
+        Ok(())
+    }
+
+    fn run_program(&mut self) -> Step {
+        self.testbed.arm(self.case, self.instruments)?;
+        let ran = own_program::run(self.agent, &self.case.command, self.testbed.program_limit);
+        self.seen.firings = self.testbed.disarm(self.case, self.instruments)?;
+        let (ended, limit) = ran?;
+        if !self.checked {
+            self.testbed.program_limit = limit;
+        }
+        self.seen.program = Some(ended);
+        Ok(())
+    }
+
+    /// A pass goes on until the kernel accepts an alteration, and the next one starts after that.
+    fn send_bad_arguments(&mut self) -> Step {
+        let (case, worker) = (self.case, &mut self.testbed.worker);
+        let (mut next, mut passes) = (Some(0), 0);
+        while let Some(from) = next {
+            if !worker.is_alive() {
+                worker.fork(self.agent.device().into())?;
+            }
+            let aim = Some(Aim {
+                verb: case.call.clone().unwrap_or_default(),
+                nth: case.nth.unwrap_or(1),
+                from,
+                announcement: self.announces.then(|| ANNOUNCEMENT.into()),
+            });
+            let (pass, record) = worker.run_as(
+                &case.workload,
+                Manner {
+                    intercepts: true,
+                    aim,
+                    ..Manner::default()
+                },
+            )?;
+            passes += 1;
+            // An accepted argument may have spoilt the open device, so the request gets a new process.
+            let was_missed = record.altered.is_empty() && passes > 1;
+            self.seen.pass.altered.extend(record.altered);
+            self.seen.pass.stop = pass.stop.filter(|(stop, _)| *stop == Stop::Unsupported);
+            next = record.next.or(was_missed.then_some(from));
+            if was_missed || next.is_none() || passes == PASSES_PER_PROCESS {
+                worker.exit()?;
+                passes = 0;
+            }
+        }
+        let first = self.seen.pass.altered.first();
+        self.seen.firings.extend(first.map(|&(time_ns, _)| Firing {
+            time_ns,
+            chain: Vec::new(),
+        }));
         Ok(())
     }
 
@@ -202,10 +289,11 @@ impl Trial<'_> {
     fn recover(&mut self) -> Step {
         let (worker, workload) = (&mut self.testbed.worker, self.case.workload.as_str());
         if !worker.is_alive() {
-            worker.fork((&*self.device).into())?;
+            worker.fork(self.agent.device().into())?;
         }
         let lacking = matches!(self.seen.pass.stop, Some((Stop::Unsupported, _)));
-        let again = (workload != EXIT && !lacking).then_some(workload);
+        let again =
+            (workload != EXIT && self.case.command.is_empty() && !lacking).then_some(workload);
         let data = (!MOVE_DATA.contains(&workload)).then_some(MOVE_DATA[0]);
         for workload in again.into_iter().chain(data) {
             if self.seen.recovery.is_none() && worker.is_alive() {
@@ -273,6 +361,22 @@ impl Trial<'_> {
         Ok(())
     }
 
+    /// A warm-up shows which of the driver's counters move even when nothing fails.
+    fn compare_counters(&mut self, before: Option<baseline::Counts>, device: &str) -> Result<()> {
+        let Some((private, before)) = self.testbed.private.as_mut().zip(before) else {
+            return Ok(());
+        };
+        let moved =
+            baseline::once_settled(|| Ok(baseline::differences(&before, private.read(device)?)))?;
+        match self.checked {
+            true => self.seen.kept.extend(moved),
+            false => private
+                .drifting
+                .extend(moved.into_iter().map(|(name, _)| name)),
+        }
+        Ok(())
+    }
+
     /// With the device removed, not even the driver's caches should be left.
     fn find_firmware_objects(&mut self) -> Result<()> {
         let Some(model) = model() else { return Ok(()) };
@@ -324,9 +428,9 @@ struct Removal {
 }
 
 impl Removal {
-    fn begin(device: &Device) -> Self {
+    fn begin(name: &str) -> Self {
         let ((started, tid), (done, outcome)) = (mpsc::channel(), mpsc::channel());
-        let name = device.name.clone();
+        let name = name.to_owned();
         thread::spawn(move || {
             let _ = started.send(nix::unistd::gettid().as_raw() as u32);
             let _ = done.send(crate::device::remove(&name));

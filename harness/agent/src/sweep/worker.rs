@@ -43,18 +43,25 @@ fn obey(port: &Port) {
     let mut session = None;
     reply(&Reply::Forked(std::process::id()));
     while let Some(order @ (Order::Run(..) | Order::Stop)) = next_order() {
-        let Order::Run(workload, traffic) = order else {
+        let Order::Run(workload, manner) = order else {
             continue;
         };
+        verbs::retry_next_failure(manner.retries);
+        // Without seccomp no request is listed, and the sweep says that it sent no bad argument.
+        if manner.intercepts && verbs::tamper::intercept().is_ok() {
+            verbs::tamper::begin(manner.aim);
+        }
         let opened = session
             .take()
             .map_or_else(|| Session::open(port, MESSAGE_BYTES), Ok);
-        let outcome =
-            opened.and_then(|opened| routines::run(&workload, session.insert(opened), traffic));
-        reply(&Reply::Ran(Pass {
+        let outcome = opened
+            .and_then(|opened| routines::run(&workload, session.insert(opened), manner.traffic));
+        let pass = Pass {
             calls: calls.take(),
             stop: outcome.err().map(|stop| (kind(&stop), stop.to_string())),
-        }));
+            altered: Vec::new(),
+        };
+        reply(&Reply::Ran(pass, verbs::tamper::end().into()));
     }
     reply(&Reply::Pinned(pinned_kib().unwrap_or_default()));
     // The kernel closes the device, as it does for most programs.

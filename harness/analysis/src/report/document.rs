@@ -52,6 +52,7 @@ fn of_one_host(report: &Report) -> Vec<Section> {
             .as_ref()
             .map(|exec| Section::fields("exec", "The command", exec)),
     );
+    sections.extend(report.bisect.iter().map(sweep::bisect));
     sections.push(Section::fields(
         "environment",
         "Environment",

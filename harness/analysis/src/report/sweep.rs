@@ -7,7 +7,7 @@ use super::{
 use crate::{
     result::{
         Comparison, Report, Unit,
-        sweep::{Finding, Sweep},
+        sweep::{Exits, Finding, Sweep},
     },
     sweep::compare::compare,
 };
@@ -17,6 +17,13 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
     sections.push(findings("findings", "Findings", &report.findings));
     let unit = report.environment.clock.into();
     sections.extend(report.sweep.iter().flat_map(|sweep| coverage(sweep, unit)));
+    sections.extend(
+        report
+            .sweep
+            .iter()
+            .flat_map(|sweep| &sweep.exits)
+            .map(exits),
+    );
     sections
 }
 
@@ -148,6 +155,47 @@ fn coverage(sweep: &Sweep, unit: Unit) -> [Section; 3] {
     ]
 }
 
+pub(crate) fn bisect(bisect: &crate::result::Bisect) -> Section {
+    let rows = bisect
+        .commits
+        .iter()
+        .map(|one| row![one.id, one.runs, one.shown, or_blank(one.skipped.as_ref())]);
+    let note = match &bisect.first_bad {
+        Some(id) => format!("The first bad commit is {id}."),
+        None => "The first bad commit is not known.".into(),
+    };
+    Section::table(
+        "bisect",
+        "Bisection",
+        ["commit", "runs", "showed it", "skipped"],
+        rows,
+    )
+    .noting(note)
+}
+
+fn exits(exits: &Exits) -> Section {
+    let rows = exits
+        .by_function()
+        .into_iter()
+        .map(|(function, [reached, total])| {
+            let own = exits
+                .unreached
+                .iter()
+                .filter(|exit| exit.function == function);
+            let lines = Vec::from_iter(own.map(|exit| exit.line.as_deref().unwrap_or(&exit.place)));
+            row![function, reached, total, lines.join(" ")]
+        });
+    Section::table(
+        "exits",
+        "Error exits",
+        ["function", "reached", "of", "not reached"],
+        rows,
+    )
+    .noting(format!(
+        "The sweep reached {exits} of the driver's control paths."
+    ))
+}
+
 fn releases(comparison: &Comparison) -> Vec<Section> {
     let (old, new) = (&comparison.old, &comparison.new);
     let sides = [
@@ -173,6 +221,13 @@ fn releases(comparison: &Comparison) -> Vec<Section> {
             "{} faults were made in both, and {} findings are as before.{doubts}",
             comparison.compared, comparison.unchanged
         )),
+        Section::table(
+            "exits-changed",
+            "Error exits that differ",
+            ["function", "reached before", "of", "reached now", "of"],
+            (comparison.exits.iter())
+                .map(|(name, [old, new])| row![name, old[0], old[1], new[0], new[1]]),
+        ),
         findings("fixed", "Fixed", &comparison.fixed),
         findings(
             "not-retried",

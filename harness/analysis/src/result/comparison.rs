@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{overhead::Unit, sweep::Finding};
+use super::{
+    overhead::Unit,
+    sweep::{Finding, Reached},
+};
 
 /// The `comparison` section of `result.json`. What is new or changed is in `findings`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +26,10 @@ pub struct Comparison {
     pub costs: BTreeMap<String, Cost>,
     /// Why finding no regression would prove nothing.
     pub doubts: Vec<String>,
+    /// The functions whose error exits differ, with the old counts and the new. Each is those that
+    /// were reached, and all.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exits: BTreeMap<String, [Reached; 2]>,
 }
 
 /// One sweep's kernel and coverage.
@@ -36,6 +43,9 @@ pub struct Side {
     pub absorbed: usize,
     pub unreachable: usize,
     pub findings: usize,
+    /// The error exits that were reached, and all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exits: Option<Reached>,
 }
 
 /// One verb's cost in both sweeps.

@@ -1,10 +1,11 @@
 //! The contents of `result.json`.
 
 mod accuracy;
+mod bisect;
 mod comparison;
 mod exec;
 mod overhead;
 mod report;
 pub mod sweep;
 
-pub use self::{accuracy::*, comparison::*, exec::*, overhead::*, report::*};
+pub use self::{accuracy::*, bisect::*, comparison::*, exec::*, overhead::*, report::*};

@@ -42,6 +42,8 @@ pub struct Report {
     pub sweep: Option<sweep::Sweep>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<comparison::Comparison>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bisect: Option<super::bisect::Bisect>,
     /// The second host's result. The verdict above covers both.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Box<Report>>,
@@ -66,6 +68,7 @@ impl Report {
             findings: Vec::new(),
             sweep: None,
             comparison: None,
+            bisect: None,
             peer: None,
         }
     }

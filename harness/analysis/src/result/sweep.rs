@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use rdmalab_protocol::sweep::{Case, FaultKind};
+use rdmalab_protocol::sweep::{Case, Exit, FaultKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -103,6 +103,47 @@ pub struct Sweep {
     /// Each verb's median CPU cost with no fault, on the environment's clock.
     pub costs: BTreeMap<String, u64>,
     pub answers: Vec<Answer>,
+    /// Absent where they cannot be watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exits: Option<Exits>,
+}
+
+/// The error exits of the driver's control paths.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Exits {
+    pub reached: Vec<Exit>,
+    pub unreached: Vec<Exit>,
+}
+
+/// Of one function's error exits, how many were reached and how many there are.
+pub type Reached = [usize; 2];
+
+impl Exits {
+    /// The counts of each function.
+    pub fn by_function(&self) -> BTreeMap<&str, Reached> {
+        let mut counts = BTreeMap::<_, Reached>::new();
+        for (all, ran) in [(&self.reached, 1), (&self.unreached, 0)] {
+            for exit in all {
+                let [reached, total] = counts.entry(exit.function.as_str()).or_default();
+                (*reached, *total) = (*reached + ran, *total + 1);
+            }
+        }
+        counts
+    }
+}
+
+impl fmt::Display for Exits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (reached, total) = (
+            self.reached.len(),
+            self.reached.len() + self.unreached.len(),
+        );
+        write!(
+            f,
+            "{reached} of {total} error exits ({}%)",
+            reached * 100 / total.max(1)
+        )
+    }
 }
 
 /// What the sweep's options chose.
@@ -113,6 +154,12 @@ pub struct Scope {
     pub sites: BTreeSet<String>,
     pub core: bool,
     pub traced: bool,
+    /// The user's program, if it was the workload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The functions that `--since` found changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed: Option<BTreeSet<String>>,
 }
 
 /// A site is a function that can fail, or one of a function's ways of asking for memory.

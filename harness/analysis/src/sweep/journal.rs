@@ -1,10 +1,13 @@
 //! A sweep's observations. Each is saved as it is made, so a sweep can go on after any end.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use rdmalab_protocol::{
     Context, Environment, Error, Log, Observer, Result, read_observations,
-    sweep::{Case, FaultKind, Plan, Planned},
+    sweep::{Case, Exit, FaultKind, Plan, Planned},
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +29,11 @@ pub struct Identity {
     pub workloads: Vec<String>,
     pub sites: Vec<String>,
     pub core: bool,
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// The functions that `--since` found changed.
+    #[serde(default)]
+    pub changed: Option<BTreeSet<String>>,
 }
 
 impl Identity {
@@ -36,6 +44,8 @@ impl Identity {
             sites: self.sites.iter().cloned().collect(),
             core: self.core,
             traced: self.tracer.is_some(),
+            command: self.command.clone(),
+            changed: self.changed.clone(),
         }
     }
 }
@@ -120,6 +130,10 @@ pub enum Observation {
     /// Replaces an earlier one of the same case.
     Tried(Box<Tried>),
     Costs(BTreeMap<String, u64>),
+    /// All the error exits that are watched.
+    Exits(Vec<Exit>),
+    /// The places of some that have run.
+    Reached(Vec<String>),
 }
 
 /// All that a sweep has observed so far.
@@ -130,6 +144,8 @@ pub struct Journal {
     /// By the case's name.
     pub tried: BTreeMap<String, Tried>,
     pub costs: Option<BTreeMap<String, u64>>,
+    pub exits: Vec<Exit>,
+    pub reached: BTreeSet<String>,
 }
 
 impl Journal {
@@ -140,6 +156,8 @@ impl Journal {
             plan: None,
             tried: BTreeMap::new(),
             costs: None,
+            exits: Vec::new(),
+            reached: BTreeSet::new(),
         }
     }
 
@@ -168,6 +186,8 @@ impl Journal {
             Observation::Planned(plan) => self.plan = Some(plan),
             Observation::Tried(tried) => drop(self.tried.insert(tried.case.to_string(), *tried)),
             Observation::Costs(costs) => self.costs = Some(costs),
+            Observation::Exits(exits) => self.exits = exits,
+            Observation::Reached(places) => self.reached.extend(places),
         }
     }
 
@@ -179,6 +199,10 @@ impl Journal {
             .chain(self.plan.clone().map(Observation::Planned))
             .chain(tried.map(Observation::Tried))
             .chain(self.costs.clone().map(Observation::Costs))
+            .chain([
+                Observation::Exits(self.exits.clone()),
+                Observation::Reached(self.reached.iter().cloned().collect()),
+            ])
             .try_for_each(|observation| log.append(&observation))
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::result::{
     Report,
-    sweep::{Answer, Finding, Kind, Sites, Sweep, Tally},
+    sweep::{Answer, Exits, Finding, Kind, Sites, Sweep, Tally},
 };
 /// Whether two cases show one defect. The same leak in two verbs is two error paths.
 pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> bool {
@@ -48,7 +48,9 @@ fn doubts(journal: &Journal) -> Vec<String> {
                 || matches!(
                     tried.case.fault,
                     FaultKind::Allocation | FaultKind::Allocations
-                ))
+                )
+                || (journal.start.identity.changed.is_some()
+                    && tried.case.fault != FaultKind::None))
     };
     let unconfirmed = journal.tried.values().filter_map(|tried| {
         let (case, symptom) = (&tried.case, tried.unconfirmed.as_ref()?);
@@ -118,6 +120,8 @@ fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {
 
 fn coverage(journal: &Journal) -> Sweep {
     let plan = journal.plan.clone().unwrap_or_default();
+    let exits = journal.exits.iter().cloned();
+    let (reached, unreached) = exits.partition(|exit| journal.reached.contains(&exit.place));
     let mut sweep = Sweep {
         build: journal.start.identity.build.clone(),
         scope: journal.start.identity.scope(),
@@ -126,6 +130,7 @@ fn coverage(journal: &Journal) -> Sweep {
         skipped: plan.skipped,
         inapplicable: plan.inapplicable,
         costs: journal.costs.clone().unwrap_or_default(),
+        exits: (!journal.exits.is_empty()).then_some(Exits { reached, unreached }),
         ..Sweep::default()
     };
     let mut sites: BTreeMap<_, Tally> = BTreeMap::new();
@@ -159,7 +164,8 @@ fn coverage(journal: &Journal) -> Sweep {
             .as_ref()
             .map(|symptom| format!("{case}: {}", symptom.what));
         sweep.unconfirmed.extend(doubt);
-        if outcome.fired {
+        // A retry gets the same first answer as the case without it.
+        if outcome.fired && !case.retry {
             sweep.answers.push(Answer {
                 case: case.clone(),
                 verb: planned.verb.clone(),
@@ -209,4 +215,22 @@ pub fn replayed(journal: &Journal) -> Report {
         report.verdict = Verdict::Pass;
     }
     report
+}
+
+/// The symptoms that may be the driver's own unsteadiness: a hang, or anything fatal that came and went.
+pub fn unsteady(journal: &Journal, tried: &Tried) -> Vec<Symptom> {
+    let hangs = journal
+        .defects(&tried.case, &tried.outcome)
+        .into_iter()
+        .filter(|s| s.kind == Kind::Hang);
+    let passing = tried
+        .unconfirmed
+        .iter()
+        .filter(|symptom| symptom.is_fatal());
+    let is_faulted = tried.case.is_real() && tried.case.fault != FaultKind::None;
+    hangs
+        .chain(passing)
+        .filter(|_| is_faulted)
+        .cloned()
+        .collect()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use rdmalab_protocol::sweep::ANNOUNCEMENT;
 use regex_lite::Regex;
 
 use crate::result::sweep::Kind;
@@ -9,7 +10,7 @@ use crate::result::sweep::Kind;
 const LINES_KEPT: usize = 70;
 
 /// The first match in a line decides, so the general signs come last.
-const SIGNS: [(&str, Kind, &str); 21] = [
+const SIGNS: [(&str, Kind, &str); 25] = [
     ("KASAN: double-free", Kind::Corruption, "a double free"),
     ("Object already free", Kind::Corruption, "a double free"),
     ("use-after-free in", Kind::Corruption, "a use after free"),
@@ -29,6 +30,17 @@ const SIGNS: [(&str, Kind, &str); 21] = [
         Kind::Crash,
         "a NULL dereference",
     ),
+    // The allocator fills what is freed with this byte, and what is new with the next.
+    (
+        "address 0x6b6b6b6b",
+        Kind::Corruption,
+        "a read of freed memory",
+    ),
+    (
+        "address 0x5a5a5a5a",
+        Kind::Corruption,
+        "a read of memory that was never set",
+    ),
     ("BUG: unable to handle", Kind::Crash, "a bad memory access"),
     (
         "general protection fault",
@@ -43,6 +55,16 @@ const SIGNS: [(&str, Kind, &str); 21] = [
         "lock held when returning",
         Kind::Warning,
         "a lock left held",
+    ),
+    (
+        "register non-static key",
+        Kind::Warning,
+        "a lock that was never set up",
+    ),
+    (
+        "WARNING: inconsistent lock",
+        Kind::Warning,
+        "a possible deadlock",
     ),
     ("WARNING: possible", Kind::Warning, "a possible deadlock"),
     ("WARNING:", Kind::Warning, "a warning"),
@@ -83,24 +105,23 @@ pub(crate) struct Complaint {
 /// The first complaint, since later ones tend to follow from it.
 pub(crate) fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Option<Complaint> {
     let sign = |line: &str| SIGNS.into_iter().find(|(sign, ..)| line.contains(sign));
-    let mut lines = log
-        .into_iter()
-        .map(without_time)
-        .skip_while(|line| sign(line).is_none());
+    let mut argument = None;
+    let mut lines = log.into_iter().map(without_time).skip_while(|line| {
+        argument = Some(*line)
+            .filter(|line| line.starts_with(ANNOUNCEMENT))
+            .or(argument);
+        sign(line).is_none()
+    });
     let first = lines.next()?;
     let (_, kind, what) = sign(first)?;
-    let rest = lines
-        .take_while(|line| !line.contains("end trace"))
-        .filter(|line| tells(line));
+    let rest =
+        lines.take_while(|line| !line.contains("end trace") && !line.starts_with(ANNOUNCEMENT));
+    let rest = Vec::from_iter(rest.filter(|line| tells(line)).take(LINES_KEPT - 1));
+    let lines = argument.into_iter().chain([first]).chain(rest);
     Some(Complaint {
         kind,
         what,
-        lines: [first]
-            .into_iter()
-            .chain(rest)
-            .take(LINES_KEPT)
-            .map(String::from)
-            .collect(),
+        lines: lines.map(String::from).collect(),
     })
 }
 

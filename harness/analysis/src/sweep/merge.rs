@@ -81,6 +81,7 @@ pub fn join(mut shards: Vec<Journal>) -> Journal {
     whole.start.shard = None;
     whole.tried.clear();
     for journal in shards {
+        whole.reached.extend(journal.reached);
         let own = journal.plan.unwrap_or_default();
         for (position, planned) in own.cases.into_iter().enumerate() {
             let name = planned.case.to_string();

@@ -1,5 +1,6 @@
 //! From what a sweep saw to its findings.
 
+pub mod bisection;
 pub mod compare;
 pub mod journal;
 pub mod judge;

@@ -2,7 +2,7 @@
 
 use rdmalab_protocol::{
     Breakdown, Loss,
-    sweep::{Call, EXIT, FaultKind, Planned, Seen, Stop},
+    sweep::{ANNOUNCEMENT, Call, EXIT, Ended, FaultKind, Planned, Seen, Stop},
 };
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
@@ -104,6 +104,11 @@ impl Examiner<'_> {
             let what = format!("the application died of signal {signal}");
             symptoms.push(self.symptom(Kind::Crash, &what, String::new()));
         }
+        symptoms.extend(
+            seen.program
+                .as_ref()
+                .and_then(|ended| self.program(ended, fired)),
+        );
         let lacks = match &seen.pass.stop {
             Some((Stop::Unsupported, what)) if !fired => Some(what.clone()),
             // What the driver does about a command that only the model refuses says nothing of it.
@@ -122,6 +127,7 @@ impl Examiner<'_> {
         let chain = seen
             .firings
             .first()
+            .filter(|first| !first.chain.is_empty())
             .map_or(&self.planned.chain, |first| &first.chain);
         Outcome {
             fired,
@@ -177,11 +183,45 @@ impl Examiner<'_> {
         Some(self.symptom(complaint.kind, complaint.what, complaint.lines.join("\n")))
     }
 
+    /// A program may fail with its verb. It may not crash or hang, or fail with no fault.
+    fn program(&self, ended: &Ended, fired: bool) -> Option<Symptom> {
+        const KILLED: u8 = 128 + libc::SIGKILL as u8;
+        let (kind, what) = match ended.code {
+            Some(0) => return None,
+            Some(KILLED) if self.planned.case.fault.kills() => return None,
+            None => (Kind::Hang, "the program did not end".into()),
+            Some(code @ 129..=159) => (
+                Kind::Crash,
+                format!("the program died of signal {}", code - 128),
+            ),
+            Some(_) if fired => return None,
+            Some(code) => (
+                Kind::Corruption,
+                format!("with no fault, the program exited with {code}"),
+            ),
+        };
+        Some(Symptom {
+            place: None,
+            ..self.symptom(kind, &what, ended.output.clone())
+        })
+    }
+
     /// Timing decides what a process sees of a kill or a removal, so those have no answer.
     fn answer(&self, seen: &Seen) -> Option<String> {
         let fault = self.planned.case.fault;
-        if fault.kills() || FaultKind::UNDER_TRAFFIC.contains(&fault) {
+        if fault.kills()
+            || fault == FaultKind::Argument
+            || FaultKind::UNDER_TRAFFIC.contains(&fault)
+        {
             return None;
+        } else if let Some(ended) = &seen.program {
+            return ended.code.map(|code| {
+                if code == 0 {
+                    SUCCESS.into()
+                } else {
+                    format!("exit code {code}")
+                }
+            });
         }
         Some(match (seen.pass.first_failure(), &seen.pass.stop) {
             (Some(call), _) => call
@@ -235,8 +275,15 @@ impl Examiner<'_> {
     fn leaks(&self, seen: &Seen) -> Vec<Symptom> {
         let memory = seen.unfreed.iter().map(|unfreed| {
             let size = (unfreed.bytes > 0).then(|| format!("{} bytes ", unfreed.bytes));
+            let argument = seen
+                .pass
+                .altered
+                .iter()
+                .rfind(|(time_ns, _)| *time_ns <= unfreed.time_ns);
+            let argument = argument.map(|(_, what)| format!("{ANNOUNCEMENT}{what}\n"));
             let text = format!(
-                "{}allocated at\n {}",
+                "{}{}allocated at\n {}",
+                argument.unwrap_or_default(),
                 size.unwrap_or_default(),
                 unfreed.stack.join("\n ")
             );

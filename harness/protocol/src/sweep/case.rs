@@ -11,6 +11,31 @@ pub const EXIT: &str = "exit";
 /// These move data until they are told to stop.
 pub const TRAFFIC: [&str; 2] = ["traffic", "cm_traffic"];
 
+/// Holds one object of each kind until it is told to stop, and then uses and destroys each.
+pub const HELD: &str = "held";
+/// Listens on every address while there is a second device.
+pub const TWO_DEVICES: &str = "two_devices";
+/// Stands for a user's own program.
+pub const COMMAND: &str = "command";
+/// The kernel's log has these words before each bad argument.
+pub const ANNOUNCEMENT: &str = "rdmalab sends ";
+
+/// Those that only a sweep has, beside the ones in [`WORKLOADS`].
+const FURTHER: [&str; 7] = [
+    HELD,
+    TWO_DEVICES,
+    "rereg",
+    "wq",
+    "device_memory",
+    "devx",
+    "older_mlx5",
+];
+
+/// Whether the function sends a command to firmware.
+pub fn sends_command(function: &str) -> bool {
+    FIRMWARE_COMMANDS.contains(&function)
+}
+
 /// A site is tried in the first of these that reaches it. Those that move data lead, since only
 /// they show that an object was left half made.
 pub const WORKLOADS: [&str; 18] = [
@@ -77,6 +102,10 @@ pub enum FaultKind {
     Function,
     /// The firmware model refuses a command.
     Firmware,
+    /// One copy to or from user space fails.
+    Copy,
+    /// One request is sent many times, each with one wrong value.
+    Argument,
 }
 
 impl FaultKind {
@@ -90,6 +119,11 @@ impl FaultKind {
     /// Whether it comes at a request for memory.
     pub fn is_at_allocation(self) -> bool {
         matches!(self, Self::Allocation | Self::Allocations | Self::Kill)
+    }
+
+    /// Whether it comes at a call out of the RDMA modules, for memory or for a copy.
+    pub fn has_callee(self) -> bool {
+        self.is_at_allocation() || self == Self::Copy
     }
 
     /// Whether the workload gets SIGKILL.
@@ -115,15 +149,24 @@ pub struct Case {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub site: Option<Site>,
-    /// What `site` calls to get the memory.
+    /// What `site` calls to get the memory, or to copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callee: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub value: Option<Value>,
-    /// Which of the site's calls, from 1.
+    /// Which of the site's calls, or of the verb's requests, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nth: Option<u32>,
+    /// The verb whose arguments are made wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The verb that fails is called again, and the workload goes on with the same objects.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
+    /// The program and its arguments, if the workload is `command`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
 }
 
 impl Case {
@@ -136,6 +179,9 @@ impl Case {
             callee: None,
             value: None,
             nth: None,
+            call: None,
+            retry: false,
+            command: Vec::new(),
         }
     }
 
@@ -157,14 +203,15 @@ impl Case {
 
     /// Whether a tracer has something to add. A skipped function is its own origin.
     pub fn has_origin(&self) -> bool {
-        self.fault == FaultKind::Allocation || self.is_firmware()
+        (self.fault == FaultKind::Allocation || self.is_firmware())
+            && !self.retry
+            && self.command.is_empty()
     }
 
     /// Whether it fails a command to firmware.
     pub fn is_firmware(&self) -> bool {
-        let is_command = |name| FIRMWARE_COMMANDS.contains(&name);
         self.fault == FaultKind::Firmware
-            || (self.fault == FaultKind::Function && self.function().is_some_and(is_command))
+            || (self.fault == FaultKind::Function && self.function().is_some_and(sends_command))
     }
 
     /// The fault as the injector takes it.
@@ -184,13 +231,14 @@ impl Case {
     pub fn validate(&self) -> Result<(), String> {
         let fault = self.fault;
         let (at_allocation, in_function) = (
-            fault.is_at_allocation(),
+            fault.has_callee(),
             matches!(fault, FaultKind::Function | FaultKind::Firmware),
         );
         for (key, given, needed) in [
             ("site", self.site.is_some(), at_allocation || in_function),
             ("callee", self.callee.is_some(), at_allocation),
             ("value", self.value.is_some(), in_function),
+            ("call", self.call.is_some(), fault == FaultKind::Argument),
         ] {
             if given != needed {
                 let verdict = if needed { "needs" } else { "takes no" };
@@ -209,11 +257,34 @@ impl Case {
             made.checked()?;
         }
         let under_traffic = FaultKind::UNDER_TRAFFIC.contains(&fault);
-        if under_traffic && !TRAFFIC.contains(&self.workload.as_str()) {
-            return Err(format!("this fault needs {}", TRAFFIC.join(" or ")));
+        if under_traffic && !awaits_order(&self.workload) {
+            return Err(format!(
+                "this fault needs {} or {HELD}",
+                TRAFFIC.join(" or ")
+            ));
         }
-        check_workload(&self.workload)
+        match (self.workload == COMMAND, self.command.is_empty()) {
+            (false, true) => check_workload(&self.workload),
+            (true, false) if self.retry || self.call.is_some() => {
+                Err("`retry` and `call` need a built-in workload".into())
+            }
+            (true, false) => Ok(()),
+            _ => Err("`command` goes with the workload `command`, and with no other".into()),
+        }
     }
+
+    /// The same workload with no fault.
+    pub fn without_fault(&self) -> Self {
+        Self {
+            command: self.command.clone(),
+            ..Self::control(&self.workload)
+        }
+    }
+}
+
+/// Whether the workload can be made to wait, with its objects in use, until it is told to stop.
+pub fn awaits_order(workload: &str) -> bool {
+    TRAFFIC.contains(&workload) || workload == HELD
 }
 
 /// Every workload of a sweep: [`WORKLOADS`], and then any other healthy one that adds calls to them.
@@ -221,7 +292,9 @@ pub fn workloads() -> impl Iterator<Item = &'static str> {
     const COVERED: [&str; 3] = ["device", "pd", "cq"];
     let healthy = (workload::all().iter()).filter(|one| one.kind == workload::Kind::Healthy);
     let is_new = |name: &&str| !WORKLOADS.contains(name) && !COVERED.contains(name);
-    (WORKLOADS.into_iter()).chain(healthy.map(|one| one.name).filter(is_new))
+    (WORKLOADS.into_iter())
+        .chain(healthy.map(|one| one.name).filter(is_new))
+        .chain(FURTHER)
 }
 
 /// Refuses a name that is no workload of a sweep.
@@ -244,7 +317,12 @@ impl fmt::Display for Case {
         write!(f, "{}: ", self.workload)?;
         match self.fault {
             FaultKind::None => write!(f, "no fault"),
+            FaultKind::Argument => {
+                let call = self.call.as_deref().unwrap_or_default();
+                write!(f, "request #{nth} of {call} has bad arguments")
+            }
             FaultKind::Allocation => write!(f, "{callee} #{nth} in {site} fails"),
+            FaultKind::Copy => write!(f, "the copy by {callee} #{nth} in {site} fails"),
             FaultKind::Allocations => write!(f, "memory runs out at {callee} #{nth} in {site}"),
             FaultKind::Kill => write!(f, "killed at {callee} #{nth} in {site}"),
             FaultKind::KillUnderTraffic => write!(f, "killed"),
@@ -254,6 +332,11 @@ impl fmt::Display for Case {
                 let value = self.value.as_ref().map(Value::to_string);
                 write!(f, "{site} #{nth} returns {}", value.unwrap_or_default())
             }
-        }
+        }?;
+        f.write_str(if self.retry {
+            ", and the verb is retried"
+        } else {
+            ""
+        })
     }
 }

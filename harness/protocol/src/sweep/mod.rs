@@ -1,8 +1,9 @@
 //! A sweep's cases, and what the agent sees of them.
 
 mod case;
+mod exit;
 mod plan;
 mod seen;
 mod survey;
 
-pub use self::{case::*, plan::*, seen::*, survey::*};
+pub use self::{case::*, exit::*, plan::*, seen::*, survey::*};

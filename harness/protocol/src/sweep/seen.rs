@@ -28,6 +28,9 @@ pub struct Pass {
     pub calls: Vec<Call>,
     /// Why it ended early.
     pub stop: Option<(Stop, String)>,
+    /// When each bad argument was sent, and what it was.
+    #[serde(default)]
+    pub altered: Vec<(u64, String)>,
 }
 
 impl Pass {
@@ -103,4 +106,19 @@ pub struct Seen {
     /// The commands that the firmware model lacks, and refused.
     #[serde(default)]
     pub unknown_commands: Vec<String>,
+    /// The places of the error exits that ran.
+    #[serde(default)]
+    pub exits: Vec<String>,
+    /// How a user's program ended, with the fault armed.
+    #[serde(default)]
+    pub program: Option<Ended>,
+}
+
+/// The end of a user's program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ended {
+    /// As a shell gives it. Absent if the program had to be killed.
+    pub code: Option<u8>,
+    /// The last lines that it printed.
+    pub output: String,
 }

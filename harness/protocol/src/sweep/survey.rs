@@ -14,6 +14,18 @@ pub struct Reach {
     pub executions: Vec<Execution>,
     #[serde(default)]
     pub commands: Vec<Command>,
+    pub sent: Vec<Sent>,
+    /// By verb, every function of the RDMA modules that it executes.
+    pub functions: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// A system call or a work request whose arguments can be made wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sent {
+    pub verb: String,
+    pub nth: u32,
+    /// The same for requests that set the same fields.
+    pub signature: u64,
 }
 
 /// One command to the firmware model.
@@ -26,7 +38,7 @@ pub struct Command {
     pub nth: u32,
 }
 
-/// One call out of the RDMA modules that allocates.
+/// One call out of the RDMA modules that allocates, or that copies to or from user space.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub verb: String,
@@ -35,6 +47,7 @@ pub struct Request {
     /// Where in each of them.
     pub offsets: Vec<u64>,
     pub callee: String,
+    pub is_copy: bool,
     pub through_driver: bool,
     /// From 1, among the same requests of one call of the verb.
     pub turn: u32,
@@ -50,6 +63,8 @@ pub struct Execution {
     pub layer: Layer,
     /// It fails with NULL, and not with an errno.
     pub null: bool,
+    /// From 1, among the calls that this caller makes in one call of the verb.
+    pub turn: u32,
     pub nth: u32,
 }
 

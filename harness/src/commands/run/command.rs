@@ -68,6 +68,9 @@ pub struct Run {
     /// A second host, or `lab` for a second guest. Both run every scenario, and `pair` joins them
     #[arg(long, value_name = "TARGET", conflicts_with = "link")]
     peer_target: Option<Place>,
+    /// Stop the guest at a finding's fault, for gdb on this Unix socket
+    #[arg(long, value_name = "SOCKET", conflicts_with_all = ["peer_target", "target"])]
+    gdb: Option<PathBuf>,
     /// The guest's CPUs
     #[arg(long, default_value_t = Machine::default().cpus)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
@@ -137,7 +140,13 @@ impl Run {
                 .for_each(|finding| println!("{}", finding.planned.case));
             return Ok(0);
         } else if !findings.is_empty() {
-            return crate::commands::sweep::replay::run(&findings, &self.common);
+            let mut common = self.common;
+            common.gdb = self.gdb;
+            return crate::commands::sweep::replay::run(&findings, &common);
+        } else if self.gdb.is_some() {
+            return Err(Error::BadInput(
+                "--gdb takes a sweep's finding, such as findings/1.toml".into(),
+            ));
         }
         let scenarios = (sources.iter().map(scenario::read)).collect::<Result<Vec<_>>>()?;
         if self.check {

@@ -1,6 +1,9 @@
 //! Runs one case of a sweep, and examines what it showed.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use rdmalab_agent::{
     device::Device,
@@ -10,6 +13,7 @@ use rdmalab_agent::{
     sweep::{
         abilities::{Abilities, Assess},
         survey::Survey,
+        testbed::Rig,
         trial::Try,
     },
 };
@@ -20,7 +24,7 @@ use rdmalab_analysis::sweep::{
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
     Error, Machine, Result, TracerCommand, Wait,
-    sweep::{FaultKind, Planned, Reach},
+    sweep::{Case, Exit, FaultKind, Planned, Reach},
 };
 use rdmatrace_kmod::file::Catalogue;
 
@@ -34,7 +38,11 @@ pub struct Sweeper {
     pub abilities: Abilities,
     device: Device,
     tracer: TracerCommand,
-    debug_files: Catalogue,
+    pub(super) debug_files: Catalogue,
+    /// The error exits that are watched and have not run, and those that have run since they were last taken.
+    exits: Mutex<(BTreeSet<String>, Vec<String>)>,
+    /// A debug kernel scans for lost memory after each case, which takes most of a case's time.
+    pub scans_memory: bool,
 }
 
 impl Sweeper {
@@ -69,6 +77,8 @@ impl Sweeper {
                 workloads: Vec::new(),
                 sites: Vec::new(),
                 core: false,
+                command: Vec::new(),
+                changed: None,
             },
             shard: None,
             environment: target.environment().clone(),
@@ -88,9 +98,40 @@ impl Sweeper {
                 device,
                 tracer,
                 debug_files,
+                exits: Mutex::default(),
+                scans_memory: false,
             },
             runner,
         ))
+    }
+
+    /// Watches the driver's error exits on the targets that boot from now on, and gives them all.
+    pub(super) fn watch_exits(&self, reached: &BTreeSet<String>) -> Vec<Exit> {
+        let places = self.abilities.exits.iter().map(|exit| exit.place.clone());
+        self.exits().0 = places.filter(|place| !reached.contains(place)).collect();
+        source_lines::place_exits(&self.abilities.exits, &self.debug_files)
+    }
+
+    /// The places of the exits that have run for the first time since the last call.
+    pub(super) fn take_reached(&self) -> Vec<String> {
+        std::mem::take(&mut self.exits().1)
+    }
+
+    fn exits(&self) -> std::sync::MutexGuard<'_, (BTreeSet<String>, Vec<String>)> {
+        self.exits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The tracer probes the same instructions, so exits are not watched beside it.
+    fn rig(&self, runner: &Runner, traced: bool) -> Rig {
+        if !runner.is_fresh() {
+            return Rig::default();
+        }
+        Rig {
+            allocator: self.abilities.allocations.clone().ok(),
+            kprobes: self.abilities.kprobes.clone(),
+            exits: self.exits().0.iter().filter(|_| !traced).cloned().collect(),
+            scans_memory: self.scans_memory,
+        }
     }
 
     fn optin(&self) -> Option<&OptIn> {
@@ -109,6 +150,9 @@ impl Sweeper {
             }
             FaultKind::RemoveAddress if !self.device.link_is_ours => {
                 Some("only an address that rdmalab added is removed")
+            }
+            FaultKind::Copy if self.abilities.kprobes.is_none() => {
+                Some("the kprobe module does not build for this kernel")
             }
             _ if fault.is_at_allocation() => self
                 .abilities
@@ -149,8 +193,10 @@ impl Sweeper {
             planned,
             driver: self.device.driver(),
         };
-        let (allocator, mut examined) = (self.abilities.allocations.clone().ok(), None);
-        let loss = runner.attempt(Try { case, allocator }, |seen| {
+        let (rig, mut examined) = (self.rig(runner, traced), None);
+        let loss = runner.attempt(Try { case, rig }, |seen| {
+            let (pending, reached) = &mut *self.exits();
+            reached.extend(seen.exits.iter().filter_map(|place| pending.take(place)));
             examined = Some(examiner.examine(&seen));
             Ok(())
         })?;
@@ -166,11 +212,13 @@ impl Sweeper {
         Ok(outcome)
     }
 
-    pub fn survey(&self, runner: &mut Runner, workload: &str) -> Result<Reach> {
+    pub fn survey(&self, runner: &mut Runner, control: &Case) -> Result<Reach> {
+        // A skipped function says little about a user's program.
+        let optin = self.optin().filter(|_| control.command.is_empty());
         runner.ask(Survey {
-            workload: workload.into(),
-            allocator: self.abilities.allocations.clone().ok(),
-            code: self.optin().map(|optin| optin.code.clone()),
+            control: control.clone(),
+            rig: self.rig(runner, false),
+            code: optin.map(|optin| optin.code.clone()),
         })
     }
 }

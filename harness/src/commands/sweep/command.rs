@@ -16,14 +16,16 @@ use rdmalab_analysis::{
 };
 use rdmalab_protocol::{
     Error, Licence, Result, Site, did_you_mean,
-    sweep::{check_workload, workloads},
+    sweep::{COMMAND, check_workload, workloads},
 };
 
-use super::{cases::Sweeper, save, stages::Stages, summary};
+use super::{cases::Sweeper, save, since, stages::Stages, summary};
 use crate::options::Common;
 const EXAMPLES: &str = "Examples:
   rdmalab sweep --out old
   rdmalab sweep --driver-src ./rxe --out new && rdmalab compare old new
+  rdmalab sweep --driver-src ./rxe --since origin/main
+  rdmalab sweep -- ./my-program --its-option
   rdmalab sweep --shard 2/4 --out shard-2
 
 Given the --out folder of a sweep that was cut short, it goes on from there.";
@@ -40,6 +42,12 @@ pub struct Args {
     /// Make only the faults that are in this function, or in what it calls
     #[arg(long, value_name = "FUNCTION")]
     site: Vec<Site>,
+    /// Try only the functions that have changed since this git revision, and their error paths
+    #[arg(long, value_name = "REV", conflicts_with_all = ["site", "command"])]
+    since: Option<String>,
+    /// Sweep this program in place of the built-in workloads
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["workload", "core"])]
+    command: Vec<String>,
     /// Fail every function of the RDMA core too, and not only those that the driver calls
     #[arg(long)]
     core: bool,
@@ -67,13 +75,19 @@ impl Args {
     pub fn run(self) -> Result<u8> {
         let common = &self.common;
         let waivers = waiver::read(self.waivers.as_deref())?;
+        let changes = self
+            .since
+            .as_ref()
+            .map(|revision| since::changes(revision, common))
+            .transpose()?;
         let step =
             "failing each of the driver's allocations and functions in turn, and killing its users";
         if !common.go_ahead([(step.into(), Licence::Wedge)])? {
             return Ok(0);
         }
         let (sweeper, mut runner) = Sweeper::assess(common)?;
-        let start = self.start(sweeper.start.clone(), waivers);
+        let mut start = self.start(sweeper.start.clone(), waivers);
+        start.identity.changed = changes.as_ref().map(|changes| changes.functions.clone());
         let empty = Journal::new(start.clone());
         let (folder, journal) = match self.unfinished(&start) {
             Some(path) => {
@@ -102,6 +116,8 @@ impl Args {
         let stages = Stages {
             sweeper: &sweeper,
             journal: &journal,
+            changes: changes.as_ref(),
+            controlled: Default::default(),
         };
         let (ending, journal) = (stages.run(runner, size), journal.observer());
         let mut report = judge::report(&journal);
@@ -124,7 +140,12 @@ impl Args {
         identity.workloads = workloads().map(String::from).filter(is_chosen).collect();
         identity.sites = self.site.iter().map(|site| site.function.clone()).collect();
         identity.core = self.core;
-        identity.tracer.take_if(|_| self.no_tracer);
+        identity
+            .tracer
+            .take_if(|_| self.no_tracer || !self.command.is_empty());
+        if !self.command.is_empty() {
+            (identity.workloads, identity.command) = (vec![COMMAND.into()], self.command.clone());
+        }
         Start {
             shard: self.shard,
             strict: self.strict,

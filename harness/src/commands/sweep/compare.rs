@@ -142,6 +142,17 @@ fn print_figures(comparison: &Comparison) {
         )
     );
     println!("\n{} faults were made in both.", comparison.compared);
+    if let Some(([was, of_old], [is, of_new])) = comparison.old.exits.zip(comparison.new.exits) {
+        println!("Error exits reached: {was} of {of_old} before, and {is} of {of_new} now.");
+    }
+    for (function, [[was, of_old], [is, of_new]]) in &comparison.exits {
+        if of_new.saturating_sub(*is) > of_old.saturating_sub(*was) {
+            println!(
+                "  {}: {was} of {of_old} before, and only {is} of {of_new} now",
+                printable(function)
+            );
+        }
+    }
     let costs = comparison
         .costs
         .iter()

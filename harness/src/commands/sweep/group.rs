@@ -1,8 +1,8 @@
-//! The three commands, as clap takes them.
+//! The four commands, as clap takes them.
 
 use rdmalab_protocol::Result;
 
-use super::{command, compare, merge};
+use super::{bisect, command, compare, merge};
 
 /// The commands that validate a driver.
 #[derive(Debug, clap::Subcommand)]
@@ -13,6 +13,8 @@ pub enum Command {
     Compare(compare::Args),
     /// Join the shards of a sweep into one result
     Merge(merge::Args),
+    /// Find the commit that brought in a finding
+    Bisect(Box<bisect::Args>),
 }
 
 impl Command {
@@ -22,6 +24,7 @@ impl Command {
             Self::Sweep(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Merge(args) => args.run(),
+            Self::Bisect(args) => args.run(),
         }
     }
 }

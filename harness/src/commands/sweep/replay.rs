@@ -11,7 +11,7 @@ use rdmalab_protocol::{
     sweep::{FaultKind, Plan},
 };
 
-use super::{cases::Sweeper, save::save, summary};
+use super::{cases::Sweeper, debugger, save::save, summary};
 use crate::options::Common;
 
 /// Runs each case alone. Any symptom fails the verdict.
@@ -23,7 +23,11 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
     if !common.go_ahead(steps)? {
         return Ok(0);
     }
-    let (sweeper, mut runner) = Sweeper::assess(common)?;
+    if common.gdb.is_some() && replays.len() > 1 {
+        return Err(Error::BadInput("--gdb takes one finding at a time".into()));
+    }
+    let (mut sweeper, mut runner) = Sweeper::assess(common)?;
+    sweeper.scans_memory = true;
     if let Some(why) = cases.iter().find_map(|one| sweeper.refusal(one.case.fault)) {
         return Err(Error::CannotRun(why.into()));
     }
@@ -38,6 +42,15 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
 
     let ending = replays.iter().try_for_each(|Replay { planned, traced }| {
         let (case, injection) = (&planned.case, sweeper.injection([planned].into_iter()));
+        if let Some(socket) = &common.gdb {
+            debugger::attach(
+                socket,
+                (&sweeper, &mut runner),
+                planned,
+                &injection,
+                &folder,
+            )?;
+        }
         let outcome = sweeper.attempt(&mut runner, planned, &injection, *traced)?;
         runner.start_afresh();
         match (&outcome.answer, outcome.fired) {

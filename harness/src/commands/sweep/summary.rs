@@ -60,11 +60,16 @@ pub fn print(report: &Report, start: &Start, folder: &Path) {
     }
     let untried = (sweep.untried > 0).then(|| format!(", {} cases not tried", sweep.untried));
     let (count, others, untried) = (failing.len(), others.len(), untried.unwrap_or_default());
+    let exits = sweep
+        .exits
+        .as_ref()
+        .map(|exits| format!("; it reached {exits}"))
+        .unwrap_or_default();
     println!();
     print_result(
         report,
         &format!(
-            "{count} findings fail the verdict; {others} more are waived, or may be artefacts of injection{untried}"
+            "{count} findings fail the verdict; {others} more are waived, or may be artefacts of injection{untried}{exits}"
         ),
         folder,
     );

@@ -49,7 +49,9 @@ impl<'a> Anchors<'a> {
             None => Some(case.workload.as_str()),
         };
         Key {
-            verb: verb.filter(|_| case.site.is_some()).map(String::from),
+            verb: verb
+                .filter(|_| case.site.is_some() || case.call.is_some())
+                .map(String::from),
             fault: case.fault,
             anchor: anchor.map(String::from),
             is_below: case.fault == FaultKind::Function && anchor != case.function(),

@@ -1,6 +1,6 @@
 //! What differs between two sweeps.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use rdmalab_protocol::Verdict;
 
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     result::{
         Comparison, Cost, Report, Side,
-        sweep::{Answer, Finding, Kind, Sweep},
+        sweep::{Answer, Finding, Kind, Reached, Sweep},
     },
     sweep::{
         journal::difference,
@@ -77,6 +77,7 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
         untried,
         unit: new.0.environment.clock.into(),
         costs: costs.collect(),
+        exits: exits(old.1, new.1),
         doubts,
     };
     (comparison, findings)
@@ -137,6 +138,28 @@ fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Find
     })
 }
 
+/// Lines move between releases, so exits are compared by function.
+fn exits(old: &Sweep, new: &Sweep) -> BTreeMap<String, [Reached; 2]> {
+    let Some((old, new)) = old.exits.as_ref().zip(new.exits.as_ref()) else {
+        return BTreeMap::new();
+    };
+    let sides = [old.by_function(), new.by_function()];
+    let both = |name: &&str| {
+        (
+            (*name).into(),
+            sides
+                .each_ref()
+                .map(|side| side.get(name).copied().unwrap_or_default()),
+        )
+    };
+    sides
+        .iter()
+        .flat_map(BTreeMap::keys)
+        .map(both)
+        .filter(|(_, [was, is])| was != is)
+        .collect()
+}
+
 fn side((report, sweep): Release) -> Side {
     Side {
         kernel: report.environment.kernel.clone(),
@@ -146,6 +169,8 @@ fn side((report, sweep): Release) -> Side {
         absorbed: sweep.sites.absorbed,
         unreachable: sweep.sites.unreachable.len(),
         findings: report.findings.len(),
+        exits: (sweep.exits.as_ref())
+            .map(|all| [all.reached.len(), all.reached.len() + all.unreached.len()]),
     }
 }
 
@@ -164,14 +189,17 @@ fn partial(name: &str, (report, sweep): Release) -> Vec<String> {
 
 /// Why the new sweep cannot vouch for what the old one covered.
 fn unlike(old: &Sweep, new: &Sweep) -> Vec<String> {
-    // A later release of rdmalab has more workloads, which takes nothing from the comparison.
+    // A later release of rdmalab has more workloads and faults, which takes nothing from the comparison.
     let was_run = |workload: &str| old.scope.workloads.iter().any(|name| name == workload);
     let mut scope = new.scope.clone();
     scope.workloads.retain(|name| was_run(name));
-    let options = difference(&old.scope, &scope).map(|why| format!("has other options: {why}"));
+    let options = difference(&old.scope, &scope)
+        .or_else(|| difference(&scope, &old.scope))
+        .map(|why| format!("has other options: {why}"));
     let is_added = |lack: &str| {
         let name = lack.split(':').next().unwrap_or_default();
-        !was_run(name) && new.scope.workloads.iter().any(|new| new == name)
+        let is_new_fault = old.exits.is_none() && matches!(name, "copy" | "argument");
+        is_new_fault || (!was_run(name) && new.scope.workloads.iter().any(|new| new == name))
     };
     let lost = (new.inapplicable.iter())
         .filter(|lack| !old.inapplicable.contains(lack) && !is_added(lack))
