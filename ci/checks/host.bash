@@ -58,29 +58,42 @@ kernel_series() {
     jq -r '.release | split(".")[:2] | join(".")' "$("$programs/rdmalab" kernel)/rdmalab-kernel.json"
 }
 
-# Prints the folder of the lab kernel's rxe source. Unpacking it takes 20 s, so it is kept.
-rxe_source() {
+# Prints the folder of the lab kernel's drivers/infiniband. Unpacking it takes 20 s, so it is kept.
+rdma_source() {
     local tarball folder unpacking
     tarball=/usr/src/linux-source-$(kernel_series).tar.xz
-    folder=$downloads/rxe-$(cksum <"$tarball" | tr ' ' -)
+    folder=$downloads/infiniband-$(cksum <"$tarball" | tr ' ' -)
     if [[ ! -d $folder ]]; then
         mkdir -p "$downloads"
         unpacking=$(mktemp -dp "$downloads")
-        tar -C "$unpacking" -xf "$tarball" --strip-components=5 --wildcards '*/drivers/infiniband/sw/rxe' || return
+        tar -C "$unpacking" -xf "$tarball" --strip-components=3 --wildcards --no-wildcards-match-slash \
+            '*/drivers/infiniband' || return
         # Another check may have been quicker.
         mv -T "$unpacking" "$folder" 2>/dev/null || rm -r "$unpacking"
     fi
     echo "$folder"
 }
 
+rxe_source() {
+    local source
+    source=$(rdma_source) && echo "$source/sw/rxe"
+}
+
+# edited_copy FOLDER FILE FUNCTION EDIT: copies the folder that holds FILE, which is a path in
+# drivers/infiniband, and has sed edit one function of it.
+edited_copy() {
+    local original copy=$1/${2##*/}
+    original=$(rdma_source)/$2 || return
+    cp -r "${original%/*}" "$1"
+    sed -i "/^\([a-z].*[ *(]\)\?$3[()]/,/^}/ { $4
+        }" "$copy"
+    ! cmp -s "$copy" "$original" || { echo "the edit of $3 does not fit this kernel" >&2 && return 1; }
+}
+
 # seed_bug NAME: prints the folder of a copy of rxe that has this bug of seeded-bugs.tsv.
 seed_bug() {
-    local file function edit original driver=$SCRATCH/$1
+    local file function edit
     IFS=$'\t' read -r _ file function _ _ edit < <(grep "^$1"$'\t' ci/checks/seeded-bugs.tsv) ||
         { echo "no bug is named $1" >&2 && return 2; }
-    original=$(rxe_source) || return
-    cp -r "$original" "$driver"
-    sed -i "/^[a-z].*[ *]${function%,*}(/,/^}/ { $edit }" "$driver/$file"
-    ! cmp -s "$driver/$file" "$original/$file" || { echo "$1 does not fit this kernel" >&2 && return 1; }
-    echo "$driver"
+    edited_copy "$SCRATCH/$1" "sw/rxe/$file" "${function%,*}" "$edit" && echo "$SCRATCH/$1"
 }
