@@ -6,6 +6,7 @@ use rdmalab_protocol::sweep::Exit;
 use rdmatrace_kmod::{
     body::{Body, Flow},
     failures,
+    module::Reference,
     stack::{Callee, FunctionId, Stack},
 };
 use rdmatrace_model::symbol::plain_name;
@@ -30,6 +31,12 @@ pub(crate) fn of(stack: &Stack, driver: &str, code: &Code) -> Vec<Exit> {
             || module_of(id) == "rdma_ucm"
             || stack.name(id).starts_with(&format!("{driver}_handler_"))
     };
+    let callbacks = BTreeSet::from_iter(
+        stack
+            .functions()
+            .filter(|&id| module_of(id) == driver)
+            .flat_map(|id| callbacks_of(stack, id)),
+    );
     let mut queue = Vec::from_iter(stack.functions().filter(is_entry));
     let (mut seen, mut exits) = (BTreeSet::from_iter(queue.clone()), Vec::new());
     while let Some(id) = queue.pop() {
@@ -51,7 +58,7 @@ pub(crate) fn of(stack: &Stack, driver: &str, code: &Code) -> Vec<Exit> {
                 .iter()
                 .filter(|_| !is_data_path(stack, &callee));
             let ours = runs.filter(|&&run| stack.is_core(run.module) || module_of(run) == driver);
-            queue.extend(ours.filter(|&&run| seen.insert(run)));
+            queue.extend(ours.filter(|&&run| !callbacks.contains(&run) && seen.insert(run)));
         }
         if module_of(id) == driver {
             let calls = found
@@ -73,6 +80,32 @@ pub(crate) fn of(stack: &Stack, driver: &str, code: &Code) -> Vec<Exit> {
     }
     exits.sort_by(|a, b| a.function.cmp(&b.function));
     exits
+}
+
+/// The functions whose address this one takes. Tasks, timers and sockets run them to move data, so
+/// they are no control path even where a teardown calls them once more.
+fn callbacks_of(stack: &Stack, id: FunctionId) -> Vec<FunctionId> {
+    let module = &stack.modules[id.module];
+    let body = Body::of(module, id.index);
+    let taken = |(at, reference): &(_, Reference)| {
+        let Reference::Local(to) = reference else {
+            return None;
+        };
+        let index = module
+            .function_at(*to)
+            .filter(|&index| module.functions[index].range.start == *to)?;
+        let holder = body
+            .instructions
+            .iter()
+            .filter(|one| one.address <= *at)
+            .max_by_key(|one| one.address)?;
+        (holder.flow == Flow::Next).then_some(FunctionId { index, ..id })
+    };
+    module
+        .references(&module.functions[id.index].range)
+        .iter()
+        .filter_map(taken)
+        .collect()
 }
 
 fn is_data_path(stack: &Stack, callee: &Callee) -> bool {

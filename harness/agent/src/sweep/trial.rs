@@ -33,6 +33,8 @@ const FLOW: Duration = Duration::from_millis(2);
 /// A tracer may hold a record back to fold it.
 const TRACER_DELAY: Duration = Duration::from_millis(100);
 
+/// What these functions allocate belongs to the network stack, which keeps it as it sees fit.
+const NETWORK_CACHES: [&str; 2] = ["__neigh_create+", "dst_alloc+"];
 /// What the kernel accepts by mistake stays until the process ends.
 const PASSES_PER_PROCESS: usize = 24;
 
@@ -396,12 +398,22 @@ impl Trial<'_> {
         if !self.checked {
             return Ok(());
         }
-        let live = baseline::once_settled(|| Ok(self.testbed.allocations.live()))?;
-        let followed = live.iter().map(|allocation| Unfreed {
-            time_ns: allocation.time_ns,
-            bytes: allocation.bytes,
-            stack: self.testbed.print(allocation),
-        });
+        let followed = baseline::once_settled(|| {
+            let live = self
+                .testbed
+                .allocations
+                .live()
+                .into_iter()
+                .map(|allocation| Unfreed {
+                    time_ns: allocation.time_ns,
+                    bytes: allocation.bytes,
+                    stack: self.testbed.print(&allocation),
+                });
+            let is_cached = |line: &String| NETWORK_CACHES.iter().any(|name| line.contains(name));
+            Ok(live
+                .filter(|one| !one.stack.iter().any(is_cached))
+                .collect())
+        })?;
         let is_ours = |line: &String| {
             self.testbed
                 .modules
@@ -416,7 +428,7 @@ impl Trial<'_> {
                 bytes: 0,
                 stack,
             });
-        self.seen.unfreed = followed.chain(scanned).collect();
+        self.seen.unfreed = followed.into_iter().chain(scanned).collect();
         Ok(())
     }
 }

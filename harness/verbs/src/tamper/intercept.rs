@@ -110,6 +110,9 @@ fn serve(call: [u64; 4]) -> c_long {
         }
         _ => return make(call),
     };
+    if request.is_bare() {
+        return make(call);
+    }
     let alterations = || Vec::from_iter(request.patches().into_iter().map(|p| (p.what.clone(), p)));
     let is_accepted = |patch| {
         let (mut altered, mut call) = (request.with(&patch), call);

@@ -69,6 +69,14 @@ impl Request {
         request
     }
 
+    /// Whether it has no argument, as when the library looks for the ioctl interface.
+    pub fn is_bare(&self) -> bool {
+        self.is_ioctl
+            && self
+                .attributes()
+                .all(|(_, id, ..)| self.is_older(id, WRITE_COMMAND))
+    }
+
     fn is_older(&self, id: u16, wanted: u16) -> bool {
         id == wanted && self.bytes[2..6] == INVOKE_WRITE
     }
