@@ -8,6 +8,7 @@ use crate::{
     Pd,
     call::{create, zeroed},
     error::Result,
+    extended::extended,
     handle::{Handle, destructor, owned},
 };
 
@@ -29,6 +30,11 @@ pub struct DeviceMemory {
 }
 owned!(DeviceMemory);
 
+unsafe fn free(dm: *mut ibv_dm) -> i32 {
+    // SAFETY: the caller passes valid memory.
+    unsafe { extended!((*dm).context, free_dm(dm)) }.unwrap_or(libc::EOPNOTSUPP)
+}
+
 impl DeviceMemory {
     /// Allocates and registers it.
     pub fn new(pd: &Rc<Pd>) -> Result<Self> {
@@ -37,16 +43,17 @@ impl DeviceMemory {
         attr.length = BYTES;
         // SAFETY: both pointers are valid.
         let dm = create("alloc_dm", || unsafe {
-            ibv_alloc_dm(context, &mut attr).unwrap_or(ptr::null_mut())
+            extended!(context, alloc_dm(context, &mut attr)).unwrap_or(ptr::null_mut())
         })?;
-        let destructor = destructor!("free_dm", ibv_free_dm);
+        let destructor = destructor!("free_dm", free);
         // SAFETY: the memory is new, and ours.
         let handle = unsafe { Handle::new(dm, destructor, pd.clone()) };
         let block = Block { handle };
         let access = ibv_access_flags::IBV_ACCESS_ZERO_BASED.0;
         // SAFETY: the PD and the memory are valid.
         let mr = create("reg_dm_mr", || unsafe {
-            ibv_reg_dm_mr(parent, dm.as_ptr(), 0, BYTES, access).unwrap_or(ptr::null_mut())
+            extended!(context, reg_dm_mr(parent, dm.as_ptr(), 0, BYTES, access))
+                .unwrap_or(ptr::null_mut())
         })?;
         let destructor = destructor!("dereg_mr", ibv_dereg_mr);
         // SAFETY: the MR is new, and ours.

@@ -19,6 +19,7 @@ mod device;
 mod device_memory;
 mod devx;
 mod error;
+mod extended;
 mod handle;
 pub mod host;
 mod memory;

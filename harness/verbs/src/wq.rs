@@ -8,6 +8,7 @@ use crate::{
     Cq, Pd,
     call::{create, status, zeroed},
     error::Result,
+    extended::extended,
     handle::{Handle, destructor, owned},
 };
 
@@ -17,6 +18,11 @@ pub struct Wq {
 }
 owned!(Wq);
 
+unsafe fn destroy(wq: *mut ibv_wq) -> i32 {
+    // SAFETY: the caller passes a valid queue.
+    unsafe { extended!((*wq).context, destroy_wq(wq)) }.unwrap_or(libc::EOPNOTSUPP)
+}
+
 impl Wq {
     /// Creates a queue in the reset state.
     pub fn new(pd: &Rc<Pd>, cq: &Rc<Cq>) -> Result<Self> {
@@ -24,9 +30,9 @@ impl Wq {
         (init.pd, init.cq, init.max_wr, init.max_sge) = (pd.handle.raw()?, cq.handle.raw()?, 16, 1);
         // SAFETY: the context, the PD and the CQ are valid.
         let raw = create("create_wq", || unsafe {
-            ibv_create_wq(context, &mut init).unwrap_or(ptr::null_mut())
+            extended!(context, create_wq(context, &mut init)).unwrap_or(ptr::null_mut())
         })?;
-        let destructor = destructor!("destroy_wq", ibv_destroy_wq);
+        let destructor = destructor!("destroy_wq", destroy);
         // SAFETY: the WQ is new, and ours.
         let handle = unsafe { Handle::new(raw, destructor, (pd.clone(), cq.clone())) };
         Ok(Self { handle })
@@ -38,6 +44,8 @@ impl Wq {
         attr.attr_mask = ibv_wq_attr_mask::IBV_WQ_ATTR_STATE.0;
         attr.wq_state = ibv_wq_state::IBV_WQS_RDY;
         // SAFETY: both pointers are valid.
-        status("modify_wq", || unsafe { ibv_modify_wq(wq, &mut attr) })
+        status("modify_wq", || unsafe {
+            extended!((*wq).context, modify_wq(wq, &mut attr)).unwrap_or(libc::EOPNOTSUPP)
+        })
     }
 }

@@ -30,6 +30,8 @@ use crate::{
 const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];
 /// How long traffic goes on around a disturbance.
 const FLOW: Duration = Duration::from_millis(2);
+/// For the work that a closed device leaves to the background.
+const TEARDOWN: Duration = Duration::from_millis(200);
 /// A tracer may hold a record back to fold it.
 const TRACER_DELAY: Duration = Duration::from_millis(100);
 
@@ -143,7 +145,10 @@ impl Trial<'_> {
         self.seen.signal = self.testbed.worker.signal.take();
         self.read_tracer()?;
 
-        self.compare(&objects, || baseline::objects(&name))?;
+        // mlx5 makes objects of its own on first use. The model's audit sees every one that stays.
+        if model().is_none() {
+            self.compare(&objects, || baseline::objects(&name))?;
+        }
         self.compare_counters(counters, &name)?;
         let own = self.agent.device().is_ours.then_some(name);
         for name in second.into_iter().chain(own) {
@@ -368,13 +373,15 @@ impl Trial<'_> {
         let Some((private, before)) = self.testbed.private.as_mut().zip(before) else {
             return Ok(());
         };
-        let moved =
-            baseline::once_settled(|| Ok(baseline::differences(&before, private.read(device)?)))?;
-        match self.checked {
-            true => self.seen.kept.extend(moved),
-            false => private
+        let mut moved = || Ok(baseline::differences(&before, private.read(device)?));
+        if self.checked {
+            self.seen.kept.extend(baseline::once_settled(moved)?);
+        } else {
+            thread::sleep(TEARDOWN);
+            let drifting = moved()?;
+            private
                 .drifting
-                .extend(moved.into_iter().map(|(name, _)| name)),
+                .extend(drifting.into_iter().map(|(name, _)| name));
         }
         Ok(())
     }
