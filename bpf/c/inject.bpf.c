@@ -22,13 +22,14 @@ static __always_inline bool in_task(void *ctx, struct task_struct *task, struct 
 	return here >= (__u64)BPF_CORE_READ(task, stack) && here < address_of(top);
 }
 
-static __always_inline bool fails(void *ctx, __s64 *value)
+static __always_inline bool fails(void *ctx, struct kprobe_call *call, __s64 *value)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *user = (struct pt_regs *)bpf_task_pt_regs(task);
 	struct hit hit = {
 		.ctx = ctx,
 		.task = task,
+		.call = call,
 		.address = bpf_get_func_ip(ctx),
 		.system_call = BPF_CORE_READ(user, SYSTEM_CALL),
 	};
@@ -37,12 +38,18 @@ static __always_inline bool fails(void *ctx, __s64 *value)
 }
 
 SEC("kprobe")
-int inject_override(void *ctx)
+int inject_override(__u64 *ctx)
 {
+	struct kprobe_call call = {};
 	__s64 value = 0;
 
-	if (fails(ctx, &value))
-		bpf_override_return(ctx, value);
+#ifdef __TARGET_ARCH_arm64
+	call.return_address = ctx[30];
+#else
+	bpf_probe_read_kernel(&call.return_address, sizeof(__u64), (void *)ctx[19]);
+#endif
+	if (fails(ctx, &call, &value))
+		bpf_override_return((void *)ctx, value);
 	return 0;
 }
 
@@ -52,7 +59,7 @@ long inject_fmod_ret(void *ctx)
 {
 	__s64 value = 0;
 
-	return fails(ctx, &value) ? value : 0;
+	return fails(ctx, NULL, &value) ? value : 0;
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -55,7 +55,7 @@ struct hit {
 	struct task_struct *task;
 	__u64 address;
 	__s64 system_call;
-	/* Null unless the kprobe module runs the program. */
+	/* Null unless the program runs from a kprobe. */
 	struct kprobe_call *call;
 };
 

@@ -19,7 +19,7 @@ static __always_inline void read_call(void *ctx, struct kprobe_call *call)
 }
 
 /*
- * Fills `depth` frames. `call` is null unless the module runs the program. Its probes come before
+ * Fills `depth` frames. `call` is null unless a kprobe runs the program. That comes before
  * a function has made its frame, so unwinding by frame pointer can miss the direct caller.
  */
 static __always_inline void read_stack(void *ctx, struct kprobe_call *call, __u64 *stack, int depth)

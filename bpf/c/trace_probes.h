@@ -45,6 +45,7 @@ static __noinline int add_probe_step(__u64 *registers)
 
 	if (step) {
 		step->ip = probe_address(registers);
+		bpf_probe_read_kernel(&step->top, sizeof(step->top), (void *)registers[SP]);
 		bpf_probe_read_kernel(step->registers, sizeof(step->registers), registers);
 	}
 	return 0;

@@ -106,6 +106,7 @@ enum step_kind { STEP_PROBE, STEP_RETURN };
 /* One probe that a failure passed. A return hook's value is in registers[0]. */
 struct step {
 	__u64 ip, sp, time_ns;
+	__u64 top; /* the word at sp */
 	__u64 registers[REGISTERS];
 	__u64 frames[MAX_FRAMES];
 	struct tail_call tail_calls[MAX_TAIL_CALLS]; /* newest first */

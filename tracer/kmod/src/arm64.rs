@@ -44,11 +44,13 @@ pub(super) fn decode(
                 effects: effects(&decoded, slots, reference.is_some()),
                 flow: flow(module, &decoded, address, reference, &words[..index]),
                 is_padding,
+                moves_stack: true,
                 takes_probe: allows_probes && !is_padding && can_be_stepped(&decoded),
             },
             Err(_) => Instruction {
                 address,
                 is_padding,
+                moves_stack: true,
                 ..Instruction::synthetic(Flow::Next)
             },
         });

@@ -103,6 +103,24 @@ impl Body {
         stop.takes_probe.then_some(at)
     }
 
+    /// Whether the return address is on top of the stack at this instruction: the function has not
+    /// made its frame, or has dropped it.
+    pub fn is_frameless(&self, mut at: usize) -> bool {
+        // One path tells, since all have the same depth here. The bound is for a loop.
+        for _ in &self.instructions {
+            let Some(instruction) = self.instructions.get(at).filter(|one| !one.moves_stack) else {
+                break;
+            };
+            at = match instruction.flow {
+                Flow::Return | Flow::TailCall(_) => return true,
+                Flow::Jump(to) => to,
+                Flow::Next | Flow::Branch(..) => at + 1,
+                Flow::Call(_) | Flow::Switch | Flow::Stop => break,
+            };
+        }
+        false
+    }
+
     fn link(instructions: Vec<Instruction>, result: Place, call_clobbers: u64) -> Self {
         let mut reached = vec![false; instructions.len() + 1];
         reached[0] = true;
@@ -187,6 +205,7 @@ fn link_jumps(module: &Module, decoded: Vec<Instruction<Reference>>) -> Vec<Inst
             address,
             effects,
             is_padding,
+            moves_stack,
             takes_probe,
             ..
         } = decoded;
@@ -197,6 +216,7 @@ fn link_jumps(module: &Module, decoded: Vec<Instruction<Reference>>) -> Vec<Inst
             effects,
             flow,
             is_padding,
+            moves_stack,
             takes_probe,
         }
     };

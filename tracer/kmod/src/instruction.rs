@@ -111,6 +111,8 @@ pub struct Instruction<To = usize> {
     pub flow: Flow<To>,
     pub is_padding: bool,
     pub takes_probe: bool,
+    /// It changes the stack pointer for good. On arm64 every instruction is taken to.
+    pub moves_stack: bool,
 }
 
 /// Numbers the stack slots that a function uses. Those beyond `PLACES` are not followed.
@@ -145,6 +147,7 @@ impl<To> Instruction<To> {
             effects,
             flow,
             is_padding: true,
+            moves_stack: false,
             takes_probe: false,
         }
     }

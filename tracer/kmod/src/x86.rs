@@ -81,6 +81,8 @@ pub(super) fn decode(
             effects: [lifter.effect(&decoded, reference.is_some()), Effect::None],
             flow: lifter.flow(&decoded, reference),
             is_padding,
+            moves_stack: decoded.flow_control() == FlowControl::Next
+                && (decoded.is_stack_instruction() || decoded.op0_register() == Register::RSP),
             // A kprobe reports the address after its breakpoint. After a one-byte push or pop, that
             // is an instruction with another stack layout, and the stack trace comes out wrong.
             takes_probe: !is_padding && !is_trap && decoded.len() > 1,

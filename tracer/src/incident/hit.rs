@@ -45,15 +45,26 @@ pub(super) fn callers(step: &step) -> &[u64] {
         .unwrap_or(&[])
 }
 
-/// Puts back the callers that an arm64 stack lacks.
+/// Puts back the callers that a stack lacks on arm64, and on x86-64 with frame pointers.
 ///
 /// The unwinder follows frame records. Before a function has made its record, after it has dropped
-/// it, and in a leaf, only the link register holds the direct caller.
+/// it, and in a leaf, only the link register or the top of the stack holds the direct caller.
 pub(super) fn with_direct_callers<'a>(map: &ProbeMap, steps: &'a [step]) -> Cow<'a, [step]> {
     const LINK_REGISTER: usize = 30;
     let mut steps = Cow::Borrowed(steps);
     for index in 0..steps.len() {
-        if let Some(&link) = steps[index].registers.get(LINK_REGISTER) {
+        let step = &steps[index];
+        let is_missing = callers(step).first() != Some(&step.top)
+            && map
+                .sites
+                .get(&step.ip)
+                .is_some_and(|site| site.is_frameless);
+        if let Some(link) = step
+            .registers
+            .get(LINK_REGISTER)
+            .copied()
+            .or(is_missing.then_some(step.top))
+        {
             add_direct_caller(map, &mut steps.to_mut()[index], link);
         }
     }
@@ -93,13 +104,13 @@ mod tests {
     use bytemuck::Zeroable;
 
     use super::*;
-    use crate::incident::probe_map::Function;
+    use crate::incident::probe_map::{Function, Site};
 
     const PROBED: u64 = 0xffff_8000_7a00_0000;
     const CALLER: u64 = PROBED + 0x100;
     const OUTER: u64 = PROBED + 0x200;
 
-    fn callers_with(link: u64, unwound: &[u64]) -> Vec<u64> {
+    fn hit(unwound: &[u64]) -> (ProbeMap, step) {
         let function = |(identity, start)| Function {
             range: start..start + 0x100,
             name: "".into(),
@@ -119,6 +130,11 @@ mod tests {
             ..Zeroable::zeroed()
         };
         step.frames[1..=unwound.len()].copy_from_slice(unwound);
+        (map, step)
+    }
+
+    fn callers_with(link: u64, unwound: &[u64]) -> Vec<u64> {
+        let (map, mut step) = hit(unwound);
         add_direct_caller(&map, &mut step, link);
         callers(&step).to_vec()
     }
@@ -134,5 +150,27 @@ mod tests {
         let (after_a_call, scratch) = (PROBED + 0x20, 7);
         assert_eq!(callers_with(after_a_call, &whole), whole);
         assert_eq!(callers_with(scratch, &whole), whole);
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn the_top_of_the_stack_is_a_caller_only_outside_a_frame() {
+        for (is_frameless, wanted) in [(true, &[CALLER + 8, OUTER + 8][..]), (false, &[OUTER + 8])]
+        {
+            let (mut map, step) = hit(&[OUTER + 8]);
+            map.sites.insert(
+                step.ip,
+                Site {
+                    label: "".into(),
+                    reasons: Vec::new(),
+                    is_frameless,
+                },
+            );
+            let steps = [step {
+                top: CALLER + 8,
+                ..step
+            }];
+            assert_eq!(callers(&with_direct_callers(&map, &steps)[0]), wanted);
+        }
     }
 }

@@ -79,6 +79,8 @@ pub struct Site {
     /// Such as `ib_umem_get+0x1f4`.
     pub label: Arc<str>,
     pub reasons: Vec<Reason>,
+    /// The return address is on top of the stack there.
+    pub is_frameless: bool,
 }
 
 /// The functions and probes of the loaded modules, by kernel address.
@@ -192,6 +194,7 @@ impl ProbeMap {
                 Site {
                     label,
                     reasons: reasons.collect(),
+                    is_frameless: probe.is_frameless,
                 },
             );
         }

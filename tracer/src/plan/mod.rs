@@ -60,6 +60,7 @@ impl Plan {
                 probes.push(Probe {
                     address,
                     kind,
+                    is_frameless: true,
                     explanations: Vec::new(),
                 });
             }

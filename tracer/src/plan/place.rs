@@ -97,6 +97,7 @@ pub(super) fn probes(
         };
         probes.push(Probe {
             address: instructions[at].address,
+            is_frameless: function.body.is_frameless(at),
             kind,
             explanations: vec![explanation],
         });
@@ -135,6 +136,7 @@ pub(super) fn probes(
         probes.push(Probe {
             address,
             kind: ProbeKind::Branch,
+            is_frameless: function.body.is_frameless(at),
             explanations,
         });
     }

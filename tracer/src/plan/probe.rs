@@ -51,5 +51,7 @@ pub struct Explanation {
 pub struct Probe {
     pub address: Address,
     pub kind: ProbeKind,
+    /// The return address is on top of the stack there.
+    pub is_frameless: bool,
     pub explanations: Vec<Explanation>,
 }
