@@ -24,6 +24,7 @@ use crate::{
     quota::Quota,
 };
 
+const COUNTER_PERIOD: Duration = Duration::from_millis(1200);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a trial waits for records. Later ones still count, unless the next trial crashes.
 const SETTLE_NS: u64 = 500_000_000;
@@ -219,6 +220,10 @@ impl TrialRun<'_> {
 
     /// Waits for the records that the tracer still owes.
     fn settle(&mut self, trial: &Trial) -> Result<(), TrialError> {
+        // A tracer can only poll for mlx5's completion errors, and one poll must not span two trials.
+        if crate::firmware::process::model().is_some() && trial.expects.iter().any(|expect| expect.report.is_some()) {
+            thread::sleep(COUNTER_PERIOD);
+        }
         let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
         let patience = if awaited.is_empty() {
             SETTLE_NS

@@ -124,12 +124,14 @@ impl Port {
         let known = std::mem::replace(&mut self.failed, qps.iter().map(|qp| qp.number).collect());
         qps.retain(|qp| !known.contains(&qp.number));
         let owners = BTreeSet::from_iter(qps.iter().map(|qp| host::job::process_of(qp.thread)));
+        // A QP fails once. More errors than QPs are partly those of a process that has gone.
+        let are_all_here = found.iter().map(|error| error.2).sum::<u64>() <= qps.len() as u64;
         let pid = owners
             .first()
             .copied()
             .flatten()
-            .filter(|_| owners.len() == 1);
-        let only: Option<&FailedQp> = qps.first().filter(|_| qps.len() == 1 && found.len() == 1);
+            .filter(|_| owners.len() == 1 && are_all_here);
+        let only: Option<&FailedQp> = qps.first().filter(|_| qps.len() == 1 && are_all_here);
         let event = |&(status, side, count): &(&'static str, &'static str, u64)| {
             let mut event = Event {
                 wc_status: Some(status.into()),
