@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf};
 
-use rdmalab_agent::wishes::Wishes;
+use rdmalab_agent::{firmware::Parts, inject::KernelFiles, wishes::Wishes};
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
 use rdmalab_lab::{LinkEnd, Place, Runner, Target, Targets, kernel_error};
 use rdmalab_planner::selection::Selection;
@@ -80,6 +80,35 @@ impl Common {
     /// Whether the device is the lab's model of mlx5's firmware.
     pub fn is_modelled(&self) -> bool {
         self.is_lab() && self.provider().traits().has_model
+    }
+
+    /// Chooses the model of mlx5 if the options leave the provider open and the kernel can run it.
+    pub(crate) fn prefer_mlx5(&mut self) -> Result<bool> {
+        let is_bound =
+            self.wanted_provider.is_some() || self.device.is_some() || self.link.is_some();
+        let replaces = self.driver_src.is_some() || self.driver_module.is_some();
+        if !self.is_lab() || is_bound || replaces || self.kernel.flavour != Flavour::Lab {
+            return Ok(false);
+        }
+        let mut chosen = Self {
+            wanted_provider: Some(Provider::Mlx5),
+            ..self.clone()
+        };
+        if self.kernel.kernel.is_some() {
+            if Parts::refusal(&KernelFiles::of(&self.kernel()?)?).is_some() {
+                return Ok(false);
+            }
+        } else if !chosen
+            .kernel_choice()
+            .key()
+            .and_then(|key| Ok(Cache::from_environment()?.holds(&key)))
+            .map_err(kernel_error)?
+        {
+            // Fetching a kernel takes seconds, and building one takes many minutes.
+            chosen.kernel.kernel = Some("debian:bookworm/6.12".into());
+        }
+        *self = chosen;
+        Ok(true)
     }
 
     /// The clock to measure on.

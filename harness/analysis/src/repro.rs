@@ -13,10 +13,22 @@ use serde::Serialize;
 
 use crate::accuracy::symptoms_in;
 
+/// What a reproduction shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shown {
+    /// The cause itself was brought about, and the failure followed.
+    Cause,
+    /// The failure was injected.
+    Symptom,
+}
+
 /// Each `_matched` is null where the input has nothing to compare with.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
     pub reproduced: bool,
+    /// Null unless it was reproduced.
+    pub shows: Option<Shown>,
     /// The lab's failure.
     pub saw: Option<Symptom>,
     pub verb_matched: Option<bool>,
@@ -197,7 +209,10 @@ impl Seen {
         let verb_matched = failure
             .plain_verb()
             .map(|verb| is_part_of(verb, call) || is_part_of(call, verb));
-        let errno_matched = wanted.errno.map(|errno| saw.errno == Some(errno));
+        let errno_matched = wanted
+            .errno
+            .filter(|_| wanted.report().is_none())
+            .map(|errno| saw.errno == Some(errno));
         let status_matched = wanted.report().map(|name| saw.report() == Some(name));
         let matches = [verb_matched, errno_matched, status_matched];
         let traced = self

@@ -7,12 +7,13 @@ use std::{
 };
 
 use crate::{
-    Consequence, Details, Diagnosis, Failure, Order, Place, Software,
+    Consequence, Details, Diagnosis, Failure, Kind, Order, Place, Software,
     group::{Group, merge_without_errno},
     line::{Line, Time, printable},
     names::FLUSH,
     order,
     recognise::{Report, Severity, context::Context, request},
+    ticket::{Ticket, driver_in},
 };
 
 const MOST_FAILURES: usize = 256;
@@ -26,7 +27,11 @@ pub struct Occurrence {
     pub report: Report,
     pub line: Line,
     pub file_number: u64,
+    /// Its place among the lines, oldest first, and the line that the file has it on.
     pub line_number: u64,
+    pub shown_line: u64,
+    /// As a log collector gave it.
+    pub host: Option<String>,
     pub time: Option<Time>,
     /// The text of `time`.
     pub stamp: Option<String>,
@@ -52,6 +57,7 @@ pub enum Counted {
 #[derive(Default)]
 pub struct Aggregator {
     pub diagnosis: Diagnosis,
+    pub ticket: Ticket,
     groups: Vec<Group>,
     consequences: BTreeMap<String, u64>,
     ranks: usize,
@@ -89,6 +95,9 @@ impl Aggregator {
             .software
             .unwrap_or_else(|| occurrence.line.software());
         let failure = || Failure {
+            kind: report.symptom.kind(),
+            driver: driver(&occurrence),
+            clues: Vec::new(),
             symptom: report.symptom.clone(),
             count: 0,
             ranks: 0,
@@ -117,7 +126,7 @@ impl Aggregator {
         let group = &mut self.groups[index];
         let here = Place {
             file_number: occurrence.file_number,
-            line: occurrence.line_number,
+            position: occurrence.line_number,
             time: occurrence.time,
             ..Place::default()
         };
@@ -176,14 +185,16 @@ impl Aggregator {
             own.filter(|failure| failure.first.file_number == number && failure.trace.is_none())
         {
             let verb = failure.symptom.verb.as_deref();
-            let is_call = failure.symptom.report().is_none();
-            let concerns =
-                |key: &str| request::concerns(key, verb) && (is_call || key != "limit_bytes");
+            let is_call = failure.kind == Kind::Call;
+            let concerns = |key: &str| {
+                let is_of_path =
+                    !matches!(key, "gid" | "peer") || request::concerns("gid_index", verb);
+                request::concerns(key, verb) && is_of_path && (is_call || key != "limit_bytes")
+            };
             failure.details.fill_from(&context.details, concerns);
         }
-        for remark in context.remarks {
-            self.note(remark.into());
-        }
+        self.ticket.add_details(&context.details);
+        self.ticket.drivers.extend(context.drivers);
         let diagnosis = &mut self.diagnosis;
         diagnosis.kernel = diagnosis.kernel.take().or(context.kernel);
         diagnosis.files += 1;
@@ -195,7 +206,8 @@ impl Aggregator {
         let groups = merge_without_errno(std::mem::take(&mut self.groups));
         let (groups, order) = order::sort(groups);
         for group in groups {
-            let (severity, failure) = (group.severity, group.into_failure());
+            let (severity, mut failure) = (group.severity, group.into_failure());
+            self.ticket.apply(&mut failure);
             // A failed job leaves objects in use, so its destroy calls then fail too.
             let is_teardown = failure.symptom.is_teardown()
                 && failure
@@ -228,6 +240,16 @@ impl Aggregator {
         }
         diagnosis
     }
+}
+
+fn driver(Occurrence { report, line, .. }: &Occurrence) -> Option<&'static str> {
+    let named = ["device", "function"]
+        .into_iter()
+        .find_map(|key| driver_in(report.details.name(key)?));
+    let is_firmware = report.details.number("opcode").is_some();
+    named
+        .or_else(|| driver_in(&line.lower))
+        .or(is_firmware.then_some("mlx5"))
 }
 
 fn details(occurrence: &Occurrence) -> Details {

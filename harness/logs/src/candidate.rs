@@ -3,11 +3,11 @@
 use rdmatrace_model::cause::{self, Cause};
 use serde::Serialize;
 
-use crate::{Bundle, Failure, Standing, evidence};
+use crate::{Bundle, Failure, Kind, Standing, evidence};
 
 /// Among causes that the input cannot tell apart, the commoner go first. The order is a judgement
 /// from public reports, not a measurement.
-const COMMONEST: [&str; 12] = [
+const COMMONEST: [&str; 19] = [
     "memlock_limit",
     "silent_neighbour",
     "empty_gid_slot",
@@ -20,6 +20,24 @@ const COMMONEST: [&str; 12] = [
     "missing_grh",
     "gid_family_mismatch",
     "hole_in_buffer",
+    "peer_gone",
+    "rank_failed_elsewhere",
+    "fabric_drops",
+    "driver_not_loaded",
+    "provider_missing",
+    "peer_memory_missing",
+    "region_too_large",
+];
+
+/// Each of these leaves a sign in a log, so it is offered only with one.
+const ONLY_WITH_A_SIGN: [&str; 7] = [
+    "provider_abi_mismatch",
+    "module_version_mismatch",
+    "library_missing",
+    "kernel_crash",
+    "kernel_warning",
+    "kernel_hang",
+    "rails_not_connected",
 ];
 
 /// One possible cause of a failure.
@@ -49,8 +67,11 @@ impl Candidate {
 
 fn can_give(cause: &Cause, failure: &Failure) -> bool {
     let symptom = &failure.symptom;
-    if let Some(report) = symptom.report() {
-        return cause.shows_in.contains(&report);
+    if let Some(report) = symptom.report().or(failure.kind.name()) {
+        let fits = |errno: rdmatrace_model::errno::Errno| {
+            cause.errnos.is_empty() || cause.errnos.contains(&errno.0)
+        };
+        return cause.shows_in.contains(&report) && symptom.errno.is_none_or(fits);
     }
     let is_its_errno = symptom
         .errno
@@ -61,6 +82,41 @@ fn can_give(cause: &Cause, failure: &Failure) -> bool {
     !cause.errnos.is_empty() && is_its_errno && is_its_verb
 }
 
+/// Where the device is not known, only the commonest of one driver's causes is worth a check.
+fn suits_the_device(cause: &Cause, failure: &Failure, bundle: Option<&Bundle>) -> bool {
+    let Some(wanted) = cause.driver() else {
+        return true;
+    };
+    let devices = bundle
+        .map(|bundle| bundle.devices(&failure.details))
+        .unwrap_or_default();
+    let drivers = Vec::from_iter(
+        devices
+            .iter()
+            .filter_map(|device| crate::ticket::driver_in(&device.name)),
+    );
+    match failure.driver {
+        Some(driver) => driver == wanted,
+        None if drivers.is_empty() => cause.name == "firmware_refused",
+        None => drivers.contains(&wanted),
+    }
+}
+
+/// The one command whose output would tell the cause. Absent if the input has decided it.
+pub fn deciding_command(failure: &Failure, candidates: &[Candidate]) -> Option<&'static str> {
+    let is_supported =
+        |one: &&Candidate| one.standing <= Standing::Likely && one.cause != "driver_error";
+    let is_decided =
+        candidates.iter().filter(is_supported).count() == 1 && failure.kind != Kind::Timeout;
+    (!is_decided).then_some(match failure.kind {
+        Kind::Call if failure.trace.is_some() => "rdmatrace bundle --pid PID",
+        Kind::Call => "sudo rdmatrace bundle -o bundle.jsonl -- THE_JOBS_COMMAND",
+        Kind::NoDevice => "rdmatrace bundle    # inside the job or its container",
+        Kind::Completion | Kind::Timeout => "rdmalab repro LOGS_AND_DMESG_OF_EVERY_HOST",
+        Kind::Event | Kind::Kernel => "sudo dmesg -T    # on both hosts",
+    })
+}
+
 /// Ranks a failure's possible causes, best first. At least one of them is not ruled out.
 pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> {
     let named = |name: &str, standing, why: Option<&str>| {
@@ -69,8 +125,7 @@ pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> 
             .expect("the table has it");
         Candidate::new(cause, standing, why.map(String::from))
     };
-    let refused =
-        failure.details.number("syndrome").is_some() && failure.symptom.report().is_none();
+    let refused = failure.details.number("syndrome").is_some() && failure.kind == Kind::Call;
     match &failure.trace {
         Some(trace) if trace.cause.is_some() => {
             return Vec::from_iter(trace.cause.map(|name| {
@@ -98,13 +153,23 @@ pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> 
         None => {}
     }
     let fitting = cause::all()
-        .filter(|cause| can_give(cause, failure) || evidence::firmware_could(cause, failure));
+        .filter(|cause| can_give(cause, failure) || evidence::firmware_could(cause, failure))
+        .filter(|cause| suits_the_device(cause, failure, bundle));
     let mut all: Vec<_> = fitting
         .map(|cause| match evidence::weigh(cause.name, failure, bundle) {
             Some((standing, why)) => Candidate::new(cause, standing, Some(why)),
             None => Candidate::new(cause, Standing::Possible, None),
         })
         .collect();
+    // A message that names its cause leaves no room for the causes of a silent absence.
+    let is_named =
+        failure.kind.name().is_some() && all.iter().any(|one| one.standing == Standing::Likely);
+    let needs_a_sign = |cause| {
+        is_named
+            || ONLY_WITH_A_SIGN.contains(&cause)
+            || (failure.kind, cause) == (Kind::NoDevice, "peer_memory_missing")
+    };
+    all.retain(|one| one.standing == Standing::Likely || !needs_a_sign(one.cause));
     if all
         .iter()
         .all(|candidate| candidate.standing > Standing::Possible)

@@ -40,7 +40,8 @@ const NUMBERS: [&str; 26] = [
     "ip_port",
     "value",
 ];
-const NAMES: [&str; 7] = [
+const NAMES: [&str; 8] = [
+    "function",
     "from_state",
     "to_state",
     "parameter",
@@ -71,6 +72,15 @@ pub fn is_name(text: &str) -> bool {
         && text
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Whether `key` names a detail.
+pub fn is_key(key: &str) -> bool {
+    NUMBERS
+        .iter()
+        .chain(&NAMES)
+        .chain(&ADDRESSES)
+        .any(|known| *known == key)
 }
 
 impl Details {

@@ -7,11 +7,13 @@ use rdmatrace_model::{
 use serde::Serialize;
 
 use self::Standing::{Likely, RuledOut, Unlikely};
-use crate::{Bundle, Details, Failure};
+use crate::{Bundle, Details, Failure, Kind, Software};
 
 // From <infiniband/verbs.h>.
 const LOCAL_WRITE: u64 = 1;
 const REMOTE_WRITE_OR_ATOMIC: u64 = 2 | 8;
+const ATOMIC: u64 = 8;
+const ON_DEMAND: u64 = 64;
 const WRITES: u64 = LOCAL_WRITE | REMOTE_WRITE_OR_ATOMIC | 16;
 
 /// How well the input supports a cause.
@@ -54,7 +56,7 @@ pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
         "modify_qp",
     ];
     cause.name == "firmware_refused"
-        && failure.symptom.report().is_none()
+        && failure.kind == Kind::Call
         && failure
             .plain_verb()
             .is_none_or(|verb| verbs.contains(&verb) || verb.starts_with("mlx5_"))
@@ -67,9 +69,14 @@ pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
 /// Returns a cause's standing and the reason, if a value in the log or the bundle bears on it.
 pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Assessment {
     let details = &failure.details;
-    let from_log = memory(cause, details)
+    let from_values = (memory(cause, details))
+        .or_else(|| registration(cause, failure))
         .or_else(|| addressing(cause, failure))
         .or_else(|| other(cause, failure));
+    let from_log = match from_values {
+        Some((RuledOut, _)) => from_values,
+        _ => clues(cause, failure).or(from_values),
+    };
     let from_bundle = bundle.and_then(|bundle| {
         limits(cause, details, bundle).or_else(|| devices(cause, details, bundle))
     });
@@ -77,6 +84,74 @@ pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Assessm
     match from_log {
         Some((Likely | RuledOut, _)) => from_log,
         _ => from_bundle.or(from_log),
+    }
+}
+
+/// What lines elsewhere in the input say.
+fn clues(cause: &str, failure: &Failure) -> Assessment {
+    [RuledOut, Likely, Unlikely]
+        .into_iter()
+        .find_map(|standing| {
+            let clue = failure.clues.iter().find(|clue| {
+                let causes = match standing {
+                    RuledOut => &clue.rules_out,
+                    Likely => &clue.suggests,
+                    _ => &clue.speaks_against,
+                };
+                causes.iter().any(|name| name == cause)
+            })?;
+            say(standing, clue.why.clone()?)
+        })
+}
+
+fn registration(cause: &str, failure: &Failure) -> Assessment {
+    let details = &failure.details;
+    let (access, length, memory) = (
+        details.number("access"),
+        details.number("length_bytes"),
+        details.name("memory"),
+    );
+    let is_library = matches!(
+        failure.software,
+        Software::Nccl | Software::Ucx | Software::OpenMpi | Software::Gloo | Software::Spdk
+    );
+    match cause {
+        "access_flags" if is_library => say(RuledOut, "this library always asks for local write"),
+        "read_only_buffer" | "hole_in_buffer" | "empty_region"
+            if failure.software == Software::Nccl =>
+        {
+            say(Unlikely, "NCCL mostly registers buffers of its own")
+        }
+        "peer_memory_missing" | "gpu_window_full" if memory == Some("host") => {
+            say(RuledOut, "the buffer is host memory")
+        }
+        "gpu_window_full" if memory.is_none() => {
+            say(Unlikely, "nothing shows that the buffer is GPU memory")
+        }
+        "access_unsupported" if access? & ON_DEMAND != 0 => say(
+            Likely,
+            "on-demand paging was asked for, which few devices have",
+        ),
+        "access_unsupported"
+            if access? & ATOMIC != 0
+                && access? & LOCAL_WRITE != 0
+                && failure.driver != Some("mlx5") =>
+        {
+            say(
+                Likely,
+                "remote atomics were asked for, which some devices lack",
+            )
+        }
+        "access_unsupported" => say(Unlikely, "the device should take these flags"),
+        "empty_region" if length == Some(0) => say(Likely, "the length is 0"),
+        "empty_region" => say(
+            if length.is_some() { RuledOut } else { Unlikely },
+            "no length of 0 is shown",
+        ),
+        "region_too_large" if length? < 1 << 30 => {
+            say(RuledOut, "every device takes a region of this length")
+        }
+        _ => None,
     }
 }
 
@@ -124,6 +199,7 @@ fn addressing(cause: &str, failure: &Failure) -> Assessment {
             | "foreign_gid"
             | "silent_neighbour"
             | "no_route"
+            | "rails_not_connected"
     );
     if needs_path && let Some(state) = to.filter(|&state| state != "RTR") {
         return say(RuledOut, format!("the step to {state} names no peer"));
@@ -146,6 +222,11 @@ fn addressing(cause: &str, failure: &Failure) -> Assessment {
                 true => say(RuledOut, "both GIDs are of one family"),
                 false => say(Likely, "one GID is IPv4 and the other IPv6"),
             }
+        }
+        "rails_not_connected" => {
+            let [ours, theirs] =
+                [gid?, peer?].map(|gid| gid.to_ipv4_mapped().map(|address| address.to_bits() >> 8));
+            (ours? != theirs?).then(|| (Likely, "the two GIDs are in different /24 subnets".into()))
         }
         "missing_grh" => say(
             Unlikely,
@@ -183,13 +264,6 @@ fn other(cause: &str, failure: &Failure) -> Assessment {
             .map(|asked| format!("{key} is {asked}"))
     };
     match cause {
-        "firmware_refused"
-            if details
-                .name("device")
-                .is_some_and(|name| name.starts_with("rxe") || name.starts_with("siw")) =>
-        {
-            say(RuledOut, "the device is a software one")
-        }
         "firmware_refused" if errno == Some(libc::EREMOTEIO) => {
             say(Likely, "DEVX gives this errno when the firmware refuses")
         }
@@ -211,6 +285,13 @@ fn other(cause: &str, failure: &Failure) -> Assessment {
                 None => None,
             }
         }
+        "send_queue_full" | "receive_queue_full" if errno == Some(libc::ENOMEM) => {
+            say(Likely, "providers give this errno for a full queue")
+        }
+        "address_not_rdma" if errno == Some(libc::ENODEV) => say(
+            Likely,
+            "rdma_cm gives ENODEV when no device has the address",
+        ),
         "peer_memory_blocked" if details.number("vendor_error")? == 0x51 => say(
             Likely,
             "public reports of vendor error 0x51 are mostly of GPU memory",

@@ -3,9 +3,9 @@
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
 use rdmatrace_model::{errno::Errno, record::MismatchKind};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Bundle, Details, Software, line::Time, names};
+use crate::{Bundle, Details, Software, line::Time, names, recogniser::Recogniser};
 
 /// Everything that was found in the inputs.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,34 @@ pub enum Order {
     Unknown,
 }
 
+/// What sort of thing failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Call,
+    Completion,
+    Event,
+    /// The program found no device that it could use.
+    NoDevice,
+    /// A collective waited in vain, which always follows from something else.
+    Timeout,
+    /// An oops, a warning or a hang in the RDMA stack.
+    Kernel,
+}
+
+impl Kind {
+    /// The name under which the catalogue lists the causes of a kind that has no finer symptom.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Call | Self::Completion | Self::Event => None,
+            Self::NoDevice => Some("no_device"),
+            Self::Timeout => Some("timeout"),
+            Self::Kernel => Some("kernel"),
+        }
+    }
+}
+
 /// How a failure showed itself. A field is absent if the input does not determine it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Symptom {
@@ -45,6 +73,9 @@ pub struct Symptom {
     pub event: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<MismatchKind>,
+    /// Set if it is no call, completion or event.
+    #[serde(skip)]
+    pub other: Option<Kind>,
 }
 
 impl Symptom {
@@ -85,6 +116,15 @@ impl Symptom {
         })
     }
 
+    /// Returns what sort of thing failed.
+    pub fn kind(&self) -> Kind {
+        match (self.wc_status, self.event) {
+            (Some(_), _) => Kind::Completion,
+            (_, Some(_)) => Kind::Event,
+            _ => self.other.unwrap_or_default(),
+        }
+    }
+
     /// Says whether the verb destroys an object.
     pub(crate) fn is_teardown(&self) -> bool {
         let verb = self.verb.as_deref().unwrap_or_default();
@@ -101,6 +141,12 @@ impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = self.verb.as_deref().unwrap_or("an unnamed call");
         match (self.wc_status, self.event, self.mismatch, self.errno) {
+            _ if self.other == Some(Kind::NoDevice) => write!(f, "no RDMA device could be used"),
+            _ if self.other == Some(Kind::Timeout) => write!(f, "a collective timed out"),
+            _ if self.other == Some(Kind::Kernel) => {
+                write!(f, "the kernel reported a fault in the RDMA stack")
+            }
+            (_, Some(event), _, Some(errno)) => write!(f, "the event {event} came with {errno}"),
             (Some(status), ..) => write!(f, "a work request completed with {status}"),
             (_, Some(event), ..) => write!(f, "the event {event} came"),
             (_, _, Some(kind), _) => {
@@ -127,6 +173,12 @@ pub struct Place {
     pub line: u64,
     /// Printable ASCII, and cut short if it is long.
     pub text: String,
+    /// The host or the pod that printed it, where the input says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// Its place among the file's lines, oldest first.
+    #[serde(skip)]
+    pub(crate) position: u64,
     #[serde(skip)]
     pub(crate) file_number: u64,
     #[serde(skip)]
@@ -143,7 +195,7 @@ impl Place {
             .and_then(|(a, b)| a.compare(b, is_one_file))
         {
             Some(ordering) => (Some(ordering), Order::Timestamps),
-            None if is_one_file => (Some(self.line.cmp(&other.line)), Order::Lines),
+            None if is_one_file => (Some(self.position.cmp(&other.position)), Order::Lines),
             None => (None, Order::Unknown),
         }
     }
@@ -152,6 +204,7 @@ impl Place {
 /// Reports of one symptom, from any number of ranks and retries.
 #[derive(Clone, Debug, Serialize)]
 pub struct Failure {
+    pub kind: Kind,
     #[serde(flatten)]
     pub symptom: Symptom,
     pub count: u64,
@@ -162,6 +215,12 @@ pub struct Failure {
     pub details: Details,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    /// The device's driver, such as `mlx5`, if the input shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<&'static str>,
+    /// The recognisers that matched anywhere in the input, and that bear on causes.
+    #[serde(skip)]
+    pub(crate) clues: Vec<&'static Recogniser>,
 }
 
 impl Failure {

@@ -71,6 +71,7 @@ impl Group {
         }
         known.details.fill_from(&other.details, |_| true);
         known.trace = known.trace.take().or(other.trace);
+        known.driver = known.driver.or(other.driver);
         known.software = known.software.min(other.software);
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use regex::bytes::{Regex, RegexBuilder};
 
 /// A compiled regular expression.
+#[derive(Debug)]
 pub struct Pattern(Regex);
 
 /// A pattern that is compiled at its first use. Its parts are joined.
@@ -20,8 +21,22 @@ pub(crate) use pattern;
 impl Pattern {
     /// Compiles one of this crate's own patterns.
     pub fn new(source: &str) -> Self {
-        let compiled = RegexBuilder::new(source).unicode(false).build();
-        Self(compiled.expect("the patterns are fixed"))
+        Self::parse(source).expect("the patterns are fixed")
+    }
+
+    /// Compiles a user's pattern.
+    pub fn parse(source: &str) -> Result<Self, regex::Error> {
+        RegexBuilder::new(source).unicode(false).build().map(Self)
+    }
+
+    /// Lists the names of the capture groups.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.capture_names().flatten()
+    }
+
+    /// Returns the capture group of this name, in the first match.
+    pub fn named<'a>(&self, name: &str, text: &'a str) -> Option<&'a str> {
+        text.get(self.0.captures(text.as_bytes())?.name(name)?.range())
     }
 
     /// Says whether the text has a match.

@@ -4,28 +4,11 @@ use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
-use crate::{
-    line::LONGEST_LINE,
-    pattern::{Pattern, pattern},
-    source::Source,
-};
+use crate::{line::LONGEST_LINE, pattern::Pattern, source::Source};
 
 const BLOCK_BYTES: usize = 1 << 20;
 const AROUND: usize = 1024;
 const ESCAPE: u8 = 0x1b;
-
-/// Matches every line that matters. The keywords are plain strings, so the search uses SIMD.
-fn keywords() -> &'static Pattern {
-    pattern!(
-        "fail|Fail|FAIL|rror|RROR|_ERR|ouldn|ould not|annot |an't|nable to|xceeded|lushed|sync event|rrno|WARN|",
-        "ibv_|IBV_|rdma_|RDMA_CM|reg_mr|_qp|_cq|_pd|_ah|_srq|synd|cqe|retry count|ompletion|",
-        "emlock|EMLOCK|locked mem|cuMemAlloc|use_cuda|GID ind|Gid ind|GID_IND|Link type|Link down|Link up|",
-        "Linux version|No device found|IB devices|by remote peer|by peer|mismatch|",
-        // These may stand for the space in any of the above.
-        r"\xc2\xa0|&nbsp|",
-        r#""incident"|:"bundle"|:"process"|:"device"|"lost""#
-    )
-}
 
 /// Searches text a block at a time.
 #[derive(Default)]
@@ -43,7 +26,11 @@ impl Scanner {
             let room = BLOCK_BYTES - block.len();
             let read = (&mut *input).take(room as u64).read_to_end(block);
             let is_last = !read.as_ref().is_ok_and(|&length| length == room);
-            let end = if is_last { block.len() } else { cut(block) };
+            let end = if is_last {
+                block.len()
+            } else {
+                cut(block, source.vocabulary.keywords())
+            };
             is_line_open = block[..end]
                 .last()
                 .map_or(is_line_open, |&last| last != b'\n');
@@ -59,17 +46,17 @@ impl Scanner {
 }
 
 /// Where a full block is cut: after its last line, or else where no message is.
-fn cut(block: &[u8]) -> usize {
+fn cut(block: &[u8], keywords: &Pattern) -> usize {
     let last_break = memrchr2(b'\n', b'\r', block).filter(|&at| block.len() - at <= LONGEST_LINE);
     last_break.map(|at| at + 1).unwrap_or_else(|| {
         let mut places = (1..16).map(|step| block.len() - step * 2 * AROUND);
-        let is_quiet = |at: &usize| !keywords().is_in(&block[at - AROUND..at + AROUND]);
+        let is_quiet = |at: &usize| !keywords.is_in(&block[at - AROUND..at + AROUND]);
         places.find(is_quiet).unwrap_or(block.len())
     })
 }
 
 /// Removes terminal sequences in place, and gives the new length.
-fn strip_colour(bytes: &mut [u8]) -> usize {
+pub fn strip_colour(bytes: &mut [u8]) -> usize {
     let (mut kept, mut at) = (0, 0);
     loop {
         let plain = memchr(ESCAPE, &bytes[at..]).unwrap_or(bytes.len() - at);
@@ -98,7 +85,7 @@ fn lines(block: &[u8], source: &mut Source) {
     while at < block.len() {
         let hit = match source.wants_next_line() {
             true => at,
-            false => match keywords().span(&block[at..]) {
+            false => match source.vocabulary.keywords().span(&block[at..]) {
                 Some(found) => at + found.start,
                 None => break,
             },

@@ -9,6 +9,26 @@ use super::parts::Parts;
 use crate::inject::{KernelFiles, module::Module};
 
 impl Parts {
+    /// Why the model cannot run on this kernel.
+    pub fn refusal(kernel: &KernelFiles) -> Option<&'static str> {
+        if Arch::of_config(&kernel.config) != Arch::Amd64 {
+            Some("the model is for x86-64")
+        } else if series(&kernel.release) < Some((6, 1)) {
+            Some("the model needs Linux 6.1 or later")
+        } else if !kernel
+            .config
+            .lines()
+            .any(|line| line == "CONFIG_MLX5_INFINIBAND=m")
+        {
+            Some("it has no mlx5_ib module; take --flavour mlx5 or --kernel debian:bookworm/6.12")
+        } else {
+            kernel
+                .headers
+                .is_none()
+                .then_some("its headers are missing")
+        }
+    }
+
     /// Builds them on first use. Says why if this kernel cannot have the model.
     pub fn prepare(kernel: &KernelFiles, link_layer: LinkLayer) -> Result<Self> {
         let cannot = |why: &str| {
@@ -17,18 +37,8 @@ impl Parts {
                 kernel.release
             ))
         };
-        if Arch::of_config(&kernel.config) != Arch::Amd64 {
-            return Err(cannot("the model is for x86-64"));
-        } else if series(&kernel.release) < Some((6, 1)) {
-            return Err(cannot("the model needs Linux 6.1 or later"));
-        } else if !kernel
-            .config
-            .lines()
-            .any(|line| line == "CONFIG_MLX5_INFINIBAND=m")
-        {
-            return Err(cannot(
-                "it has no mlx5_ib module; take --flavour mlx5 or --kernel debian:bookworm/6.12",
-            ));
+        if let Some(why) = Self::refusal(kernel) {
+            return Err(cannot(why));
         }
         let tree = kernel
             .headers

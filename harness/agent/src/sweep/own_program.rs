@@ -4,7 +4,10 @@ use std::{ffi::OsString, time::Duration};
 
 use rdmalab_protocol::{exec::Event, sweep::Ended, workload::Conditions};
 
-use super::process::{CaseError, Step};
+use super::{
+    process::{CaseError, Step},
+    testbed::Testbed,
+};
 use crate::{
     agent::Agent,
     clock::{Deadline, host_seconds},
@@ -16,9 +19,16 @@ const BYTES_KEPT: usize = 600;
 const SLOWER: u32 = 4;
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Runs it to its end, or kills it when `limit` has passed on the host's clock. Also gives the limit
+/// Runs it to its end, or kills it when its limit has passed on the host's clock. Also gives the limit
 /// that this run's time suggests for later ones.
-pub(crate) fn run(agent: &Agent, words: &[String], limit: Duration) -> Step<(Ended, Duration)> {
+pub(crate) fn run(agent: &Agent, words: &[String], testbed: &Testbed) -> Step<(Ended, Duration)> {
+    // A program's end kills all that is in its cgroup.
+    (agent.workload_cgroup()).without(testbed.worker.parent(), || {
+        follow(agent, words, testbed.program_limit)
+    })?
+}
+
+fn follow(agent: &Agent, words: &[String], limit: Duration) -> Step<(Ended, Duration)> {
     let words = Vec::from_iter(words.iter().map(OsString::from));
     let mut program = Program::start(agent, &words, &Conditions::default(), Streams::Logged)?;
     let (began, mut deadline, mut was_killed) = (host_seconds(), Deadline::after(limit), false);

@@ -104,6 +104,11 @@ impl Worker {
         Ok(self.pid.unwrap_or_default())
     }
 
+    /// The process that forks the others.
+    pub(crate) fn parent(&self) -> u32 {
+        self.parent.id()
+    }
+
     pub(crate) fn is_alive(&self) -> bool {
         self.pid.is_some()
     }

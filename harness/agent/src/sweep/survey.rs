@@ -69,7 +69,8 @@ impl Job for Survey {
                 },
             )?
         } else {
-            own_program::run(agent, command, testbed.program_limit)?;
+            testbed.worker.exit()?;
+            own_program::run(agent, command, &testbed)?;
             Default::default()
         };
         if workload == EXIT {

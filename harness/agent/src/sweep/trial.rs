@@ -241,7 +241,7 @@ impl Trial<'_> {
 
     fn run_program(&mut self) -> Step {
         self.testbed.arm(self.case, self.instruments)?;
-        let ran = own_program::run(self.agent, &self.case.command, self.testbed.program_limit);
+        let ran = own_program::run(self.agent, &self.case.command, self.testbed);
         self.seen.firings = self.testbed.disarm(self.case, self.instruments)?;
         let (ended, limit) = ran?;
         if !self.checked {

@@ -6,22 +6,18 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 pub const HEAD_BYTES: u64 = 8192;
 
 const TAR_MAGIC_AT: usize = 257;
-const OTHER_FORMATS: [(&[u8], &str); 9] = [
+const OTHER_FORMATS: [(&[u8], &str); 8] = [
     (
-        b"PK\x03\x04",
-        "it is a zip file: unpack it, and name the folder",
+        b"7z\xbc\xaf",
+        "it is a 7z file: unpack it, and name the folder",
     ),
     (
-        b"\xfd7zXZ\0",
-        "it is an xz file: use `xzcat FILE | rdmalab repro -`",
+        b"Rar!\x1a",
+        "it is a RAR file: unpack it, and name the folder",
     ),
     (
-        b"\x28\xb5\x2f\xfd",
-        "it is a zstd file: use `zstdcat FILE | rdmalab repro -`",
-    ),
-    (
-        b"BZh91AY",
-        "it is a bzip2 file: use `bzcat FILE | rdmalab repro -`",
+        b"\x04\x22\x4d\x18",
+        "it is an lz4 file: use `lz4cat FILE | rdmalab repro -`",
     ),
     (
         b"LPKSHHRH",
@@ -33,12 +29,22 @@ const OTHER_FORMATS: [(&[u8], &str); 9] = [
     (b"%PDF", "it is a binary PDF file: ask for the text"),
 ];
 
+/// How a stream is compressed.
+#[derive(Clone, Copy)]
+pub enum Compression {
+    Gzip,
+    Bzip2,
+    Xz,
+    Zstd,
+}
+
 /// A file's format.
 pub enum Content {
     Text,
     Utf16(&'static Encoding),
-    Gzip,
+    Compressed(Compression),
     Tar,
+    Zip,
     /// A format that cannot be read, with advice for the user.
     Other(&'static str),
 }
@@ -59,7 +65,16 @@ impl Content {
         };
         let magic = head.get(TAR_MAGIC_AT..).unwrap_or_default();
         match head {
-            [0x1f, 0x8b, 8, ..] => Self::Gzip,
+            [0x1f, 0x8b, 8, ..] => Self::Compressed(Compression::Gzip),
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => {
+                Self::Compressed(Compression::Bzip2)
+            }
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Compressed(Compression::Xz),
+            // pzstd starts with a frame that is to be skipped.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => {
+                Self::Compressed(Compression::Zstd)
+            }
+            [b'P', b'K', 3, 4, ..] => Self::Zip,
             _ if magic.starts_with(b"ustar\0") || magic.starts_with(b"ustar  \0") => Self::Tar,
             _ if is_mostly_ascii(u16::from_le_bytes) && !head.starts_with(b"\xfe\xff") => {
                 Self::Utf16(UTF_16LE)
@@ -68,6 +83,15 @@ impl Content {
             // A byte-order mark alone is not enough, since any two invalid bytes can look like one.
             [0xff, 0xfe, ..] if pairs.contains(b"\n\0") => Self::Utf16(UTF_16LE),
             [0xfe, 0xff, ..] if pairs.contains(b"\0\n") => Self::Utf16(UTF_16BE),
+            _ if crate::pattern::pattern!(
+                r"(?im)^content-transfer-encoding: (?:quoted-printable|base64)"
+            )
+            .is_in(head) =>
+            {
+                Self::Other(
+                    "it is a raw mail, whose text is encoded: save the text or the attachment",
+                )
+            }
             _ if is_binary(head) => Self::Other("it is binary, not a log"),
             _ => Self::Text,
         }

@@ -1,25 +1,37 @@
 //! Files, folders, archives and streams, each turned into text for the scanner.
 
 mod content;
+mod export;
+mod unpack;
+mod wrap;
 
 use std::{
     cell::Cell,
     fs::{self, File},
-    io::{self, Cursor, Read},
+    io::{self, BufReader, Cursor, Read, Seek},
     path::Path,
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 
-use self::content::{Content, HEAD_BYTES};
-use crate::{Diagnosis, aggregator::Aggregator, line::printable, scan::Scanner, source::Source};
+use self::{
+    content::{Content, HEAD_BYTES},
+    export::Export,
+    unpack::{Metered, decompress},
+    wrap::Wrap,
+};
+use crate::{
+    Diagnosis, aggregator::Aggregator, line::printable, recogniser::Recogniser, scan::Scanner,
+    source::Source, vocabulary::Vocabulary,
+};
 
 /// How much one compressed file may unpack to, unless the caller says otherwise.
 pub const DEFAULT_UNPACKED_BYTES: u64 = 4 << 30;
 const MOST_FILES: u64 = 100_000;
 /// Enough for gzipped logs inside a gzipped tar file.
 const MOST_LAYERS: u8 = 4;
+/// A zip file has its index at the end, so one that cannot be read backwards is held in memory.
+const LARGEST_HELD_ZIP: u64 = 32 << 20;
 const LONGEST_MEMBER_NAME: u64 = 4096;
 /// Every result folder has this file.
 const RESULT_INDEX: &str = ".rdmalab";
@@ -46,6 +58,7 @@ fn unreadable(file: &str, why: impl ToString) -> Error {
 pub struct Reader {
     aggregator: Aggregator,
     scanner: Scanner,
+    vocabulary: Vocabulary,
     most_unpacked: u64,
     entries: u64,
     /// Why the first file that is not text was left out.
@@ -64,10 +77,16 @@ impl Reader {
         Self {
             aggregator: Aggregator::default(),
             scanner: Scanner::default(),
+            vocabulary: Vocabulary::default(),
             most_unpacked,
             entries: 0,
             refused: None,
         }
+    }
+
+    /// Adds a recogniser, or says what is wrong with it. It goes before the built-in ones.
+    pub fn add_recogniser(&mut self, recogniser: Recogniser) -> Result<(), String> {
+        self.vocabulary.add(recogniser)
     }
 
     /// Reads a file, or every file in a folder and below it.
@@ -75,7 +94,15 @@ impl Reader {
         let name = printable(&path.to_string_lossy());
         if !path.is_dir() {
             let file = File::open(path).map_err(|error| unreadable(&name, error))?;
-            return self.stream(&name, file);
+            let mut magic = [0; 4];
+            let is_zip = std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, 0).is_ok()
+                && matches!(Content::of(&magic), Content::Zip);
+            return match is_zip {
+                true => self.metered(&name, |reader, unpacked| {
+                    reader.zip(&name, BufReader::new(file), 0, unpacked)
+                }),
+                false => self.stream(&name, file),
+            };
         }
         let entries = fs::read_dir(path).map_err(|error| unreadable(&name, error))?;
         let mut paths = Vec::new();
@@ -105,8 +132,18 @@ impl Reader {
 
     /// Reads a stream, which the diagnosis calls `name`.
     pub fn stream(&mut self, name: &str, mut input: impl Read) -> Result<(), Error> {
+        self.metered(name, |reader, unpacked| {
+            reader.layer(name, &mut input, 0, unpacked)
+        })
+    }
+
+    fn metered(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut Self, &Cell<u64>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let unpacked = Cell::new(0);
-        let outcome = self.layer(name, &mut input, 0, &unpacked);
+        let outcome = read(self, &unpacked);
         if unpacked.get() > self.most_unpacked {
             let (file, most) = (name.into(), self.most_unpacked);
             return Err(Error::TooLarge { file, most });
@@ -153,19 +190,30 @@ impl Reader {
         let content = Content::of(&head);
         let whole = &mut Cursor::new(head).chain(input);
         match content {
-            Content::Gzip | Content::Tar if depth >= MOST_LAYERS => {
+            Content::Compressed(_) | Content::Tar | Content::Zip if depth >= MOST_LAYERS => {
                 let why = format!("it is packed more than {MOST_LAYERS} times, which is the limit");
                 self.refuse(unreadable(name, why));
             }
-            Content::Gzip => {
+            Content::Compressed(how) => {
                 let mut inner = Metered {
-                    inner: MultiGzDecoder::new(whole),
+                    inner: decompress(how, whole),
                     total: unpacked,
                     most: self.most_unpacked,
                 };
                 self.layer(name, &mut inner, depth + 1, unpacked)?;
             }
             Content::Tar => self.archive(name, whole, depth, unpacked)?,
+            Content::Zip => {
+                let mut bytes = Vec::new();
+                whole
+                    .take(LARGEST_HELD_ZIP + 1)
+                    .read_to_end(&mut bytes)
+                    .map_err(|error| unreadable(name, error))?;
+                match bytes.len() as u64 > LARGEST_HELD_ZIP {
+                    true => self.refuse(unreadable(name, "it is a zip file of over 32 MiB in a pipe or an archive: name it as a file")),
+                    false => self.zip(name, Cursor::new(bytes), depth, unpacked)?,
+                }
+            }
             Content::Utf16(encoding) => {
                 let mut utf8 = DecodeReaderBytesBuilder::new()
                     .encoding(Some(encoding))
@@ -222,9 +270,55 @@ impl Reader {
         Ok(())
     }
 
+    fn zip(
+        &mut self,
+        name: &str,
+        input: impl Read + Seek,
+        depth: u8,
+        unpacked: &Cell<u64>,
+    ) -> Result<(), Error> {
+        let mut archive = zip::ZipArchive::new(input).map_err(|error| unreadable(name, error))?;
+        for index in 0..archive.len() {
+            self.count(name)?;
+            let path = archive
+                .by_index_raw(index)
+                .map(|file| String::from_utf8_lossy(file.name_raw()).into_owned());
+            let member = format!("{name}:{}", printable(&path.unwrap_or_default()));
+            // macOS adds a file of attributes for each real one.
+            if member.ends_with('/') || member.contains("__MACOSX/") {
+                continue;
+            }
+            let read = archive
+                .by_index(index)
+                .map_err(|error| unreadable(&member, error))
+                .and_then(|inner| {
+                    let mut inner = Metered {
+                        inner,
+                        total: unpacked,
+                        most: self.most_unpacked,
+                    };
+                    self.layer(&member, &mut inner, depth + 1, unpacked)
+                });
+            match read {
+                Err(error @ Error::Unreadable { .. }) => self.refuse(error),
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
     fn text(&mut self, name: &str, input: &mut dyn Read) -> Result<(), Error> {
-        let mut source = Source::new(name, &mut self.aggregator);
-        let scanned = self.scanner.scan(input, &mut source);
+        let mut head = Vec::new();
+        let started = input.take(HEAD_BYTES).read_to_end(&mut head);
+        let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
+        let mut source = Source::new(name, &mut self.aggregator, &self.vocabulary);
+        let mut whole = BufReader::new(head.chain(input));
+        let taken = match Export::of(head) {
+            Some(export) => export.read(&mut whole, &mut source),
+            None => Wrap::of(head).map_or(Ok(()), |wrap| wrap.read(&mut whole, &mut source)),
+        };
+        let scanned = self.scanner.scan(&mut whole, &mut source);
+        let scanned = started.and(taken).and(scanned);
         source.finish().map_err(|why| unreadable(name, why))?;
         if let Err(error) = scanned {
             self.cut_short(name, &error);
@@ -237,23 +331,5 @@ impl Reader {
         self.aggregator.note(format!(
             "{name} is damaged or cut short ({why}); what came before was read"
         ));
-    }
-}
-
-/// Fails once all the layers of one file have together given more than `most` bytes.
-struct Metered<'a, R> {
-    inner: R,
-    total: &'a Cell<u64>,
-    most: u64,
-}
-
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.total.get() > self.most {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        let length = self.inner.read(buffer)?;
-        self.total.set(self.total.get() + length as u64);
-        Ok(length)
     }
 }

@@ -67,6 +67,15 @@ impl Line {
         nccl().or_else(host_and_pid).or_else(launcher)
     }
 
+    /// Returns the host that a library, a launcher or syslog put before the message.
+    pub fn host(&self) -> Option<&str> {
+        pattern!(
+            r"\b([A-Za-z][\w.-]*):\d+:\d+ \[\d+\]|\[([A-Za-z][\w.-]*):(?:\d{3,}|\d+ )|\[pod/([\w.-]+)|",
+            r":\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)? ([A-Za-z][\w.-]*) (?:kernel|[\w.-]+\[\d+\]): |\bpid=\d+, ip=([\d.]+)"
+        )
+        .group(&self.text)
+    }
+
     /// Returns how many reports the line stands for, since Ray and syslog fold repeats.
     pub fn repeats(&self) -> u64 {
         let ray = || pattern!(r"\[repeated (\d{1,9})x across cluster\]").number(&self.lower);

@@ -2,10 +2,12 @@
 
 mod clean;
 mod emitter;
+mod entry;
 mod time;
 
 pub use clean::{clean, printable};
 pub use emitter::Software;
+pub use entry::{Entry, is_message_key};
 pub use time::Time;
 
 /// In a line longer than this, only the text around keywords is read.

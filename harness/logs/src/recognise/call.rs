@@ -43,6 +43,24 @@ const ADDRESS_PROBES: [&str; 4] = [
     "rdma_resolve_addr",
 ];
 
+/// How the names of libfabric's calls start, and the verb that does their work.
+const LIBFABRIC: [(&str, &str); 14] = [
+    ("fi_mr_reg", "reg_mr"),
+    ("fi_cq_open", "create_cq"),
+    ("fi_endpoint", "create_qp"),
+    ("fi_enable", "create_qp"),
+    ("fi_srx_context", "create_srq"),
+    ("fi_domain", "open_device"),
+    ("fi_av_insert", "create_ah"),
+    ("fi_listen", "rdma_listen"),
+    ("fi_connect", "rdma_connect"),
+    ("fi_accept", "rdma_accept"),
+    ("fi_send", "post_send"),
+    ("fi_write", "post_send"),
+    ("fi_read", "post_send"),
+    ("fi_recv", "post_recv"),
+];
+
 /// Returns the tracer's name for a library function.
 pub fn verb_named(function: &str) -> Option<&'static str> {
     static KNOWN: LazyLock<HashSet<&str>> =
@@ -57,13 +75,19 @@ pub fn verb_named(function: &str) -> Option<&'static str> {
     let name = suffixes.iter().fold(name, |name, suffix| {
         name.strip_suffix(suffix).unwrap_or(name)
     });
-    KNOWN.get(name).copied()
+    let of_libfabric = || {
+        LIBFABRIC
+            .iter()
+            .find(|(start, _)| function.starts_with(start))
+            .map(|row| row.1)
+    };
+    KNOWN.get(name).copied().or_else(of_libfabric)
 }
 
 /// Finds the verb that a line names. Of several, it takes the last before the word `fail`.
 fn named_verb(lower: &str) -> Option<(Range<usize>, &'static str)> {
     let names = pattern!(
-        r"\b(?:(?:wrap_)?(?:ibv|rdma|mlx5dv|efadv)_\w+|[a-z]+_(?:dmabuf_)?(?:mr|qp|cq|pd|ah|srq)\w*)"
+        r"\b(?:(?:wrap_)?(?:ibv|rdma|mlx5dv|efadv|fi)_\w+|[a-z]+_(?:dmabuf_)?(?:mr|qp|cq|pd|ah|srq)\w*)"
     );
     // These follow a file's name, or the name of the function that is printing.
     let is_place = |rest: &str| {
@@ -89,7 +113,8 @@ pub fn failed(line: &Line) -> Option<Report> {
     let mut report = (mlx5::devx(line))
         .or_else(|| by_name(line))
         .or_else(|| gloo(line))
-        .or_else(|| phrase::failed(line))?;
+        .or_else(|| phrase::failed(line))
+        .or_else(|| phrase::failed(&in_words(line)?))?;
     let verb = report.symptom.verb.as_deref().unwrap_or_default();
     let level = pattern!(
         r"ucx (?:debug|trace|data|req)\b|<(?:debug|trace)>|\*debug\*|ucx diag|<info>|nccl info"
@@ -117,17 +142,31 @@ pub fn failed(line: &Line) -> Option<Report> {
     Some(report)
 }
 
+/// The line with the name of the function that failed as words: `RegisterRdmaMemory` or `create_queue_pair`.
+fn in_words(line: &Line) -> Option<Line> {
+    let name = pattern!(
+        r"\b(?:[A-Za-z][a-z]+(?:[A-Z][A-Za-z]+)+|[a-z]+(?:_[a-z]+)+)(?:\(\))?:? (?:fail|error)"
+    )
+    .span(&line.text)?;
+    let mut words = String::new();
+    for letter in line.text[name.clone()]
+        .replace("()", "")
+        .replace('_', " ")
+        .chars()
+    {
+        let is_new_word =
+            letter.is_ascii_uppercase() && words.ends_with(|last: char| last.is_ascii_lowercase());
+        words.extend(is_new_word.then_some(' ').into_iter().chain([letter]));
+    }
+    Some(Line::new(
+        [&line.text[..name.start], &words, &line.text[name.end..]].concat(),
+    ))
+}
+
 fn by_name(line: &Line) -> Option<Report> {
     let lower = &*line.lower;
     let (span, verb) = named_verb(lower)?;
-    let before = &lower[..span.start];
-    let errno = errno::after(line, span.end)
-        .or_else(|| errno::labelled(before))
-        .or_else(|| {
-            let (found, errno) = errno::text_in(before)?;
-            // As in `Bad address in ibv_reg_mr`; one from further back is about something else.
-            (span.start - found.end < 24).then_some(errno)
-        });
+    let errno = errno::around(line, span);
     let says_failed = || {
         pattern!(r"\bfail(?:ed|s|ure)?\b|couldn'?t|could not|unable to|returned (?:null|-1)")
             .is_in(lower)

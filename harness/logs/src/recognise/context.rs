@@ -1,22 +1,26 @@
 //! What a log says of its surroundings, in lines that report no failure.
 
-use crate::{Details, line::Line, pattern::pattern};
+use std::{collections::BTreeSet, net::Ipv6Addr};
 
-/// The settings and remarks that were found in one file.
+use crate::{Details, line::Line, pattern::pattern, ticket::driver_in};
+
+/// The settings that were found in one file.
 #[derive(Default)]
 pub struct Context {
     pub details: Details,
     pub kernel: Option<String>,
     pub has_had_link: bool,
-    pub remarks: Vec<&'static str>,
+    pub drivers: BTreeSet<&'static str>,
+    /// The last address that perftest printed was the peer's.
+    is_remote: bool,
 }
 
 impl Context {
-    /// Takes any setting or remark that the line has.
+    /// Takes any setting that the line has.
     pub fn read(&mut self, line: &Line) {
         let lower = &*line.lower;
         let any = pattern!(
-            r"memlock|locked mem|cumemalloc|use_cuda|gid[ _](?:index|table|change)|link |linux version|device|op_mod"
+            r"memlock|locked mem|gid|link |linux version|device|hca_id|net/(?:ib|ofi)|mlx5_core|address: "
         );
         if !any.is_in(lower) {
             return;
@@ -36,33 +40,37 @@ impl Context {
             Some(layer) => self.details.set("link_layer", layer),
             None => {}
         }
-        if pattern!(r"cumemalloc|--use_cuda").is_in(lower) {
-            self.details.set("memory", "gpu");
-        }
         if let Some(release) = pattern!(r"Linux version (\d[\w.+-]{2,64})").group(&line.text) {
             self.kernel = Some(release.into());
         }
         self.has_had_link |= lower.contains("link up");
-        let remarks = [
-            (
-                pattern!(r"gid table change|event_gid_change"),
-                "the GID table changed while the job ran, which can move its indices",
-            ),
-            (
-                pattern!(
-                    r"net/ib ?: no device found|no ib devices found|unable to find the infiniband"
-                ),
-                "a process found no RDMA device: check `ibv_devices` inside the job",
-            ),
-            (
-                pattern!(r"(?:access_reg|query_\w+)\(0x[0-9a-f]+\) op_mod"),
-                "mlx5 refused commands that serve no verb, such as ACCESS_REG",
-            ),
-        ];
-        for (pattern, remark) in remarks {
-            if !self.remarks.contains(&remark) && pattern.is_in(lower) {
-                self.remarks.push(remark);
-            }
+        if pattern!(r"hca_id:|\bdevice ?: |net/ib ?: using|selected provider is|mlx5_core ")
+            .is_in(lower)
+        {
+            self.drivers.extend(lower.split(' ').filter_map(driver_in));
+        }
+        self.read_gid(lower);
+    }
+
+    /// perftest prints a GID on the line after its address, as 16 decimal bytes.
+    fn read_gid(&mut self, lower: &str) {
+        if let Some(side) = pattern!(r"\b(local|remote) address: lid").group(lower) {
+            self.is_remote = side == "remote";
+        }
+        let in_bytes = || {
+            let text = pattern!(r"\bgid: ((?:\d{2,3}:){15}\d{2,3})\b").group(lower)?;
+            let bytes: Vec<u8> = text
+                .split(':')
+                .filter_map(|byte| byte.parse().ok())
+                .collect();
+            Some(Ipv6Addr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string())
+        };
+        let plain = pattern!(r"address: lid .*, gid ([0-9a-f:.]+)$")
+            .group(lower)
+            .map(String::from);
+        if let Some(gid) = plain.or_else(in_bytes) {
+            self.details
+                .set(if self.is_remote { "peer" } else { "gid" }, &gid);
         }
     }
 

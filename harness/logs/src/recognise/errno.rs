@@ -85,3 +85,34 @@ pub fn stated(text: &str, lower: &str) -> Option<Errno> {
 pub fn after(line: &Line, at: usize) -> Option<Errno> {
     stated(&line.text[at..], &line.lower[at..])
 }
+
+/// Returns the errno that a line states after `span`, or else just before it or with a label.
+pub fn around(line: &Line, span: Range<usize>) -> Option<Errno> {
+    /// As in `Bad address in ibv_reg_mr`. One from further back is about something else.
+    const NEAR: usize = 24;
+    let before = &line.lower[..span.start];
+    let is_meant = |found: &Range<usize>| {
+        span.start - found.end < NEAR || pattern!(r"\berrno\W{1,3}$").is_in(&before[..found.start])
+    };
+    let named = || {
+        name_in(
+            pattern!(r"\b(?:errno|err|error)\W{1,3}-?E[A-Z2]+\b").find(&line.text[..span.start])?,
+        )
+    };
+    after(line, span.end)
+        .or_else(|| labelled(before))
+        .or_else(|| Some(text_in(before).filter(|(found, _)| is_meant(found))?.1))
+        .or_else(named)
+}
+
+/// Says whether the line ends in an errno's text that is the start of another's, as
+/// `No such device` is.
+pub fn may_go_on(lower: &str) -> bool {
+    let last = text_in(lower).filter(|(span, _)| span.end == lower.len());
+    last.is_some_and(|(span, _)| {
+        TEXTS
+            .0
+            .keys()
+            .any(|text| text.len() > span.len() && text.starts_with(&lower[span.clone()]))
+    })
+}

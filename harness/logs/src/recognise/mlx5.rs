@@ -91,6 +91,8 @@ pub fn devx(line: &Line) -> Option<Report> {
     let call = pattern!(r"mlx5dv_devx_\w+(?:\(\w*)?").span(&line.lower)?;
     let text = &line.lower[call.start + "mlx5dv_devx_".len()..call.end];
     let (method, object) = text.split_once('(').unwrap_or((text, ""));
+    let named = pattern!(r"^ for (\w+)").group(&line.lower[call.end..]);
+    let object = named.unwrap_or(object);
     let verb = match method {
         "obj_create" => verb_of(object).flatten().unwrap_or("mlx5_devx_obj_create"),
         "qp_modify" => "modify_qp",
@@ -100,7 +102,7 @@ pub fn devx(line: &Line) -> Option<Report> {
         "alloc_uar" => "mlx5_devx_alloc_uar",
         _ => "mlx5_devx_other",
     };
-    let mut report = Report::from(Symptom::call(Some(verb), errno::after(line, call.end)));
+    let mut report = Report::from(Symptom::call(Some(verb), errno::around(line, call.clone())));
     if verb == "mlx5_devx_other" {
         report.severity = Severity::Minor;
     }
@@ -109,7 +111,9 @@ pub fn devx(line: &Line) -> Option<Report> {
     report
         .details
         .set_number("syndrome", syndrome.filter(|&syndrome| syndrome != 0));
-    line.lower.contains("fail").then_some(report)
+    pattern!("fail|error in")
+        .is_in(&line.lower)
+        .then_some(report)
 }
 
 /// Returns the completion status that the library gives for a syndrome.

@@ -9,29 +9,33 @@ pub mod record;
 mod report;
 pub mod request;
 mod status;
+pub mod table;
 
 pub use self::{
     call::verb_named,
     report::{Continuation, Report, Severity},
 };
-use crate::{line::Line, pattern::pattern};
+use crate::{line::Line, pattern::pattern, recogniser::Recogniser};
 
 /// Says quickly whether a raw line could be about RDMA, which most errors in a job's log are not.
 pub fn may_matter(raw: &[u8]) -> bool {
     pattern!(
         r"(?i)ibv|rdma|verbs|mlx|nccl|ucx|infiniband|fabric|gloo|qp|cq|srq|mrs?\b|_mr|pd\b|ah\b|\bib\b|gid|queue|",
         r"complet|regist|domain|handle|post|event|retry|status|synd|flushed|remote|local|peer|lock|cuda|cumem|link|",
-        r"linux|slice|_err|transition|device|port|incident|mismatch|bundle|process|lost|addr_error"
+        r"linux|slice|_err|transition|device|port|incident|mismatch|bundle|process|lost|addr_error|fi_|efa|address"
     )
     .is_in(raw)
 }
 
-/// Returns the failure that a line reports.
-pub fn report(line: &Line) -> Option<Report> {
+/// Returns the failure that a line reports. `matching` are the recognisers that match it.
+pub fn report(line: &Line, matching: &[&'static Recogniser]) -> Option<Report> {
+    let listed = matching.iter().find_map(|rule| table::report(rule, line));
+    // A kernel's own report names functions, as a backtrace does.
     if is_quoted_code(&line.lower) {
-        return None;
+        return listed.filter(|report| report.symptom.other.is_some() && !is_listing(&line.lower));
     }
     (record::from_text(line))
+        .or(listed)
         .or_else(|| mlx5::command(line))
         .or_else(|| status::event(line))
         .or_else(|| status::completion(line))
@@ -40,22 +44,10 @@ pub fn report(line: &Line) -> Option<Report> {
 
 /// Backtraces, source listings and build logs name verbs and errors without reporting any.
 fn is_quoted_code(lower: &str) -> bool {
-    pattern!(
-        r"dlv?sym|undefined (?:symbol|reference)|%[smd]\b|\w\+0x[0-9a-f]+|\bif ?\(|\); ?$|^ ?case \w+:|",
-        r"checking (?:for|whether)|implicit declaration|\bgrep "
-    )
-    .is_in(lower)
+    is_listing(lower)
+        || pattern!(r"dlv?sym|undefined (?:symbol|reference)|\w\+0x[0-9a-f]+").is_in(lower)
 }
 
-/// Describes a line that only reports the effect of a failure elsewhere.
-pub fn consequence(line: &Line) -> Option<&'static str> {
-    let lower = &line.lower;
-    if pattern!(r"connection (?:closed|reset) by (?:remote )?peer|broken pipe").is_in(lower) {
-        return Some("a peer closed its connection");
-    }
-    pattern!(
-        r"nccl(?:system|remote|internal)error|nccl (?:error|failure)|collective operation timeout"
-    )
-    .is_in(lower)
-    .then_some("NCCL gave up")
+fn is_listing(lower: &str) -> bool {
+    pattern!(r"%[smd]\b|\bif ?\(|\); ?$|^ ?case \w+:|checking (?:for|whether)|implicit declaration|\bgrep ").is_in(lower)
 }

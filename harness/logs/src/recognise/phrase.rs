@@ -9,30 +9,12 @@ const COULD_NOT: &str = r"\b(?:fail(?:ed|ure|s)?(?: to)?|unable to|couldn'?t|cou
 const ACTION: &str = r"(creat|alloc|regist|deregist|unregist|modif|transition|chang|mov|destroy|dealloc|resiz|open|query|post)[a-z]*";
 const QUALIFIERS: &str = concat!(
     r"(?:(?:an?|the|new|old|rdma|ib|verbs|infiniband|roce|r[cd]|u[cd]|dci?|xrc|srd|dummy|tm|control|receiver|",
-    r"extended|local|remote|gpu|cuda|host|global|user|send|recv) ){0,3}"
+    r"extended|local|remote|gpu|cuda|host|global|user|send|recv|msg) ){0,3}"
 );
 const OBJECT: &str = concat!(
     r"(qps?|queue pairs?|cqs?|completion queues?|srqs?|shared receive queue|mrs?|memory regions?|memory|mem|pd|",
     r"protection domain|ah|address handler?|completion channel|gid|port|device|send|recv|receive)\b"
 );
-
-/// Sentences that follow no rule.
-const FIXED: [(&str, &str); 11] = [
-    ("failed to transition to init", "modify_qp"),
-    ("failed to transition to rtr", "modify_qp"),
-    ("failed to transition to rts", "modify_qp"),
-    ("couldn't get context for", "open_device"),
-    ("failed to bind rdma cm address", "rdma_bind_addr"),
-    ("failed to listen on rdma cm", "rdma_listen"),
-    ("failed to resolve rdma cm address", "rdma_resolve_addr"),
-    ("failed to resolve rdma cm route", "rdma_resolve_route"),
-    ("failed to create rdma cm id", "rdma_create_id"),
-    (
-        "failed to create rdma cm event channel",
-        "rdma_create_event_channel",
-    ),
-    ("failed to accept rdma cm connection", "rdma_accept"),
-];
 
 /// Recognises a failure that is described in words.
 pub fn failed(line: &Line) -> Option<Report> {
@@ -40,18 +22,13 @@ pub fn failed(line: &Line) -> Option<Report> {
     if let Some(report) = upper_layer(lower) {
         return Some(report);
     }
-    let fixed = || {
-        FIXED
-            .iter()
-            .find_map(|(words, verb)| lower.find(words).map(|at| (at..at + words.len(), *verb)))
-    };
-    let (span, verb) = action_on_object(lower).or_else(fixed)?;
+    let (span, verb) = action_on_object(lower)?;
     // UCP prints its own status, whose text for "something failed" is that of EIO.
     let is_status = |errno: &_| {
         *errno == rdmatrace_model::errno::Errno(libc::EIO)
             && pattern!(r"\bucp_\w+\.c|pml_ucx").is_in(lower)
     };
-    let errno = errno::after(line, span.end).filter(|errno| !is_status(errno));
+    let errno = errno::around(line, span.clone()).filter(|errno| !is_status(errno));
     let opens_block =
         errno.is_none() && pattern!(r"\([a-z]+\): ?$|a process failed|btl failed").is_in(lower);
     Some(Report {

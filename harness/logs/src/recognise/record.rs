@@ -28,6 +28,8 @@ pub struct Record {
     #[serde(alias = "time_ns")]
     pub first_ns: Option<u64>,
     pub pid: Option<u64>,
+    pub time: Option<String>,
+    pub host: Option<String>,
 }
 
 impl Record {

@@ -1,17 +1,7 @@
 //! The failure that one line reports.
 
-use crate::{Details, Software, Symptom, Trace};
-
-/// How strongly a report points to the first failure. The strongest sorts first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    #[default]
-    Real,
-    /// Healthy systems print this too, so it ranks after real failures.
-    Minor,
-    /// An upper layer's words for a failure. It counts only if nothing else does.
-    Echo,
-}
+pub use crate::weight::Severity;
+use crate::{Details, Software, Symptom, Trace, recogniser::Recogniser};
 
 /// What the next lines may add.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +14,8 @@ pub enum Continuation {
     Block,
     /// The rows of an mlx5 completion entry.
     Dump,
+    /// A kernel's stack, which counts only if an RDMA module is in it.
+    Stack,
 }
 
 /// A failure as one line states it.
@@ -40,6 +32,8 @@ pub struct Report {
     /// Absent if the line's prefix decides it.
     pub software: Option<Software>,
     pub count: Option<u64>,
+    /// What it says of causes, once it counts.
+    pub clue: Option<&'static Recogniser>,
 }
 
 impl From<Symptom> for Report {

@@ -18,7 +18,7 @@ pub fn read(line: &Line, details: &mut Details) {
             "length_bytes",
             pattern!(r"\b(?:length|size|len)", NUMBER, r"|\b(\d+) bytes\b"),
         ),
-        ("access", pattern!(r"\baccess(?:[ _]flags)?", NUMBER)),
+        ("access", pattern!(r"\baccess(?:[ _]?flags?)?", NUMBER)),
         ("cqe", pattern!(r"\b(?:cqe|cq[ _]size)", NUMBER)),
         (
             "max_send_wr",

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Continuation, Report, Severity, mlx5};
+use super::{Continuation, Report, Severity, errno, mlx5};
 use crate::{
     Symptom,
     line::Line,
@@ -138,5 +138,16 @@ pub fn event(line: &Line) -> Option<Report> {
                 .end..],
         )
     };
-    Some(Symptom::event(by_name().or_else(of_cm).or_else(by_text)?).into())
+    let name = by_name().or_else(of_cm).or_else(by_text)?;
+    // rdma_cm gives an errno as a negative status. A positive one is the peer's reason to reject.
+    let status = pattern!(r"(?:status|error|err)\W{1,3}-(\d{1,3})\b")
+        .number(lower)
+        .filter(|_| name.starts_with("CM_"));
+    Some(
+        Symptom {
+            errno: status.and_then(errno::numbered),
+            ..Symptom::event(name)
+        }
+        .into(),
+    )
 }

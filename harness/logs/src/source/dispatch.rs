@@ -1,13 +1,16 @@
 //! Sends each raw line to the template cache, the JSON reader or the text reader.
 
 use super::{Source, template::Effect};
-use crate::{Place, line::Time, recognise};
+use crate::{
+    Place,
+    line::{Entry, Time},
+};
 
 impl Source<'_> {
     /// Reads one raw line.
     pub fn line(&mut self, raw: &[u8]) {
         let is_continuation = self.wants_next_line();
-        if !is_continuation && (!recognise::may_matter(raw) || self.repeat(raw)) {
+        if !is_continuation && (!self.vocabulary.may_matter(raw) || self.repeat(raw)) {
             return;
         }
         self.effect = if is_continuation {
@@ -16,12 +19,29 @@ impl Source<'_> {
             Effect::Nothing
         };
         raw.clone_into(&mut self.raw);
+        (self.stamp, self.host) = (None, None);
         if !self.json(raw) {
-            self.message(raw, None);
+            self.message(raw);
         }
         if !self.wants_next_line() {
             self.templates.remember(std::mem::take(&mut self.effect));
         }
+    }
+
+    /// Reads a message that was taken out of an export, or put together, and that starts on the
+    /// file's line `number`. Messages must come oldest first.
+    pub fn entry(&mut self, number: u64, entry: Entry) {
+        if self.wants_next_line()
+            || (self.vocabulary.keywords().is_in(&entry.text)
+                && self.vocabulary.may_matter(&entry.text))
+        {
+            self.raw.clear();
+            (self.stamp, self.host, self.shown_line) = (entry.stamp, entry.host, Some(number));
+            if !self.json(&entry.text) {
+                self.message(&entry.text);
+            }
+        }
+        (self.lines, self.shown_line) = (self.lines + 1, None);
     }
 
     /// Applies the cached effect of the line's template. Returns false if the line must be parsed.
@@ -36,11 +56,11 @@ impl Source<'_> {
                 };
                 let here = Place {
                     file_number: self.number,
-                    line: self.lines + 1,
+                    position: self.lines + 1,
                     time: lower(&repeat.stamp).and_then(|stamp| Time::parse(&stamp)),
                     ..Place::default()
                 };
-                let is_echo = self.echoed(here.line, &repeat.report).is_some();
+                let is_echo = self.echoed(here.position, &repeat.report).is_some();
                 if is_echo
                     || !self
                         .aggregator
@@ -48,7 +68,7 @@ impl Source<'_> {
                 {
                     return false;
                 }
-                self.note_stated(here.line, &repeat.report);
+                self.note_stated(here.position, &repeat.report);
             }
             Some(Effect::Unique) | None => return false,
         }

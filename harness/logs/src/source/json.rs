@@ -10,23 +10,11 @@ use serde_json::Value;
 use super::{NewerFormat, Source, template::Effect};
 use crate::{
     Bundle,
-    line::{LONGEST_LINE, Line, Time, clean, printable},
+    line::{Entry, LONGEST_LINE, Line, Time, clean, printable},
     pattern::pattern,
     recognise::record::Record,
 };
 
-const MESSAGE_KEYS: [&str; 9] = [
-    "log",
-    "message",
-    "MESSAGE",
-    "msg",
-    "textPayload",
-    "line",
-    "text",
-    "body",
-    "_raw",
-];
-const TIME_KEYS: [&str; 5] = ["time", "timestamp", "@timestamp", "ts", "asctime"];
 const MOST_WRAPPINGS: u8 = 3;
 
 fn first_value(text: &str) -> serde_json::Result<Value> {
@@ -47,7 +35,7 @@ impl Source<'_> {
             }
             self.broken_record("it does not end");
         }
-        if self.unwrap(&text, None, 0) {
+        if self.unwrap(&text, 0) {
             return true;
         }
         let Some(start) = pattern!(r#""type": ?"(?:incident|mismatch)""#).span(&text) else {
@@ -68,7 +56,7 @@ impl Source<'_> {
         }
     }
 
-    fn unwrap(&mut self, text: &str, time: Option<&str>, depth: u8) -> bool {
+    fn unwrap(&mut self, text: &str, depth: u8) -> bool {
         let Some(start) = pattern!(r#"\{ *""#).span(text).map(|span| span.start) else {
             return false;
         };
@@ -78,22 +66,19 @@ impl Source<'_> {
         if self.record(&value, &text[start..]) {
             return true;
         }
-        let field = |keys: &[&str]| keys.iter().find_map(|key| value.get(key)?.as_str());
         // With a failure of its own before it, the object is only that line's detail.
         let is_detail = pattern!(r"(?i)fail|ibv_").is_in(&text[..start]);
-        let Some(message) = field(&MESSAGE_KEYS).filter(|_| !is_detail) else {
+        let Some(entry) = Entry::of(&value).filter(|_| !is_detail) else {
             return false;
         };
-        let stamp = field(&TIME_KEYS).unwrap_or(&text[..start]);
-        let stamp = clean(stamp.as_bytes()).to_ascii_lowercase();
-        let time = Time::stamp(&stamp).or(time);
-        if depth >= MOST_WRAPPINGS || !self.unwrap(message, time, depth + 1) {
-            // Structured loggers keep the error in a field of its own.
-            let error = ["errno", "error", "err"]
-                .iter()
-                .find_map(|key| Some(format!(" {key}: {}", value.get(key)?)));
-            let error = error.unwrap_or_default().replace('"', "");
-            self.message((message.trim_end().to_owned() + &error).as_bytes(), time);
+        let prefix = clean(&text.as_bytes()[..start]).to_ascii_lowercase();
+        let stamp = entry
+            .stamp
+            .or_else(|| Time::stamp(&prefix).map(String::from));
+        (self.stamp, self.host) = (stamp.or(self.stamp.take()), entry.host.or(self.host.take()));
+        if depth >= MOST_WRAPPINGS || !self.unwrap(&String::from_utf8_lossy(&entry.text), depth + 1)
+        {
+            self.message(&entry.text);
         }
         true
     }
@@ -144,9 +129,16 @@ impl Source<'_> {
         if let Some(report) = record.report() {
             self.flush();
             let mut occurrence =
-                self.occurrence(report, Line::new(clean(printable(text).as_bytes())), None);
-            occurrence.time = record.first_ns.map(Time::uptime);
-            occurrence.process = record.pid.map(|pid| pid.to_string());
+                self.occurrence(report, Line::new(clean(printable(text).as_bytes())));
+            let wall = record.time.as_ref().map(|time| time.to_ascii_lowercase());
+            let wall = wall.as_deref().and_then(Time::stamp).and_then(Time::parse);
+            occurrence.time = wall.or(record.first_ns.map(Time::uptime));
+            occurrence.host = record
+                .host
+                .as_deref()
+                .and_then(Entry::host)
+                .or(occurrence.host);
+            occurrence.process = record.pid.map(|pid| format!("{:?} {pid}", record.host));
             self.add(occurrence);
         }
     }

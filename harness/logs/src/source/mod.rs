@@ -14,8 +14,9 @@ use self::{
 use crate::{
     Place,
     aggregator::{Aggregator, Counted, Occurrence},
-    line::{LONGEST_LINE, Line, Time, clean, printable},
-    recognise::{self, Report, Severity, context::Context},
+    line::{Entry, LONGEST_LINE, Line, Time, clean, printable},
+    recognise::{self, Report, Severity, context::Context, table},
+    vocabulary::Vocabulary,
 };
 
 /// An upper layer repeats a failure within this many lines.
@@ -34,6 +35,11 @@ pub struct Source<'a> {
     name: &'a str,
     number: u64,
     aggregator: &'a mut Aggregator,
+    pub vocabulary: &'a Vocabulary,
+    /// What a collector says of the current line, and its number if that is not its position.
+    stamp: Option<String>,
+    host: Option<String>,
+    shown_line: Option<u64>,
     /// How many lines have ended.
     pub lines: u64,
     context: Context,
@@ -54,8 +60,12 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     /// Starts a file.
-    pub fn new(name: &'a str, aggregator: &'a mut Aggregator) -> Self {
+    pub fn new(name: &'a str, aggregator: &'a mut Aggregator, vocabulary: &'a Vocabulary) -> Self {
         Self {
+            vocabulary,
+            stamp: None,
+            host: None,
+            shown_line: None,
             name,
             number: aggregator.diagnosis.files,
             aggregator,
@@ -91,20 +101,31 @@ impl<'a> Source<'a> {
         };
     }
 
-    /// Reads a plain message. `time` is the log collector's, for lines that have no timestamp.
-    fn message(&mut self, raw: &[u8], time: Option<&str>) {
+    /// Reads a plain message.
+    fn message(&mut self, raw: &[u8]) {
         let text = clean(raw);
         if !text.contains('\n') {
-            return self.clean_line(Line::new(text), time);
+            return self.clean_line(Line::new(text));
         }
         for part in text.split('\n').filter(|part| !part.is_empty()) {
-            self.clean_line(Line::new(part.into()), time);
+            self.clean_line(Line::new(part.into()));
         }
     }
 
-    fn clean_line(&mut self, line: Line, time: Option<&str>) {
+    fn clean_line(&mut self, line: Line) {
         self.context.read(&line);
-        let report = recognise::report(&line);
+        let matching = self.vocabulary.matching(&line);
+        for &rule in &matching {
+            table::details(rule, &line, &mut self.context.details);
+            rule.note
+                .iter()
+                .for_each(|note| self.aggregator.note(note.clone()));
+            // A kernel's complaint says something only once its stack shows that it is about RDMA.
+            if rule.kind.as_deref() != Some("kernel") {
+                self.aggregator.ticket.add_clue(rule);
+            }
+        }
+        let report = recognise::report(&line, &matching);
         if let Some(pending) = &mut self.pending {
             let is_part = pending.take(&line, report.as_ref());
             if pending.is_complete() {
@@ -117,7 +138,7 @@ impl<'a> Source<'a> {
         match report {
             Some(report) => {
                 self.flush();
-                let pending = Pending::new(self.occurrence(report, line, time));
+                let pending = Pending::new(self.occurrence(report, line));
                 let is_complete = pending.is_complete();
                 self.pending = Some(pending);
                 if is_complete {
@@ -125,7 +146,7 @@ impl<'a> Source<'a> {
                 }
             }
             None => {
-                if let Some(what) = recognise::consequence(&line) {
+                if let Some(what) = matching.iter().find_map(|rule| rule.consequence.as_deref()) {
                     self.aggregator.consequence(what, 1);
                     self.had_effect(Effect::Consequence(what));
                 }
@@ -133,12 +154,21 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn occurrence(&self, report: Report, line: Line, time: Option<&str>) -> Occurrence {
-        let stamp = Time::stamp(&line.lower).or(time);
+    fn occurrence(&self, report: Report, line: Line) -> Occurrence {
+        let [own, collected] = [Time::stamp(&line.lower), self.stamp.as_deref()]
+            .map(|stamp| Some((stamp?, Time::parse(stamp?)?)));
+        // A collector's clock is the same for every host, where their own may be in any zone.
+        let universal = [own, collected]
+            .into_iter()
+            .flatten()
+            .find(|(_, time)| time.is_universal());
+        let (stamp, time) = universal.or(own).or(collected).unzip();
         Occurrence {
             file_number: self.number,
             line_number: self.lines + 1,
-            time: stamp.and_then(Time::parse),
+            shown_line: self.shown_line.unwrap_or(self.lines + 1),
+            host: self.host.clone(),
+            time,
             stamp: stamp.map(String::from),
             process: line.process().map(String::from),
             is_in_bundle: self.has_bundle,
@@ -151,6 +181,8 @@ impl<'a> Source<'a> {
     fn echoed(&self, line_number: u64, report: &Report) -> Option<&Report> {
         let (at, stated) = self.last_stated.as_ref()?;
         let is_echo = line_number <= at + ECHO_LINES
+            && report.symptom.kind() == crate::Kind::Call
+            && stated.symptom.kind() == crate::Kind::Call
             && stated.symptom.verb == report.symptom.verb
             && !report.wording.is_empty()
             && stated.wording != report.wording;
@@ -169,6 +201,9 @@ impl<'a> Source<'a> {
             return;
         };
         let report = Rc::new(occurrence.report.clone());
+        report
+            .clue
+            .inspect(|rule| self.aggregator.ticket.add_clue(rule));
         let is_link = report.wording == "link down";
         let echoed = self
             .echoed(occurrence.line_number, &report)
@@ -207,7 +242,13 @@ impl<'a> Source<'a> {
         let name = self.name;
         self.aggregator.add(occurrence, |occurrence| Place {
             file: name.into(),
-            line: occurrence.line_number,
+            line: occurrence.shown_line,
+            position: occurrence.line_number,
+            host: occurrence
+                .line
+                .host()
+                .and_then(Entry::host)
+                .or(occurrence.host.clone()),
             text: printable(occurrence.line.text.trim()),
             file_number: occurrence.file_number,
             time: occurrence.time,

@@ -10,6 +10,8 @@ use crate::{
 
 const ROWS_IN_DUMP: u8 = 4;
 const LINES_IN_BLOCK: u8 = 30;
+/// An oops has its modules and registers before its stack.
+const LINES_IN_STACK: u8 = 90;
 
 /// A report that is waiting for its continuation lines.
 pub struct Pending {
@@ -24,16 +26,22 @@ impl Pending {
     pub fn new(occurrence: Occurrence) -> Self {
         let most_lines = match occurrence.report.continuation {
             Continuation::Short if occurrence.report.symptom.errno.is_none() => 2,
+            Continuation::Short if errno::may_go_on(&occurrence.line.lower) => 1,
             Continuation::None | Continuation::Short => 0,
+            Continuation::Stack => LINES_IN_STACK,
             Continuation::Dump => ROWS_IN_DUMP + 2,
             Continuation::Block => LINES_IN_BLOCK,
         };
-        Self {
+        let mut pending = Self {
             occurrence,
             lines_taken: 0,
             most_lines,
             rows: 0,
+        };
+        if pending.occurrence.report.continuation == Continuation::Stack {
+            pending.frame(&Line::new(pending.occurrence.line.text.clone()));
         }
+        pending
     }
 
     /// Says whether no later line can add to the report.
@@ -49,9 +57,33 @@ impl Pending {
             Continuation::Block if own.is_none() => self.block(line),
             Continuation::Short if own.is_none() => self.short(line),
             Continuation::Dump => return self.dump(line),
+            // One oops has several headlines. A warning that follows it is another report.
+            Continuation::Stack
+                if own.is_none_or(|own| {
+                    own.continuation == Continuation::Stack && self.rows == 0
+                }) =>
+            {
+                self.frame(line);
+                return own.is_some();
+            }
             _ => {}
         }
         false
+    }
+
+    /// Takes the innermost function that is in an RDMA module. `?` marks one that is only a guess.
+    fn frame(&mut self, line: &Line) {
+        let function = pattern!(
+            r"(?:^|[^?] )(\w+)[\w.]*\+0x[0-9a-f]+/0x[0-9a-f]+ \[(?:(?:ib|rdma|iw)_\w+|\w+_(?:ib|re|rdma|roce\w*|peermem)|",
+            r"nv_peer_mem|irdma|efa|siw|qedr|erdma|hfi1|rdmavt|ko2iblnd|rpcrdma)\b"
+        );
+        if let Some(name) = function.group(&line.text) {
+            self.occurrence.report.details.set("function", name);
+        }
+        self.rows |= u8::from(line.lower.contains("call trace"));
+        if pattern!(r"end trace|</task>").is_in(&line.lower) {
+            self.most_lines = 0;
+        }
     }
 
     fn short(&mut self, line: &Line) {
@@ -61,10 +93,12 @@ impl Pending {
             return;
         }
         let first = &self.occurrence.line;
+        let is_stated = self.occurrence.report.symptom.errno.is_some();
         // The errno line must have the report's prefix, or another process printed it.
         let outline = |text: &str| text.replace(|c: char| c.is_ascii_digit() || c == ' ', "");
         let mut found = pattern!(r"\berrno[:=] ?(?:\d+|[a-z /]+)\.?(?: \([a-z /]+\))? ?$")
             .span(&line.lower)
+            .filter(|_| !is_stated)
             .filter(|span| outline(&first.lower).starts_with(&outline(&line.lower[..span.start])))
             .and_then(|span| errno::stated(&line.text[span.clone()], &line.lower[span]));
         if found.is_none() && self.lines_taken == 1 {
@@ -80,7 +114,7 @@ impl Pending {
             let rest_is_open = pattern!(r"^with error ").is_in(tail.to_ascii_lowercase());
             let text = errno::text_in(&joined.lower).filter(|(span, _)| span.end > head.len());
             if text.is_some_and(|(span, _)| starts_in_time(span.start) || rest_is_open) {
-                found = recognise::report(&joined).and_then(|whole| whole.symptom.errno);
+                found = recognise::report(&joined, &[]).and_then(|whole| whole.symptom.errno);
                 self.occurrence.line = joined;
             }
         }
@@ -134,6 +168,9 @@ impl Pending {
         let report = &self.occurrence.report;
         // A report that names its software is an RDMA failure even without a verb or an errno.
         let is_certain = report.software.is_some();
-        (report.symptom != Symptom::default() || is_certain).then_some(self.occurrence)
+        let is_foreign =
+            report.continuation == Continuation::Stack && report.details.name("function").is_none();
+        ((report.symptom != Symptom::default() || is_certain) && !is_foreign)
+            .then_some(self.occurrence)
     }
 }

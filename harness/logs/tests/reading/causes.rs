@@ -129,6 +129,7 @@ fn every_failure_has_a_candidate_and_every_cause_names_real_symptoms() {
     let known: Vec<_> = rdmatrace_model::verb::names()
         .chain(names::statuses())
         .chain(names::events())
+        .chain(["no_device", "timeout", "kernel", "wr_complete"])
         .collect();
     for cause in rdmatrace_model::cause::all() {
         assert!(

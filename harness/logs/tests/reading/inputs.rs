@@ -76,7 +76,8 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
     let packed = (0..5).fold(MEMLOCK.as_bytes().to_vec(), |bytes, _| gzip(&bytes));
     for (bytes, complaint) in [
         (noise(), "in: it is binary, not a log"),
-        (b"PK\x03\x04".to_vec(), "zip file: unpack it"),
+        (b"7z\xbc\xaf".to_vec(), "7z file: unpack it"),
+        (b"PK\x03\x04".to_vec(), "in: invalid Zip"),
         (
             gzip(&vec![b'a'; 3 << 20]),
             "unpacks to more than 1048576 bytes",

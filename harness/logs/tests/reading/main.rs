@@ -26,7 +26,10 @@ fn read(text: impl AsRef<[u8]>) -> Diagnosis {
 fn short(symptom: &Symptom) -> String {
     let errno = symptom.errno.map_or("-".into(), |errno| errno.to_string());
     let call = format!("{} {errno}", symptom.verb.as_deref().unwrap_or("-"));
-    symptom.report().map_or(call, String::from)
+    symptom
+        .report()
+        .or(symptom.kind().name())
+        .map_or(call, String::from)
 }
 
 /// Every failure in order, with its count if that is not 1.

@@ -100,9 +100,10 @@ impl Draft {
     pub(crate) fn gives(&self, symptom: &Symptom) -> bool {
         let [expect] = &self.expect;
         expect.wc_status.or(expect.event) == symptom.report()
-            && symptom
-                .errno
-                .is_none_or(|errno| expect.errno == Some(errno))
+            && (symptom.report().is_some()
+                || symptom
+                    .errno
+                    .is_none_or(|errno| expect.errno == Some(errno)))
     }
 
     /// The same with the user's program in place of the workload, unless the cause lies in what a

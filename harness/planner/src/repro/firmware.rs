@@ -1,7 +1,9 @@
 //! Makes the model of mlx5's firmware fail the command that the input names.
 
 use rdmalab_logs::Failure;
-use rdmalab_protocol::{Capability, FIRMWARE, Misbehaviour, Provider, Trigger, Value};
+use rdmalab_protocol::{
+    Capability, FIRMWARE, Misbehaviour, Provider, Trigger, Value, workload::Mistake,
+};
 use rdmatrace_model::{
     firmware::{Opcode, Status},
     record::MismatchKind,
@@ -74,8 +76,37 @@ fn fault(cause: &str, failure: &Failure) -> Option<(Opcode, Misbehaviour)> {
     Some((Opcode(number("opcode")?.try_into().ok()?), misbehaviour))
 }
 
-/// Absent unless the input names a command that one of the workloads sends.
+/// The model makes these happen between connecting two QPs and using them.
+fn of_report(cause: &str, report: &'static str) -> Option<Draft> {
+    let misbehaviour = match (cause, report) {
+        ("link_lost", "PORT_ERR" | "RETRY_EXC_ERR") => Misbehaviour::PortDown,
+        ("device_fault", "DEVICE_FATAL") => Misbehaviour::Fatal,
+        _ => return None,
+    };
+    let mut draft = Draft::new("write");
+    (draft.providers, draft.needs) = (vec![Provider::Mlx5], vec![Capability::FirmwareModel]);
+    draft.request.mistake = Some(Mistake::None);
+    draft.fault = vec![FaultTable {
+        site: format!("RTR2RTS_QP@{FIRMWARE}").parse().ok()?,
+        value: Value::Firmware(misbehaviour),
+        trigger: Trigger {
+            after: 1,
+            times: Some(1),
+            ..Trigger::default()
+        },
+        under: None,
+    }];
+    let is_status = report.ends_with("EXC_ERR");
+    (draft.expect[0].wc_status, draft.expect[0].event) =
+        (is_status.then_some(report), (!is_status).then_some(report));
+    Some(draft)
+}
+
+/// Absent unless the input names an event that the model makes, or a command that one of the workloads sends.
 pub(crate) fn draft(cause: &str, failure: &Failure) -> Option<Draft> {
+    if let Some(report) = failure.symptom.report() {
+        return of_report(cause, report);
+    }
     let (opcode, misbehaviour) = fault(cause, failure)?;
     let name = opcode.name()?;
     let &(workload, verb, _) = SENDERS

@@ -41,9 +41,9 @@ macro_rules! vary {
 }
 
 /// Absent unless the lab gives the very symptom that the input has.
-pub(crate) fn draft(cause: &'static str, failure: &Failure) -> Option<Draft> {
+pub(crate) fn draft(cause: &'static str, failure: &Failure, has_model: bool) -> Option<Draft> {
     let draft = match failure.symptom.report() {
-        Some(report) => of_report(cause, report)?,
+        Some(report) => of_report(cause, report, has_model)?,
         None => {
             let known = cause::all().find(|known| known.name == cause)?;
             let is_meant = |verb: &&&str| failure.plain_verb().is_none_or(|named| named == **verb);
@@ -329,7 +329,7 @@ fn of_order(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> 
     Some((draft, errno))
 }
 
-fn of_report(cause: &str, report: &'static str) -> Option<Draft> {
+fn of_report(cause: &str, report: &'static str, has_model: bool) -> Option<Draft> {
     let mistake = |workload, mistake| vary!(Draft::new(workload), request: Request, mistake: mistake => Mistake::None);
     let link = |wire| vary!(Draft::new("write"), conditions: Conditions, link: wire => Wire::Up);
     let mut draft = match (cause, report) {
@@ -339,6 +339,17 @@ fn of_report(cause: &str, report: &'static str) -> Option<Draft> {
         ("receiver_not_ready", _) => mistake("send", Mistake::NoReceive),
         ("bad_remote_key", "REM_ACCESS_ERR") => mistake("write", Mistake::StaleRemoteKey),
         ("remote_access_denied", "REM_ACCESS_ERR") => mistake("write", Mistake::NoRemoteAccess),
+        // Soft-RoCE reports these in other ways, or not at all.
+        ("short_receive", "LOC_LEN_ERR" | "REM_INV_REQ_ERR") if has_model => {
+            mistake("send", Mistake::ShortReceive)
+        }
+        ("bad_remote_key", "QP_ACCESS_ERR") if has_model => {
+            mistake("write", Mistake::StaleRemoteKey)
+        }
+        ("remote_access_denied", "QP_ACCESS_ERR") if has_model => {
+            mistake("write", Mistake::NoRemoteAccess)
+        }
+        ("operation_not_enabled", _) if has_model => return None,
         ("bad_local_key", _) => mistake("write", Mistake::StaleLocalKey),
         ("operation_not_enabled", "REM_INV_REQ_ERR") => mistake("write", Mistake::NoQpAccess),
         ("bad_receive_buffer", _) => mistake("send", Mistake::StaleReceiveKey),

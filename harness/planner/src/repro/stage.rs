@@ -51,6 +51,9 @@ pub fn stage(
             "a mismatch does not say which function lied; the built-in scenario {example} gives one of its kind"
         ));
     }
+    if failure.kind.name().is_some() {
+        return Err("the lab reproduces only calls, completions and events".into());
+    }
     let has_model = provider.traits().has_model;
     let suit = |mut draft: Draft| {
         // The model does what Soft-RoCE does, on no wire.
@@ -60,7 +63,8 @@ pub fn stage(
         (draft.providers.is_empty() || draft.providers.contains(&provider)).then_some(draft)
     };
     let modelled = firmware::draft(cause, failure).filter(|_| has_model);
-    let drafts = match modelled.or_else(|| natural::draft(cause, failure).and_then(suit)) {
+    let drafts = match modelled.or_else(|| natural::draft(cause, failure, has_model).and_then(suit))
+    {
         Some(draft) => vec![draft],
         None => simulated::drafts(cause, failure, bundle, provider)?,
     };

@@ -6,7 +6,7 @@ use rdmalab_agent::{
     check::Check,
     instruments::{Equip, Injection},
 };
-use rdmalab_analysis::repro::{Outcome, Seen};
+use rdmalab_analysis::repro::{Outcome, Seen, Shown};
 use rdmalab_lab::{Journal, Runner};
 use rdmalab_logs::Failure;
 use rdmalab_planner::{repro::Draft, scenario, trials};
@@ -112,6 +112,11 @@ impl Reproducer {
         }
         let seen = self.trial(failing)?;
         let mut outcome = seen.compare(failure);
+        outcome.shows = outcome.reproduced.then_some(if draft.fault.is_empty() {
+            Shown::Cause
+        } else {
+            Shown::Symptom
+        });
         if let Some(remedy) = trials.next().filter(|_| outcome.reproduced) {
             outcome.add_remedy(self.trial(remedy)?);
         }

@@ -6,9 +6,15 @@ use std::{
 };
 
 use rdmalab_analysis::result::Report;
-use rdmalab_logs::{DEFAULT_UNPACKED_BYTES, Diagnosis, Reader};
+use rdmalab_logs::{
+    DEFAULT_UNPACKED_BYTES, Diagnosis, Reader,
+    recogniser::{self, Recogniser},
+};
 use rdmalab_planner::repro::Provoked;
-use rdmalab_protocol::{Context, Error, Folder, Result, Size, Verdict};
+use rdmalab_protocol::{
+    Context, Error, Folder, Result, Size, Verdict,
+    input::{Located, Source},
+};
 
 use super::{
     attempt::Reproducer,
@@ -26,7 +32,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Command {
-    /// Logs, tracer records or a bundle: files, folders, gzip or tar [default: standard input, or `-`]
+    /// Logs, tracer records or a bundle: files, folders, exports or archives [default: standard input, or `-`]
     #[arg(value_name = "FILE")]
     inputs: Vec<PathBuf>,
     /// Run each candidate's scenario, and each natural one's remedy
@@ -38,6 +44,9 @@ pub struct Command {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// A file of further recognisers; may be repeated
+    #[arg(long, value_name = "FILE")]
+    recognisers: Vec<PathBuf>,
     /// The most that one compressed file may unpack to
     #[arg(long, value_name = "SIZE", default_value_t = Size(DEFAULT_UNPACKED_BYTES as usize))]
     max_unpacked: Size,
@@ -50,8 +59,16 @@ pub struct Command {
 
 impl Command {
     /// Runs the command, and gives its exit code.
-    pub fn run(self) -> Result<u8> {
-        let mut document = Document::new(self.read()?, self.common.provider(), &self.command);
+    pub fn run(mut self) -> Result<u8> {
+        let mut diagnosis = self.read()?;
+        let is_mlx5 = diagnosis
+            .failures
+            .first()
+            .is_some_and(|first| first.driver == Some("mlx5"));
+        if self.run && is_mlx5 && self.common.prefer_mlx5()? {
+            diagnosis.notes.push("the log is from mlx5, so the run is on the model of its firmware; --provider rxe chooses Soft-RoCE".into());
+        }
+        let mut document = Document::new(diagnosis, self.common.provider(), &self.command);
         if document.failures.is_empty() {
             self.say(&render::diagnosis(&document, 0));
             self.print_json(&document)?;
@@ -102,6 +119,13 @@ impl Command {
             &self.inputs
         };
         let mut reader = Reader::new(self.max_unpacked.0 as u64);
+        for path in &self.recognisers {
+            let source = Source::open(path)?;
+            let file: recogniser::File<Located<Recogniser>> = source.read(recogniser::VERSION)?;
+            for line in &file.lines {
+                source.check(line, |line| reader.add_recogniser(line.clone()))?;
+            }
+        }
         let read = inputs
             .iter()
             .try_for_each(|path| match path == Path::new("-") {
@@ -150,7 +174,16 @@ impl Command {
         ended.as_ref().err().inspect(|error| report.stop(error));
         folder.finish(&report)?;
         ended?;
+        let mut runs = cases
+            .iter()
+            .flat_map(|case| &case.candidates)
+            .filter_map(|one| one.run.as_ref());
         let summary = match verdict {
+            Verdict::Pass
+                if runs.all(|run| run.shows != Some(rdmalab_analysis::repro::Shown::Cause)) =>
+            {
+                "reproduced only the symptom, by injection. That shows what follows the failure, and nothing of its cause"
+            }
             Verdict::Pass => {
                 "reproduced. A match shows that a cause gives this failure, not that it is the customer's: the checks decide that"
             }

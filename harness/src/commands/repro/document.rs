@@ -1,7 +1,9 @@
 //! What `rdmalab repro` found and did: the contents of `repro.json`.
 
 use rdmalab_analysis::repro::Outcome;
-use rdmalab_logs::{Candidate, Consequence, Diagnosis, Failure, Order, Standing, candidates};
+use rdmalab_logs::{
+    Candidate, Consequence, Diagnosis, Failure, Order, Standing, candidates, deciding_command,
+};
 use rdmalab_planner::repro::{Draft, Provoked, stage, with_limits_of};
 use rdmalab_protocol::Provider;
 use serde::Serialize;
@@ -28,6 +30,8 @@ pub struct Case {
     pub failure: Failure,
     pub candidates: Vec<Hypothesis>,
     pub ruled_out: Vec<Candidate>,
+    /// Null if the input decides the cause. Otherwise the command whose output would.
+    pub to_decide: Option<&'static str>,
 }
 
 /// A candidate cause, and how the lab can try it.
@@ -74,6 +78,7 @@ impl Document {
                 hypothesis
             };
             Case {
+                to_decide: deciding_command(&failure, &open),
                 candidates: open.into_iter().map(hypothesis).collect(),
                 ruled_out,
                 failure,

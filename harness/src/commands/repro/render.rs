@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use rdmalab_analysis::repro::Outcome;
-use rdmalab_logs::{Order, Standing};
+use rdmalab_analysis::repro::{Outcome, Shown};
+use rdmalab_logs::{Kind, Order, Standing};
 use rdmalab_planner::repro::Provoked;
 
 use super::document::{Case, Document, Hypothesis};
@@ -22,7 +22,12 @@ fn headline(case: &Case) -> String {
         (count, 1) => format!(" ({count} times)"),
         (count, ranks) => format!(" ({count} times, on {ranks} ranks)"),
     };
-    format!("{}{times}", failure.symptom)
+    let host = failure
+        .first
+        .host
+        .as_ref()
+        .map(|host| format!(", first on {host}"));
+    format!("{}{times}{}", failure.symptom, host.unwrap_or_default())
 }
 
 /// The first `explained` failures get their candidates.
@@ -106,6 +111,15 @@ fn explain(out: &mut String, case: &Case) {
     }
     if !failure.details.is_empty() {
         let _ = writeln!(out, "  {}", failure.details);
+    }
+    if failure.kind == Kind::Timeout {
+        *out += "\nThis is only a consequence: the log shows no RDMA failure of its own. Collect the logs of every rank, with the library's warnings on, and each host's dmesg.\n";
+    }
+    if let Some(command) = case.to_decide {
+        let _ = writeln!(
+            out,
+            "\nThe input does not decide the cause. This would:\n  {command}"
+        );
     }
     for (index, hypothesis) in case.candidates.iter().enumerate() {
         let candidate = &hypothesis.candidate;
@@ -211,6 +225,9 @@ pub fn outcome(hypothesis: &Hypothesis) -> String {
         }
         .into()
     }));
+    parts.extend(
+        (run.shows == Some(Shown::Symptom)).then(|| "only the symptom, by injection".into()),
+    );
     parts.extend(run.problem.clone());
     head + &parts.join("; ")
 }

@@ -10,3 +10,10 @@ pub use self::{entry::Cause, table::CAUSES};
 pub fn all() -> impl Iterator<Item = &'static Cause> {
     CAUSES.iter().chain(unproven::UNPROVEN)
 }
+
+impl Cause {
+    /// The one driver that its check and its remedy are for, if they suit no other.
+    pub fn driver(&self) -> Option<&'static str> {
+        (self.name.starts_with("firmware_") || self.name == "umr_failed").then_some("mlx5")
+    }
+}

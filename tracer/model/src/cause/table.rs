@@ -240,9 +240,14 @@ pub static CAUSES: &[Cause] = &[
     },
     Cause {
         name: "address_not_rdma",
-        shows_in: BINDING,
+        shows_in: &[
+            "rdma_bind_addr",
+            "rdma_listen",
+            "rdma_resolve_addr",
+            "CM_ADDR_ERROR",
+        ],
         errnos: &[EADDRNOTAVAIL, ENODEV],
         confirm: "the interface that `ip address` gives for the address is not in `rdma link`",
-        remedy: "bind to an address of this host whose interface has an RDMA device (`rdma link`)",
+        remedy: "use an address whose interface has an RDMA device (`rdma link`)",
     },
 ];
