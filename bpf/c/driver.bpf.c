@@ -43,10 +43,9 @@ int copy_device(__u64 *ctx)
 
 	if (!copy)
 		return 0;
-	size = copy->wanted;
+	size = copy->wanted & (sizeof(copy->words) - 1);
 	bpf_probe_read_kernel(&member, sizeof(member), ctx);
-	if (size && size <= sizeof(copy->words) &&
-	    !bpf_probe_read_kernel(copy->words, size, (void *)(member - copy->member_offset)))
+	if (size && !bpf_probe_read_kernel(copy->words, size, (void *)(member - copy->member_offset)))
 		copy->wanted = 0;
 	return 0;
 }

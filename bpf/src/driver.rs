@@ -67,7 +67,7 @@ impl Counters {
         let show = core.function("node_guid_show").ok_or_else(lacking)?;
         let member_offset = core.offset("ib_device.dev").ok_or_else(lacking)?;
         let mut members = driver.atomics(structure);
-        members.retain(|(_, offset)| offset / 4 < records::DEVICE_WORDS);
+        members.retain(|(_, offset)| offset / 4 + 1 < records::DEVICE_WORDS);
         let (object, maps) = load()?;
         Ok(Self {
             copy: maps.open("driver_device")?,

@@ -75,7 +75,7 @@ impl Testbed {
         }
         Ok(Self {
             exits: exits.transpose()?,
-            private: Private::open(&inspector, agent.device()),
+            private: Private::open(&inspector, agent.device())?,
             program_limit: crate::clock::limits().of(Wait::Job),
             worker: Worker::start(agent)?,
             inspector,

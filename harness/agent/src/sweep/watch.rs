@@ -45,22 +45,25 @@ pub(crate) struct Private {
 
 impl Private {
     /// Absent without the modules' BTF, and for a device that others may be using.
-    pub(crate) fn open(inspector: &Inspector, device: &Device) -> Option<Self> {
+    pub(crate) fn open(inspector: &Inspector, device: &Device) -> Result<Option<Self>> {
         let structure = device
             .provider
             .traits()
             .device_structure
-            .filter(|_| device.is_ours)?;
+            .filter(|_| device.is_ours);
         let kernel = &inspector.kernel;
-        let (core, driver) = (
-            kernel.module("ib_core").ok(),
-            kernel.module(device.driver()).ok()?,
-        );
-        let counters = Counters::open(core.as_ref().unwrap_or(kernel), &driver, structure).ok()?;
-        Some(Self {
+        let Some((structure, driver)) = structure.zip(kernel.module(device.driver()).ok()) else {
+            return Ok(None);
+        };
+        let core = kernel.module("ib_core").ok();
+        let counters = match Counters::open(core.as_ref().unwrap_or(kernel), &driver, structure) {
+            Err(rdmalab_bpf::Error::NoBtf(_)) => return Ok(None),
+            opened => opened.or_cannot_run("read the driver's counters")?,
+        };
+        Ok(Some(Self {
             counters,
             drifting: Vec::new(),
-        })
+        }))
     }
 
     pub(crate) fn read(&mut self, device: &str) -> Result<Counts> {
