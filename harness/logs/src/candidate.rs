@@ -7,19 +7,20 @@ use crate::{Bundle, Failure, Kind, Standing, evidence};
 
 /// Among causes that the input cannot tell apart, the commoner go first. The order is a judgement
 /// from public reports, not a measurement.
-const COMMONEST: [&str; 19] = [
+const COMMONEST: [&str; 20] = [
     "memlock_limit",
     "silent_neighbour",
     "empty_gid_slot",
     "device_limit",
-    "read_only_buffer",
     "inaccessible_buffer",
+    "read_only_buffer",
     "peer_gid_empty",
     "device_permissions",
     "no_route",
     "missing_grh",
     "gid_family_mismatch",
     "hole_in_buffer",
+    "address_not_rdma",
     "peer_gone",
     "rank_failed_elsewhere",
     "fabric_drops",

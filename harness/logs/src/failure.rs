@@ -79,6 +79,22 @@ pub struct Symptom {
 }
 
 impl Symptom {
+    fn plain_verb(&self) -> Option<&str> {
+        Some(match self.verb.as_deref()? {
+            "rdma_create_qp" => "create_qp",
+            "rdma_destroy_qp" => "destroy_qp",
+            "mlx5_devx_umem_reg" | "rdma_reg_msgs" => "reg_mr",
+            verb => verb,
+        })
+    }
+
+    /// A library's wrapper and the kernel have different names for one call.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        self == other
+            || (self.verb.is_some()
+                && (self.plain_verb(), self.errno) == (other.plain_verb(), other.errno))
+    }
+
     /// Returns the symptom of a call that failed.
     pub fn call(verb: Option<&'static str>, errno: Option<Errno>) -> Self {
         Self {
@@ -226,12 +242,7 @@ pub struct Failure {
 impl Failure {
     /// Returns the verb whose causes apply, such as `create_qp` for `rdma_create_qp`.
     pub fn plain_verb(&self) -> Option<&str> {
-        Some(match self.symptom.verb.as_deref()? {
-            "rdma_create_qp" => "create_qp",
-            "rdma_destroy_qp" => "destroy_qp",
-            "mlx5_devx_umem_reg" | "rdma_reg_msgs" => "reg_mr",
-            verb => verb,
-        })
+        self.symptom.plain_verb()
     }
 }
 

@@ -42,7 +42,7 @@ impl Group {
             }
             _ => true,
         };
-        self.failure.symptom == report.symptom && is_same_origin
+        self.failure.symptom.is_same(&report.symptom) && is_same_origin
     }
 
     /// Returns the index of a reporter, and adds it if there is room.

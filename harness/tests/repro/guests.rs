@@ -23,7 +23,7 @@ n1:41:48 [0] NCCL WARN Call to ibv_reg_mr_iova2 failed with error Operation not 
 mlx5_core: CREATE_QP(0x500) op_mod(0x0) failed, status limits exceeded(0x8), syndrome (0x1)
  Failed status 13: wr_id 0 syndrom 0x87
 n1:41:48 [0] NCCL WARN NET/IB : mlx5_0:1 Got async event : port error";
-    let run = repro(log, &["--all", "--run"]).exits(0);
+    let run = repro(log, &["--all", "--run", "--provider", "rxe"]).exits(0);
     let account = |failure: &Value| {
         let best = &failure["candidates"][0];
         json!([

@@ -26,14 +26,15 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
         errno: Errno::last(),
     })?;
     let mut response = [0_u64; 10];
-    // GET_CONTEXT, its lengths in words and its response. Then 16 doorbells, of which 4 are fast.
+    // GET_CONTEXT, its lengths in words and its response. Then 16 doorbells, of which 4 are fast,
+    // no flags, the first version of completions, and pages of 4 KiB.
     let command = [
         12 << 32 | 20 << 48,
         response.as_mut_ptr() as u64,
         16 | 4 << 32,
-        1 << 32,
-        1,
         0,
+        1,
+        1,
     ];
     // SAFETY: both buffers have the lengths that the command states.
     status("open_device", || unsafe {

@@ -33,7 +33,7 @@ fn unquoted(line: &[u8]) -> &[u8] {
 fn is_start(line: &[u8]) -> bool {
     pattern!(
         r#"^(?:\s*$|[\[{$#*/"]|--|==|\d+: |\d{4}[-/]\d\d|[A-Z][a-z]{2} [ \d]\d |[IWEF]\d{4}|[\w.-]+:\d+:|"#,
-        r"(?:ERROR|WARN|INFO|DEBUG)\w*:|\(\w+ pid=|[a-z]\w+: [A-Za-z])"
+        r"(?:ERROR|WARN|INFO|DEBUG)\w* ?:|\(\w+ pid=|[a-z]\w+: [A-Za-z])"
     )
     .is_in(unquoted(line))
 }

@@ -1,4 +1,4 @@
-//! Undoes escapes, entities and typography, and leaves printable ASCII.
+//! Undoes escapes, entities, bold marks and typography, and leaves printable ASCII.
 
 use crate::pattern::pattern;
 
@@ -8,7 +8,8 @@ const LONGEST_SHOWN: usize = 400;
 const COLOUR: &str =
     r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|#033|\\e|\^\[)\[[0-9;]{0,16}[mK]|\[[0-9;]{1,16}m";
 
-const SPELLINGS: [(&str, &str); 17] = [
+const SPELLINGS: [(&str, &str); 18] = [
+    ("**", ""),
     ("<br>", "\n"),
     ("<br/>", "\n"),
     ("\\n", "\n"),
@@ -35,7 +36,7 @@ pub fn clean(raw: &[u8]) -> String {
     let mut raw = text.as_bytes();
     let mut out = Vec::with_capacity(raw.len());
     loop {
-        let odd = pattern!(r"[^ -~]|\\|#012|<br|  |", COLOUR).span(raw);
+        let odd = pattern!(r"[^ -~]|\\|#012|<br|\*\*|  |", COLOUR).span(raw);
         let plain = odd.map_or(raw.len(), |found| found.start);
         let repeated = usize::from(plain > 0 && raw[0] == b' ' && out.last() == Some(&b' '));
         out.extend(&raw[repeated..plain]);

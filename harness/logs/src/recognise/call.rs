@@ -166,7 +166,7 @@ fn in_words(line: &Line) -> Option<Line> {
 fn by_name(line: &Line) -> Option<Report> {
     let lower = &*line.lower;
     let (span, verb) = named_verb(lower)?;
-    let errno = errno::around(line, span);
+    let errno = errno::around(line, span.clone());
     let says_failed = || {
         pattern!(r"\bfail(?:ed|s|ure)?\b|couldn'?t|could not|unable to|returned (?:null|-1)")
             .is_in(lower)
@@ -177,8 +177,13 @@ fn by_name(line: &Line) -> Option<Report> {
         pattern!(r"\berror\b").is_in(lower) && !is_fine.is_in(lower)
     };
     let is_fine = || pattern!(r"\b(?:failed|failures)[=:] ?0\b|\b0 fail").is_in(lower);
+    // Only the rest of the line shows that such a number is an error.
+    let bare = || {
+        let number = pattern!(r"^(?:\(\))?[,:] (\d{1,3})$").number(&lower[span.end..]);
+        errno::numbered(number.filter(|&number| number > 1)?)
+    };
     (errno.is_some() || ((says_failed() || says_error()) && !is_fine()))
-        .then(|| Symptom::call(Some(verb), errno).into())
+        .then(|| Symptom::call(Some(verb), errno.or_else(bare)).into())
 }
 
 /// gloo prints the check that failed: a status against 0, or an object against null.

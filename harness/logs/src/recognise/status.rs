@@ -90,7 +90,8 @@ pub fn completion(line: &Line) -> Option<Report> {
         );
         names::status(number.number(lower)?)
     };
-    let by_syndrome = || mlx5::status(pattern!(r"\(synd (0x[0-9a-f]+) vend").number(lower)?);
+    let by_syndrome =
+        || mlx5::status(pattern!(r"\bsynd(?:rome)? (0x[0-9a-f]+),? vend").number(lower)?);
     // These two are everyday words elsewhere.
     let by_text = || {
         let is_rdma = || {

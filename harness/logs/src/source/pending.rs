@@ -9,6 +9,8 @@ use crate::{
 };
 
 const ROWS_IN_DUMP: u8 = 4;
+/// A call's arguments, one on each line.
+const LINES_IN_LIST: u8 = 8;
 const LINES_IN_BLOCK: u8 = 30;
 /// An oops has its modules and registers before its stack.
 const LINES_IN_STACK: u8 = 90;
@@ -25,7 +27,12 @@ impl Pending {
     /// Starts to wait for as many lines as this kind of report can have.
     pub fn new(occurrence: Occurrence) -> Self {
         let most_lines = match occurrence.report.continuation {
-            Continuation::Short if occurrence.report.symptom.errno.is_none() => 2,
+            Continuation::Short if occurrence.report.symptom.errno.is_none() => {
+                match occurrence.line.text.ends_with(':') {
+                    true => LINES_IN_LIST,
+                    false => 2,
+                }
+            }
             Continuation::Short if errno::may_go_on(&occurrence.line.lower) => 1,
             Continuation::None | Continuation::Short => 0,
             Continuation::Stack => LINES_IN_STACK,
@@ -101,6 +108,10 @@ impl Pending {
             .filter(|_| !is_stated)
             .filter(|span| outline(&first.lower).starts_with(&outline(&line.lower[..span.start])))
             .and_then(|span| errno::stated(&line.text[span.clone()], &line.lower[span]));
+        if found.is_none() && first.text.ends_with(':') {
+            let code = pattern!(r"^\W*err\w*(?: \w+)?: ?os \{ code: (\d+)").number(&line.lower);
+            found = code.and_then(errno::numbered);
+        }
         if found.is_none() && self.lines_taken == 1 {
             // A mail program may have broken the line before its errno, or inside it.
             let (head, tail) = (

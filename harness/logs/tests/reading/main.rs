@@ -1,10 +1,13 @@
 //! Reading and diagnosis, without a kernel. The lines are made up, in each program's shape.
 
 mod causes;
+mod exports;
 mod grouping;
 mod inputs;
 mod lines;
 mod properties;
+mod recognisers;
+mod tickets;
 
 use rdmalab_logs::{Diagnosis, Reader, Symptom};
 

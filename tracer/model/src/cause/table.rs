@@ -38,7 +38,8 @@ const RESOLVING: &[&str] = &[
     "rdma_resolve_addr",
     "CM_ADDR_ERROR",
 ];
-const BINDING: &[&str] = &["rdma_bind_addr", "rdma_listen"];
+/// Resolving binds too, if it is given a source address.
+const BINDING: &[&str] = &["rdma_bind_addr", "rdma_listen", "rdma_resolve_addr"];
 
 /// The causes that the tracer can prove, in the order in which it tests them.
 pub static CAUSES: &[Cause] = &[

@@ -255,8 +255,8 @@ pub(super) static UNPROVEN: &[Cause] = &[
     },
     Cause {
         name: "driver_not_loaded",
-        shows_in: &["no_device"],
-        errnos: &[],
+        shows_in: &["no_device", "rdma_create_event_channel"],
+        errnos: &[libc::ENODEV, libc::ENOENT, libc::ENOSYS],
         confirm: "/sys/class/infiniband or /sys/class/infiniband_verbs is empty on the host",
         remedy: "load the adapter's RDMA driver with ib_uverbs and rdma_ucm, or add a software device with `rdma link add`",
     },
