@@ -42,7 +42,7 @@ impl Group {
             }
             _ => true,
         };
-        self.failure.symptom == report.symptom && is_same_origin
+        self.failure.symptom.is_same(&report.symptom) && is_same_origin
     }
 
     /// Returns the index of a reporter, and adds it if there is room.
@@ -71,6 +71,7 @@ impl Group {
         }
         known.details.fill_from(&other.details, |_| true);
         known.trace = known.trace.take().or(other.trace);
+        known.driver = known.driver.or(other.driver);
         known.software = known.software.min(other.software);
     }
 
