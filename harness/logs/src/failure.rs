@@ -79,7 +79,7 @@ pub struct Symptom {
 }
 
 impl Symptom {
-    fn plain_verb(&self) -> Option<&str> {
+    pub(crate) fn plain_verb(&self) -> Option<&str> {
         Some(match self.verb.as_deref()? {
             "rdma_create_qp" => "create_qp",
             "rdma_destroy_qp" => "destroy_qp",

@@ -1,6 +1,6 @@
 //! The recognisers that a reader has, and the words that tell which lines to look at.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use crate::{
     line::Line,
@@ -24,14 +24,15 @@ pub struct Vocabulary {
     /// A user's come first.
     rules: Vec<&'static Recogniser>,
     /// The recognisers' words, and those with the code's own.
-    searches: OnceLock<[Pattern; 2]>,
+    searches: Arc<OnceLock<[Pattern; 2]>>,
 }
 
 impl Default for Vocabulary {
     fn default() -> Self {
+        static SHARED: LazyLock<Arc<OnceLock<[Pattern; 2]>>> = LazyLock::new(Arc::default);
         Self {
             rules: table::built_in().iter().collect(),
-            searches: OnceLock::new(),
+            searches: SHARED.clone(),
         }
     }
 }
@@ -44,7 +45,7 @@ impl Vocabulary {
             self.rules.len() - table::built_in().len(),
             Box::leak(Box::new(rule)),
         );
-        self.searches.take();
+        self.searches = Arc::default();
         Ok(())
     }
 

@@ -51,7 +51,7 @@ impl Export {
     /// Recognises one by its first bytes.
     pub fn of(head: &[u8]) -> Option<Self> {
         let is_nested = pattern!(
-            r#"^\s*(?:\[\s*(?:\[\s*)?\{|\x1e?\{\s*"(?s:.*)(?:"(?:events|hits|results|result)"\s*:\s*[\[{]|"#,
+            r#"^\s*(?:\[\s*(?:\[\s*)?\{|\x1e?\{\s*(?s:".*)?(?:"(?:events|hits|results|result)"\s*:\s*[\[{]|"#,
             r#"__REALTIME_TIMESTAMP"|"_source"))"#
         );
         if is_nested.is_in(head) {

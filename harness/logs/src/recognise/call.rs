@@ -182,8 +182,16 @@ fn by_name(line: &Line) -> Option<Report> {
         let number = pattern!(r"^(?:\(\))?[,:] (\d{1,3})$").number(&lower[span.end..]);
         errno::numbered(number.filter(|&number| number > 1)?)
     };
-    (errno.is_some() || ((says_failed() || says_error()) && !is_fine()))
-        .then(|| Symptom::call(Some(verb), errno.or_else(bare)).into())
+    (errno.is_some() || ((says_failed() || says_error()) && !is_fine())).then(|| Report {
+        // libfabric's own errno may differ from that of the verb below it.
+        wording: if lower[span.clone()].starts_with("fi_") {
+            "libfabric"
+        } else {
+            ""
+        }
+        .into(),
+        ..Symptom::call(Some(verb), errno.or_else(bare)).into()
+    })
 }
 
 /// gloo prints the check that failed: a status against 0, or an object against null.

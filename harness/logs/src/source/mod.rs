@@ -183,7 +183,7 @@ impl<'a> Source<'a> {
         let is_echo = line_number <= at + ECHO_LINES
             && report.symptom.kind() == crate::Kind::Call
             && stated.symptom.kind() == crate::Kind::Call
-            && stated.symptom.verb == report.symptom.verb
+            && stated.symptom.plain_verb() == report.symptom.plain_verb()
             && !report.wording.is_empty()
             && stated.wording != report.wording;
         is_echo.then_some(stated)

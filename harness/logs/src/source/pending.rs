@@ -28,7 +28,7 @@ impl Pending {
     pub fn new(occurrence: Occurrence) -> Self {
         let most_lines = match occurrence.report.continuation {
             Continuation::Short if occurrence.report.symptom.errno.is_none() => {
-                match occurrence.line.text.ends_with(':') {
+                match occurrence.line.text.trim_end().ends_with(':') {
                     true => LINES_IN_LIST,
                     false => 2,
                 }
@@ -81,7 +81,7 @@ impl Pending {
     /// Takes the innermost function that is in an RDMA module. `?` marks one that is only a guess.
     fn frame(&mut self, line: &Line) {
         let function = pattern!(
-            r"(?:^|[^?] )(\w+)[\w.]*\+0x[0-9a-f]+/0x[0-9a-f]+ \[(?:(?:ib|rdma|iw)_\w+|\w+_(?:ib|re|rdma|roce\w*|peermem)|",
+            r"(?:^|[^?] |RIP: \w+:)(\w+)[\w.]*\+0x[0-9a-f]+/0x[0-9a-f]+ \[(?:(?:ib|rdma|iw)_\w+|\w+_(?:ib|re|rdma|roce\w*|peermem)|",
             r"nv_peer_mem|irdma|efa|siw|qedr|erdma|hfi1|rdmavt|ko2iblnd|rpcrdma)\b"
         );
         if let Some(name) = function.group(&line.text) {
@@ -108,8 +108,8 @@ impl Pending {
             .filter(|_| !is_stated)
             .filter(|span| outline(&first.lower).starts_with(&outline(&line.lower[..span.start])))
             .and_then(|span| errno::stated(&line.text[span.clone()], &line.lower[span]));
-        if found.is_none() && first.text.ends_with(':') {
-            let code = pattern!(r"^\W*err\w*(?: \w+)?: ?os \{ code: (\d+)").number(&line.lower);
+        if found.is_none() && first.text.trim_end().ends_with(':') {
+            let code = pattern!(r"\berr\w*(?: \w+)?: ?os \{ code: (\d+)").number(&line.lower);
             found = code.and_then(errno::numbered);
         }
         if found.is_none() && self.lines_taken == 1 {
