@@ -29,10 +29,17 @@ fn unquoted(line: &[u8]) -> &[u8] {
     &line[pattern!(r"^(?:> ?)*").span(line).map_or(0, |span| span.end)..]
 }
 
-/// Whether a line starts as those of logs do: with a time, a tag, a file, a level or a label.
+fn first_word(line: &[u8]) -> &[u8] {
+    unquoted(line)
+        .split(|&byte| byte == b' ')
+        .next()
+        .unwrap_or_default()
+}
+
+/// Whether a line starts as those of logs do: with an indent, a time, a tag, a file, a level or a label.
 fn is_start(line: &[u8]) -> bool {
     pattern!(
-        r#"^(?:\s*$|[\[{$#*/"]|--|==|\d+: |\d{4}[-/]\d\d|[A-Z][a-z]{2} [ \d]\d |[IWEF]\d{4}|[\w.-]+:\d+:|"#,
+        r#"^(?:\s*$|\t|  |[\[{$#*/"]|--|==|\d+: |\d{4}[-/]\d\d|[A-Z][a-z]{2} [ \d]\d |[IWEF]\d{4}|[\w.-]+:\d+:|"#,
         r"(?:ERROR|WARN|INFO|DEBUG)\w* ?:|\(\w+ pid=|[a-z]\w+: [A-Za-z])"
     )
     .is_in(unquoted(line))
@@ -68,10 +75,7 @@ impl Wrap {
     }
 
     fn is_break(self, line: &[u8], next: &[u8]) -> bool {
-        let word = unquoted(next)
-            .split(|&byte| byte == b' ')
-            .next()
-            .unwrap_or_default();
+        let word = first_word(next);
         let fits = match self.is_exact {
             // Copying from a terminal drops a space that ends the line.
             true => line.len() == self.width || line.len() + 1 == self.width,
@@ -82,7 +86,8 @@ impl Wrap {
                     && !line.ends_with(b".")
             }
         };
-        fits && line.contains(&b' ') && !is_start(next)
+        // Lines with one prefix are each a line of their own.
+        fits && line.contains(&b' ') && !is_start(next) && word != first_word(line)
     }
 
     pub fn read(self, input: &mut dyn BufRead, source: &mut Source) -> io::Result<()> {

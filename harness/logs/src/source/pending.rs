@@ -15,6 +15,10 @@ const LINES_IN_BLOCK: u8 = 30;
 /// An oops has its modules and registers before its stack.
 const LINES_IN_STACK: u8 = 90;
 
+fn opens_list(line: &Line) -> bool {
+    pattern!(r": ?$|\barg\w*:").is_in(&line.lower)
+}
+
 /// A report that is waiting for its continuation lines.
 pub struct Pending {
     occurrence: Occurrence,
@@ -28,7 +32,7 @@ impl Pending {
     pub fn new(occurrence: Occurrence) -> Self {
         let most_lines = match occurrence.report.continuation {
             Continuation::Short if occurrence.report.symptom.errno.is_none() => {
-                match occurrence.line.text.trim_end().ends_with(':') {
+                match opens_list(&occurrence.line) {
                     true => LINES_IN_LIST,
                     false => 2,
                 }
@@ -108,7 +112,7 @@ impl Pending {
             .filter(|_| !is_stated)
             .filter(|span| outline(&first.lower).starts_with(&outline(&line.lower[..span.start])))
             .and_then(|span| errno::stated(&line.text[span.clone()], &line.lower[span]));
-        if found.is_none() && first.text.trim_end().ends_with(':') {
+        if found.is_none() && opens_list(first) {
             let code = pattern!(r"\berr\w*(?: \w+)?: ?os \{ code: (\d+)").number(&line.lower);
             found = code.and_then(errno::numbered);
         }
