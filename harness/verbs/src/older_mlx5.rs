@@ -53,7 +53,14 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
         let page = create("mmap", || match map() {
             libc::MAP_FAILED => ptr::null_mut(),
             page => page,
-        })?;
+        });
+        let page = match page {
+            // Only a device that combines writes gives out new pages.
+            Err(Error::Verb {
+                errno: libc::EPERM, ..
+            }) if mapping != 0 => continue,
+            page => page?,
+        };
         // SAFETY: nothing refers to the page.
         unsafe { libc::munmap(page.as_ptr(), size) };
     }
