@@ -1,4 +1,4 @@
-//! How fast a 1 GiB log is read from a file, and in how much memory. It fails if a target is missed.
+//! How fast a 1 GiB log, or a folder of small ones, is read, and in how much memory. It fails if a target is missed.
 
 use std::{
     fs::File,
@@ -12,7 +12,8 @@ use rdmalab_logs::Reader;
 
 const LOG_BYTES: usize = 1 << 30;
 const LEAST_MB_PER_S: f64 = 200.0;
-const MOST_MIB: i64 = 64;
+const MOST_MIB: i64 = 48;
+const LEAST_FILES_PER_S: f64 = 5_000.0;
 
 struct Shape {
     name: &'static str,
@@ -103,13 +104,35 @@ fn write_log(path: &Path, shape: &Shape) -> std::io::Result<u64> {
     Ok((blocks * (LINES / shape.failing)) as u64)
 }
 
+/// Each rank has 40 lines, of which the last is its failure.
+fn write_ranks(folder: &Path, ranks: usize) -> std::io::Result<()> {
+    std::fs::create_dir(folder)?;
+    (0..ranks).try_for_each(|rank| {
+        let log = (1..=40).map(|step| line(rank + step * 1021, step == 40) + "\n");
+        std::fs::write(
+            folder.join(format!("rank{rank}.log")),
+            String::from_iter(log),
+        )
+    })
+}
+
 /// In a process of its own, so that its peak memory is the reader's alone.
 fn measure(path: &Path, failures: u64, is_held_to_target: bool) -> ExitCode {
     let (began, mut reader) = (Instant::now(), Reader::default());
     reader.path(path).expect("the log is readable");
     let diagnosis = reader.finish().expect("the log is text");
-    let speed =
-        path.metadata().expect("the log exists").len() as f64 / 1e6 / began.elapsed().as_secs_f64();
+    let (seconds, size) = (
+        began.elapsed().as_secs_f64(),
+        path.metadata().expect("the log exists").len(),
+    );
+    let (speed, least, unit) = match path.is_dir() {
+        true => (
+            diagnosis.files as f64 / seconds,
+            LEAST_FILES_PER_S,
+            "files/s",
+        ),
+        false => (size as f64 / 1e6 / seconds, LEAST_MB_PER_S, "MB/s"),
+    };
     assert_eq!(diagnosis.failures[0].count, failures);
     let status = std::fs::read_to_string("/proc/self/status").expect("Linux has it");
     let peak = status.lines().find_map(|line| {
@@ -120,9 +143,9 @@ fn measure(path: &Path, failures: u64, is_held_to_target: bool) -> ExitCode {
             .ok()
     });
     let peak_mib = peak.expect("it gives the peak") / 1024 + 1;
-    println!("{speed:6.0} MB/s {peak_mib:4} MiB");
+    println!("{speed:6.0} {unit} {peak_mib:4} MiB");
     ExitCode::from(u8::from(
-        peak_mib >= MOST_MIB || (is_held_to_target && speed < LEAST_MB_PER_S),
+        peak_mib >= MOST_MIB || (is_held_to_target && speed < least),
     ))
 }
 
@@ -138,16 +161,24 @@ fn main() -> std::io::Result<ExitCode> {
         ));
     }
     let (scratch, mut all_met) = (tempfile::tempdir()?, true);
-    for shape in &SHAPES {
-        let path = scratch.path().join("job.log");
-        let failures = write_log(&path, shape)?;
-        eprint!("{:32}", shape.name);
+    let mut try_on = |name: &str, path: &Path, failures: u64, is_held: bool| {
+        eprint!("{name:32}");
         let mut child = std::process::Command::new(std::env::current_exe()?);
         child
             .arg("--measure")
-            .arg(&path)
-            .args([failures.to_string(), shape.is_held_to_target.to_string()]);
-        all_met &= child.status()?.success();
+            .arg(path)
+            .args([failures.to_string(), is_held.to_string()]);
+        child.status().map(|status| all_met &= status.success())
+    };
+    for shape in &SHAPES {
+        let path = scratch.path().join("job.log");
+        let failures = write_log(&path, shape)?;
+        try_on(shape.name, &path, failures, shape.is_held_to_target)?;
+    }
+    for ranks in [10_000, 100_000] {
+        let folder = scratch.path().join(ranks.to_string());
+        write_ranks(&folder, ranks)?;
+        try_on(&format!("{ranks} files"), &folder, ranks as u64, true)?;
     }
     Ok(ExitCode::from(u8::from(!all_met)))
 }
