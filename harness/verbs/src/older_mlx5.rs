@@ -45,7 +45,9 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
         )
         .min(0) as i32
     })?;
-    for mapping in MAPPINGS {
+    // Only a device that combines writes has a BlueFlame size, and gives out new pages.
+    let kinds = if response[0] >> 32 == 0 { 1 } else { 2 };
+    for &mapping in &MAPPINGS[..kinds] {
         let (size, offset) = (page_size(), ((mapping << 8) * page_size()) as i64);
         let (writable, shared, fd) = (libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd());
         // SAFETY: a new mapping aliases nothing.
@@ -53,14 +55,7 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
         let page = create("mmap", || match map() {
             libc::MAP_FAILED => ptr::null_mut(),
             page => page,
-        });
-        let page = match page {
-            // Only a device that combines writes gives out new pages.
-            Err(Error::Verb {
-                errno: libc::EPERM, ..
-            }) if mapping != 0 => continue,
-            page => page?,
-        };
+        })?;
         // SAFETY: nothing refers to the page.
         unsafe { libc::munmap(page.as_ptr(), size) };
     }
