@@ -25,6 +25,7 @@ pub mod host;
 mod memory;
 pub mod older_mlx5;
 mod qp;
+pub mod refusal;
 mod srq;
 pub mod tamper;
 mod window;

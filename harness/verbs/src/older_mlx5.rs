@@ -46,7 +46,7 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
         .min(0) as i32
     })?;
     // Only a device that combines writes has a BlueFlame size, and gives out new pages.
-    let kinds = if response[0] >> 32 == 0 { 1 } else { 2 };
+    let kinds = if response[1] >> 32 == 0 { 1 } else { 2 };
     for &mapping in &MAPPINGS[..kinds] {
         let (size, offset) = (page_size(), ((mapping << 8) * page_size()) as i64);
         let (writable, shared, fd) = (libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd());

@@ -11,16 +11,19 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rdmalab_protocol::sweep::{EXIT, HELD, TRAFFIC, TWO_DEVICES};
 use rdmalab_verbs::{
     Access, Ah, Buffer, CmChannel, CmId, DeviceMemory, Devx, Mr, Mw, Operation, QpShape, Srq,
-    Transition, Wq, older_mlx5,
+    Transition, Transport, Wq, older_mlx5, refusal,
 };
 
 use super::message::{Reply, Traffic, reply};
 use crate::workload::{
+    lifecycle::GROUP,
     link::{Connection, Link},
     session::{Outcome, Session, require},
 };
 
 const IN_FLIGHT: usize = 8;
+/// More QPs than a software driver lets join one group.
+const CROWD: usize = 64;
 
 pub(crate) fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
     let shape = QpShape::default();
@@ -28,6 +31,7 @@ pub(crate) fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
     match name {
         EXIT => Objects::new(session).map(forget),
         HELD => hold(session, traffic),
+        "refusals" => ask_too_much(session),
         TWO_DEVICES => listen_everywhere(session),
         "rereg" | "wq" | "device_memory" | "devx" | "older_mlx5" => on_connectx(name, session),
         _ if name == TRAFFIC[0] => flow(&Link::new(session, &shape)?),
@@ -94,6 +98,27 @@ fn listen_everywhere(session: &Session) -> Outcome {
     let id = CmId::new(&Rc::new(CmChannel::new()?))?;
     id.bind(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0))?;
     Ok(id.listen()?)
+}
+
+fn ask_too_much(session: &Session) -> Outcome {
+    let pd = session.pd()?;
+    refusal::map_no_queue(&session.context)?;
+    refusal::register_again(&session.mr(&pd, Access::REMOTE_READ)?)?;
+    if session.limits.srq_requests > 0 {
+        let (mr, srq) = (session.mr(&pd, Access::LOCAL_WRITE)?, Srq::new(&pd, 16)?);
+        (0..8).try_for_each(|id| srq.post_recv(id, mr.slice(0, 1)))?;
+        refusal::shrink(&srq)?;
+    }
+    if session.limits.is_iwarp || !session.info.is_ethernet {
+        return Ok(());
+    }
+    let datagrams = QpShape {
+        transport: Transport::Ud,
+        ..QpShape::default()
+    };
+    let cq = session.cq()?;
+    let qps = (0..CROWD).map(|_| rdmalab_verbs::Qp::new(&pd, &cq, &datagrams));
+    Ok(refusal::crowd(&qps.collect::<Result<Vec<_>, _>>()?, GROUP)?)
 }
 
 fn on_connectx(name: &str, session: &Session) -> Outcome {

@@ -108,8 +108,9 @@ pub(crate) fn raw_qp(session: &Session) -> Outcome {
     Ok(qp.query().map(drop)?)
 }
 
+pub(crate) const GROUP: Gid = Gid::new(0xff01, 0, 0, 0, 0, 0, 0, 0x114);
+
 pub(crate) fn multicast(session: &Session) -> Outcome {
-    const GROUP: Gid = Gid::new(0xff01, 0, 0, 0, 0, 0, 0, 0x114);
     require(
         !session.limits.is_iwarp && session.info.is_ethernet,
         "RoCE multicast",

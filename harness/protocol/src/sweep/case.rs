@@ -21,9 +21,10 @@ pub const COMMAND: &str = "command";
 pub const ANNOUNCEMENT: &str = "rdmalab sends ";
 
 /// Those that only a sweep has, beside the ones in [`WORKLOADS`].
-const FURTHER: [&str; 7] = [
+const FURTHER: [&str; 8] = [
     HELD,
     TWO_DEVICES,
+    "refusals",
     "rereg",
     "wq",
     "device_memory",

@@ -1,0 +1,85 @@
+//! Requests that are wrong only for the state of their object.
+//!
+//! A driver may refuse or accept each, so their answers are neither returned nor recorded.
+
+use std::ptr;
+
+use rdma_sys::*;
+
+use crate::{Access, Context, Gid, Mr, Qp, Srq, error::Result, page_size};
+
+/// Maps a part of the device that no queue was given.
+pub fn map_no_queue(context: &Context) -> Result<()> {
+    let (context, size) = (context.handle.raw()?, page_size());
+    // SAFETY: the context is valid, and a new mapping aliases nothing.
+    unsafe {
+        let fd = (*context).cmd_fd;
+        let page = libc::mmap(
+            ptr::null_mut(),
+            size,
+            libc::PROT_READ,
+            libc::MAP_SHARED,
+            fd,
+            1 << 40,
+        );
+        if page != libc::MAP_FAILED {
+            libc::munmap(page, size);
+        }
+    }
+    Ok(())
+}
+
+/// Leaves a queue room for one request, whatever it holds.
+pub fn shrink(srq: &Srq) -> Result<()> {
+    let mut attr = ibv_srq_attr {
+        max_wr: 1,
+        max_sge: 1,
+        srq_limit: 0,
+    };
+    // SAFETY: both pointers are valid.
+    unsafe {
+        ibv_modify_srq(
+            srq.handle.raw()?,
+            &mut attr,
+            ibv_srq_attr_mask::IBV_SRQ_MAX_WR.0 as i32,
+        )
+    };
+    Ok(())
+}
+
+/// Registers a region again, at another address and then with more access than its pages were pinned for.
+pub fn register_again(mr: &Mr) -> Result<()> {
+    let (raw, mut keys) = (mr.handle.raw()?, 0_u64);
+    // SAFETY: the region, and so its PD and context, are valid.
+    let (region, pd, fd) = unsafe { (*raw, (*(*raw).pd).handle, (*(*raw).context).cmd_fd) };
+    // Libraries for drivers that allow only some of this send none of it. These are TRANS and ACCESS.
+    for change in [1, 4] {
+        let command = [
+            // REREG_MR, and its lengths in words.
+            11 | 14 << 32 | 2 << 48,
+            &raw mut keys as u64,
+            u64::from(region.handle) | change << 32,
+            region.addr as u64,
+            region.length as u64,
+            region.addr as u64,
+            u64::from(pd) | u64::from(Access::READ_WRITE.0) << 32,
+        ];
+        // SAFETY: both buffers have the lengths that the command states.
+        unsafe { libc::write(fd, command.as_ptr().cast(), size_of_val(&command)) };
+    }
+    Ok(())
+}
+
+/// Joins a group with every QP, however many it takes, and leaves it again.
+pub fn crowd(qps: &[Qp], group: Gid) -> Result<()> {
+    let gid = ibv_gid {
+        raw: group.octets(),
+    };
+    for step in [ibv_attach_mcast, ibv_detach_mcast] {
+        for qp in qps {
+            // SAFETY: both pointers are valid.
+            unsafe { step(qp.handle.raw()?, &gid, 0) };
+        }
+    }
+    Ok(())
+}
