@@ -56,11 +56,14 @@ fn a_diagnosis_keeps_its_fields() {
         let fields = candidate.as_object_mut().unwrap();
         fields.retain(|key, _| key != "run" && key != "scenario");
     }
-    assert_holds(
-        &serde_json::from_str(&run.exits(0).stdout).unwrap(),
-        &old,
-        "repro.json",
-    );
+    // The catalogue of causes may grow.
+    let mut new: serde_json::Value = serde_json::from_str(&run.exits(0).stdout).unwrap();
+    let known = old["failures"][0]["candidates"].as_array().unwrap().len();
+    new["failures"][0]["candidates"]
+        .as_array_mut()
+        .unwrap()
+        .truncate(known);
+    assert_holds(&new, &old, "repro.json");
 }
 
 /// The path of every field, under the record's type.
