@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf};
 
-use rdmalab_agent::{firmware::Parts, inject::KernelFiles, wishes::Wishes};
+use rdmalab_agent::{inject::KernelFiles, model::Parts, wishes::Wishes};
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
 use rdmalab_lab::{LinkEnd, Place, Runner, Target, Targets, kernel_error};
 use rdmalab_planner::selection::Selection;

@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::Parser;
-use rdmalab_agent::{firmware, janitor, process, serve};
+use rdmalab_agent::{janitor, model, process, serve};
 use rdmalab_lab::kernel_error;
 use rdmalab_protocol::{Error, Result};
 
@@ -39,7 +39,7 @@ enum Command {
     /// Serve jobs over standard input and output
     #[command(hide = true)]
     Agent,
-    /// Be the model of mlx5's firmware, in a guest
+    /// Be the model of mlx5's model, in a guest
     #[command(hide = true)]
     Firmware,
     /// Put a host back as it was, once standard input ends
@@ -78,7 +78,7 @@ impl Command {
                 &share,
             )
             .map(|()| 0),
-            Self::Firmware => firmware::main(),
+            Self::Firmware => model::main(),
             Self::Agent => serve::main(),
             Self::Workload { arguments } => process::main(arguments),
         }

@@ -3,7 +3,7 @@
 use rdmalab_protocol::{Capability, Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{agent::Agent, firmware::process::model, job::Job, workload::session::Session};
+use crate::{agent::Agent, job::Job, model::process::model, workload::session::Session};
 
 /// Gives each capability that the device has.
 #[derive(Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
-    firmware::process::model,
     inject::{Code, Inspector, Refusal},
     job::Job,
+    model::process::model,
 };
 /// Says which faults this kernel refuses.
 #[derive(Serialize, Deserialize)]

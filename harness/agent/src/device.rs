@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::Deadline,
-    firmware::process::model,
+    model::process::model,
     system::{SYSFS, run},
 };
 

@@ -7,8 +7,8 @@ use rdmalab_protocol::{Context, Error, LinkLayer, Provider, Result};
 
 use crate::{
     device::Device,
-    firmware::{Parts, process},
     kernel_log::KernelLog,
+    model::{Parts, process},
     software::{NETDEV, load_modules, quieten_ipv6},
     system::run,
     workload::{passes, session::Session},

@@ -7,9 +7,9 @@ use std::{
 
 use rdmalab_agent::{
     device::Device,
-    firmware::{Parts, kernel_arguments},
     inject::{KernelFiles, OptIn},
     job::Job,
+    model::{Parts, kernel_arguments},
     setup::{Describe, PrepareOptIn, Role, SPEED_TEST, Setup},
     wire::Facts,
     wishes::Wishes,

@@ -8,12 +8,13 @@ use std::{
 
 use crate::{
     Consequence, Details, Diagnosis, Failure, Kind, Order, Place, Software,
+    driver::driver_in,
     group::{Group, merge_without_errno},
     line::{Line, Time, printable},
     names::FLUSH,
     order,
     recognise::{Report, Severity, context::Context, request},
-    ticket::{Ticket, driver_in},
+    ticket::Ticket,
 };
 
 const MOST_FAILURES: usize = 256;

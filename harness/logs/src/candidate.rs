@@ -94,7 +94,7 @@ fn suits_the_device(cause: &Cause, failure: &Failure, bundle: Option<&Bundle>) -
     let drivers = Vec::from_iter(
         devices
             .iter()
-            .filter_map(|device| crate::ticket::driver_in(&device.name)),
+            .filter_map(|device| crate::driver::driver_in(&device.name)),
     );
     match failure.driver {
         Some(driver) => driver == wanted,

@@ -9,6 +9,7 @@ mod aggregator;
 mod bundle;
 mod candidate;
 mod details;
+mod driver;
 mod evidence;
 mod failure;
 mod group;

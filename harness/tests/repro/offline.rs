@@ -72,7 +72,7 @@ fn a_scenario_has_the_inputs_sizes_flags_and_counts() {
         size = "2MiB"
         processes = 3
         iterations = 2
-        request = { access = 0xf, buffer = "read_only" }
+        request = { access = 0xf, buffer = "inaccessible" }
     };
     assert!(
         wanted.iter().all(|(key, value)| written[key] == *value),

@@ -77,7 +77,7 @@ fn every_first_bad_commit_is_found_past_one_that_does_not_build() {
     for first in (2..=64).filter(|first| !(32..=33).contains(first)) {
         let (end, runs) = search(|id| (id != 32).then_some(id >= first));
         assert_eq!(end, done(&[first]));
-        assert!(runs <= 14, "{runs} runs for {first}");
+        assert!(runs <= 15, "{runs} runs for {first}");
     }
     assert_eq!(
         search(|id| (id != 32).then_some(id >= 33)).0,

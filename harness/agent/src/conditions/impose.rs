@@ -10,7 +10,7 @@ use rdmalab_protocol::{
 use rdmalab_verbs::{Gid, child::Preparation};
 
 use super::{changes::Changes, network::await_slot};
-use crate::{agent::Agent, firmware::process::model};
+use crate::{agent::Agent, model::process::model};
 
 const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 const CAP_IPC_LOCK: libc::c_ulong = 14;

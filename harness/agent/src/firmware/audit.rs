@@ -6,7 +6,7 @@ use rdmalab_firmware::Request;
 use rdmalab_protocol::{Audit, Result, Wait};
 use rdmatrace_nldev::{device_index, restrack};
 
-use super::process::{Running, model};
+use crate::model::process::{Running, model};
 use crate::{
     clock::Deadline,
     system::{SYSFS, run},

@@ -5,8 +5,8 @@ use rdmalab_firmware::{LAYOUT_SECTION, layout_source, shim};
 use rdmalab_kernel::Arch;
 use rdmalab_protocol::{Context, Error, LinkLayer, Result, series};
 
-use super::parts::Parts;
 use crate::inject::{KernelFiles, module::Module};
+use crate::model::Parts;
 
 impl Parts {
     /// Why the model cannot run on this kernel.

@@ -8,7 +8,7 @@ use rdmalab_protocol::{
 };
 use rdmatrace_model::firmware::Opcode;
 
-use super::process::{Running, model};
+use crate::model::process::{Running, model};
 
 /// The driver's key cache, with a folder for each size of key.
 const KEY_CACHE: &str = "/sys/kernel/debug/mlx5/0001:00:00.0/mr_cache";

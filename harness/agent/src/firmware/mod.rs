@@ -1,12 +1,7 @@
-//! mlx5 in the lab: the real drivers, on the model of their firmware.
+//! What the lab does with the model of mlx5's firmware: it builds it, arms it and audits it.
 
 mod audit;
 mod build;
 mod faults;
-mod parts;
-pub(crate) mod process;
-
-pub use parts::{Parts, kernel_arguments};
-pub use process::main;
 
 pub(crate) use self::{audit::Baseline, faults::Armed};

@@ -13,8 +13,8 @@ use rdmatrace_model::errno::Errno;
 
 use crate::{
     agent::Agent,
-    firmware::process::model,
     meter::message::{Canary, Reply, Request},
+    model::process::model,
     task::{Task, replies},
 };
 

@@ -20,10 +20,10 @@ use super::{
 };
 use crate::{
     agent::Agent,
-    firmware::process::model,
     function_trace::{self, FunctionTrace},
     inject::{Code, Fails, Inspector},
     job::Job,
+    model::process::model,
 };
 
 /// The job that lists what one workload allocates and executes.

@@ -24,7 +24,7 @@ use super::{
     testbed::{Rig, Testbed},
 };
 use crate::{
-    agent::Agent, clock::monotonic_ns, firmware::process::model, instruments::Instruments, job::Job,
+    agent::Agent, clock::monotonic_ns, instruments::Instruments, job::Job, model::process::model,
 };
 /// The workloads that check their own data. Any other is followed by the first.
 const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];

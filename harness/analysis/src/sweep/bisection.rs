@@ -112,8 +112,14 @@ impl Bisection {
         } else if good.shown > 0 {
             return Ok(Next::Refuse("--good shows the finding too".into()));
         }
-        // The search takes the rate as it was seen. The answer assumes that the next run would have missed.
-        let [quick, sure] = [0, 1].map(|misses| runs_for(bad.shown, bad.runs + misses));
+        // The search takes the rate as it was seen. The answer assumes that the next runs would have missed.
+        let showing = || self.commits.iter().filter(|commit| commit.shown > 0);
+        let shown: u32 = showing().map(|commit| commit.shown).sum();
+        let runs: u32 = showing().map(|commit| commit.runs).sum();
+        let (quick, sure) = (
+            runs_for(bad.shown, bad.runs),
+            runs_for(shown, runs + runs / 2 + 1),
+        );
         let is_good = |commit: &&Commit| {
             commit.shown == 0 && commit.skipped.is_none() && commit.runs >= quick
         };

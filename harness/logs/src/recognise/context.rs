@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::Ipv6Addr};
 
-use crate::{Details, line::Line, pattern::pattern, ticket::driver_in};
+use crate::{Details, driver::driver_in, line::Line, pattern::pattern};
 
 /// The settings that were found in one file.
 #[derive(Default)]

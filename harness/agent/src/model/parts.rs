@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 /// The model, as it is sent to a guest.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Parts {
-    pub(super) link_layer: LinkLayer,
-    pub(super) shim: Vec<u8>,
-    pub(super) layouts: Vec<u8>,
+    pub(crate) link_layer: LinkLayer,
+    pub(crate) shim: Vec<u8>,
+    pub(crate) layouts: Vec<u8>,
 }
 
 /// For the kernel of a guest that has the model.
