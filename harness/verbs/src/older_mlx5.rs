@@ -2,11 +2,9 @@
 
 use std::{fs::File, os::fd::AsRawFd, ptr};
 
-use nix::errno::Errno;
-
 use crate::{
     Context,
-    call::{create, status},
+    call::{create, record_if, status},
     error::{Error, Result},
     page_size,
 };
@@ -20,11 +18,14 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
     let node = format!("/proc/self/fd/{}", unsafe {
         (*context.handle.raw()?).cmd_fd
     });
-    let file = File::options().read(true).write(true).open(node);
-    let file = file.map_err(|_| Error::Host {
-        what: "open the device",
-        errno: Errno::last(),
-    })?;
+    let open = || {
+        let file = File::options().read(true).write(true).open(&node);
+        file.map_err(|error| Error::Verb {
+            verb: "open_device",
+            errno: error.raw_os_error().unwrap_or(libc::EIO),
+        })
+    };
+    let file = record_if("open_device", open, |_| true)?;
     let mut response = [0_u64; 10];
     // GET_CONTEXT, its lengths in words and its response. Then 16 doorbells, of which 4 are fast,
     // no flags, the first version of completions, and pages of 4 KiB.
