@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::{
     line::{Entry, LONGEST_LINE, Time, is_message_key},
     pattern::pattern,
+    recognise::reports,
     scan::strip_colour,
     source::Source,
 };
@@ -19,11 +20,13 @@ use crate::{
 /// So much of a log is turned round at a time. Timestamps order the parts.
 const BATCH_BYTES: usize = 4 << 20;
 const BYTES_BESIDE_EACH: usize = 128;
+/// Room for a title, and for what a spreadsheet adds.
+const ROWS_ABOVE_HEADER: usize = 8;
 
 /// A way of saving a log that its lines alone would misrepresent.
 #[derive(Clone, Copy)]
 pub enum Export {
-    Json,
+    Json { preamble: usize },
     Csv { delimiter: u8 },
     NewestFirst,
 }
@@ -43,6 +46,19 @@ fn entry_of_line(line: &[u8]) -> Entry {
     })
 }
 
+/// Absent unless the line names columns, of which one has the messages.
+fn delimiter_of_header(line: &[u8]) -> Option<u8> {
+    let header = String::from_utf8_lossy(line);
+    b",;\t".iter().copied().find(|&delimiter| {
+        let mut names = header
+            .split(char::from(delimiter))
+            .map(|name| name.trim().trim_matches('"'));
+        names.clone().count() > 1
+            && names.clone().all(|name| !name.contains(':'))
+            && names.any(is_message_key)
+    })
+}
+
 fn order(first: &Entry, second: &Entry) -> Option<Ordering> {
     first.time()?.compare(second.time()?, true)
 }
@@ -54,22 +70,17 @@ impl Export {
             r#"^\s*(?:\[\s*(?:\[\s*)?\{|\x1e?\{\s*(?s:".*)?(?:"(?:events|hits|results|result)"\s*:\s*[\[{]|"#,
             r#"__REALTIME_TIMESTAMP"|"_source"))"#
         );
-        if is_nested.is_in(head) {
-            return Some(Self::Json);
+        let preamble = pattern!(r"^(?:\s*(?:```|#|//).*\n)*")
+            .span(head)
+            .map_or(0, |span| span.end);
+        if is_nested.is_in(&head[preamble..]) {
+            return Some(Self::Json { preamble });
         }
-        let mut lines = head
+        let mut top = head
             .split(|&byte| byte == b'\n')
-            .skip_while(|line| line.starts_with(b"sep="));
-        let header = String::from_utf8_lossy(lines.next()?);
-        let has_message = |&delimiter: &u8| {
-            let mut names = header
-                .split(char::from(delimiter))
-                .map(|name| name.trim().trim_matches('"'));
-            names.clone().count() > 1
-                && names.clone().all(|name| !name.contains(':'))
-                && names.any(is_message_key)
-        };
-        if let Some(delimiter) = b",;\t".iter().copied().find(has_message) {
+            .take(ROWS_ABOVE_HEADER)
+            .take_while(|line| !reports(line));
+        if let Some(delimiter) = top.find_map(delimiter_of_header) {
             return Some(Self::Csv { delimiter });
         }
         // Most logs are told from these by their first lines.
@@ -99,7 +110,8 @@ impl Export {
             count: 0,
         };
         let outcome = match self {
-            Self::Json => json(input, &mut batch),
+            Self::Json { preamble } => io::copy(&mut input.take(preamble as u64), &mut io::sink())
+                .and_then(|_| json(input, &mut batch)),
             Self::Csv { delimiter } => csv(input, delimiter, &mut batch),
             Self::NewestFirst => lines(input, |number, line| {
                 batch.add(Some(number), entry_of_line(line))

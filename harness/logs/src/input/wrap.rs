@@ -4,9 +4,9 @@ use std::io::{self, BufRead};
 
 use super::export::lines;
 use crate::{
-    line::{Entry, LONGEST_LINE, Line, clean},
+    line::{Entry, LONGEST_LINE},
     pattern::pattern,
-    recognise,
+    recognise::reports,
     source::Source,
 };
 
@@ -43,10 +43,6 @@ fn is_start(line: &[u8]) -> bool {
         r"(?:ERROR|WARN|INFO|DEBUG)\w* ?:|\(\w+ pid=|[a-z]\w+: [A-Za-z])"
     )
     .is_in(unquoted(line))
-}
-
-fn reports(raw: &[u8]) -> bool {
-    recognise::may_matter(raw) && recognise::report(&Line::new(clean(raw)), &[]).is_some()
 }
 
 impl Wrap {

@@ -15,7 +15,11 @@ pub use self::{
     call::verb_named,
     report::{Continuation, Report, Severity},
 };
-use crate::{line::Line, pattern::pattern, recogniser::Recogniser};
+use crate::{
+    line::{Line, clean},
+    pattern::pattern,
+    recogniser::Recogniser,
+};
 
 /// Says quickly whether a raw line could be about RDMA, which most errors in a job's log are not.
 pub fn may_matter(raw: &[u8]) -> bool {
@@ -25,6 +29,11 @@ pub fn may_matter(raw: &[u8]) -> bool {
         r"linux|slice|_err|transition|device|port|incident|mismatch|bundle|process|lost|addr_error|fi_|efa|address"
     )
     .is_in(raw)
+}
+
+/// Says whether a raw line reports a failure by the general rules.
+pub fn reports(raw: &[u8]) -> bool {
+    may_matter(raw) && report(&Line::new(clean(raw)), &[]).is_some()
 }
 
 /// Returns the failure that a line reports. `matching` are the recognisers that match it.

@@ -52,6 +52,8 @@ fn exports_are_read_in_either_order() {
     for messages in [[(1, MEMLOCK), (2, LATER)], [(2, LATER), (1, MEMLOCK)]] {
         for export in exports(messages) {
             assert_eq!(summary(&read(&export)), PLAIN, "{export}");
+            let pasted = format!("```\n{}\n```\n", export.trim_start_matches('\u{feff}'));
+            assert_eq!(summary(&read(&pasted)), PLAIN, "{pasted}");
         }
     }
 }
