@@ -55,8 +55,10 @@ impl Driver {
     /// Whether a `.ko` file is named for `module`, or a source folder's makefile builds it.
     pub fn provides(path: &Path, module: &str) -> bool {
         let builds = |name| {
-            fs::read_to_string(path.join(name))
-                .is_ok_and(|text| text.contains(&format!(" {module}.o")))
+            fs::read_to_string(path.join(name)).is_ok_and(|text| {
+                text.split_whitespace()
+                    .any(|word| word.strip_suffix(".o") == Some(module))
+            })
         };
         path.file_stem().is_some_and(|stem| stem == module)
             || builds("Makefile")

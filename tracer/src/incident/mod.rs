@@ -159,6 +159,8 @@ impl<S: HostState> Assembler<S> {
         };
         let errno = match Errno::from_return(call.result) {
             Some(errno) => errno,
+            // What goes wrong with a request once it is posted is for its completion to tell.
+            None if call.result == 0 && verb.starts_with("post_") => return (None, None),
             None if call.result == 0 => {
                 return (None, lies::in_success(call, &propagation).map(mismatch));
             }

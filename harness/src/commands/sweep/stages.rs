@@ -47,8 +47,10 @@ impl Stages<'_> {
             .sweeper
             .injection(so_far.cases().map(|(planned, _)| planned));
         let untried = so_far.cases().filter(|(_, tried)| tried.is_none());
-        let (real, skips): (Vec<_>, Vec<_>) =
+        let (mut real, skips): (Vec<_>, Vec<_>) =
             (untried.map(|(planned, _)| planned)).partition(|planned| planned.case.is_real());
+        // A driver that needs memory to destroy things needs a new guest after most of these.
+        real.sort_by_key(|planned| planned.case.fault == FaultKind::Allocations);
         let settle = |runner: &mut Runner, planned: &Planned| {
             self.settle(runner, planned, &injection).map(drop)
         };
