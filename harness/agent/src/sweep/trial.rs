@@ -308,8 +308,10 @@ impl Trial<'_> {
             }
         }
         let pinned_kib = worker.exit()?;
-        // A region that could not be destroyed is rightly still pinned.
-        let is_kept = |call: &rdmalab_protocol::sweep::Call| call.failed && call.verb == "dereg_mr";
+        // A region or a queue that could not be destroyed is rightly still pinned.
+        let is_kept = |call: &rdmalab_protocol::sweep::Call| {
+            call.failed && (call.verb == "dereg_mr" || call.verb.starts_with("destroy_"))
+        };
         if pinned_kib != 0
             && self.seen.recovery.is_none()
             && !self.seen.pass.calls.iter().any(is_kept)
