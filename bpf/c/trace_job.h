@@ -13,15 +13,13 @@
 /* In a place of the environment: it lies inside a variable. */
 #define INSIDE (1ULL << 63)
 
-static __always_inline bool starts_with(const __u8 *text, const char *start, int length)
-{
-	__u8 difference = 0;
-
-#pragma unroll
-	for (int i = 0; i < length; i++)
-		difference |= text[i] ^ start[i];
-	return !difference;
-}
+/* A macro, so that the loop unrolls and the name needs no data section, which is never filled. */
+#define IS(name) ({ \
+	__u8 difference = 0; \
+	_Pragma("clang loop unroll(full)") for (int i = 0; i < sizeof(name); i++) \
+		difference |= variable.text[i] ^ (name "=")[i]; \
+	!difference; \
+})
 
 /* Returns the next place, or 0 at the end. */
 static __always_inline __u64 send_variable(__u64 place)
@@ -38,7 +36,6 @@ static __always_inline __u64 send_variable(__u64 place)
 		return 0;
 	if (length == sizeof(variable.text))
 		return (at + length - 1) | INSIDE;
-#define IS(name) starts_with(variable.text, name "=", sizeof(name))
 	if (!(place & INSIDE) &&
 	    (IS("SLURM_JOB_ID") || IS("SLURM_STEP_ID") || IS("SLURM_PROCID") || IS("RANK") ||
 	     IS("OMPI_COMM_WORLD_RANK") || IS("PMIX_RANK") || IS("PMI_RANK")))

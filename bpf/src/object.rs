@@ -64,6 +64,13 @@ impl Object {
     /// program in `SEC("fexit/...")`.
     pub fn parse(elf: &[u8]) -> Result<Self> {
         let mut parsed = aya_obj::Object::parse(elf).map_err(Error::invalid("parse BPF code"))?;
+        let mut maps = parsed.maps.iter();
+        if let Some((name, _)) = maps.find(|(_, map)| map.data().iter().any(|&byte| byte != 0)) {
+            return Err(Error::Invalid {
+                what: "parse BPF code".into(),
+                why: format!("{name} holds data, and maps start as zeros"),
+            });
+        }
         // Every kernel with module BTF has all of these but the last three.
         let features = BtfFeatures::new(true, true, true, true, true, false, false, false);
         let btf = parsed
