@@ -20,7 +20,7 @@ within() {
 }
 
 is_ready_or_gone() {
-    [[ -s $records ]] || ! kill -0 "$tracer" 2>/dev/null
+    grep -qs '"type":"ready"' "$records" || ! kill -0 "$tracer" 2>/dev/null
 }
 
 # launch COMMAND...: starts a tracer, and sets $tracer and $start_ms.

@@ -55,7 +55,7 @@ pub(crate) struct Hooking {
     #[arg(long, value_enum, value_name = "KIND")]
     pub entries: Option<ReturnHook>,
     /// What to probe
-    #[arg(long, value_enum, default_value_t = Probes::Branches, help_heading = "For comparison")]
+    #[arg(long, value_enum, default_value_t = Probes::Branches)]
     pub probes: Probes,
     /// The kind of return hook
     #[arg(long, value_enum, default_value_t = ReturnHook::Fexit, help_heading = "For comparison")]
@@ -71,8 +71,10 @@ pub(crate) enum Probes {
     All,
     /// The return of every function that can fail a verb
     Fallible,
-    /// The branches that only a failure takes
+    /// The branches that only a failure takes, and the results of calls that have no such branch
     Branches,
+    /// Those branches alone: successful calls cost less, and more origins are a caller
+    Errors,
     /// Nothing but the system calls, so every origin is the entry function
     None,
 }

@@ -22,4 +22,5 @@ pub struct Origin {
     pub in_driver: bool,
     /// The first probe that the failure passed.
     pub parted_at: Option<Arc<str>>,
+    pub source_line: Option<Arc<str>>,
 }

@@ -227,7 +227,7 @@ impl Reporter {
         if std::mem::replace(&mut self.lost_successes, successes) != successes {
             self.sink.shared.tally().ledger.forget();
         }
-        if (is_last || !self.sink.is_full())
+        if (is_last || (self.sink.is_ready() && !self.sink.is_full()))
             && let count @ 1.. = failures - std::mem::replace(&mut self.lost_failures, failures)
         {
             self.sink.write(&Record::Lost { count });
@@ -243,7 +243,7 @@ impl Reporter {
     }
 
     pub fn write_ready(&mut self, missing: &[Missing]) -> Result<()> {
-        self.sink.output.write_ready(missing);
+        self.sink.write_ready(missing);
         Ok(self.sink.output.flush()?)
     }
 

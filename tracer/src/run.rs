@@ -33,6 +33,8 @@ const TICK: Duration = Duration::from_millis(10);
 const ROUND: Duration = Duration::from_millis(500);
 /// Records taken before anything else gets its turn.
 const BATCH: usize = 256;
+/// More than the ring holds of calls.
+const RING_RECORDS: usize = 1 << 15;
 
 type Refreshed = (Hooks, Result<ProbeMap>);
 
@@ -69,20 +71,50 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         let maps = Arc::new(Maps::create(&filters)?);
         let shared = Arc::new(Metrics { counters: maps.counters()?, tally: Default::default() });
         let sink = Sink::new(shared.clone(), options.format(), options.host.as_deref())?;
-        let mut reporter = Reporter::new(&maps, sink, options.filters)?;
+        let reporter = Reporter::new(&maps, sink, options.filters)?;
         let poller = Poller::start()?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
         let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes);
-        reporter.use_probe_map(hooks.refresh()?);
-        rdmalab_bpf::release_free_memory();
-        listener.map(|listener| metrics::serve_with(listener, shared, hooks.missing.subscribe())).transpose()?;
-        if let Some(warning) = preflight::missing_device() {
-            warn(warning);
-        }
-        reporter.write_ready(&hooks.missing.borrow())?;
-        follow(hooks, ring, poller, reporter, stopped).await
+        hooks.begin()?;
+        let announce = |hooks: &Hooks, reporter: &mut Reporter| {
+            listener.map(|listener| metrics::serve_with(listener, shared, hooks.missing.subscribe())).transpose()?;
+            if let Some(warning) = preflight::missing_device() {
+                warn(warning);
+            }
+            reporter.write_ready(&hooks.missing.borrow())
+        };
+        follow(hooks, ring, poller, reporter, stopped, announce).await
     })
+}
+
+/// Planning takes seconds, so the hooks go to another thread for it while records keep flowing.
+fn refresh(mut hooks: Hooks) -> JoinHandle<Refreshed> {
+    tokio::task::spawn_blocking(|| {
+        let map = hooks.refresh();
+        (hooks, map)
+    })
+}
+
+/// Takes the hooks back from a refresh. `announce` is there until the first has ended.
+fn adopt(
+    (hooks, map): Refreshed,
+    ring: &mut Ring,
+    reporter: &mut Reporter,
+    announce: &mut Option<impl FnOnce(&Hooks, &mut Reporter) -> Result<()>>,
+) -> Result<Hooks> {
+    // These calls passed only some of the new probes, which would point at the wrong function.
+    ring.drain(RING_RECORDS, |raw| reporter.take(raw));
+    match map {
+        Ok(map) => reporter.use_probe_map(map),
+        Err(error) if hooks.is_blind || announce.is_some() => return Err(error),
+        Err(error) => warn(format_args!("cannot follow a change of modules: {error}")),
+    }
+    rdmalab_bpf::release_free_memory();
+    announce
+        .take()
+        .map_or(Ok(()), |announce| announce(&hooks, reporter))?;
+    Ok(hooks)
 }
 
 async fn follow(
@@ -91,10 +123,10 @@ async fn follow(
     poller: Poller,
     mut reporter: Reporter,
     stopped: impl Future<Output = ()>,
+    announce: impl FnOnce(&Hooks, &mut Reporter) -> Result<()>,
 ) -> Result<()> {
     tokio::pin!(stopped);
-    // Planning takes seconds, so the hooks go to another thread for it while records keep flowing.
-    let (mut hooks, mut refreshing) = (Some(hooks), None::<JoinHandle<Refreshed>>);
+    let (mut hooks, mut refreshing, mut announce) = (None, Some(refresh(hooks)), Some(announce));
     let (mut next_tick, mut next_round) = (Instant::now(), Instant::now() + ROUND);
     loop {
         let wake = if reporter.is_idle() {
@@ -106,15 +138,7 @@ async fn follow(
             biased;
             () = &mut stopped => break,
             refreshed = finished(&mut refreshing) => {
-                let (returned, map) = refreshed?;
-                let is_blind = returned.is_blind;
-                hooks = Some(returned);
-                match map {
-                    Ok(map) => reporter.use_probe_map(map),
-                    Err(error) if is_blind => return Err(error),
-                    Err(error) => warn(format_args!("cannot follow a change of modules: {error}")),
-                }
-                rdmalab_bpf::release_free_memory();
+                hooks = Some(adopt(refreshed?, ring.get_mut(), &mut reporter, &mut announce)?);
             }
             () = sleep_until(wake) => {}
             ready = ring.readable_mut() => {
@@ -137,16 +161,13 @@ async fn follow(
             hooks.iter_mut().for_each(Hooks::name_devices);
             hooks.iter().for_each(Hooks::check_counts);
             let loaded = hooks.as_ref().map(Hooks::loaded_now).unwrap_or_default();
-            if let Some(mut stale) = hooks.take_if(|hooks| hooks.loaded != loaded) {
+            if let Some(stale) = hooks.take_if(|hooks| hooks.loaded != loaded) {
                 let gone = stale
                     .loaded
                     .iter()
                     .filter(|module| !loaded.contains(module));
                 gone.for_each(|module| reporter.forget_module(&module.name));
-                refreshing = Some(tokio::task::spawn_blocking(|| {
-                    let map = stale.refresh();
-                    (stale, map)
-                }));
+                refreshing = Some(refresh(stale));
             }
         }
         if now >= next_tick || reporter.is_idle() {
@@ -156,7 +177,12 @@ async fn follow(
     }
     let mut hooks = match hooks {
         Some(hooks) => hooks,
-        None => finished(&mut refreshing).await?.0,
+        None => adopt(
+            finished(&mut refreshing).await?,
+            ring.get_mut(),
+            &mut reporter,
+            &mut announce,
+        )?,
     };
     hooks.silence();
     hooks.check_counts();

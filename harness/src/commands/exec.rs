@@ -52,6 +52,9 @@ pub struct Command {
     #[arg(long, value_name = "MIB", default_value_t = Machine::default().memory_mib)]
     #[arg(value_parser = clap::value_parser!(u32).range(256..))]
     memory: u32,
+    /// Give the guest one CPU, whose clock counts an instruction as a nanosecond
+    #[arg(long, conflicts_with_all = ["cpus", "target"])]
+    instruction_clock: bool,
     /// The program and its arguments [default: an interactive shell]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -93,10 +96,16 @@ impl Command {
             )));
         }
         let folder = self.common.folder("exec")?;
+        let machine = match self.instruction_clock {
+            true => Machine::instructions(),
+            false => Machine {
+                cpus: self.cpus,
+                ..Machine::default()
+            },
+        };
         let mut runner = self.common.runner(Machine {
-            cpus: self.cpus,
             memory_mib: self.memory,
-            ..Machine::default()
+            ..machine
         })?;
 
         let mut firmware_faults = (Vec::new(), self.common.seed);

@@ -18,6 +18,18 @@ pub fn module_name(path: &Path) -> Option<String> {
         .then(|| stem.replace('-', "_"))
 }
 
+/// The same for a file that can hold debug information: a plain one, or Red Hat's `.ko.debug`.
+fn debug_name(path: &Path) -> Option<String> {
+    let name = path.file_name()?.to_str()?;
+    Some(
+        name.trim_end_matches(".debug")
+            .strip_suffix(".ko")?
+            .replace('-', "_"),
+    )
+}
+
+type Namer = fn(&Path) -> Option<String>;
+
 /// Reads a module file, and decompresses it if it is xz, gzip or zstd.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     decompress(fs::read(path)?)
@@ -44,32 +56,41 @@ pub struct Catalogue(BTreeMap<String, Vec<PathBuf>>);
 impl Catalogue {
     /// Indexes the module files under `folders`.
     pub fn of(folders: &[PathBuf]) -> Self {
+        Self::by(folders, module_name)
+    }
+
+    /// Indexes the files under `folders` that may hold a module's debug information.
+    pub fn of_debug_files(folders: &[PathBuf]) -> Self {
+        Self::by(folders, debug_name)
+    }
+
+    fn by(folders: &[PathBuf], name: Namer) -> Self {
         let mut catalogue = Self::default();
         for folder in folders {
             // depmod's index saves walking thousands of files.
             match fs::read_to_string(folder.join("modules.dep")) {
                 Ok(index) => {
                     let files = index.lines().filter_map(|line| line.split(':').next());
-                    files.for_each(|file| catalogue.add(folder.join(file)));
+                    files.for_each(|file| catalogue.add(folder.join(file), name));
                 }
-                Err(_) => catalogue.walk(folder),
+                Err(_) => catalogue.walk(folder, name),
             }
         }
         catalogue
     }
 
-    fn walk(&mut self, folder: &Path) {
+    fn walk(&mut self, folder: &Path, name: Namer) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                self.walk(&entry.path());
+                self.walk(&entry.path(), name);
             } else {
-                self.add(entry.path());
+                self.add(entry.path(), name);
             }
         }
     }
 
-    fn add(&mut self, path: PathBuf) {
-        if let Some(name) = module_name(&path) {
+    fn add(&mut self, path: PathBuf, name: Namer) {
+        if let Some(name) = name(&path) {
             self.0.entry(name).or_default().push(path);
         }
     }

@@ -9,6 +9,7 @@ pub mod file;
 mod image;
 mod instruction;
 mod layout;
+pub mod lines;
 pub mod module;
 pub mod offline;
 pub mod stack;

@@ -187,6 +187,11 @@ impl Stack {
         is_core_module(&self.modules[module].name)
     }
 
+    /// Whether the module at this index registers RDMA devices, as one that it only needs does not.
+    pub fn is_driver(&self, module: usize) -> bool {
+        self.modules[module].imports.contains(REGISTERS_OPERATIONS)
+    }
+
     /// Whether the module at this index runs for every verb.
     pub fn is_dispatcher(&self, module: usize) -> bool {
         [DISPATCHER, DISPATCHER_SUPPORT].contains(&&*self.modules[module].name)

@@ -108,6 +108,9 @@ pub struct Incident {
     /// The first instruction of this call that no successful call runs, as `function+offset`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parted_at: Option<Arc<str>>,
+    /// The line of `parted_at`, such as `umem.c:194`, where the module's debug information is at hand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_line: Option<Arc<str>>,
     /// A library probed for a feature on purpose.
     #[serde(default)]
     pub benign: bool,

@@ -227,8 +227,9 @@ impl Entries {
         self.set != Programs::Uverbs
     }
 
-    /// The kprobes that stand in for fexit. `owner` names the loaded module that defines a function.
-    pub fn kprobes(&self, has_cm: bool, owner: impl Fn(&str) -> Option<Loaded>) -> Wanted {
+    /// The kprobes that stand in for fexit. `owner` names the loaded module that defines a function;
+    /// without it, the hooks that only add evidence are left out.
+    pub fn kprobes(&self, has_cm: bool, owner: Option<impl Fn(&str) -> Option<Loaded>>) -> Wanted {
         let has_cm = has_cm && !self.missing.iter().any(|missing| missing.what == RDMA_CM);
         let mut hooks = Vec::new();
         for entry in ENTRIES.iter().filter(|entry| has_cm || entry.module != CM) {
@@ -253,7 +254,9 @@ impl Entries {
                 .into_iter()
                 .chain(cleanup)
                 .filter(|_| !self.has_types())
-                .map(|(function, program)| (owner(function), function, program)),
+                .filter_map(|(function, program)| {
+                    Some((owner.as_ref()?(function), function, program))
+                }),
         );
         let mut wanted = Wanted::new();
         for (module, function, program) in hooks {

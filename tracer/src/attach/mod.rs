@@ -21,7 +21,7 @@ use crate::{
     error::{Error, Result},
     export::spool::warn,
     host::{
-        built_in,
+        built_in, lines,
         modules::{self, Loaded},
     },
     incident::probe_map::{Placement, ProbeMap},
@@ -38,6 +38,8 @@ pub(crate) struct Hooks {
     folders: Vec<PathBuf>,
     maps: Arc<Maps>,
     kprobes: Kprobes,
+    /// The kernel's types, from [`Hooks::begin`] until the first refresh.
+    kernel: Option<Types>,
     /// Present once `ib_uverbs` has been seen.
     entries: Option<Entries>,
     event_hooks: Option<Events>,
@@ -63,6 +65,7 @@ impl Hooks {
             folders,
             maps,
             kprobes,
+            kernel: None,
             entries: None,
             event_hooks: None,
             nodes: Nodes::default(),
@@ -90,7 +93,7 @@ impl Hooks {
 
     /// Hooks the entry functions that are new. Returns the kernel's types if it had to read them.
     fn hook_entries(&mut self) -> Result<Option<Types>> {
-        let mut kernel = None;
+        let mut kernel = self.kernel.take();
         // Nothing that needs `ib_core` can be built in if that is a module.
         if self.built_in.is_none() && !self.has("ib_core") {
             self.built_in = Some(entries::built_in(kernel.insert(Types::kernel()?)));
@@ -102,7 +105,7 @@ impl Hooks {
         let needs_types =
             self.options.hooks_returns() || self.entries.as_ref().is_none_or(needs_cm);
         if !self.has(DISPATCHER) || !needs_types {
-            return Ok(None);
+            return Ok(kernel);
         }
         let kernel = kernel.map_or_else(Types::kernel, Ok)?;
         let entries = match &mut self.entries {
@@ -138,6 +141,24 @@ impl Hooks {
         }
     }
 
+    /// Hooks the system calls and the events, which is quick, and leaves origins to a refresh.
+    pub fn begin(&mut self) -> Result<()> {
+        self.loaded = self.loaded_now();
+        let mut kernel = self.hook_entries()?;
+        self.name_devices();
+        if let Some(entries) = self.entries.as_ref().filter(|_| self.has(DISPATCHER)) {
+            let mut wanted = Wanted::new();
+            if entries.uses_kprobes() {
+                wanted = entries.kprobes(self.has(CM), None::<fn(&str) -> _>);
+            }
+            // The refresh tries again, and says what is missing.
+            let _ = self.hook_events(&mut kernel, &mut wanted);
+            self.arm(wanted)?;
+        }
+        self.kernel = kernel;
+        Ok(())
+    }
+
     /// Hooks what is new, and unhooks what is gone.
     pub fn refresh(&mut self) -> Result<ProbeMap> {
         self.loaded = self.loaded_now();
@@ -157,7 +178,10 @@ impl Hooks {
             modules::read_stack_or_infer(&self.loaded, &self.folders, entries.layout.clone());
         let mut missing = [entries.missing.clone(), self.unseen_origins(&stack)].concat();
         missing.extend(entries.skipped_runs());
-        let plan = Plan::of(&stack);
+        let plan = match self.options.probes {
+            Probes::Errors => Plan::of_error_branches(&stack),
+            _ => Plan::of(&stack),
+        };
         let placement = Placement(
             stack
                 .modules
@@ -176,7 +200,7 @@ impl Hooks {
         };
         let mut wanted = Wanted::new();
         if entries.uses_kprobes() {
-            wanted = entries.kprobes(self.has(CM), owner);
+            wanted = entries.kprobes(self.has(CM), Some(owner));
         }
         let mut relied_on = Vec::new();
         let instances: Vec<_> = stack
@@ -184,7 +208,8 @@ impl Hooks {
             .iter()
             .map(|module| modules::find(&module.name))
             .collect();
-        if self.options.probes == Probes::Branches {
+        if matches!(self.options.probes, Probes::Branches | Probes::Errors) {
+            lines::add(&mut map, &stack, &plan, &placement, &self.folders);
             for (id, probe) in plan.probes() {
                 let key = (instances[id.module].clone(), program_for(probe.kind));
                 let place = stack.modules[id.module].probe_place(probe.address);
@@ -305,7 +330,7 @@ impl Hooks {
         let chosen: Vec<_> = match self.options.probes {
             Probes::All => stack.functions().collect(),
             Probes::Fallible => plan.fallible().collect(),
-            Probes::Branches | Probes::None => Vec::new(),
+            Probes::Branches | Probes::Errors | Probes::None => Vec::new(),
         };
         let chosen = chosen
             .into_iter()
@@ -366,7 +391,20 @@ impl Hooks {
         Ok(())
     }
 
+    /// Arms what is wanted, and removes every other probe that no tracer uses.
     fn place(&mut self, wanted: Wanted) -> Result<()> {
+        self.arm(wanted)?;
+        if !self.options.keep_probes {
+            let is_ours = |name: &str| self.events.values().any(|(_, event)| event.name == name);
+            self.kprobes.edit()?.sweep(is_ours);
+        }
+        for (probe, hits) in self.kprobes.hits() {
+            self.hits_before.entry(probe).or_insert(hits);
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self, wanted: Wanted) -> Result<()> {
         let Some(entries) = &mut self.entries else {
             return Ok(());
         };
@@ -394,12 +432,6 @@ impl Hooks {
                 editor.attach(name, name.starts_with("kretprobe"), &places, program)?
             };
             self.events.insert((module, name), (places, event));
-        }
-        if !self.options.keep_probes {
-            editor.sweep(|name| self.events.values().any(|(_, event)| event.name == name));
-        }
-        for (probe, hits) in self.kprobes.hits() {
-            self.hits_before.entry(probe).or_insert(hits);
         }
         Ok(())
     }

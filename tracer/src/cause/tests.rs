@@ -43,6 +43,7 @@ fn cause(
         seen,
         in_driver: false,
         parted_at: None,
+        source_line: None,
     };
     let (cause, evidence) = diagnose(&Facts {
         verb: "reg_mr",

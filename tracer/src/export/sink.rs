@@ -16,18 +16,22 @@ use super::{
 };
 use crate::{
     host::{self, job::Jobs},
-    record::{MismatchKind, Record},
+    record::{MismatchKind, Missing, Record},
 };
 
 /// At exit, the wait for a reader that takes nothing, and for one that is slow.
 const STALL: Duration = Duration::from_secs(2);
 const LAST_WAIT: Duration = Duration::from_secs(10);
 
+const MOST_HELD: usize = 2048;
+
 pub(crate) struct Sink {
     pub output: Output<Spool>,
     pub shared: Arc<Metrics>,
     pub jobs: Jobs,
     spool: Spool,
+    /// Until `ready`, the benign records, so that on a healthy host it is the first.
+    held: Option<Vec<Record>>,
     /// As records give it, and as the kernel has it.
     host: Arc<str>,
     own_name: String,
@@ -54,6 +58,7 @@ impl Sink {
             shared,
             jobs: Jobs::default(),
             spool,
+            held: Some(Vec::new()),
             host: host.unwrap_or(&own_name).into(),
             own_name,
         })
@@ -64,10 +69,31 @@ impl Sink {
     }
 
     pub(crate) fn put(&mut self, record: Record) {
-        let is_dropped = self.is_full();
+        let is_benign = match &record {
+            Record::Incident(incident) => incident.benign,
+            Record::Event(event) => event.benign,
+            _ => false,
+        };
+        let held = self.held.as_mut().filter(|_| is_benign);
+        let is_dropped = match held {
+            Some(held) if held.len() < MOST_HELD => return held.push(record),
+            Some(_) => true,
+            None => self.is_full(),
+        };
         self.count(&record, is_dropped);
         if !is_dropped {
             self.write(&record);
+        }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.held.is_none()
+    }
+
+    pub(crate) fn write_ready(&mut self, missing: &[Missing]) {
+        self.output.write_ready(missing);
+        for record in self.held.take().into_iter().flatten() {
+            self.put(record);
         }
     }
 

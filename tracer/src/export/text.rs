@@ -18,12 +18,11 @@ pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
                 (count, true) => write!(out, " {count} times")?,
                 (count, false) => write!(out, " again (+{count})")?,
             }
-            write!(
-                out,
-                " in {}; cause: {}",
-                incident.chain.join(" < "),
-                incident.cause
-            )?;
+            write!(out, " in {}", incident.chain.join(" < "))?;
+            if let Some(line) = &incident.source_line {
+                write!(out, ", seen at {}", line.escape_debug())?;
+            }
+            write!(out, "; cause: {}", incident.cause)?;
             write_evidence(out, &incident.evidence)?;
             if let Some(remedy) = &incident.remedy {
                 write!(out, "; {remedy}")?;

@@ -177,6 +177,7 @@ impl<S: HostState> Assembler<S> {
             seen: Seen::FromOutside,
             in_driver: false,
             parted_at: None,
+            source_line: None,
         });
         if let Some(command) = Command::behind(&call.notes, errno, &origin) {
             command.correct(&mut origin);
@@ -230,6 +231,7 @@ impl<S: HostState> Assembler<S> {
             remedy: cause.map(|cause| cause.remedy.into()),
             evidence,
             parted_at: origin.parted_at,
+            source_line: origin.source_line,
             benign: probe.is_some(),
             id: call.incident,
             count: 1,

@@ -82,6 +82,7 @@ impl<'a> Resolver<'a> {
             seen,
             in_driver,
             parted_at,
+            source_line: self.map.source_lines.get(&step.ip).cloned(),
         }
     }
 

@@ -90,6 +90,8 @@ pub struct ProbeMap {
     /// In address order.
     pub functions: Vec<Function>,
     pub sites: FxHashMap<u64, Site>,
+    /// Of the sites whose module has debug information.
+    pub source_lines: FxHashMap<u64, Arc<str>>,
     /// For a call whose device is not known: the operations that only one function implements.
     pub sole_operations: BTreeMap<u32, u64>,
     /// By module, object id and method id.

@@ -41,6 +41,15 @@ pub struct Plan {
 impl Plan {
     /// Analyses the stack and chooses its probes.
     pub fn of(stack: &Stack) -> Self {
+        Self::choose(stack, true)
+    }
+
+    /// As [`Plan::of`], with no result check on a successful path.
+    pub fn of_error_branches(stack: &Stack) -> Self {
+        Self::choose(stack, false)
+    }
+
+    fn choose(stack: &Stack, checks_results: bool) -> Self {
         let graph = Graph::of(stack);
         // A copy that the compiler has renamed may have other arguments.
         let witness = MLX5_WITNESSES.into_iter().find_map(|(name, kind)| {
@@ -54,7 +63,10 @@ impl Plan {
             let Some(function) = graph.reached.get(&id) else {
                 return Decision::Unreached;
             };
-            let mut probes = place::probes(stack, &graph, id, function);
+            // Every command passes a dozen of mlx5_core's functions, whose answer the witness sees.
+            let is_helper = !stack.is_core(id.module) && !stack.is_driver(id.module);
+            let may_check = checks_results && !is_helper && !graph.data_path.contains(&id);
+            let mut probes = place::probes(stack, &graph, id, function, may_check);
             if let Some((_, kind)) = witness.filter(|witness| witness.0 == id) {
                 let address = stack.modules[id.module].functions[id.index].range.start;
                 probes.push(Probe {

@@ -12,11 +12,13 @@ use crate::code::{
     failures::{Call, Convention, Failure, Holds},
 };
 
+/// `may_check`: whether a probe may go where successful calls pass.
 pub(super) fn probes(
     stack: &Stack,
     graph: &Graph,
     id: FunctionId,
     function: &Reached,
+    may_check: bool,
 ) -> Vec<Probe> {
     let in_dispatcher = |id: FunctionId| stack.is_dispatcher(id.module);
     let instructions = &function.body.instructions;
@@ -34,7 +36,7 @@ pub(super) fn probes(
         };
         // A jump tells whose result this function returns, which helps only where it can be named.
         let helps = call.propagates() && (!call.is_tail || graph.nameable.contains(&id));
-        at.filter(|_| is_ours && helps && !graph.data_path.contains(&id))
+        at.filter(|_| is_ours && helps && may_check)
     };
     let culprit = |call: &Call| Culprit::Call {
         callee: stack.callee(id, &call.target),

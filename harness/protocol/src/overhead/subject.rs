@@ -15,11 +15,12 @@ pub const PEERS: [&str; 4] = ["function_graph", "bpftrace", "strace", "trace_eve
 
 /// From tracing everything towards the default, adding one optimisation at a time: the name, then
 /// `--probes`, `--returns` and `--export`. The last is the floor: it finds no origins.
-const LADDER: [[&str; 4]; 5] = [
+const LADDER: [[&str; 4]; 6] = [
     ["trace_everything", "all", "kretprobe", "all"],
     ["pruned", "fallible", "kretprobe", "all"],
     ["pruned_fexit", "fallible", "fexit", "all"],
     ["pruned_fexit_errors", "fallible", "fexit", "errors"],
+    ["errors_only", "errors", "fexit", "errors"],
     ["entries_only", "none", "fexit", "errors"],
 ];
 

@@ -1,16 +1,15 @@
 //! Finds the file and line of places in a module, from its debug information.
 
-use std::{collections::BTreeMap, fs, path::Path, process::Command};
+use std::collections::BTreeMap;
 
-use object::{Object, ObjectSection, ObjectSymbol};
 use rdmalab_analysis::sweep::kernel_text;
 use rdmalab_protocol::sweep::{Exit, split_place};
-use rdmatrace_kmod::file::Catalogue;
+use rdmatrace_kmod::{file::Catalogue, lines::Lines};
 
 /// A module, a symbol in it, and an offset from that.
 type Place<'a> = (&'a str, &'a str, u64);
 
-/// A line stays as it is where there is no debug information, or no `addr2line`.
+/// A line stays as it is where there is no debug information.
 pub fn annotate(text: &str, files: &Catalogue) -> String {
     let place = |line| {
         let frame = kernel_text::frame(line)?;
@@ -53,66 +52,18 @@ fn lines_of<'a>(
     let (mut by_module, mut found) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
     places.for_each(|place| by_module.entry(place.0).or_default().push(place));
     for (module, places) in by_module {
-        let Some(path) = files.files(module).first() else {
+        let Some(lines) = files
+            .files(module)
+            .first()
+            .and_then(|path| Lines::read(path, None))
+        else {
             continue;
         };
-        let image = fs::read(path).unwrap_or_default();
-        let Ok(elf) = object::File::parse(&*image) else {
-            continue;
-        };
-        let mut by_section = BTreeMap::<_, Vec<_>>::new();
-        let locate = |place: Place<'a>| {
-            let symbol = elf.symbol_by_name(place.1)?;
-            let section = elf.section_by_index(symbol.section_index()?).ok()?;
-            Some((section.name().ok()?, place, symbol.address() + place.2))
-        };
-        for (section, place, address) in places.into_iter().filter_map(locate) {
-            by_section
-                .entry(section)
-                .or_default()
-                .push((place, address));
-        }
-        for (section, all) in by_section {
-            let lines = addr2line(path, section, all.iter().map(|(_, address)| *address));
-            found.extend(
-                all.iter()
-                    .zip(lines)
-                    .filter_map(|((place, _), line)| Some((*place, line?))),
-            );
-        }
+        found.extend(
+            places
+                .into_iter()
+                .filter_map(|place| Some((place, lines.after_symbol(place.1, place.2)?))),
+        );
     }
     found
-}
-
-fn addr2line(
-    path: &Path,
-    section: &str,
-    addresses: impl Iterator<Item = u64>,
-) -> Vec<Option<String>> {
-    let mut command = Command::new("addr2line");
-    command.args([
-        "--inlines",
-        "--basenames",
-        "--addresses",
-        "--section",
-        section,
-        "--exe",
-    ]);
-    let output = command
-        .arg(path)
-        .args(addresses.map(|address| format!("{address:#x}")))
-        .output();
-    let text = output.map(|output| output.stdout).unwrap_or_default();
-    // The innermost lines are in the kernel's headers.
-    let own = |answer: &str| {
-        answer
-            .split_whitespace()
-            .find(|word| word.contains(".c:"))
-            .map(String::from)
-    };
-    format!("\n{}", String::from_utf8_lossy(&text))
-        .split("\n0x")
-        .skip(1)
-        .map(own)
-        .collect()
 }
