@@ -37,6 +37,8 @@ pub struct SiteFacts {
     /// The kernel offers these.
     pub offered: Vec<Mechanism>,
     pub has_trampoline: bool,
+    /// Something else, such as a kretprobe or function_graph, hooks its ftrace call.
+    pub has_hook: bool,
     pub has_btf: bool,
     /// How many copies of the function the compiler made.
     pub copies: usize,
@@ -44,6 +46,9 @@ pub struct SiteFacts {
     /// One of its values needs more than 32 bits.
     pub is_wide: bool,
 }
+
+const HIDDEN: &str =
+    "the tracer's hook on it might not see the fault, so the trial would not be comparable";
 
 impl Mechanism {
     /// The first choice comes first.
@@ -58,7 +63,10 @@ impl Mechanism {
             Self::Override if site.has_trampoline => {
                 "a BPF trampoline on it would cancel the override"
             }
+            // The kernel runs the newest kprobe first, and none after one that changes the path.
+            Self::Override if site.has_hook => HIDDEN,
             Self::FmodRet if is_absent => "this kernel lacks CONFIG_FUNCTION_ERROR_INJECTION",
+            Self::FmodRet if site.has_hook && !site.has_trampoline => HIDDEN,
             Self::FmodRet if site.returns_zero => "fmod_ret cannot return zero",
             Self::FmodRet if !site.has_btf => "fmod_ret needs its BTF",
             Self::FmodRet if site.copies > 1 => "fmod_ret cannot tell its copies apart",

@@ -8,6 +8,7 @@ use std::{
 
 use rdmalab_bpf::inject::{self as bpf, MAX_RULES, RULES_PER_SITE};
 use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, Site, SiteFacts};
+use rdmatrace_model::symbol::plain_name;
 
 use super::{
     code::Code,
@@ -101,7 +102,7 @@ impl Injector {
             )));
         }
         self.dropped_before = self.bpf.dropped().or_cannot_run("arm faults")?;
-        let trampolines = trampolines()?;
+        let hooked = hooked()?;
         let mut by_address: BTreeMap<u64, (Mechanism, Vec<u32>)> = BTreeMap::new();
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
@@ -111,7 +112,8 @@ impl Injector {
                 offered: self.optin.mechanisms.clone(),
                 is_wide: (fault.values.iter())
                     .any(|value| !(-i64::from(i32::MAX)..=i32::MAX.into()).contains(&value.bits())),
-                has_trampoline: trampolines.contains(&site.function),
+                has_trampoline: hooked.get(&site.function) == Some(&true),
+                has_hook: hooked.contains_key(&site.function),
                 has_btf: found.function.is_some(),
                 copies: found.entries.len(),
                 returns_zero: fault.values.iter().any(|value| value.bits() == 0),
@@ -227,15 +229,15 @@ impl Injector {
     }
 }
 
-/// The functions that carry a BPF trampoline, as the kernel lists them.
-fn trampolines() -> Result<Vec<String>> {
+/// The functions that something hooks through ftrace, and whether that is a BPF trampoline.
+fn hooked() -> Result<HashMap<String, bool>> {
     let path = format!("{TRACEFS}/enabled_functions");
     let text = fs::read_to_string(&path).or_cannot_run(format_args!("read {path}"))?;
-    let direct = text.lines().filter_map(|line| {
+    let hooks = text.lines().filter_map(|line| {
         // `NAME [MODULE] (COUNT) FLAGS<tab>DETAILS`
         let mut words = line.split('\t').next()?.split_whitespace();
         let name = words.next()?;
-        words.any(|flag| flag == "D").then(|| name.to_owned())
+        Some((plain_name(name).to_owned(), words.any(|flag| flag == "D")))
     });
-    Ok(direct.collect())
+    Ok(hooks.collect())
 }

@@ -1,6 +1,6 @@
 //! A subject while it is measured, and the proof that it really was attached. Runs in the agent.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdmalab_protocol::{
     Result,
@@ -15,12 +15,13 @@ use super::{
 };
 use crate::{agent::Agent, meter::message::Canary, tracer::Tracer};
 
-/// How long a tool that prints no records may take to say something about a failed call.
+/// How long a tracer may take to say something about a failed call, on the target's clock.
 const REACTION: Duration = Duration::from_secs(5);
+const CANARY_TRIES: u32 = 5;
 
 pub(crate) enum Attached {
     /// It must report a canary from before the measurements, and another from after them.
-    Reporting(Tracer, Errno),
+    Reporting(Tracer, Canaries),
     /// With the number of hooks that the kernel had before it started.
     Opaque(Tracer, usize),
     FunctionGraph(FunctionGraph),
@@ -48,7 +49,12 @@ impl Attached {
         }
         if command.prints_records() {
             let tracer = Tracer::start_as(&command, subject.is_peer)?;
-            return Ok(Self::Reporting(tracer, meter.fail(Canary::CqBeyondLimit)?));
+            let mut canaries = Canaries {
+                tid: meter.pid(),
+                unseen: Vec::new(),
+            };
+            canaries.send(Canary::CqBeyondLimit, &tracer, meter)?;
+            return Ok(Self::Reporting(tracer, canaries));
         }
         let hooks = usage::hooks(meter.pid());
         Ok(Self::Opaque(
@@ -66,7 +72,7 @@ impl Attached {
 
     pub(crate) fn stop(self, meter: &mut Meter) -> Result<Proof> {
         match self {
-            Self::Reporting(tracer, first) => stop_reporting(tracer, first, meter),
+            Self::Reporting(tracer, canaries) => stop_reporting(tracer, canaries, meter),
             Self::Opaque(tracer, hooks) => stop_opaque(tracer, hooks, meter),
             Self::FunctionGraph(graph) => {
                 let before = graph.events();
@@ -80,39 +86,74 @@ impl Attached {
     }
 }
 
-fn stop_reporting(tracer: Tracer, first: Errno, meter: &mut Meter) -> Result<Proof> {
-    let last = meter.fail(Canary::PdInUse)?;
-    let stopped = tracer.stop_within_limits()?;
-    if let Some(how) = stopped.died_early {
-        return Ok(Err(format!("it ended early: {how}")));
-    }
-    let canaries = [(Canary::CqBeyondLimit, first), (Canary::PdInUse, last)];
-    let lines = stopped.lines.iter().map(|line| line.text.as_str());
-    Ok(find_canaries(lines, meter.pid(), canaries.to_vec()))
+/// The failing calls that a tracer has yet to report.
+pub(crate) struct Canaries {
+    tid: u32,
+    unseen: Vec<(Canary, Errno)>,
 }
 
-fn find_canaries<'a>(
-    lines: impl Iterator<Item = &'a str>,
-    tid: u32,
-    mut unseen: Vec<(Canary, Errno)>,
-) -> Proof {
-    for line in lines.filter(|line| line.contains("incident")) {
-        if let Ok(Record::Incident(incident)) = serde_json::from_str(line)
-            && incident.caller.tid == tid
+impl Canaries {
+    /// Makes the call until it is reported, for a while. A tool can say that it is ready just before
+    /// it is, or be stopped with the record still in a pipe. One that prints only as it ends is
+    /// judged then.
+    fn send(&mut self, canary: Canary, tracer: &Tracer, meter: &mut Meter) -> Result<()> {
+        self.unseen.push((canary, meter.fail(canary)?));
+        for _ in 0..CANARY_TRIES {
+            let deadline = Instant::now() + REACTION / CANARY_TRIES;
+            while let Some(line) =
+                tracer.next_line(deadline.saturating_duration_since(Instant::now()))
+            {
+                self.read(&line.text);
+                if self
+                    .unseen
+                    .iter()
+                    .all(|unseen| unseen.0.verb() != canary.verb())
+                {
+                    return Ok(());
+                }
+                if Instant::now() >= deadline {
+                    break;
+                }
+            }
+            meter.fail(canary)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, line: &str) {
+        if line.contains("incident")
+            && let Ok(Record::Incident(incident)) = serde_json::from_str(line)
+            && incident.caller.tid == self.tid
             && !incident.benign
         {
-            unseen.retain(|(canary, errno)| {
+            self.unseen.retain(|(canary, errno)| {
                 (canary.verb(), *errno) != (&incident.verb, incident.errno)
             });
         }
     }
-    match unseen.first() {
-        None => Ok("it reported both canaries".into()),
-        Some((canary, errno)) => Err(format!(
-            "it did not report the canary, a {} that failed with {errno}",
-            canary.verb()
-        )),
+
+    fn proof(&self) -> Proof {
+        match self.unseen.first() {
+            None => Ok("it reported both canaries".into()),
+            Some((canary, errno)) => Err(format!(
+                "it did not report the canary, a {} that failed with {errno}",
+                canary.verb()
+            )),
+        }
     }
+}
+
+fn stop_reporting(tracer: Tracer, mut canaries: Canaries, meter: &mut Meter) -> Result<Proof> {
+    canaries.send(Canary::PdInUse, &tracer, meter)?;
+    let stopped = tracer.stop_within_limits()?;
+    if let Some(how) = stopped.died_early {
+        return Ok(Err(format!("it ended early: {how}")));
+    }
+    stopped
+        .lines
+        .iter()
+        .for_each(|line| canaries.read(&line.text));
+    Ok(canaries.proof())
 }
 
 fn stop_opaque(tracer: Tracer, hooks_before: usize, meter: &mut Meter) -> Result<Proof> {
@@ -145,8 +186,12 @@ mod tests {
                 r#"{{"type":"incident","verb":"{verb}","errno":"{errno}","tid":{tid},
                 "benign":{benign},"first_ns":0,"last_ns":0}}"#
             );
-            let canary = vec![(Canary::PdInUse, Errno(libc::EBUSY))];
-            find_canaries(["incident", &line].into_iter(), 7, canary).is_ok()
+            let unseen = vec![(Canary::PdInUse, Errno(libc::EBUSY))];
+            let mut canaries = Canaries { tid: 7, unseen };
+            ["incident", &line]
+                .into_iter()
+                .for_each(|line| canaries.read(line));
+            canaries.proof().is_ok()
         };
         assert!(proves("dealloc_pd", "EBUSY", 7, false));
         assert!(!proves("alloc_pd", "EBUSY", 7, false));

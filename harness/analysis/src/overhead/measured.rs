@@ -70,8 +70,13 @@ impl Measured {
     pub fn print(&self) {
         let unit = Unit::from(self.environment.clock);
         if !self.rows.is_empty() {
+            let scope = if self.details.rounds_rebooted {
+                ""
+            } else {
+                ", within one boot"
+            };
             println!(
-                "Overhead, in {unit} per operation\n{}",
+                "Overhead, in {unit} per operation{scope}\n{}",
                 cost_table(&self.rows)
             );
         }

@@ -19,6 +19,8 @@ pub(crate) fn sections(accuracy: &Accuracy) -> Vec<Section> {
         ("exact origin", accuracy.exact),
         ("sites that are always exact", accuracy.exact_sites),
         ("expected mismatches", accuracy.mismatches),
+        ("completion errors and events, detected", accuracy.events),
+        ("the same, by their own name", accuracy.events_named),
     ];
     let shares = shares.into_iter().filter_map(|(name, share)| {
         let [low, high] = share.ci95?;
@@ -64,6 +66,15 @@ pub(crate) fn sections(accuracy: &Accuracy) -> Vec<Section> {
         .sites
         .iter()
         .map(|(site, score)| (site.as_str(), &score.tally));
+    let (commands, functions): (Vec<_>, Vec<_>) = (sites.filter(|(_, tally)| tally.faults > 0))
+        .partition(|(site, _)| site.ends_with("@firmware"));
+    let commands = commands
+        .into_iter()
+        .map(|(site, tally)| (site.trim_end_matches("@firmware"), tally));
+    let firmware = Section {
+        title: "Firmware faults".into(),
+        ..tallies("opcode", commands)
+    };
     vec![
         Section::table(
             "accuracy",
@@ -79,7 +90,9 @@ pub(crate) fn sections(accuracy: &Accuracy) -> Vec<Section> {
             bars,
         )]),
         tallies("mechanism", accuracy.mechanisms.named()),
-        tallies("site", sites.filter(|(_, tally)| tally.faults > 0)),
+        firmware.noting("Exact means the right opcode, status and syndrome."),
+        tallies("site", functions),
+        scenarios(accuracy),
     ]
 }
 
@@ -103,6 +116,26 @@ fn tallies<'a>(by: &'static str, rows: impl IntoIterator<Item = (&'a str, &'a Ta
         header,
         rows,
     )
+}
+
+fn scenarios(accuracy: &Accuracy) -> Section {
+    let rows = accuracy.scenarios.iter().map(|it| {
+        row![
+            it.name,
+            it.verdict,
+            it.tally.faults,
+            it.tally.detected,
+            it.false_alarms
+        ]
+    });
+    let header = [
+        "scenario",
+        "verdict",
+        "failed calls",
+        "detected",
+        "false alarms",
+    ];
+    Section::table("scenarios", "Scenarios", header, rows)
 }
 
 fn troubles(accuracy: &Accuracy) -> Section {

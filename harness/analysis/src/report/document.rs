@@ -1,7 +1,7 @@
 //! Puts the sections of a report in order.
 
 use super::{
-    accuracy, overhead,
+    accuracy, hosts, overhead,
     section::{Document, Section},
     sweep, trend,
 };
@@ -9,7 +9,8 @@ use crate::result::Report;
 
 /// The report on `latest`, with the trend over `results`.
 pub fn document(results: &[(String, Report)], latest: &Report) -> Document {
-    let mut sections = trend::sections(results);
+    let mut sections = Vec::from_iter(hosts::section(results));
+    sections.extend(trend::sections(results));
     let (releases, regressions) = match results {
         [.., (_, old), (_, new)] => sweep::side_by_side(old, new).unwrap_or_default(),
         _ => Default::default(),

@@ -154,6 +154,9 @@ pub struct Change {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Details {
+    /// Each round had a boot of its own. Otherwise the intervals leave out what varies between boots.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rounds_rebooted: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tracers: Vec<TracerRow>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

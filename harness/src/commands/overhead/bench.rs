@@ -22,7 +22,7 @@ const SHORT_PASS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Paired rounds, each of which starts every tracer once
+    /// Paired rounds, each of which boots a guest and starts every tracer once
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(2..=1000))]
     rounds: u16,
     /// Measure other tracers too: all of these, or those named
@@ -51,6 +51,8 @@ struct Plan {
     /// The tracer under test, then its peers.
     subjects: Vec<Subject>,
     rounds: usize,
+    /// Each round has a fresh target, so that the intervals cover what varies between boots.
+    reboots: bool,
     profile: bool,
     perftest: bool,
 }
@@ -65,6 +67,7 @@ impl Args {
             clock: self.common.clock(&self.selection)?,
             subjects: self.subjects()?,
             rounds: self.rounds.into(),
+            reboots: true,
             profile: true,
             perftest: self.perftest,
         };
@@ -143,6 +146,7 @@ impl Plan {
         let mut ending = self.play(&mut rounds);
         let mut measured = rounds.measured(&self.subjects[0].name, folder)?;
         let observations = rounds.journal.observer().clone();
+        measured.details.rounds_rebooted = self.reboots && rounds.runner.can_reboot();
         if self.perftest && ending.is_ok() {
             let checks = &mut measured.details.perftest;
             ending = self.cases.iter().try_for_each(|&case| {
@@ -166,6 +170,10 @@ impl Plan {
         let mut order: Vec<_> = self.subjects.iter().map(Some).collect();
         order.insert(1, None);
         for round in 0..self.rounds {
+            if round > 0 && self.reboots && rounds.has_cases() {
+                rounds.runner.start_afresh();
+                rounds.warm_up()?;
+            }
             let profile = self.profile && round + 1 == self.rounds;
             if !rounds.has_cases() || !rounds.round(round, &order, profile)? {
                 break;
@@ -184,6 +192,7 @@ pub fn short_pass(common: &Common, folder: &Folder) -> Result<Measured> {
         clock: Clock::Instructions,
         subjects: vec![Subject::under_test(common.tracer()?)],
         rounds: 2,
+        reboots: false,
         profile: false,
         perftest: false,
     };

@@ -121,15 +121,20 @@ impl Sweeper {
         self.exits.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The tracer probes the same instructions, so exits are not watched beside it.
-    fn rig(&self, runner: &Runner, traced: bool) -> Rig {
+    fn rig(&self, runner: &Runner, watches_exits: bool) -> Rig {
         if !runner.is_fresh() {
             return Rig::default();
         }
         Rig {
             allocator: self.abilities.allocations.clone().ok(),
             kprobes: self.abilities.kprobes.clone(),
-            exits: self.exits().0.iter().filter(|_| !traced).cloned().collect(),
+            exits: self
+                .exits()
+                .0
+                .iter()
+                .filter(|_| watches_exits)
+                .cloned()
+                .collect(),
             scans_memory: self.scans_memory,
         }
     }
@@ -193,7 +198,11 @@ impl Sweeper {
             planned,
             driver: self.device.driver(),
         };
-        let (rig, mut examined) = (self.rig(runner, traced), None);
+        // The tracer probes the same instructions. A guest that has no memory seldom lasts, and
+        // on mlx5 the probes would double the time to start the next.
+        let is_brief =
+            case.fault == FaultKind::Allocations && self.start.environment.hardware.device_model;
+        let (rig, mut examined) = (self.rig(runner, !traced && !is_brief), None);
         let loss = runner.attempt(Try { case, rig }, |seen| {
             let (pending, reached) = &mut *self.exits();
             reached.extend(seen.exits.iter().filter_map(|place| pending.take(place)));
@@ -217,7 +226,7 @@ impl Sweeper {
         let optin = self.optin().filter(|_| control.command.is_empty());
         runner.ask(Survey {
             control: control.clone(),
-            rig: self.rig(runner, false),
+            rig: self.rig(runner, true),
             code: optin.map(|optin| optin.code.clone()),
         })
     }
