@@ -75,7 +75,8 @@ pub fn crowd(qps: &[Qp], group: Gid) -> Result<()> {
     let gid = ibv_gid {
         raw: group.octets(),
     };
-    for step in [ibv_attach_mcast, ibv_detach_mcast] {
+    // Twice, since a QP that a fault has left in the group cannot be destroyed.
+    for step in [ibv_attach_mcast, ibv_detach_mcast, ibv_detach_mcast] {
         for qp in qps {
             // SAFETY: both pointers are valid.
             unsafe { step(qp.handle.raw()?, &gid, 0) };
