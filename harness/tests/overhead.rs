@@ -162,6 +162,20 @@ fn a_tracer_passes_against_a_costlier_baseline() {
     );
 }
 
+/// Its records come late, and an interrupt ends it with the rest unprinted.
+const SLOW: &str =
+    r#"rdmatrace --json --probes none | while read -r line; do sleep 0.5; echo "$line"; done"#;
+
+#[test]
+fn the_canary_waits_for_a_slow_tracer() {
+    let folder = tempfile::tempdir().unwrap();
+    let slow = script(folder.path(), "slow", SLOW);
+    let result = rdmalab(&["bench", "alloc_pd", "--rounds", "2", "--tracer", &slow])
+        .exits(0)
+        .result();
+    assert_eq!(result["rounds_rebooted"], true);
+}
+
 #[test]
 fn bad_input_is_refused_before_a_guest_boots() {
     for (line, complaint) in [

@@ -35,9 +35,11 @@ fn every_reference_result_opens_and_has_its_sections() {
             &["campaign-rxe"][..],
             &["accuracy", "by-verb", "by-site"][..],
         ),
+        (&["hosts/5.10", "hosts/arm64"], &["hosts"]),
+        (&["mlx5-roce"], &["by-opcode", "scenarios"]),
         (&["peers"], &["overhead", "latency", "tracers"]),
         (&["bench"], &["throughput", "perftest"]),
-        (&["sweep-rxe"], &["findings", "coverage"]),
+        (&["sweep-rxe"], &["findings", "coverage", "exits"]),
         (&["sweep-siw", "sweep-siw"], &["trend", "releases", "costs"]),
     ] {
         let paths: Vec<_> = folders

@@ -4,9 +4,9 @@ mod support;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use rdmatrace::{
-    code::module::Module,
+    code::{lines::Lines, module::Module},
     plan::{
-        Plan,
+        Plan, ProbeKind,
         show::PlanReport,
         stack::{Layout, Stack},
     },
@@ -204,5 +204,49 @@ fn a_damaged_module_is_refused_or_planned_but_never_panics() {
                 prop_assert_eq!(Plan::of(&stack).decisions.len(), stack.functions().count());
             }
         });
+    }
+}
+
+#[test]
+fn error_branches_alone_leave_successful_calls_unprobed() {
+    for target in support::TARGETS {
+        let stack = support::stack(target);
+        let checks = |plan: Plan| {
+            plan.probes()
+                .filter(|(_, probe)| probe.kind != ProbeKind::Branch)
+                .count()
+        };
+        assert!(checks(Plan::of(&stack)) > 0, "{target}");
+        assert_eq!(checks(Plan::of_error_branches(&stack)), 0, "{target}");
+    }
+}
+
+#[test]
+fn a_function_has_its_own_line_in_whichever_section_it_lies() {
+    let source = include_str!("support/modules.c");
+    for target in support::TARGETS {
+        let image = support::compile(target, &["-g", "-ffunction-sections", "-DDRIVER"]);
+        let (module, lines) = (
+            Module::parse("driver", &image).unwrap(),
+            Lines::parse(&image, None).unwrap(),
+        );
+        assert!(module.functions.len() > 2);
+        let mut seen = Vec::new();
+        for function in &module.functions {
+            let found = lines
+                .in_section(&module.sections[function.range.start.section()].name, 0)
+                .unwrap();
+            assert_eq!(lines.after_symbol(&function.name, 0).unwrap(), found);
+            let line: usize = found.strip_prefix("modules.c:").unwrap().parse().unwrap();
+            let is_named = |text: &str| text.contains(&*function.name);
+            assert!(
+                source.lines().take(line).any(is_named) && !seen.contains(&line),
+                "{}: {found}",
+                function.name
+            );
+            seen.push(line);
+        }
+        assert!(Lines::parse(&image, Some(b"another build")).is_none());
+        assert!(Lines::parse(&support::compile(target, &["-DDRIVER"]), None).is_none());
     }
 }

@@ -1,4 +1,6 @@
 //! Finds what workloads really execute in the RDMA modules, with the function tracer.
+//!
+//! The trace has no faults, so a tail call that only an error path makes is not known.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

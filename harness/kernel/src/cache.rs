@@ -1,4 +1,8 @@
 //! The cache of kernels. An entry appears whole, by one rename, or not at all.
+//!
+//! A key covers the source's contents and the config's options, and neither the path nor the
+//! compiler. `KEY.log` has what the build printed, and `KEY.partial` an unfinished build, which
+//! goes on where it stopped. Deleting `digests/` forces every file to be read again.
 
 use std::{
     env,

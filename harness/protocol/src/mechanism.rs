@@ -37,8 +37,8 @@ pub struct SiteFacts {
     /// The kernel offers these.
     pub offered: Vec<Mechanism>,
     pub has_trampoline: bool,
-    /// Something else, such as a kretprobe or function_graph, hooks its ftrace call.
-    pub has_hook: bool,
+    /// Another kprobe, which may be a tracer's kretprobe, is at its entry.
+    pub has_kprobe: bool,
     pub has_btf: bool,
     /// How many copies of the function the compiler made.
     pub copies: usize,
@@ -46,9 +46,6 @@ pub struct SiteFacts {
     /// One of its values needs more than 32 bits.
     pub is_wide: bool,
 }
-
-const HIDDEN: &str =
-    "the tracer's hook on it might not see the fault, so the trial would not be comparable";
 
 impl Mechanism {
     /// The first choice comes first.
@@ -64,9 +61,10 @@ impl Mechanism {
                 "a BPF trampoline on it would cancel the override"
             }
             // The kernel runs the newest kprobe first, and none after one that changes the path.
-            Self::Override if site.has_hook => HIDDEN,
+            Self::Override if site.has_kprobe => {
+                "a kretprobe on it would not see the override, so the trial would not be comparable"
+            }
             Self::FmodRet if is_absent => "this kernel lacks CONFIG_FUNCTION_ERROR_INJECTION",
-            Self::FmodRet if site.has_hook && !site.has_trampoline => HIDDEN,
             Self::FmodRet if site.returns_zero => "fmod_ret cannot return zero",
             Self::FmodRet if !site.has_btf => "fmod_ret needs its BTF",
             Self::FmodRet if site.copies > 1 => "fmod_ret cannot tell its copies apart",
@@ -115,5 +113,40 @@ impl<T> ByMechanism<T> {
             ("firmware", &self.firmware),
             ("natural", &self.natural),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_made_where_the_tracers_hook_sees_it() {
+        let chosen = |offered: &[Mechanism], has_kprobe, has_trampoline| {
+            let site = SiteFacts {
+                offered: offered.into(),
+                has_trampoline,
+                has_kprobe,
+                has_btf: true,
+                copies: 1,
+                returns_zero: false,
+                is_wide: false,
+            };
+            Mechanism::choose(None, &site)
+        };
+        assert_eq!(
+            chosen(&Mechanism::ALL, false, false),
+            Ok(Mechanism::Override)
+        );
+        assert_eq!(chosen(&Mechanism::ALL, true, true), Ok(Mechanism::FmodRet));
+        assert_eq!(
+            chosen(&[Mechanism::Override, Mechanism::Kprobe], true, false),
+            Ok(Mechanism::Kprobe)
+        );
+        assert!(
+            chosen(&[Mechanism::Override], true, false)
+                .unwrap_err()
+                .contains("not be comparable")
+        );
     }
 }

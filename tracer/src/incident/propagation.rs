@@ -1,4 +1,8 @@
 //! Follows the probes that one system call passed, to the error that really propagated.
+//!
+//! A failure continues into a caller if the caller's probe is for that very call, and sees an errno
+//! that the failure can have become. A handled error does not continue, so it is not the origin.
+//! Where two reasons remain, the origin is the function that holds the probe.
 
 use rdmalab_bpf::trace::records::{MAX_FRAMES, STEP_RETURN, device_facts, step};
 

@@ -1,4 +1,11 @@
 //! Where to probe, from static analysis of the modules.
+//!
+//! The graph starts at the system calls and the handlers in their tables, and follows a call only
+//! if its failure can fail its caller. Each caller is walked with an errno or a null as the result.
+//! An instruction is healthy if it lies on a path that succeeds when every call does. A negative
+//! constant marks nothing, since compilers load an errno before the branch that needs it.
+//!
+//! Every probe is a kprobe, which needs no BTF, pins no module, and sees an injected result.
 
 mod entry;
 mod graph;

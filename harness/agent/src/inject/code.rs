@@ -1,5 +1,5 @@
 //! What the modules' machine code says and BTF does not. It suggests which value suits a site. A
-//! score takes neither its sites nor its truth from here.
+//! score takes neither its sites nor its exact origins from here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +11,7 @@ use rdmalab_protocol::{
 use rdmatrace_kmod::{
     body::Body,
     failures::{self, Convention},
+    module::Reference,
     stack::{FunctionId, Stack},
     survey::Survey,
 };
@@ -22,6 +23,8 @@ use super::fails::Fails;
 /// The function that pins user memory: in most kernels, in Linux 7.3, and in OFED.
 const PINNING: [&str; 3] = ["ib_umem_get", "__ib_umem_get_va", "__ib_umem_get"];
 
+const FTRACE_CALL: &str = "__fentry__";
+
 /// What the machine code of the RDMA modules says of their functions.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Code {
@@ -31,6 +34,9 @@ pub struct Code {
     operations: BTreeMap<String, Option<String>>,
     #[serde(default)]
     lacks_btf: bool,
+    /// Functions with no ftrace call, as a copy of an `inline` one has none.
+    #[serde(default)]
+    untraceable: BTreeSet<String>,
 }
 
 impl Code {
@@ -40,6 +46,15 @@ impl Code {
         let mut code = Self::default();
         for module in &stack.modules {
             code.lacks_btf |= !module.is_built_in() && module.section_bytes(".BTF").is_none();
+            if module.imports.contains(FTRACE_CALL) {
+                let is_ftrace = |(_, to): &(_, Reference)| matches!(to, Reference::Import(name) if &**name == FTRACE_CALL);
+                let lacking = module.functions.iter().filter(|it| {
+                    !it.name.contains(".cold")
+                        && !module.references(&it.range).iter().any(is_ftrace)
+                });
+                code.untraceable
+                    .extend(lacking.map(|it| plain_name(&it.name).into()));
+            }
             let defined = module.functions.iter().map(|function| &function.name);
             for name in defined.chain(&module.imports).map(|name| plain_name(name)) {
                 let fails = match survey.convention(name) {
@@ -108,9 +123,12 @@ impl Code {
         self.lacks_btf
     }
 
-    /// Replaces the tail calls that the machine code shows with those that were executed.
+    /// Replaces the tail calls that the machine code shows with those that were executed. A trace
+    /// cannot show those of an untraceable function, so they stay.
     pub fn set_tail_calls(&mut self, calls: impl IntoIterator<Item = TailCall>) {
-        self.tail_callers.clear();
+        for callers in self.tail_callers.values_mut() {
+            callers.retain(|caller| self.untraceable.contains(caller));
+        }
         for TailCall { caller, callee } in calls {
             self.tail_callers.entry(callee).or_default().push(caller);
         }
@@ -152,6 +170,20 @@ fn fails_by_itself(stack: &Stack, id: FunctionId) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_trace_rules_out_only_the_jumps_that_it_could_show() {
+        let mut code = Code {
+            tail_callers: [("post".into(), vec!["drain".into(), "inline_copy".into()])].into(),
+            untraceable: ["inline_copy".into()].into(),
+            ..Code::default()
+        };
+        code.set_tail_calls([]);
+        assert_eq!(
+            code.hidden_callers(["post"].into_iter()),
+            ["inline_copy"].into()
+        );
+    }
 
     #[test]
     fn the_pinning_function_is_renamed_only_where_it_is_absent() {

@@ -102,7 +102,7 @@ impl Injector {
             )));
         }
         self.dropped_before = self.bpf.dropped().or_cannot_run("arm faults")?;
-        let hooked = hooked()?;
+        let (trampolines, kprobes) = (flagged("D")?, flagged("R")?);
         let mut by_address: BTreeMap<u64, (Mechanism, Vec<u32>)> = BTreeMap::new();
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
@@ -112,8 +112,8 @@ impl Injector {
                 offered: self.optin.mechanisms.clone(),
                 is_wide: (fault.values.iter())
                     .any(|value| !(-i64::from(i32::MAX)..=i32::MAX.into()).contains(&value.bits())),
-                has_trampoline: hooked.get(&site.function) == Some(&true),
-                has_hook: hooked.contains_key(&site.function),
+                has_trampoline: trampolines.contains(&site.function),
+                has_kprobe: kprobes.contains(&site.function),
                 has_btf: found.function.is_some(),
                 copies: found.entries.len(),
                 returns_zero: fault.values.iter().any(|value| value.bits() == 0),
@@ -229,15 +229,17 @@ impl Injector {
     }
 }
 
-/// The functions that something hooks through ftrace, and whether that is a BPF trampoline.
-fn hooked() -> Result<HashMap<String, bool>> {
+/// The functions that ftrace lists with a flag: `D` for a BPF trampoline, `R` for a kprobe.
+fn flagged(wanted: &str) -> Result<Vec<String>> {
     let path = format!("{TRACEFS}/enabled_functions");
     let text = fs::read_to_string(&path).or_cannot_run(format_args!("read {path}"))?;
     let hooks = text.lines().filter_map(|line| {
         // `NAME [MODULE] (COUNT) FLAGS<tab>DETAILS`
         let mut words = line.split('\t').next()?.split_whitespace();
         let name = words.next()?;
-        Some((plain_name(name).to_owned(), words.any(|flag| flag == "D")))
+        words
+            .any(|flag| flag == wanted)
+            .then(|| plain_name(name).to_owned())
     });
     Ok(hooks.collect())
 }

@@ -1,4 +1,7 @@
 //! What injecting into one kernel takes: its modules, and the mechanisms that they give.
+//!
+//! BPF can override only the functions on the kernel's error-injection list, and no RDMA function is
+//! on it. A module's own list may name any address, so the sites' are written into its image.
 
 use std::mem::offset_of;
 

@@ -1,4 +1,7 @@
 //! What really happened on one thread: its calls, joined by time with the injector's firings.
+//!
+//! A record of a firing that the library retried or ignored is excused, at most one for each firing.
+//! A natural failure whose origin no scenario states must be detected, and its origin is not scored.
 
 use std::{collections::HashMap, sync::Arc};
 

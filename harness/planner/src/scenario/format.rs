@@ -22,12 +22,13 @@ pub(crate) struct File {
     #[serde(rename = "version")]
     #[schemars(range(min = 1, max = super::definition::VERSION))]
     _version: Option<u32>,
+    /// Such as `["rxe"]`, `["siw>=6.8"]` or `["not siw<6.8"]`. On another it does not apply.
     #[serde(default)]
     pub providers: Providers,
     /// The scenario does not apply to a device that lacks one of these.
     #[serde(default)]
     pub needs: Vec<Capability>,
-    /// A built-in workload.
+    /// A built-in workload. One that the device cannot run makes the scenario inconclusive.
     #[schemars(extend("enum" = workload::names().collect::<Vec<_>>()))]
     pub workload: Maybe<String>,
     /// Your own program, in place of a workload.
@@ -37,10 +38,13 @@ pub(crate) struct File {
     pub remedy: Maybe<RemedyTable>,
     /// The passes that every thread of every process makes.
     pub iterations: Maybe<u32>,
+    /// In each process. The default is 1.
     pub threads: Maybe<u32>,
+    /// The default is 1.
     pub processes: Maybe<u32>,
-    /// Of each buffer or message, such as "64KiB".
+    /// Of each buffer or message. The default is "64KiB".
     pub size: Maybe<Size>,
+    /// "in_turn" runs the workload once for each fault. The default is "together".
     pub order: Maybe<Order>,
     /// The workload also runs outside the faults' reach, and none of its calls may fail.
     pub bystander: Maybe<bool>,
@@ -57,6 +61,7 @@ pub(crate) struct File {
 #[serde(deny_unknown_fields)]
 pub(crate) struct FaultTable {
     /// A kernel function, a driver's operation, a verb, or "OPCODE@firmware". A list makes one fault each.
+    /// Copies such as `.isra.0` are included. "NAME@MODULE" always means a function.
     pub site: Located<Words>,
     /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N". Firmware
     /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal" or "port_down".
@@ -64,12 +69,14 @@ pub(crate) struct FaultTable {
     /// Which calls fail, such as "nth=3" or "after=10,every=2,times=5".
     #[serde(default)]
     pub trigger: Trigger,
+    /// Chosen for the kernel and the tracer, unless it is given.
     pub mechanism: Maybe<Mechanism>,
     /// Fire only where this function is among the callers.
     pub under: Option<Site>,
     /// Also fire while the process closes its device or exits.
     #[serde(default)]
     pub teardown: bool,
+    /// Lets one file hold each driver's sites.
     #[serde(default)]
     pub providers: Providers,
 }
@@ -78,24 +85,26 @@ pub(crate) struct FaultTable {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ExpectTable {
+    /// Each trial must have at least one such failed call.
     pub verb: Maybe<String>,
     pub errno: Maybe<Word>,
     /// Exactly so many calls fail.
     pub count: Option<u64>,
     /// The tracer must name this function, or one of a list.
     pub origin: Maybe<Words>,
-    /// Callers of a natural failure's origin.
+    /// Callers of a natural failure's origin. Naming one counts as an ancestor, and not as wrong.
     pub callers: Maybe<Words>,
     /// The tracer must give this cause. With `wc_status` or `event`, it must then report that too.
     pub cause: Option<String>,
     /// The calls are probes, and an alarm about them is false.
     #[serde(default)]
     pub benign: bool,
+    /// The tracer must print a mismatch of this kind, with `verb` and `origin` if they are given.
     pub mismatch: Option<MismatchKind>,
     /// The faults must fire, and no call may fail.
     #[serde(default)]
     pub absorbed: bool,
-    /// The calls fail before they reach the RDMA stack.
+    /// The calls fail before they reach the RDMA stack, so no tracer is held to them.
     #[serde(default)]
     pub unseen: bool,
     /// A completion status that must come, such as "RETRY_EXC_ERR".
@@ -104,6 +113,7 @@ pub(crate) struct ExpectTable {
     pub event: Maybe<String>,
     /// Of a `command`.
     pub exit_code: Option<u8>,
+    /// It holds only on these.
     #[serde(default)]
     pub providers: Providers,
 }
@@ -114,6 +124,7 @@ pub(crate) struct ExpectTable {
 pub(crate) struct CampaignTable {
     /// The default is every healthy one.
     pub workloads: Maybe<Words>,
+    /// Up to 8. A function that fails with NULL gets NULL.
     pub errnos: Located<Words>,
     /// The most firings at each site.
     pub per_site: Located<u32>,
@@ -125,7 +136,8 @@ pub(crate) struct CampaignTable {
     /// With fewer faults, the campaign is inconclusive.
     #[serde(default)]
     pub min_faults: u64,
-    /// It fails with a smaller share of exact origins.
+    /// It fails with a smaller share of exact origins, over faults or over sites, in the driver and
+    /// the functions that it calls.
     pub min_exact: Maybe<f64>,
     /// The functions that only look fallible, each with the reason.
     #[serde(default)]

@@ -16,17 +16,28 @@ const FEWEST_MAPPINGS: u64 = 512;
 pub struct Conditions {
     /// RLIMIT_MEMLOCK. CAP_IPC_LOCK is taken away, since it would make the limit void.
     pub memlock: Option<Limit>,
+    /// RLIMIT_NOFILE.
     pub open_files: Option<Limit>,
+    /// `hca_object` in the cgroup's `rdma.max`.
     pub cgroup_objects: Option<Limit>,
+    /// `hca_handle` in the same file.
     pub cgroup_handles: Option<Limit>,
+    /// The sysctl, from 512 up.
     pub max_map_count: Option<Limit>,
+    /// Whether /dev/infiniband/* can be opened.
     pub device_node: Option<Node>,
+    /// The GID index, and $RDMALAB_GID_INDEX: "valid", "empty" or a number. For `qp` and `ah` on RoCE.
+    /// It, `peer` and `link` exclude each other.
     pub gid: Option<GidSlot>,
+    /// Of the lab's own address, for `qp`, `ah` and `cm` on RoCE. A program's TCP must then use 127.0.0.1.
     pub peer: Option<Peer>,
+    /// Adds $RDMALAB_PEER_DEVICE across a link, for `write` on rxe. rxe takes a retry count of 7 to
+    /// mean for ever, so a program that gives 7 waits on a lost link until it is stopped.
     pub link: Option<Wire>,
     /// These three are on the link to a peer host, in each direction.
     pub loss_percent: Option<u8>,
     pub delay_ms: Option<u16>,
+    /// Every packet is dropped for so long, once 200 have come. The carrier stays.
     pub outage_ms: Option<u16>,
 }
 

@@ -44,9 +44,11 @@ const KEYS: [(&str, &[&str]); 11] = [
 pub struct Request {
     /// How many to hold at once.
     pub objects: Option<u32>,
+    /// For `mr`.
     pub buffer: Option<Memory>,
     /// `enum ibv_access_flags`.
     pub access: Option<u32>,
+    /// For `cq`.
     pub cqe: Option<u32>,
     pub max_send_wr: Option<u32>,
     pub max_recv_wr: Option<u32>,
@@ -55,8 +57,10 @@ pub struct Request {
     /// That a new QP is taken through.
     pub states: Option<Vec<State>>,
     pub port: Option<u8>,
+    /// `is_global`, for `qp` and `ah`.
     pub grh: Option<bool>,
     pub peer_gid: Option<PeerGid>,
+    /// For `send`, `write` and `cm`.
     pub mistake: Option<Mistake>,
 }
 
