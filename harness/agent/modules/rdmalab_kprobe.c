@@ -55,7 +55,7 @@ static int decide(struct kprobe *kprobe, struct pt_regs *regs)
 		return 0;
 	context.regs = *regs;
 	/* A breakpoint leaves the address inside its instruction, from where no stack unwinds. */
-	if (!kprobe_ftrace(kprobe) && probe->request.is_hot)
+	if (!kprobe_ftrace(kprobe))
 		instruction_pointer_set(&context.regs, (unsigned long)kprobe->addr);
 	context.call = (struct kprobe_call){
 		.address = probe->request.address,
