@@ -112,7 +112,11 @@ impl Command {
             .iter()
             .take_while(|name| CHECKERS[..4].contains(&&***name))
             .count();
-        if matches!(self.failure, Failure::Unanswered(_)) && passed_on > 0 {
+        let is_in_checker = origin
+            .chain
+            .first()
+            .is_some_and(|name| CHECKERS.contains(&&**name));
+        if matches!(self.failure, Failure::Unanswered(_)) && is_in_checker {
             origin
                 .chain
                 .splice(..passed_on, [SENDER.into(), "mlx5_cmd_do".into()]);
