@@ -1,9 +1,9 @@
 //! The conditions that break the path to a peer.
 
-use std::{net::Ipv4Addr, thread, time::Duration};
+use std::{fs, net::Ipv4Addr, thread, time::Duration};
 
 use rdmalab_protocol::{
-    Error, Licence, Result,
+    Context, Error, Licence, Result,
     workload::{Conditions, Peer, Port, Wire},
 };
 use rdmalab_verbs::Gid;
@@ -97,8 +97,18 @@ impl Changes {
             ),
         };
         self.afterwards(mend.clone())?;
+        let ignores_arp = format!("/proc/sys/net/ipv4/conf/{FAR_NETDEV}/arp_ignore");
+        self.write(ignores_arp.clone().into(), "0", None)?;
+        let forget = format!("ip neighbour flush dev {netdev}");
         self.watch = Some(Watch::new(FAR_NETDEV, PACKETS_BEFORE_CUT, move || {
+            let ignore = |level| fs::write(&ignores_arp, level).or_cannot_run("set arp_ignore");
+            // A lost carrier takes the queue away too. Packets that wait for ARP never reach it.
+            if wire != Wire::Dropping {
+                ignore("8")?;
+                run(&forget)?;
+            }
             run(&cut)?;
+            ignore("0")?;
             if wire == Wire::Flapping {
                 run(&format!("ip address del {address}"))?;
                 thread::sleep(FLAP);
