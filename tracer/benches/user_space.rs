@@ -1,6 +1,6 @@
 //! What the tracer's user space costs for each record, and for a plan.
 //!
-//! Set `BENCH_KERNEL` to a aggregator with `vmlinux` and its modules to plan the real RDMA stack too.
+//! Set `BENCH_KERNEL` to a folder with `vmlinux` and its modules to plan the real RDMA stack too.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
