@@ -112,15 +112,14 @@ impl Command {
             .iter()
             .take_while(|name| CHECKERS[..4].contains(&&***name))
             .count();
-        let is_in_checker = origin
-            .chain
-            .first()
-            .is_some_and(|name| CHECKERS.contains(&&**name));
-        if matches!(self.failure, Failure::Unanswered(_)) && is_in_checker {
+        let is_deep_enough = (origin.chain[passed_on..].iter())
+            .any(|name| [SENDER, "mlx5_cmd_do"].contains(&&**name) || WAITERS.contains(&&**name));
+        if matches!(self.failure, Failure::Unanswered(_)) && !is_deep_enough {
             origin
                 .chain
                 .splice(..passed_on, [SENDER.into(), "mlx5_cmd_do".into()]);
             origin.seen = Seen::FromOutside;
+            origin.in_driver = true;
         }
     }
 
@@ -140,5 +139,42 @@ impl Command {
             );
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn corrected(failure: Failure, chain: &str) -> String {
+        let mut origin = Origin {
+            chain: chain.split(' ').map(Into::into).collect(),
+            seen: Seen::FromOutside,
+            in_driver: true,
+            parted_at: None,
+            source_line: None,
+        };
+        let opcode = Opcode(0x400);
+        Command { opcode, failure }.correct(&mut origin);
+        origin.chain.join(" ")
+    }
+
+    #[test]
+    fn an_unanswered_command_is_blamed_on_its_sender_whichever_caller_was_seen() {
+        let unanswered = Failure::Unanswered(Errno(libc::EIO));
+        for (seen, whole) in [
+            ("create", "cmd_exec mlx5_cmd_do create"),
+            ("mlx5_cmd_do create", "cmd_exec mlx5_cmd_do create"),
+            ("mlx5_cmd_exec", "cmd_exec mlx5_cmd_do mlx5_cmd_exec"),
+            ("wait_func create", "wait_func create"),
+            ("alloc_msg cmd_exec", "alloc_msg cmd_exec"),
+            ("alloc_msg mlx5_cmd_do", "alloc_msg mlx5_cmd_do"),
+        ] {
+            assert_eq!(corrected(unanswered, seen), whole);
+        }
+        assert_eq!(
+            corrected(Failure::Refused(Status(1), 0), "create"),
+            "create"
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 mod entries;
 mod events;
+mod lines;
 mod nodes;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
@@ -21,7 +22,7 @@ use crate::{
     error::{Error, Result},
     export::spool::warn,
     host::{
-        built_in, lines,
+        built_in,
         modules::{self, Loaded},
     },
     incident::probe_map::{Placement, ProbeMap},

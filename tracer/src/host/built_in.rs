@@ -19,7 +19,7 @@ use crate::code::{
 const SYMBOLS: &str = "/proc/kallsyms";
 
 /// The running kernel's release.
-pub(super) fn release() -> String {
+pub(crate) fn release() -> String {
     text("/proc/sys/kernel/osrelease").unwrap_or_default()
 }
 

@@ -5,7 +5,6 @@ pub mod cgroup;
 pub(crate) mod files;
 pub mod gid;
 pub(crate) mod job;
-pub(crate) mod lines;
 pub mod modules;
 pub(crate) mod preemption;
 pub mod preflight;

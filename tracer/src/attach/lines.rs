@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{built_in, modules};
 use crate::{
     code::{file::Catalogue, lines::Lines, module::BUILD_ID},
+    host::{built_in, modules},
     incident::probe_map::{Placement, ProbeMap},
     plan::{Plan, ProbeKind, stack::Stack},
 };
@@ -12,7 +12,7 @@ use crate::{
 /// Where distributions install it.
 const DEBUG_FILES: &str = "/usr/lib/debug/lib/modules";
 
-pub(crate) fn add(
+pub(super) fn add(
     map: &mut ProbeMap,
     stack: &Stack,
     plan: &Plan,
