@@ -6,6 +6,20 @@
 
 enum { ALLOC_PD = 0x800, QUERY_LAG = 0x842 };
 
+/* The driver frees a block's pages by its address, so firmware must keep to the pages that it chose. */
+static int device_memory_returns(struct ibv_context *context)
+{
+	struct ibv_alloc_dm_attr size = { .length = 64 };
+	struct ibv_dm *first = ibv_alloc_dm(context, &size), *second = ibv_alloc_dm(context, &size), *all;
+	struct ibv_device_attr_ex device;
+
+	if (!first || !second || ibv_free_dm(first) || ibv_free_dm(second) || ibv_query_device_ex(context, NULL, &device))
+		return 0;
+	size.length = device.max_dm_size;
+	all = ibv_alloc_dm(context, &size);
+	return all && !ibv_free_dm(all);
+}
+
 int main(int count, char **arguments)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -22,6 +36,8 @@ int main(int count, char **arguments)
 	in[0] = htobe32(QUERY_LAG << 16);
 	printf("lag %d\n", mlx5dv_devx_general_cmd(context, in, sizeof(in), out, sizeof(out)));
 	printf("uar %d\n", !mlx5dv_devx_alloc_uar(context, MLX5DV_UAR_ALLOC_TYPE_BF));
+	if (!device_memory_returns(context))
+		return 3;
 	/* More processes than the device has memory for. */
 	while (ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 2048 }))
 		;

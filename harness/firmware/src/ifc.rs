@@ -185,7 +185,7 @@ layouts! {
         start_addr len log_page_size translations_octword_size
     }
     ifc create_umem_in { pages = "umem.num_of_mtt" log_page_size = "umem.log_page_size" }
-    ifc alloc_memic_in { log_memic_addr_alignment memic_size }
+    ifc alloc_memic_in { log_memic_addr_alignment memic_size range_start_addr range_size }
     ifc alloc_memic_out { memic_start_addr }
     ifc dealloc_memic_in { memic_start_addr }
     ifc query_q_counter_in { counter_set_id }

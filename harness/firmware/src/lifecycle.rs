@@ -324,7 +324,7 @@ impl Device<'_> {
         })
     }
 
-    /// Gives the first gap that fits, as an offset in the BAR.
+    /// Gives the first gap that fits in the pages that the driver chose, as an offset in the BAR.
     pub(crate) fn allocate_device_memory(&mut self, input: &[u8]) -> Outcome<u64> {
         let layout = &self.ifc.alloc_memic_in;
         let (bytes, log_alignment) = (
@@ -332,13 +332,16 @@ impl Device<'_> {
             layout.log_memic_addr_alignment.get(input),
         );
         require(bytes > 0 && log_alignment < 32)?;
-        let mut start = BAR_BYTES - DEVICE_MEMORY_BYTES;
+        let first = layout.range_start_addr.get(input);
+        require((BAR_BYTES - DEVICE_MEMORY_BYTES..BAR_BYTES).contains(&first))?;
+        let end = BAR_BYTES.min(first + layout.range_size.get(input));
+        let mut start = first.next_multiple_of(64 << log_alignment);
         for (&taken, &(_, length)) in &self.device_memory {
             if start + bytes > taken {
                 start = start.max((taken + length).next_multiple_of(64 << log_alignment));
             }
         }
-        if start + bytes > BAR_BYTES {
+        if start + bytes > end {
             return Err(Status::NO_RESOURCES);
         }
         let number = self.objects.create(Kind::DeviceMemory, 0, Vec::new())?;
