@@ -15,6 +15,10 @@ enum { CQ_ERR = 0, DEVICE_FATAL = 8, SRQ_ERR = 14 };
 /* siw's completion statuses, a byte each, as ib_wc_status. The tenth and last is a general error. */
 #define SIW_STATUSES 0x090a080705020401ULL
 #define STATUS_GENERAL 21
+#define SIW_RECEIVE 8
+#define SIW_LOOK_BACK 4
+/* After this, the address may be another QP's. */
+#define PEER_LIFE_NS 1000000000
 /* A device's operations take fewer words than this. */
 #define WORDS_BEFORE_NAME 256
 
@@ -29,9 +33,30 @@ struct cm_event {
 	__s32 status;
 };
 
+/* From <rdma/siw-abi.h>. A kernel client's QP is given by its address. */
+struct siw_completion {
+	__u64 id;
+	__u8 flags, opcode;
+	__u16 status;
+	__u32 bytes;
+	__u64 immediate, qp;
+};
+
+/* Addresses and QP numbers are soon used again, and these ids are not. */
+struct siw_place {
+	__u32 device, cq, turn;
+};
+
+struct siw_peer {
+	__u64 time_ns;
+	__u8 address[16];
+};
+
 MAP(offsets, ARRAY, __u32, struct offsets, 1);
-/* siw can drop one connection twice. */
-MAP(dropped, LRU_HASH, __u64, __u8, 1024);
+/* Several hooks can find one completion of siw. */
+MAP(siw_reported, LRU_HASH, struct siw_place, __u8, 1024);
+/* By QP. A failed send closes its connection, and forgets the peer, before it completes. */
+MAP(siw_peers, LRU_HASH, __u64, struct siw_peer, 256);
 
 static __always_inline bool is_among(__u32 number, __u32 set)
 {
@@ -81,15 +106,15 @@ static __always_inline void read_qp(struct event *event, __u64 qp)
 	read_task(event, POINTER(qp, AT_QP_TASK));
 }
 
-static __always_inline void read_peer(struct event *event, __u64 address)
+static __always_inline void read_peer(__u8 peer[16], __u64 address)
 {
 	__u16 family = VALUE(__u16, address);
 
 	if (family == AF_INET) {
-		event->peer[10] = event->peer[11] = 0xff;
-		bpf_probe_read_kernel(&event->peer[12], 4, (void *)(address + 4));
+		peer[10] = peer[11] = 0xff;
+		bpf_probe_read_kernel(&peer[12], 4, (void *)(address + 4));
 	} else if (family == AF_INET6) {
-		READ(event->peer, address + 8);
+		bpf_probe_read_kernel(peer, 16, (void *)(address + 8));
 	}
 }
 
@@ -162,7 +187,7 @@ int on_cm_event(__u64 *registers)
 	event.code = raised.type;
 	event.status = raised.status;
 	read_task(&event, POINTER(id, AT_CM_TASK));
-	read_peer(&event, place(id, AT_CM_PEER));
+	read_peer(event.peer, place(id, AT_CM_PEER));
 	return send_event(&event, VALUE(__u64, id));
 }
 
@@ -212,28 +237,50 @@ int on_rxe_error(__u64 *registers)
 	return send_event(&event, POINTER(qp, AT_QP_DEVICE));
 }
 
-static __always_inline __u32 siw_status(__u64 own, __u32 field)
+/* Reports the completion that `queue` got `age` turns ago, if it is a new error of this QP. */
+APART int report_siw_completion(__u64 own, __u64 queue, __u32 age)
 {
-	__u32 status = NUMBER(own, field);
+	struct event event = { .kind = EVENT_COMPLETION };
+	__u64 qp = place(own, AT_SIW_QP), device = POINTER(qp, AT_QP_DEVICE);
+	__u32 turns = NUMBER(queue, AT_SIW_PRODUCER), size = NUMBER(queue, AT_SIW_SIZE);
+	struct siw_place key = { NUMBER(device, AT_DEVICE_INDEX), NUMBER(queue, AT_SIW_CQ_ID), turns - age };
+	struct siw_completion entry = {};
+	struct siw_peer *peer;
 
-	return !status ? 0 : status > 8 ? STATUS_GENERAL : (__u8)(SIW_STATUSES >> (status - 1) * 8);
+	if (!size || age > size || age > turns)
+		return 0;
+	READ(entry, POINTER(queue, AT_SIW_ENTRIES) + key.turn % size * sizeof(entry));
+	if (!entry.status || (entry.qp != NUMBER(qp, AT_QP_NUMBER) && entry.qp != qp))
+		return 0;
+	event.code = entry.status > 8 ? STATUS_GENERAL : (__u8)(SIW_STATUSES >> (entry.status - 1) * 8);
+	if (!is_error(event.code) || bpf_map_update_elem(&siw_reported, &key, &(__u8){ 0 }, BPF_NOEXIST))
+		return 0;
+	event.is_responder = entry.opcode == SIW_RECEIVE;
+	read_qp(&event, qp);
+	peer = bpf_map_lookup_elem(&siw_peers, &own);
+	if (peer && bpf_ktime_get_ns() - peer->time_ns < PEER_LIFE_NS)
+		__builtin_memcpy(event.peer, peer->address, sizeof(event.peer));
+	return send_event(&event, device);
 }
 
-/* siw_qp_cm_drop(qp, schedule). The request that failed is still the active one. */
+/*
+ * siw_qp_cm_drop(qp, schedule) follows a failed receive's completion, and siw_qp_event(qp, type) a
+ * failed send's. The status is only in the CQ, which other QPs may have added to since.
+ */
 SEC("kprobe")
 int on_siw_error(__u64 *registers)
 {
-	struct event event = { .kind = EVENT_COMPLETION, .is_responder = true };
-	__u64 own = registers[ARG1], qp = place(own, AT_SIW_QP), key = own ^ NUMBER(qp, AT_QP_NUMBER);
+	__u64 own = registers[ARG1], id = POINTER(POINTER(own, AT_SIW_ENDPOINT), AT_SIW_ID);
 
-	event.code = siw_status(own, AT_SIW_RECEIVE_STATUS);
-	if (!is_error(event.code)) {
-		event.code = siw_status(own, AT_SIW_READ_STATUS) ?: siw_status(own, AT_SIW_SEND_STATUS);
-		event.is_responder = false;
+	if (id) {
+		struct siw_peer peer = { .time_ns = bpf_ktime_get_ns() };
+
+		read_peer(peer.address, place(id, AT_SIW_PEER));
+		bpf_map_update_elem(&siw_peers, &own, &peer, BPF_ANY);
 	}
-	if (!is_error(event.code) || bpf_map_update_elem(&dropped, &key, &(__u8){ 0 }, BPF_NOEXIST))
-		return 0;
-	read_qp(&event, qp);
-	read_peer(&event, place(POINTER(POINTER(own, AT_SIW_ENDPOINT), AT_SIW_ID), AT_SIW_PEER));
-	return send_event(&event, POINTER(qp, AT_QP_DEVICE));
+	for (__u32 age = SIW_LOOK_BACK; age > 0; age--) {
+		report_siw_completion(own, POINTER(own, AT_SIW_RECEIVES), age);
+		report_siw_completion(own, POINTER(own, AT_SIW_SENDS), age);
+	}
+	return 0;
 }

@@ -114,7 +114,9 @@ impl Maps {
     /// The programs for failures that are no system call. They read fields at these offsets.
     pub fn event_programs(&self, known: offsets) -> Result<EventPrograms> {
         let mut object = Object::parse(embedded!("trace_events"))?;
-        let own = MapSet(object.create_maps_where(|name| ["offsets", "dropped"].contains(&name))?);
+        // List each new one: aya gives a program that asks for an absent map any other instead.
+        let names = ["offsets", "siw_reported", "siw_peers"];
+        let own = MapSet(object.create_maps_where(|name| names.contains(&name))?);
         object.link(|name| self.common.descriptor(name).or(own.descriptor(name)))?;
         let programs = EventPrograms { object, own };
         programs.set_offsets(known).map(|()| programs)

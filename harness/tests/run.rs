@@ -66,8 +66,10 @@ fn the_main_job_passes_and_can_be_scored_again() {
 
 #[test]
 fn siw_passes_and_says_what_is_not_for_it() {
-    let run = rdmalab(&["run", "default", "--provider=siw"]).exits(0);
+    let run = rdmalab(&["run", "default", "events", "--provider=siw"]).exits(0);
     assert_all_detected(&run);
+    let events = &run.result()["accuracy"]["events"];
+    assert!(events["of"].as_u64() >= Some(5) && events["count"] == events["of"]);
     assert!(
         run.stdout
             .contains("written for another provider: default/ah, default/mw")

@@ -19,7 +19,7 @@ use crate::{
 const EVENTS: &str = "events";
 
 /// A module, a function of it that only a failure or a change reaches, and its program.
-const HOOKS: [(&str, &str, &str); 9] = [
+const HOOKS: [(&str, &str, &str); 10] = [
     ("ib_core", "ib_dispatch_event_clients", "on_port_event"),
     (DISPATCHER, "ib_uverbs_qp_event_handler", "on_queue_event"),
     (DISPATCHER, "ib_uverbs_cq_event_handler", "on_queue_event"),
@@ -29,6 +29,7 @@ const HOOKS: [(&str, &str, &str); 9] = [
     (CM, "ucma_event_handler", "on_cm_event"),
     ("rdma_rxe", "rxe_qp_error", "on_rxe_error"),
     ("siw", "siw_qp_cm_drop", "on_siw_error"),
+    ("siw", "siw_qp_event", "on_siw_error"),
 ];
 /// The hooks of these modules see nothing without the module's types.
 const DRIVERS: [&str; 2] = ["rdma_rxe", "siw"];
@@ -52,6 +53,7 @@ const PATHS: [(&str, &[(field, &str)]); 5] = [
             (AT_DEVICE_NAME, "ib_device.name"),
             (AT_DEVICE_DRIVER, "ib_device.ops.driver_id"),
             (AT_DEVICE_FILES, "ib_uverbs_device.uverbs_file_list"),
+            (AT_DEVICE_INDEX, "ib_device.index"),
             (AT_QP_DEVICE, "ib_qp.device"),
             (AT_QP_NUMBER, "ib_qp.qp_num"),
             (AT_QP_PORT, "ib_qp.port"),
@@ -91,12 +93,12 @@ const PATHS: [(&str, &[(field, &str)]); 5] = [
         "siw",
         &[
             (AT_SIW_QP, "siw_qp.base_qp"),
-            (AT_SIW_SEND_STATUS, "siw_qp.tx_ctx.wqe_active.wc_status"),
-            (
-                AT_SIW_RECEIVE_STATUS,
-                "siw_qp.rx_untagged.wqe_active.wc_status",
-            ),
-            (AT_SIW_READ_STATUS, "siw_qp.rx_tagged.wqe_active.wc_status"),
+            (AT_SIW_SENDS, "siw_qp.scq"),
+            (AT_SIW_RECEIVES, "siw_qp.rcq"),
+            (AT_SIW_CQ_ID, "siw_cq.base_cq.res.id"),
+            (AT_SIW_ENTRIES, "siw_cq.queue"),
+            (AT_SIW_PRODUCER, "siw_cq.cq_put"),
+            (AT_SIW_SIZE, "siw_cq.num_cqe"),
             (AT_SIW_ENDPOINT, "siw_qp.cep"),
             (AT_SIW_ID, "siw_cep.cm_id"),
             (AT_SIW_PEER, "iw_cm_id.remote_addr"),
@@ -177,6 +179,7 @@ impl Events {
                 .map_or(function.into(), |_| format!("{name}:{function}"));
             wanted.entry((module, program)).or_default().push(place);
         }
+        missing.dedup();
         Ok(missing)
     }
 

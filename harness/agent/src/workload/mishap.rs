@@ -27,7 +27,7 @@ const STREAM: u32 = 128;
 const LONGEST_STREAM: Duration = Duration::from_secs(30);
 /// The kernel passes a lost carrier on up to a second late.
 const EVENT_PATIENCE: Duration = Duration::from_secs(3);
-/// An event can trail the completion that it goes with.
+/// An event can trail the completion, or the other end's event, that it goes with.
 const EVENT_DELAY: Duration = Duration::from_millis(500);
 const UNUSED_PORT: u16 = 9;
 
@@ -239,7 +239,7 @@ fn conclude(
             if seen.last() == Some(&"DEVICE_FATAL") {
                 break;
             } else if link != Some(Wire::Flapping) && !seen.is_empty() {
-                patience = Duration::ZERO;
+                patience = EVENT_DELAY;
             }
         }
         patience = Duration::ZERO;
