@@ -1,4 +1,4 @@
-//! Requests that are wrong only for the state of their object.
+//! Requests that are wrong only for the state of their object, or for the driver that gets them.
 //!
 //! A driver may refuse or accept each, so their answers are neither returned nor recorded.
 
@@ -6,7 +6,7 @@ use std::ptr;
 
 use rdma_sys::*;
 
-use crate::{Access, Context, Gid, Mr, Qp, Srq, error::Result, page_size};
+use crate::{Access, Context, Cq, Gid, Mr, Qp, Srq, error::Result, page_size};
 
 /// Maps a part of the device that no queue was given.
 pub fn map_no_queue(context: &Context) -> Result<()> {
@@ -67,6 +67,67 @@ pub fn register_again(mr: &Mr) -> Result<()> {
         // SAFETY: both buffers have the lengths that the command states.
         unsafe { libc::write(fd, command.as_ptr().cast(), size_of_val(&command)) };
     }
+    Ok(())
+}
+
+/// Asks for features that a library leaves out if its driver lacks them, so that only the driver can refuse.
+///
+/// None has the driver's own data, without which a NIC's driver makes no queue.
+pub fn ask_for_extensions(qp: &Qp, cq: &Cq) -> Result<()> {
+    let (qp, cq) = (qp.handle.raw()?, cq.handle.raw()?);
+    // SAFETY: the queues, and so their PD and context, are valid.
+    let (fd, handles) = unsafe {
+        let handles = [(*qp).handle, (*cq).handle, (*(*qp).pd).handle];
+        ((*(*qp).context).cmd_fd, handles)
+    };
+    let ([qp, cq, pd], mut response) = (handles.map(u64::from), [0_u64; 32]);
+    let answer = response.as_mut_ptr() as u64;
+    // SAFETY: each command states its own length, and one for the response that the buffer has.
+    let send =
+        |words: &[u64]| unsafe { libc::write(fd, words.as_ptr().cast(), size_of_val(words)) };
+    let extended = |number: u64, words: &[u64], driver_words: &[u64]| {
+        let lengths = (words.len() as u64) << 32 | 32 << 48;
+        let header = [
+            1 << 31 | number | lengths,
+            answer,
+            driver_words.len() as u64,
+        ];
+        send(&[&header, words, driver_words].concat())
+    };
+    // QUERY_DEVICE, with data for the driver.
+    extended(1, &[0], &[u64::MAX]);
+    // CREATE_CQ of one entry, with no channel, and time stamps.
+    extended(18, &[0, 1, u64::from(u32::MAX), 1], &[]);
+    // CREATE_QP, reliable and with room for one request, that blocks multicast loopback.
+    let one_each = 1 | 1 << 32;
+    extended(
+        24,
+        &[
+            0,
+            pd | cq << 32,
+            cq,
+            one_each,
+            one_each,
+            2 << 40,
+            2 << 32,
+            0,
+        ],
+        &[],
+    );
+    // MODIFY_QP, with only a rate limit.
+    let mut change = [0; 15];
+    change[8] = qp | 1 << (32 + 25);
+    extended(26, &change, &[]);
+    // CREATE_XSRQ, which matches tags.
+    send(&[
+        39 | 14 << 32 | 4 << 48,
+        answer,
+        0,
+        2 | pd << 32,
+        one_each,
+        1 << 32,
+        cq << 32,
+    ]);
     Ok(())
 }
 

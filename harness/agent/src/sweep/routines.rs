@@ -10,8 +10,8 @@ use std::{
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rdmalab_protocol::sweep::{EXIT, HELD, TRAFFIC, TWO_DEVICES};
 use rdmalab_verbs::{
-    Access, Ah, Buffer, CmChannel, CmId, DeviceMemory, Devx, Mr, Mw, Operation, QpShape, Srq,
-    Transition, Transport, Wq, older_mlx5, refusal,
+    Access, Ah, Buffer, CmChannel, CmId, Cq, DeviceMemory, Devx, Mr, Mw, Operation, Pd, Qp,
+    QpShape, Srq, Transition, Transport, Wq, older_mlx5, refusal,
 };
 
 use super::message::{Reply, Traffic, reply};
@@ -109,6 +109,9 @@ fn ask_too_much(session: &Session) -> Outcome {
         (0..8).try_for_each(|id| srq.post_recv(id, mr.slice(0, 1)))?;
         refusal::shrink(&srq)?;
     }
+    let cq = session.cq()?;
+    refusal::ask_for_extensions(&Qp::new(&pd, &cq, &QpShape::default())?, &cq)?;
+    overflow_by_flushing(session, &pd)?;
     if session.limits.is_iwarp || !session.info.is_ethernet {
         return Ok(());
     }
@@ -116,9 +119,23 @@ fn ask_too_much(session: &Session) -> Outcome {
         transport: Transport::Ud,
         ..QpShape::default()
     };
-    let cq = session.cq()?;
-    let qps = (0..CROWD).map(|_| rdmalab_verbs::Qp::new(&pd, &cq, &datagrams));
+    let qps = (0..CROWD).map(|_| Qp::new(&pd, &cq, &datagrams));
     Ok(refusal::crowd(&qps.collect::<Result<Vec<_>, _>>()?, GROUP)?)
+}
+
+/// Flushes more receives than their CQ holds.
+fn overflow_by_flushing(session: &Session, pd: &Rc<Pd>) -> Outcome {
+    let cq = Rc::new(Cq::new(&session.context, 1, None)?);
+    let (qp, mr) = (
+        Qp::new(pd, &cq, &QpShape::default())?,
+        session.mr(pd, Access::LOCAL_WRITE)?,
+    );
+    qp.modify(Transition::Init {
+        port: session.port.number,
+        access: Access::LOCAL_WRITE,
+    })?;
+    (0..8).try_for_each(|id| qp.post_recv(id, mr.slice(0, 1)))?;
+    Ok(qp.modify(Transition::Error)?)
 }
 
 fn on_connectx(name: &str, session: &Session) -> Outcome {
