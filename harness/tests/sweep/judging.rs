@@ -148,3 +148,21 @@ fn a_crash_stays_in_doubt_unless_the_case_alone_damages_the_kernel_too() {
         assert_ne!(report.verdict, Verdict::Pass);
     }
 }
+
+#[test]
+fn a_sweep_of_changes_traces_only_the_faults_that_no_errno_showed() {
+    let mut journal = journal(&[("a", "ENOMEM", None), ("b", "success", None)]);
+    journal.start.identity.tracer = Some("rdmatrace".into());
+    for (changed, expected) in [
+        (None, [true, true]),
+        (Some(Default::default()), [false, true]),
+    ] {
+        journal.start.identity.changed = changed;
+        let due = journal.cases().map(|(_, tried)| {
+            let mut tried = tried.unwrap().clone();
+            tried.traced = false;
+            journal.awaits_tracer(&tried)
+        });
+        assert_eq!(Vec::from_iter(due), expected);
+    }
+}

@@ -9,6 +9,7 @@ use rdmalab_protocol::{
     Context, Environment, Error, Log, Observer, Result, read_observations,
     sweep::{Case, Exit, FaultKind, Plan, Planned},
 };
+use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -215,7 +216,11 @@ impl Journal {
 
     /// Whether the case has yet to be repeated under the tracer.
     pub fn awaits_tracer(&self, tried: &Tried) -> bool {
-        let is_due = self.start.identity.tracer.is_some() && !tried.traced;
+        let identity = &self.start.identity;
+        // An error that reached the program was not dropped, and `--since` has no origins to compare.
+        let answer = tried.outcome.answer.as_deref().unwrap_or_default();
+        let adds_nothing = identity.changed.is_some() && answer.parse::<Errno>().is_ok();
+        let is_due = identity.tracer.is_some() && !tried.traced && !adds_nothing;
         is_due && tried.case.has_origin() && tried.outcome.fired && tried.outcome.is_safe()
     }
 
