@@ -184,28 +184,38 @@ impl Run {
             cpus: self.cpus,
             ..Machine::default()
         };
-        let prepare = |common| Side::prepare(common, machine, scenarios, &self.site);
-        let (mut own, mut peer) = (prepare(&own)?, peer.as_ref().map(prepare).transpose()?);
-        peer.iter_mut().try_for_each(|peer| own.meet(peer))?;
+        let prepare = || {
+            let side = |common| Side::prepare(common, machine, scenarios, &self.site);
+            let (mut own, mut peer) = (side(&own)?, peer.as_ref().map(side).transpose()?);
+            peer.iter_mut().try_for_each(|peer| own.meet(peer))?;
+            Ok::<_, Error>((own, peer))
+        };
+        let whole = self.scenarios.is_empty() && self.site.is_empty();
+        // The instruction clock does not notice other load, so costs are measured beside the trials.
+        // They take longer and need only the kernel, so they do not wait for the preparations.
+        let is_beside = whole && common.is_lab();
+        let prepared = match is_beside {
+            true => common.kernel().map(|_| None)?,
+            false => Some(prepare()?),
+        };
         let folder = common.folder("run")?;
         let peer_folder = peer
             .as_ref()
             .map(|_| Folder::open(&folder.path().join("peer")))
             .transpose()?;
 
-        let whole = self.scenarios.is_empty() && self.site.is_empty();
         let cost = || bench::short_pass(common, &folder);
         let (own, peer, overhead) = thread::scope(|scope| {
-            // The instruction clock does not notice other load, so guests can run side by side.
-            let beside = (whole && common.is_lab()).then(|| scope.spawn(cost));
+            let beside = is_beside.then(|| scope.spawn(cost));
+            let (own, peer) = prepared.map_or_else(prepare, Ok)?;
             let peer = peer
                 .zip(peer_folder.as_ref())
                 .map(|(peer, folder)| scope.spawn(move || peer.run(folder)));
             let own = own.run(&folder);
             let peer = peer.map(|thread| thread.join().expect("a run does not panic"));
             let beside = beside.map(|thread| thread.join().expect("measuring does not panic"));
-            (own, peer, beside.or_else(|| whole.then(cost)))
-        });
+            Ok::<_, Error>((own, peer, beside.or_else(|| whole.then(cost))))
+        })?;
         let (mut report, mut ended) = own?;
         if let (Some((other, ran)), Some(folder)) = (peer.transpose()?, &peer_folder) {
             folder.finish(&other)?;
