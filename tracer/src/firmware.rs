@@ -14,14 +14,17 @@ use crate::{
 const SENDER: &str = "cmd_exec";
 /// The functions below it that make such errors.
 const WAITERS: [&str; 3] = ["mlx5_cmd_invoke", "wait_func", "deliv_status_to_err"];
-/// The functions above it, which pass its errors on and turn a status into one.
-const CHECKERS: [&str; 5] = [
+/// Calls it for a command that is waited for.
+const CALLER: &str = "mlx5_cmd_do";
+/// The functions that pass its errors on and turn a status into one.
+const CHECKERS: [&str; 4] = [
     "cmd_status_err",
     "cmd_status_to_err",
-    "mlx5_cmd_do",
+    CALLER,
     "mlx5_cmd_check",
-    "mlx5_cmd_exec",
 ];
+/// Sends a command and checks its answer, through those.
+const WRAPPER: &str = "mlx5_cmd_exec";
 
 /// How a command failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +87,9 @@ impl Command {
             last
         };
         let head = origin.chain.first().map_or("", |name| &**name);
-        let began_here = head == SENDER || WAITERS.contains(&head) || CHECKERS.contains(&head);
+        let began_here = [SENDER, WRAPPER].contains(&head)
+            || WAITERS.contains(&head)
+            || CHECKERS.contains(&head);
         let is_its_errno = match command.failure {
             Failure::Refused(status, _) => errno == status.errno() || errno.0 == libc::EREMOTEIO,
             Failure::Unanswered(error) => errno == error,
@@ -110,14 +115,14 @@ impl Command {
         let passed_on = origin
             .chain
             .iter()
-            .take_while(|name| CHECKERS[..4].contains(&&***name))
+            .take_while(|name| CHECKERS.contains(&&***name))
             .count();
         let is_deep_enough = (origin.chain[passed_on..].iter())
-            .any(|name| [SENDER, "mlx5_cmd_do"].contains(&&**name) || WAITERS.contains(&&**name));
+            .any(|name| [SENDER, CALLER].contains(&&**name) || WAITERS.contains(&&**name));
         if matches!(self.failure, Failure::Unanswered(_)) && !is_deep_enough {
             origin
                 .chain
-                .splice(..passed_on, [SENDER.into(), "mlx5_cmd_do".into()]);
+                .splice(..passed_on, [SENDER.into(), CALLER.into()]);
             origin.seen = Seen::FromOutside;
             origin.in_driver = true;
         }

@@ -58,7 +58,11 @@ impl Command {
             (None, None) => incidents::from_journal().unwrap_or_default(),
         };
         if recent.is_empty() {
-            let why = "incidents: none were found; give --incidents FILE, or the failing command after --";
+            let why = if self.command.is_empty() {
+                "incidents: none were found; give --incidents FILE, or the failing command after --"
+            } else {
+                "incidents: no RDMA call failed while the command ran"
+            };
             host.missing.push(why.into());
         }
         let kernel_log = machine::kernel_log().unwrap_or_else(|error| {
