@@ -6,10 +6,10 @@
 #include "driver_records.h"
 #include "kprobe_call.h"
 
-/* The addresses that have run. */
+/* Whether each address has run. User space adds them. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1024);
+	__uint(max_entries, 8192);
 	__type(key, __u64);
 	__type(value, __u8);
 } driver_exits SEC(".maps");
@@ -21,15 +21,20 @@ struct {
 	__type(value, struct device_copy);
 } driver_device SEC(".maps");
 
-/* The kprobe module runs this at each exit. */
+/*
+ * The kprobe module runs this at each exit. It may take no lock: a breakpoint counts as an NMI, so
+ * lockdep would complain, and then check none of the driver's locks.
+ */
 SEC("kprobe")
 int note_exit(void *ctx)
 {
 	struct kprobe_call call;
-	__u8 ran = 1;
+	__u8 *ran;
 
 	read_call(ctx, &call);
-	bpf_map_update_elem(&driver_exits, &call.address, &ran, BPF_ANY);
+	ran = bpf_map_lookup_elem(&driver_exits, &call.address);
+	if (ran)
+		*ran = 1;
 	return 0;
 }
 

@@ -36,16 +36,22 @@ impl Coverage {
     pub fn watch(addresses: impl Iterator<Item = u64>) -> Result<Self> {
         let (object, maps) = load()?;
         let program = object.load_kprobe("note_exit")?;
-        let probe = |address| kprobe_module::probe(program.descriptor(), address, Some(0)).ok();
+        let mut ran: HashMap<_, u64, u8> = maps.open("driver_exits")?;
+        let mut probes = Vec::new();
+        for address in addresses {
+            (ran.insert(address, 0, 0)).map_err(Error::invalid("list an error exit"))?;
+            probes.extend(kprobe_module::probe(program.descriptor(), address, Some(0)).ok());
+        }
         Ok(Self {
-            ran: maps.open("driver_exits")?,
-            _probes: addresses.filter_map(probe).collect(),
+            ran,
+            _probes: probes,
         })
     }
 
     /// Takes the addresses that have run since the last call.
     pub fn take(&mut self) -> Vec<u64> {
-        let mut ran = Vec::from_iter(self.ran.keys().flatten());
+        let marked = self.ran.iter().flatten().filter(|&(_, ran)| ran != 0);
+        let mut ran = Vec::from_iter(marked.map(|(address, _)| address));
         ran.retain(|address| self.ran.remove(address).is_ok());
         ran
     }
