@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex, PoisonError},
+    thread,
 };
 
 use rdmalab_agent::{
@@ -54,7 +55,15 @@ impl Sweeper {
             ..Machine::instructions()
         })?;
         runner.set_silence(Wait::SweepSilence);
-        let (target, tracer) = (runner.target()?, common.tracer()?);
+        let kernel = common.is_lab().then(|| common.kernel()).transpose()?;
+        let target = thread::scope(|scope| {
+            // Building the injector takes as long as booting. The abilities find it cached, or say why not.
+            if let Some(kernel) = &kernel {
+                scope.spawn(|| OptIn::without_code(&KernelFiles::of(kernel)?));
+            }
+            runner.target()
+        })?;
+        let tracer = common.tracer()?;
         let device = target.device().clone();
         let deadline = Assess.deadline(&target.limits());
         let (abilities, debug_folders) = match target.kernel() {
