@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rdmalab_protocol::{
     Layer, Misbehaviour, Site, Value,
     sweep::{
-        COMMAND, Case, Command, EXIT, Errnos, Execution, FaultKind, Plan, Planned, Reach, Request,
-        awaits_order, sends_command,
+        COMMAND, Case, Command, EXIT, Errnos, Execution, FaultKind, Plan, Planned, REFUSALS, Reach,
+        Request, awaits_order, sends_command,
     },
 };
 use rdmatrace_model::firmware::{Opcode, Status};
@@ -129,7 +129,8 @@ fn with_retry(planned: &Planned) -> Option<Planned> {
         FaultKind::Allocation | FaultKind::Copy | FaultKind::Firmware
     );
     let changes = CHANGES.iter().any(|word| verb.contains(word));
-    (is_single && changes && case.workload != COMMAND).then(|| Planned {
+    let can_retry = ![COMMAND, REFUSALS].contains(&case.workload.as_str());
+    (is_single && changes && can_retry).then(|| Planned {
         case: Case {
             retry: true,
             ..case.clone()

@@ -4,7 +4,9 @@ use rdmalab_analysis::{
     report::mail,
     sweep::{compare::compare, journal::Observation, judge, symptom::Examiner},
 };
-use rdmalab_protocol::sweep::{COMMAND, Case, Ended, Exit, FaultKind, Firing, Seen};
+use rdmalab_protocol::sweep::{
+    COMMAND, Call, Case, Ended, Exit, FaultKind, Firing, REFUSALS, Seen,
+};
 
 use crate::made_up::{crash, first_case, journal};
 
@@ -55,6 +57,28 @@ fn a_program_may_fail_with_its_verb_but_not_crash_or_hang() {
         "the program did not end: last words"
     );
     assert!(ended(FaultKind::None, Some(1)).starts_with("with no fault"));
+}
+
+#[test]
+fn a_fault_in_a_call_that_is_not_recorded_is_not_absorbed() {
+    let answer = |time_ns| {
+        let mut seen = Seen::default();
+        seen.firings.push(Firing {
+            time_ns,
+            ..Firing::default()
+        });
+        seen.pass.calls.push(Call {
+            verb: "create_qp".into(),
+            failed: false,
+            errno: None,
+            start_ns: 10,
+            end_ns: 20,
+            cost: 1,
+        });
+        let (planned, driver) = (&Case::new(REFUSALS, FaultKind::Allocation).into(), "drv");
+        Examiner { planned, driver }.examine(&seen).answer
+    };
+    assert_eq!([15, 25].map(answer), [Some("success".into()), None]);
 }
 
 #[test]

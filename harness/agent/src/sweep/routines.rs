@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rdmalab_protocol::sweep::{EXIT, HELD, TRAFFIC, TWO_DEVICES};
+use rdmalab_protocol::sweep::{EXIT, HELD, REFUSALS, TRAFFIC, TWO_DEVICES};
 use rdmalab_verbs::{
     Access, Ah, Buffer, CmChannel, CmId, Cq, DeviceMemory, Devx, Mr, Mw, Operation, Pd, Qp,
     QpShape, Srq, Transition, Transport, Wq, older_mlx5, refusal,
@@ -31,7 +31,7 @@ pub(crate) fn run(name: &str, session: &Session, traffic: Traffic) -> Outcome {
     match name {
         EXIT => Objects::new(session).map(forget),
         HELD => hold(session, traffic),
-        "refusals" => ask_too_much(session),
+        REFUSALS => ask_too_much(session),
         TWO_DEVICES => listen_everywhere(session),
         "rereg" | "wq" | "device_memory" | "devx" | "older_mlx5" => on_connectx(name, session),
         _ if name == TRAFFIC[0] => flow(&Link::new(session, &shape)?),

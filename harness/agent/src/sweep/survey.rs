@@ -8,7 +8,7 @@ use std::{
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
     Layer, Limits, Result, Site, Wait,
-    sweep::{Case, Command, EXIT, Execution, Pass, Reach, Request, Sent},
+    sweep::{Case, Command, EXIT, Execution, Pass, REFUSALS, Reach, Request, Sent},
 };
 use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
 use serde::{Deserialize, Serialize};
@@ -96,9 +96,13 @@ impl Job for Survey {
             sent: sent.collect(),
             ..Reach::default()
         };
-        if !command.is_empty() {
+        if !command.is_empty() || workload == REFUSALS {
+            // Only the kernel's stack names the verb of a call that was not recorded.
             (reach.requests.iter_mut())
+                .filter(|request| request.verb == EXIT)
                 .for_each(|request| request.verb = own_program::verb_of(&request.chain));
+        }
+        if !command.is_empty() {
             reach
                 .commands
                 .iter_mut()

@@ -218,8 +218,9 @@ impl Journal {
     pub fn awaits_tracer(&self, tried: &Tried) -> bool {
         let identity = &self.start.identity;
         // An error that reached the program was not dropped, and `--since` has no origins to compare.
-        let answer = tried.outcome.answer.as_deref().unwrap_or_default();
-        let adds_nothing = identity.changed.is_some() && answer.parse::<Errno>().is_ok();
+        // With no answer, there is no call to match the tracer's records with.
+        let adds_nothing = (tried.outcome.answer.as_deref())
+            .is_none_or(|answer| identity.changed.is_some() && answer.parse::<Errno>().is_ok());
         let is_due = identity.tracer.is_some() && !tried.traced && !adds_nothing;
         is_due && tried.case.has_origin() && tried.outcome.fired && tried.outcome.is_safe()
     }

@@ -2,7 +2,7 @@
 
 use rdmalab_protocol::{
     Breakdown, Loss,
-    sweep::{ANNOUNCEMENT, Call, EXIT, Ended, FaultKind, Planned, Seen, Stop},
+    sweep::{ANNOUNCEMENT, Call, EXIT, Ended, FaultKind, Planned, REFUSALS, Seen, Stop},
 };
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
@@ -223,7 +223,11 @@ impl Examiner<'_> {
                 }
             });
         }
+        let is_unheard = self.planned.case.workload == REFUSALS
+            && (seen.firings.first()).is_some_and(|hit| seen.pass.call_at(hit.time_ns).is_none());
         Some(match (seen.pass.first_failure(), &seen.pass.stop) {
+            // Nothing records what the call that met the fault returned.
+            _ if is_unheard => return None,
             (Some(call), _) => call
                 .errno
                 .map_or("no errno".into(), |errno| errno.to_string()),

@@ -13,6 +13,8 @@ pub const TRAFFIC: [&str; 2] = ["traffic", "cm_traffic"];
 
 /// Holds one object of each kind until it is told to stop, and then uses and destroys each.
 pub const HELD: &str = "held";
+/// Sends requests that a driver may refuse or accept, and so does not record them as calls.
+pub const REFUSALS: &str = "refusals";
 /// Listens on every address while there is a second device.
 pub const TWO_DEVICES: &str = "two_devices";
 /// Stands for a user's own program.
@@ -24,7 +26,7 @@ pub const ANNOUNCEMENT: &str = "rdmalab sends ";
 const FURTHER: [&str; 8] = [
     HELD,
     TWO_DEVICES,
-    "refusals",
+    REFUSALS,
     "rereg",
     "wq",
     "device_memory",
