@@ -1,4 +1,4 @@
-# One tracer on each node. Put your own registry's name for the image in place of rdmatrace:0.1.0.
+# One tracer on each node. Put your own registry's name for the image in place of rdmatrace:0.2.0.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -24,7 +24,7 @@ spec:
       tolerations: [{operator: Exists}]
       containers:
         - name: rdmatrace
-          image: rdmatrace:0.1.0
+          image: rdmatrace:0.2.0
           args: ["--json", "--metrics", "$(NODE_ADDRESS):9779"]
           env:
             - name: RDMATRACE_HOST

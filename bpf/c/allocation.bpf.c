@@ -8,6 +8,7 @@
 
 #include "allocation_records.h"
 #include "kprobe_call.h"
+#include "user_entry.h"
 
 #define ENOMEM 12
 #define SIGKILL 9
@@ -60,16 +61,18 @@ static __always_inline struct allocation_rule *rule_here(void *ctx)
 {
 	__u32 zero = 0;
 	struct allocation_rule *rule = bpf_map_lookup_elem(&alloc_rule, &zero);
-	void *pointers[2];
-	__u64 addresses[2] = {};
+	struct task_struct *task;
+	unsigned int flags = 0;
+	__u64 user;
 
 	if (!rule || rule->cgroup_id != bpf_get_current_cgroup_id())
 		return NULL;
-	/* The verifier allows no arithmetic between pointers, but a copy is a plain number. */
-	pointers[0] = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
-	pointers[1] = ctx;
-	bpf_probe_read_kernel(addresses, sizeof(addresses), pointers);
-	return addresses[0] - addresses[1] < LARGEST_TASK_STACK ? rule : NULL;
+	task = bpf_get_current_task_btf();
+	user = address_of((void *)bpf_task_pt_regs(task));
+	if (user - address_of(ctx) >= LARGEST_TASK_STACK)
+		return NULL;
+	bpf_probe_read_kernel(&flags, sizeof(flags), (void *)(address_of(task) + rule->task_flags_offset));
+	return is_own_work(user, flags) ? rule : NULL;
 }
 
 struct caller {

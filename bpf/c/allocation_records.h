@@ -32,6 +32,8 @@ struct allocation_extent {
 struct allocation_rule {
 	__u64 cgroup_id;
 	__u64 mode;
+	/* Where `flags` is in struct task_struct. */
+	__u64 task_flags_offset;
 	/* The `nth` request that `site` makes by calling `callee` is chosen. */
 	struct allocation_extent site[ALLOCATION_SYMBOLS];
 	struct allocation_extent callee[ALLOCATION_SYMBOLS];

@@ -2,36 +2,30 @@
 /* Makes kernel functions return early, for the processes of one cgroup. */
 
 #include "inject_decide.h"
-
-#ifdef __TARGET_ARCH_arm64
-struct pt_regs { int syscallno; } __attribute__((preserve_access_index));
-#define SYSTEM_CALL syscallno
-#else
-struct pt_regs { unsigned long orig_ax; } __attribute__((preserve_access_index));
-#define SYSTEM_CALL orig_ax
-#endif
+#include "user_entry.h"
 
 /*
- * An interrupt or softirq on top of the workload's thread may be serving a bystander. Those run on
- * stacks of their own, and a probe's context lies on the stack of the code that hit it.
+ * An interrupt or softirq on top of the workload's thread may be serving a bystander. A probe's
+ * context lies on the stack of the code that hit it.
  */
-static __always_inline bool in_task(void *ctx, struct task_struct *task, struct pt_regs *top)
+static __always_inline bool in_task(void *ctx, struct task_struct *task, __u64 top)
 {
 	__u64 here = address_of(ctx);
 
-	return here >= (__u64)BPF_CORE_READ(task, stack) && here < address_of(top);
+	return here >= (__u64)BPF_CORE_READ(task, stack) && here < top &&
+	       is_own_work(top, BPF_CORE_READ(task, flags));
 }
 
 static __always_inline bool fails(void *ctx, struct kprobe_call *call, __s64 *value)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct pt_regs *user = (struct pt_regs *)bpf_task_pt_regs(task);
+	__u64 user = address_of((void *)bpf_task_pt_regs(task));
 	struct hit hit = {
 		.ctx = ctx,
 		.task = task,
 		.call = call,
 		.address = bpf_get_func_ip(ctx),
-		.system_call = BPF_CORE_READ(user, SYSTEM_CALL),
+		.system_call = system_call_of(user),
 	};
 
 	return in_task(ctx, task, user) && decide(&hit, value);

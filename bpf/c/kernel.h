@@ -31,6 +31,8 @@ struct css_set { struct cgroup_subsys_state *subsys[1]; struct cgroup *dfl_cgrp;
 struct task_struct {
 	unsigned int flags;
 	void *stack;
+	int tgid;
+	struct task_struct *real_parent;
 	struct mm_struct *mm;
 	struct signal_struct *signal;
 	const struct cred *cred;

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The system calls of rdma_ucm. Its types are in another module's BTF, hence another object. */
+/*
+ * The system calls of rdma_ucm. Its types are in another module's BTF, hence another object. No
+ * driver needs this module, so it can be unloaded at any time, and only kprobes allow that.
+ */
+#define BY_KPROBES
+#define MAX_ENTRIES 4096
 #include "trace_cm_request.h"
 #include "trace_device.h"
 #include "trace_entry.h"

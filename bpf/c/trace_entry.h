@@ -44,6 +44,7 @@ static __always_inline int count_unseen(long result)
 }
 
 SEC("kprobe") int on_entry(__u64 *r) { return keep_arguments(r, 0); }
+SEC("kprobe") int on_cm_entry(__u64 *r) { return keep_arguments(r, 0); }
 SEC("kprobe") int on_accounted_entry(__u64 *r) { return keep_arguments(r, 0) + account_call(); }
 
 #define EXIT(name, function, count) \

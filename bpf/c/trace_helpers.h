@@ -3,6 +3,7 @@
 #pragma once
 
 #include "trace_state.h"
+#include "user_entry.h"
 
 #include <asm-generic/errno.h>
 
@@ -24,7 +25,10 @@ static __always_inline bool is_errno(__u64 value)
 struct entry {
 	__u64 arguments[5], sp; /* three are kept, and the rest is room for the result */
 };
-MAP(entries, LRU_HASH, __u32, struct entry, 16384);
+#ifndef MAX_ENTRIES
+#define MAX_ENTRIES 16384
+#endif
+MAP(entries, LRU_HASH, __u32, struct entry, MAX_ENTRIES);
 #endif
 
 /*
@@ -54,13 +58,14 @@ static __always_inline struct thread *current_thread(bool create)
 	return bpf_task_storage_get(&threads, current_task(), 0, create ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
 }
 
-/* False in kernel threads, and in interrupts, which have their own stack. */
+/* False in kernel threads and in interrupts. */
 static __always_inline bool in_system_call(__u64 sp)
 {
 	struct task_struct *task = current_task();
 	__u64 top = bpf_task_pt_regs(task);
 
-	return !(task->flags & PF_KTHREAD) && sp >= (__u64)BPF_CORE_READ(task, stack) && sp < top;
+	return !(task->flags & PF_KTHREAD) && sp >= (__u64)BPF_CORE_READ(task, stack) && sp < top &&
+	       is_own_work(top, task->flags);
 }
 
 #else

@@ -10,6 +10,7 @@
 #else
 #define MAX_VARIABLES 4096
 #endif
+#define MAX_GENERATIONS 32
 /* In a place of the environment: it lies inside a variable. */
 #define INSIDE (1ULL << 63)
 
@@ -55,11 +56,26 @@ static long next_variable(__u32 index, __u64 *place)
 	return !*place;
 }
 
+static __always_inline bool is_descendant(struct task_struct *task)
+{
+	const struct filters *filters = bpf_map_lookup_elem(&wanted, &(__u32){ 0 });
+	int ancestor = filters ? filters->ancestor : 0;
+
+	for (int i = 0; ancestor && i < MAX_GENERATIONS; i++) {
+		task = BPF_CORE_READ(task, real_parent);
+		if (BPF_CORE_READ(task, tgid) == ancestor)
+			return true;
+	}
+	return false;
+}
+
 static __noinline int send_host_name(void)
 {
 	struct variable first = { bpf_get_current_cgroup_id(), bpf_get_current_pid_tgid() >> 32, true };
 	struct task_struct *task = current_task();
 
+	first.uid = bpf_get_current_uid_gid();
+	first.is_descendant = is_descendant(task);
 	BPF_CORE_READ_STR_INTO(&first.text, task, nsproxy, uts_ns, name.nodename);
 	return bpf_ringbuf_output(&records, &first, sizeof(first), 0);
 }

@@ -88,6 +88,38 @@ int on_tail_call(__u64 *registers)
 	return 0;
 }
 
+/* The call has returned, so a jump that it made says nothing of the next call from this place. */
+static __always_inline int forget_jumps(__u64 *registers)
+{
+	__u64 here = probe_address(registers);
+	struct tail_call *calls;
+
+	if (!slot_is_mine())
+		return 0;
+	calls = claim_slot()->tail_calls;
+	for (int i = 0; i < MAX_TAIL_CALLS; i++)
+		if (here - calls[i].returns_to < MAX_CHECK_DISTANCE)
+			calls[i].returns_to = 0;
+	return 0;
+}
+
+/* The same result checks, after a call of a function that can end in a jump. */
+SEC("kprobe")
+int on_jump_errno(__u64 *registers)
+{
+	if (is_errno(registers[RESULT]))
+		add_probe_step(registers);
+	return forget_jumps(registers);
+}
+
+SEC("kprobe")
+int on_jump_null(__u64 *registers)
+{
+	if (!registers[RESULT])
+		add_probe_step(registers);
+	return forget_jumps(registers);
+}
+
 struct mlx5_reply {
 	__u8 status, reserved[3];
 	__be32 syndrome;

@@ -7,6 +7,8 @@
 #define MAX_STEPS 16
 #define MAX_FRAMES 20
 #define MAX_TAIL_CALLS 4
+/* A result check that forgets a jump is fewer bytes than this after the call's return address. */
+#define MAX_CHECK_DISTANCE 32
 #define MAX_FILTERS 8
 #define MAX_DEVICES 1024
 #define MAX_OPERATIONS 192
@@ -160,6 +162,7 @@ struct event {
 struct variable {
 	__u64 cgroup_id;
 	__u32 pid, is_first;
+	__u32 uid, is_descendant; /* only in the first */
 	__u8 text[72];
 };
 
@@ -231,4 +234,5 @@ struct filters {
 	__u32 pids[MAX_FILTERS];
 	__u8 comms[MAX_FILTERS][COMM_BYTES];
 	__u8 devices[MAX_FILTERS][DEVICE_NAME_BYTES];
+	__u64 ancestor; /* the process whose descendants are marked, or 0 */
 };

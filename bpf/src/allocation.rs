@@ -68,6 +68,7 @@ pub struct Choice {
 pub struct Allocations {
     object: Object,
     cgroup_id: u64,
+    task_flags_offset: u64,
     rule: Array<MapData, Plain<allocation_rule>>,
     requests: RingBuf<MapData>,
     live: HashMap<MapData, u64, Plain<Allocation>>,
@@ -82,7 +83,7 @@ impl Allocations {
     pub fn follow(kernel: &Types, cgroup_id: u64, code: &[Range<u64>]) -> Result<Self> {
         let mut object = Object::parse(embedded!("allocation"))?;
         let maps = MapSet(object.create_maps()?);
-        // The programs read no kernel structure.
+        // The rule gives the one offset that the programs need, which saves parsing the types again.
         object.relocate(&aya::Btf::new(), |name| maps.descriptor(name))?;
         let mut pages: HashMap<_, u64, u8> = maps.open("alloc_pages")?;
         let page = |address: u64| address >> records::ALLOCATION_PAGE_SHIFT;
@@ -93,6 +94,9 @@ impl Allocations {
         let mut watcher = Self {
             object,
             cgroup_id,
+            task_flags_offset: (kernel.offset("task_struct.flags"))
+                .ok_or_else(|| Error::NoBtf("task_struct".into()))?
+                as u64,
             rule: maps.open("alloc_rule")?,
             requests: maps.open("alloc_requests")?,
             live: maps.open("alloc_live")?,
@@ -180,6 +184,7 @@ impl Allocations {
         };
         let rule = allocation_rule {
             cgroup_id: self.cgroup_id,
+            task_flags_offset: self.task_flags_offset,
             mode: mode as u64,
             site: extents(&choice.site),
             callee: extents(&choice.callee),

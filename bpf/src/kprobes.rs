@@ -9,7 +9,7 @@ use std::{
     fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use crate::{Error, Link, Program, Result};
@@ -17,7 +17,6 @@ use crate::{Error, Link, Program, Result};
 const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const DEFINITIONS: &str = "kprobe_events";
 const GROUP: &str = "rdmatrace";
-const EXPEDITED: &str = "/sys/kernel/rcu_expedited";
 
 /// The tracefs mount.
 #[derive(Clone, Copy)]
@@ -26,13 +25,21 @@ pub struct Kprobes(&'static Path);
 /// Probes that run one program. Dropping it disarms them.
 pub struct Event {
     pub name: String,
-    _link: Option<Link>,
+    /// With a shared lock on the event's `id`, which tells other tracers that it is armed.
+    _link: Option<(Link, File)>,
     /// The places that the kernel would not probe.
     pub refused: Vec<String>,
 }
 
-/// Defines and removes events, under a lock that keeps one tracer from removing what another has
-/// defined and not yet armed.
+/// What has come of one probe.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub hits: u64,
+    pub misses: u64,
+}
+
+/// Defines events, under a lock that keeps one tracer from removing what another has defined and
+/// not yet armed.
 pub struct Editor {
     tracefs: &'static Path,
     file: File,
@@ -63,39 +70,66 @@ impl Kprobes {
 
     /// Waits for the lock on the tracers' events, and returns their editor.
     pub fn edit(self) -> Result<Editor> {
-        let path = self.0.join(DEFINITIONS);
-        // Opened to append: truncating this file removes every kprobe on the machine.
-        let file = File::options()
-            .append(true)
-            .open(&path)
-            .and_then(|file| file.lock().map(|()| file));
-        let file = file.map_err(Error::io(format_args!("open {}", path.display())))?;
-        let mut defined = BTreeMap::<_, BTreeSet<_>>::new();
-        for (event, place) in
-            parse(&fs::read_to_string(path).map_err(Error::io("list kprobes"))?).flatten()
-        {
-            defined
-                .entry(event.to_owned())
-                .or_default()
-                .insert(place.to_owned());
-        }
+        let file = self.lock()?;
         Ok(Editor {
             tracefs: self.0,
             file,
-            defined,
+            defined: self.defined()?,
         })
     }
 
-    /// Reads how often each probe has been hit since it was defined, by event and place.
-    pub fn hits(self) -> BTreeMap<(String, String), u64> {
+    /// Removes every probe of the group that no tracer has armed.
+    ///
+    /// Each removal waits for an RCU grace period while the kernel holds a lock that loading or
+    /// unloading a module takes too. So they go one at a time, and a tracer that starts meanwhile
+    /// takes over the rest.
+    pub fn remove_unarmed(self) -> Result<()> {
+        for (event, places) in self.defined()? {
+            for place in places {
+                let mut definitions = self.lock()?;
+                // Many kernels would remove all but the last probe of an armed event.
+                if File::open(id_of(self.0, &event)).is_ok_and(|id| id.try_lock().is_err()) {
+                    break;
+                }
+                // Another tracer may have removed it first.
+                let _ = definitions.write_all(format!("-:{GROUP}/{event} {place}\n").as_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn lock(self) -> Result<File> {
+        let path = self.0.join(DEFINITIONS);
+        // Opened to append: truncating this file removes every kprobe on the machine.
+        let file = File::options().append(true).open(&path);
+        file.and_then(|file| file.lock().map(|()| file))
+            .map_err(Error::io(format_args!("open {}", path.display())))
+    }
+
+    /// The places of each event of the group.
+    fn defined(self) -> Result<BTreeMap<String, BTreeSet<String>>> {
+        let listed = fs::read_to_string(self.0.join(DEFINITIONS));
+        let mut defined = BTreeMap::<_, BTreeSet<_>>::new();
+        for (event, place) in parse(&listed.map_err(Error::io("list kprobes"))?).flatten() {
+            let places = defined.entry(event.to_owned()).or_default();
+            places.insert(place.to_owned());
+        }
+        Ok(defined)
+    }
+
+    /// Reads how often each probe has been hit and missed since it was defined, by event and place.
+    /// A probe is missed inside another's program, and a return when too many threads wait for it.
+    pub fn counts(self) -> BTreeMap<(String, String), Counts> {
         let read = |file| fs::read_to_string(self.0.join(file)).unwrap_or_default();
         // The profile gives no group or place, but lists the probes in the order of their definitions.
         let (listed, profile) = (read(DEFINITIONS), read("kprobe_profile"));
         let hit = |(probe, line): (Option<(&str, &str)>, &str)| {
             let (event, place) = probe?;
+            let mut numbers = line.split_whitespace().skip(1).map(str::parse);
+            let (hits, misses) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
             Some((
                 (event.to_owned(), place.to_owned()),
-                line.split_whitespace().nth(1)?.parse().ok()?,
+                Counts { hits, misses },
             ))
         };
         parse(&listed)
@@ -156,9 +190,14 @@ impl Editor {
         }
         let mut link = None;
         if !defined.is_empty() {
-            let id = fs::read_to_string(self.tracefs.join(format!("events/{GROUP}/{name}/id")));
-            let id = id.and_then(|id| id.trim().parse().map_err(io::Error::other));
-            link = Some(program.attach_trace_event(id.map_err(Error::io("find a kprobe event"))?)?);
+            let open = || {
+                let file = File::open(id_of(self.tracefs, &name))?;
+                file.lock_shared()?;
+                let id = io::read_to_string(&file)?.trim().parse();
+                Ok((id.map_err(io::Error::other)?, file))
+            };
+            let (id, file) = open().map_err(Error::io("find a kprobe event"))?;
+            link = Some((program.attach_trace_event(id)?, file));
         }
         Ok(Event {
             name,
@@ -166,40 +205,8 @@ impl Editor {
             refused,
         })
     }
-
-    /// Removes every event of the group that no tracer has armed, but for those to `keep`.
-    pub fn sweep(&mut self, keep: impl Fn(&str) -> bool) {
-        let mut expedited = None;
-        self.defined.retain(|event, _| {
-            keep(event) || {
-                expedited.get_or_insert_with(ExpeditedRcu::begin);
-                self.file
-                    .write_all(format!("-:{GROUP}/{event}\n").as_bytes())
-                    .is_err()
-            }
-        });
-    }
 }
 
-/// Expedites RCU while it lives. Removing a kprobe waits for a grace period, some 15 ms, and
-/// nothing lets many share one.
-struct ExpeditedRcu {
-    restore: bool,
-}
-
-impl ExpeditedRcu {
-    fn begin() -> Self {
-        let is_off = fs::read_to_string(EXPEDITED).is_ok_and(|value| value.trim() == "0");
-        Self {
-            restore: is_off && fs::write(EXPEDITED, "1").is_ok(),
-        }
-    }
-}
-
-impl Drop for ExpeditedRcu {
-    fn drop(&mut self) {
-        if self.restore {
-            let _ = fs::write(EXPEDITED, "0");
-        }
-    }
+fn id_of(tracefs: &Path, event: &str) -> PathBuf {
+    tracefs.join(format!("events/{GROUP}/{event}/id"))
 }

@@ -20,6 +20,7 @@ mod sys;
 pub mod trace;
 #[doc(hidden)]
 pub mod trace_records;
+pub mod unloading;
 
 use std::{fmt::Display, io};
 

@@ -14,6 +14,7 @@ pub(crate) struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks, and the wrapper adds nothing.
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
+#[derive(Default)]
 pub(crate) struct MapSet(pub Vec<(String, MapData)>);
 
 impl MapSet {

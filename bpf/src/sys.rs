@@ -207,6 +207,17 @@ pub(crate) fn attach_trace_event(program: BorrowedFd<'_>, id: u64) -> io::Result
     }
 }
 
+/// Takes a write lease on an open file, so that whoever else opens it waits until this one closes.
+pub(crate) fn lease(file: BorrowedFd<'_>) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    // The kernel signals the holder when someone waits. SIGURG is ignored, and SIGIO would kill it.
+    for (command, argument) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_WRLCK)] {
+        // SAFETY: neither command takes a pointer.
+        nix::errno::Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })?;
+    }
+    Ok(())
+}
+
 /// Gives freed heap back to the kernel. Parsing BTF takes many times what tracing does.
 pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]

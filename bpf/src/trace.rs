@@ -2,7 +2,7 @@
 
 use std::{
     os::fd::{AsRawFd, RawFd},
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use aya::maps::{Array, HashMap, MapData, RingBuf};
@@ -36,16 +36,13 @@ const COMMON_MAPS: [&str; 7] = [
 
 /// A set of programs, compiled for what a host has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Programs {
     /// fexit on `ib_uverbs`, and every probe. It needs the module's types.
     Uverbs,
-    /// fexit on `rdma_ucm`, beside `Uverbs`. It needs the module's types.
-    Cm,
     /// As `Uverbs`, with kprobes in place of fexit.
     UverbsByKprobes,
-    /// As `Cm`, beside `UverbsByKprobes`.
-    CmByKprobes,
+    /// Kprobes on `rdma_ucm`, beside either of those. It needs the module's types.
+    Cm,
     /// Kprobes on both modules, and every probe. It needs no module's types.
     Kprobes,
     /// As `Kprobes`, with only the helpers of Linux 5.10, and so without return hooks.
@@ -56,7 +53,7 @@ pub enum Programs {
 pub struct Maps {
     common: MapSet,
     server: Arc<MapServer>,
-    thread_state: [OnceLock<MapSet>; 4],
+    thread_state: [Mutex<MapSet>; 3],
 }
 
 impl Maps {
@@ -74,15 +71,6 @@ impl Maps {
         })
     }
 
-    /// Relocates the fexit programs for `module`, which is `ib_uverbs` or `rdma_ucm`.
-    pub fn programs(&self, kernel: &Types, module: &Types) -> Result<Object> {
-        let programs = match module.function("ucma_write") {
-            Some(_) => Programs::Cm,
-            None => Programs::Uverbs,
-        };
-        self.relocate(programs, kernel, Some(module))
-    }
-
     /// Relocates a set of programs against the kernel's types and those of the module they hook.
     pub fn relocate(
         &self,
@@ -93,19 +81,15 @@ impl Maps {
         let (image, state) = match programs {
             Programs::Uverbs => (embedded!("trace_uverbs"), &self.thread_state[0]),
             Programs::Cm => (embedded!("trace_cm"), &self.thread_state[0]),
-            Programs::UverbsByKprobes => (embedded!("trace_uverbs_kprobes"), &self.thread_state[3]),
-            Programs::CmByKprobes => (embedded!("trace_cm_kprobes"), &self.thread_state[3]),
+            Programs::UverbsByKprobes => (embedded!("trace_uverbs_kprobes"), &self.thread_state[0]),
             Programs::Kprobes => (embedded!("trace_kprobes"), &self.thread_state[1]),
             Programs::OldKprobes => (embedded!("trace_old_kprobes"), &self.thread_state[2]),
         };
         let mut object = Object::parse(image)?;
-        let state = match state.get() {
-            Some(state) => state,
-            None => {
-                let created = object.create_maps_where(|name| !COMMON_MAPS.contains(&name))?;
-                state.get_or_init(|| MapSet(created))
-            }
-        };
+        let mut state = state.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_new = |name: &str| !COMMON_MAPS.contains(&name) && state.descriptor(name).is_none();
+        let created = object.create_maps_where(is_new)?;
+        state.0.extend(created);
         let descriptor = |name: &str| self.common.descriptor(name).or(state.descriptor(name));
         object.relocate(&kernel.for_relocation(module)?, descriptor)?;
         Ok(object)

@@ -7,10 +7,8 @@ use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 use made_up::{SITES, TWO_FAULTS, begin, call, fired, incident};
-use rdmalab::accuracy::{
-    observation::{Ending, Observation},
-    score::score,
-};
+use rdmalab_analysis::accuracy::score;
+use rdmalab_protocol::{Ending, Observation};
 use serde_json::json;
 
 const THREADS: u64 = 8;

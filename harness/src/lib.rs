@@ -12,6 +12,5 @@ mod host_options;
 mod manuals;
 mod options;
 mod program;
-mod released;
 
-pub use released::*;
+pub use program::main;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    rdmalab::cli::main()
+    rdmalab::main()
 }

@@ -4,13 +4,18 @@ use std::{env, path::PathBuf};
 
 use rdmalab_agent::{inject::KernelFiles, model::Parts, wishes::Wishes};
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
-use rdmalab_lab::{LinkEnd, Place, Runner, Target, Targets, kernel_error};
+use rdmalab_lab::{Guests, HostAccess, LinkEnd, Place, Runner, Target, Targets, kernel_error};
 use rdmalab_planner::selection::Selection;
 use rdmalab_protocol::{
     Clock, Error, Folder, Licence, Limits, LinkLayer, Machine, Provider, Result, TracerCommand,
 };
 
 use crate::host_options::HostOptions;
+
+/// The flag with which the user vouches for the commands in scenarios and findings.
+pub const ALLOW_COMMANDS: &str = "--allow-commands";
+/// The kernel that `ci/quickstart` fetches, which takes seconds where a build takes many minutes.
+const STOCK_KERNEL: &str = "debian:bookworm/6.12";
 
 /// The options that every measuring command takes.
 #[derive(Clone, Debug, clap::Args)]
@@ -45,7 +50,7 @@ pub struct Common {
     #[arg(long, value_enum, value_name = "LAYER", ignore_case = true)]
     link_layer: Option<LinkLayer>,
     /// The RDMA device, as NAME or NAME:PORT [default: the first that is active, hardware first]
-    #[arg(short, long, alias = "ib-dev", value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME")]
     pub device: Option<String>,
     /// Put the guest on a private link: one guest names FOLDER:1, and the other FOLDER:2
     #[arg(long, value_name = "FOLDER:SIDE")]
@@ -53,6 +58,12 @@ pub struct Common {
     /// Stop the guest at a finding's fault, for gdb on this Unix socket
     #[arg(skip)]
     pub(crate) gdb: Option<PathBuf>,
+    /// Trust a scenario's or a finding's `command`: on a real host it runs as root, and in the lab it gets your variables and files
+    #[arg(long)]
+    allow_commands: bool,
+    /// The commands that files have asked for.
+    #[arg(skip)]
+    commands: Vec<Vec<String>>,
     /// Decides every random choice
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
@@ -104,8 +115,7 @@ impl Common {
             .and_then(|key| Ok(Cache::from_environment()?.holds(&key)))
             .map_err(kernel_error)?
         {
-            // Fetching a kernel takes seconds, and building one takes many minutes.
-            chosen.kernel.kernel = Some("debian:bookworm/6.12".into());
+            chosen.kernel.kernel = Some(STOCK_KERNEL.into());
         }
         *self = chosen;
         Ok(true)
@@ -148,7 +158,8 @@ impl Common {
         make().map_err(kernel_error)
     }
 
-    /// The lab's own kernel has mlx5 only in a flavour of its own.
+    /// The lab's own kernel has mlx5 only in a flavour of its own. Where no kernel is named, Debian's
+    /// is used if that saves building one.
     fn kernel_choice(&self) -> Choice {
         let mut choice = self.kernel.clone();
         let source = Source::choose(choice.kernel.as_deref());
@@ -156,7 +167,51 @@ impl Common {
         if self.is_modelled() && choice.flavour == Flavour::Lab && is_source {
             choice.flavour = Flavour::Mlx5;
         }
-        choice
+        let stock = Choice {
+            kernel: Some(STOCK_KERNEL.into()),
+            ..self.kernel.clone()
+        };
+        let is_cached = |choice: &Choice| {
+            let cache = Cache::from_environment();
+            cache.is_ok_and(|cache| choice.key().is_ok_and(|key| cache.holds(&key)))
+        };
+        // Debian's kernel has no siw, and a module that was built elsewhere was not built for it.
+        let is_open = self.kernel.kernel.is_none()
+            && self.kernel.flavour == Flavour::Lab
+            && self.provider() != Provider::Siw
+            && self.driver_module.is_none();
+        match is_open && is_cached(&stock) && !is_cached(&choice) {
+            true => stock,
+            false => choice,
+        }
+    }
+
+    /// The cache key of the lab's kernel, without a replaced driver.
+    pub(crate) fn kernel_key(&self) -> Result<String> {
+        self.kernel_choice().key().map_err(kernel_error)
+    }
+
+    /// Notes the commands that scenarios or findings hold. The user has not typed those.
+    pub(crate) fn runs_commands_from_files<'a>(
+        &mut self,
+        commands: impl IntoIterator<Item = &'a Vec<String>>,
+    ) {
+        let commands = commands.into_iter().filter(|command| !command.is_empty());
+        self.commands = commands.cloned().collect();
+        self.commands.dedup();
+    }
+
+    fn host_access(&self) -> Result<HostAccess> {
+        if self.allow_commands || self.commands.is_empty() {
+            return Ok(HostAccess::Whole);
+        }
+        let tracer = self.tracer.is_some().then(|| self.tracer()).transpose()?;
+        let find = |tracer: TracerCommand| match tracer.program() {
+            path if path.contains('/') => Some(path.into()),
+            name => rdmalab_kernel::find_program(name, name).ok(),
+        };
+        let programs = tracer.and_then(find).into_iter().collect();
+        Ok(HostAccess::Sealed { programs })
     }
 
     fn driver(&self) -> rdmalab_kernel::Result<Option<Driver>> {
@@ -188,7 +243,17 @@ impl Common {
             (step, Licence::Change)
         });
         let mut steps = create.into_iter().chain(steps);
+        let as_root = self.commands.iter().filter(|_| !self.is_lab());
+        let mut as_root =
+            as_root.map(|command| format!("running the file's command {command:?} as root"));
         if !self.hosts.dry_run {
+            if let Some(step) = as_root.next().filter(|_| !self.allow_commands) {
+                let others = as_root.map(|step| format!("\nand so does {step}"));
+                return Err(Error::BadInput(format!(
+                    "on a real host, {step} needs {ALLOW_COMMANDS}{}",
+                    String::from_iter(others)
+                )));
+            }
             let licence = if self.is_lab() {
                 Licence::Wedge
             } else {
@@ -207,6 +272,7 @@ impl Common {
             };
             println!("  {step}{flags}");
         }
+        as_root.for_each(|step| println!("  {step} (needs {ALLOW_COMMANDS})"));
         Ok(false)
     }
 
@@ -220,14 +286,15 @@ impl Common {
     pub(crate) fn targets(&self) -> Result<Targets> {
         self.check()?;
         Ok(match &self.target {
-            Place::Lab => Targets::Guests {
+            Place::Lab => Targets::Guests(Guests {
                 kernel: self.kernel()?,
                 provider: self.provider(),
                 link_layer: self.link_layer.unwrap_or_default(),
                 link: self.link.clone(),
                 kernel_args: self.kernel_args.clone(),
                 gdb: self.gdb.clone(),
-            },
+                host_access: self.host_access()?,
+            }),
             Place::Host(launcher) => Targets::Host {
                 launcher: launcher.clone(),
                 wishes: self.wishes()?,
@@ -243,11 +310,6 @@ impl Common {
     /// Boots a guest, or reaches the real host, which is what it is whatever `machine` asks for.
     pub fn boot(&self, machine: Machine) -> Result<Target> {
         self.targets()?.boot(machine)
-    }
-
-    /// A clean target, in place of one that has been dropped because it was lost or spoilt.
-    pub fn reboot(&self, machine: Machine) -> Result<Target> {
-        self.targets()?.reboot(machine)
     }
 
     /// Call it once the input is known to be good, since it moves earlier results aside.
@@ -276,7 +338,9 @@ impl Common {
             ("--seed", (self.seed != 1).then(|| self.seed.to_string())),
             (
                 "--kernel",
-                path(&self.kernel.kernel).filter(|_| self.is_lab()),
+                self.is_lab()
+                    .then(|| path(&self.kernel_choice().kernel))
+                    .flatten(),
             ),
             (
                 "--flavour",
@@ -296,6 +360,7 @@ impl Common {
         (given
             .flatten()
             .chain(kernel_args)
+            .chain(self.allow_commands.then(|| ALLOW_COMMANDS.into()))
             .chain(self.hosts.replay_options()))
         .collect()
     }

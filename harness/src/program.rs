@@ -23,7 +23,7 @@ const EXAMPLES: &str = "Examples:
 Exit codes: 0 passed, 1 a check failed, 2 bad input, 3 this machine cannot run it, 4 inconclusive.";
 
 #[derive(Debug, Parser)]
-#[command(name = "rdmalab", version, about, after_help = EXAMPLES)]
+#[command(name = "rdmalab", version = env!("BUILD_VERSION"), about, after_help = EXAMPLES)]
 enum Command {
     #[command(flatten)]
     Accuracy(commands::run::command::Command),
@@ -39,7 +39,7 @@ enum Command {
     /// Serve jobs over standard input and output
     #[command(hide = true)]
     Agent,
-    /// Be the model of mlx5's model, in a guest
+    /// Run the emulated mlx5 firmware in the guest
     #[command(hide = true)]
     Firmware,
     /// Put a host back as it was, once standard input ends
@@ -88,9 +88,10 @@ impl Command {
 /// The `rdmalab` program. Under the name `rdmatrace` it is the tracer, so that one file is enough.
 pub fn main() -> ExitCode {
     let name = env::args_os().next().unwrap_or_default();
-    if Path::new(&name).ends_with("rdmatrace") {
+    if rdmatrace::answers_to(Path::new(&name)) {
         return rdmatrace::main();
     }
+    rdmalab_protocol::set_version(env!("BUILD_VERSION"));
     end_plainly_if_output_fails();
     ExitCode::from(Command::parse().run().unwrap_or_else(|error| {
         eprintln!("rdmalab: {}", error.to_string().trim_end());

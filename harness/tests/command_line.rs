@@ -114,3 +114,11 @@ fn a_program_that_was_replaced_says_so() {
     assert!(said.contains("own file was replaced or removed"), "{said}");
     assert_eq!(output.status.code(), Some(3));
 }
+
+#[test]
+fn the_version_names_its_commit() {
+    let printed = text(Command::new(RDMALAB).arg("--version").output());
+    let (version, commit) = printed.trim().split_once('+').unwrap();
+    assert_eq!(version, concat!("rdmalab ", env!("CARGO_PKG_VERSION")));
+    assert!(!commit.is_empty());
+}

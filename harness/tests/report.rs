@@ -19,7 +19,10 @@ fn reference(name: &str) -> Value {
 
 fn report_of(results: &[Value]) -> Run {
     let scratch = tempfile::tempdir().unwrap();
-    let mut words = vec!["report".to_owned(), "--format=html,md,csv,junit".into()];
+    let mut words = vec![
+        "report".to_owned(),
+        "--format=html,markdown,csv,junit".into(),
+    ];
     for (number, result) in results.iter().enumerate() {
         let path = scratch.path().join(format!("{number}.json"));
         fs::write(&path, result.to_string()).unwrap();
@@ -144,7 +147,7 @@ fn a_trend_never_takes_a_peer_for_the_tracer() {
 fn an_earlier_report_moves_aside() {
     let site = tempfile::tempdir().unwrap();
     for folder in ["results/sweep-rxe", "results/peers"] {
-        let mut report = common::command(&["report", folder, "--format=md,csv"], site.path());
+        let mut report = common::command(&["report", folder, "--format=markdown,csv"], site.path());
         assert!(report.output().unwrap().status.success());
     }
     let earlier = fs::read_to_string(site.path().join("earlier-1/report.md"));

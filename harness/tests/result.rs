@@ -4,7 +4,8 @@ mod common;
 
 use std::{env, fs, io::Write};
 
-use rdmalab::result::{Folder, Report, read_observations};
+use rdmalab_analysis::result::Report;
+use rdmalab_protocol::{Folder, read_observations};
 
 #[test]
 fn nothing_is_overwritten() {
@@ -77,7 +78,7 @@ fn a_full_disk_is_named_and_loses_nothing() {
 fn the_published_schemas_are_current() {
     for (name, schema) in [
         ("result", schemars::schema_for!(Report)),
-        ("scenario", rdmalab::accuracy::scenario::schema()),
+        ("scenario", rdmalab_planner::scenario::schema()),
     ] {
         let path = common::project_root().join(format!("docs/{name}.schema.json"));
         let current = serde_json::to_string_pretty(&schema).unwrap() + "\n";

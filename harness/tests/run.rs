@@ -257,3 +257,18 @@ fn the_kprobe_module_makes_the_faults_that_nothing_else_can() {
     assert!(number(counts[2]) >= 4);
     assert_eq!(run.result()["environment"]["mechanism"], "override");
 }
+
+#[test]
+fn a_real_caller_is_an_ancestor_of_a_natural_failure_too() {
+    // With no probes, every origin is the function through which the system call entered.
+    let tracer = "--tracer=rdmatrace --json --probes none";
+    let run = rdmalab(&[
+        "run",
+        "natural/memlock_limit",
+        "natural/unmapped_buffer",
+        tracer,
+    ]);
+    let accuracy = assert_all_detected(&run);
+    assert_eq!(accuracy["origin_ancestor"], accuracy["faults"]);
+    assert!(number(&accuracy["faults"]) >= 4);
+}

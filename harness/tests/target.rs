@@ -16,14 +16,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rdmalab::{
-    agent::{
-        exec::{Event, Exec},
-        tracer::TracerCommand,
-    },
-    error::{Error, Result},
-    target::{Machine, Provider, Target},
-};
+use rdmalab_agent::exec::Exec;
+use rdmalab_lab::Target;
+use rdmalab_protocol::{Error, Machine, Provider, Result, TracerCommand, exec::Event};
 use tempfile::TempDir;
 
 const LOST: &str = r#"{"type":"lost","count":1}"#;

@@ -4,7 +4,7 @@ mod common;
 
 use std::{collections::BTreeMap, fmt::Write, net::Ipv4Addr};
 
-use rdmalab::workload::{self, Event, Kind, Port, Spec};
+use rdmalab_protocol::workload::{self, Event, Kind, Port, Spec};
 
 const PASSES: u32 = 2;
 const SKIPPED: &str = "skipped";

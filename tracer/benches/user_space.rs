@@ -12,9 +12,10 @@ use rdmalab_bpf::trace::Raw;
 use rdmatrace::{
     export::{Format, Output},
     incident::fold::Aggregator,
-    plan::{Plan, offline},
-    record::Record,
+    plan::Plan,
 };
+use rdmatrace_kmod::offline;
+use rdmatrace_model::record::Record;
 use support::Kernel;
 
 /// A failure three functions deep, as the ring holds it.

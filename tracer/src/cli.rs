@@ -6,14 +6,17 @@ use std::{
     process::ExitCode,
 };
 
+use crate::janitor;
 use clap::{Args, Parser, Subcommand};
 use rdmalab_bpf::btf::Types;
+use rdmatrace_kmod::{offline, stack::Layout};
+use std::{env, path::Path};
 
 use crate::{
     error::{Error, Result},
     host::{built_in, modules, preflight},
     options::Trace,
-    plan::{Plan, offline, show::PlanReport, stack::Layout},
+    plan::{Plan, show::PlanReport},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -26,12 +29,23 @@ const EXAMPLES: &str = "Examples:
 
 /// Says why an RDMA system call failed: which verb, where in the kernel, and what to do.
 #[derive(Parser)]
-#[command(name = "rdmatrace", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+#[command(name = "rdmatrace", version = env!("BUILD_VERSION"), after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(flatten)]
     trace: Trace,
     #[command(subcommand)]
     command: Option<Command>,
+}
+
+impl Cli {
+    fn run(self) -> Result<()> {
+        match self.command {
+            Some(Command::Plan(plan)) => plan.run(),
+            Some(Command::Bundle(bundle)) => bundle.run(),
+            Some(Command::Report(report)) => report.run(),
+            None => crate::run::trace(self.trace),
+        }
+    }
 }
 
 /// The command line's definition, for man pages and completions.
@@ -108,14 +122,19 @@ impl ShowPlan {
     }
 }
 
+/// Whether a program that holds the tracer, and was started under this name, should run [`main`].
+pub fn answers_to(name: &Path) -> bool {
+    name.ends_with("rdmatrace") || name.ends_with(janitor::NAME)
+}
+
 /// Runs the `rdmatrace` program, and returns its exit code.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = match cli.command {
-        Some(Command::Plan(plan)) => plan.run(),
-        Some(Command::Bundle(bundle)) => bundle.run(),
-        Some(Command::Report(report)) => report.run(),
-        None => crate::run::trace(cli.trace),
+    let is_janitor = env::args_os()
+        .next()
+        .is_some_and(|name| name == janitor::NAME);
+    let outcome = match is_janitor {
+        true => janitor::main(),
+        false => Cli::parse().run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -20,6 +20,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The error without the verifier's log that may follow it.
+    pub(crate) fn first_line(&self) -> String {
+        self.to_string().lines().next().unwrap_or_default().into()
+    }
+
     /// Returns the documented exit code for this error.
     pub fn exit_code(&self) -> u8 {
         match self {

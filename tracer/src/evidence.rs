@@ -3,7 +3,7 @@
 /// `evidence! { limit_bytes: 65536 }`
 macro_rules! evidence {
     ($($name:ident: $value:expr),* $(,)?) => {
-        $crate::record::Evidence::from([$((stringify!($name).into(), $value.into())),*])
+        rdmatrace_model::record::Evidence::from([$((stringify!($name).into(), $value.into())),*])
     };
 }
 

@@ -1,13 +1,15 @@
 //! Commands to mlx5's firmware that failed during a call.
 
 use rdmalab_bpf::trace::records::{notes, refusal};
-use rdmatrace_model::firmware::{Opcode, Status};
+use rdmatrace_model::{
+    errno::Errno,
+    firmware::{Opcode, Status},
+    record::Evidence,
+};
 
 use crate::{
-    errno::Errno,
     evidence::evidence,
     origin::{Origin, Seen},
-    record::Evidence,
 };
 
 /// Sends a command and waits for it. Its errors are those of a command that got no answer.

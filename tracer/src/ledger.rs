@@ -3,14 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_bpf::trace::records::{CALL_ACCOUNTED, CALL_ALONE, call};
+use rdmatrace_model::record::{Caller, Evidence, Mismatch, MismatchKind};
+use rdmatrace_nldev::restrack::{ENDED_THREAD, TRACKED};
 use rustc_hash::FxHashMap;
 
-use crate::{
-    evidence::evidence,
-    host::restrack::{ENDED_THREAD, TRACKED},
-    record::{Caller, Evidence, Mismatch, MismatchKind},
-    verb,
-};
+use crate::{evidence::evidence, verb};
 
 /// Each kind of object, with the verbs that make one and the verb that ends one.
 const KINDS: [(&str, &[&str], &str); 12] = [

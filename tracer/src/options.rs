@@ -9,12 +9,12 @@ use std::{
 use bytemuck::Zeroable;
 use clap::{Args, ValueEnum};
 use rdmalab_bpf::trace::records::{MAX_FILTERS, filters};
+use rdmatrace_model::record::Event;
 
 use crate::{
     error::{Error, Result},
     export::{Format, metrics},
     host::cgroup,
-    record::Event,
 };
 
 #[derive(Args)]
@@ -34,6 +34,9 @@ pub(crate) struct Trace {
     /// Look here first for the files of loaded modules
     #[arg(long, value_name = "FOLDER")]
     pub modules: Vec<PathBuf>,
+    /// Mark the records of the parent's descendants, and end when standard input does
+    #[arg(long, hide = true)]
+    pub for_bundle: bool,
     #[command(flatten)]
     pub hooking: Hooking,
     #[command(flatten)]
@@ -45,13 +48,13 @@ pub(crate) struct Hooking {
     /// Keep a ledger of each process's objects and check it against the kernel; every call then costs more
     #[arg(long)]
     pub ledger: bool,
-    /// Add a return hook; as fexit, it keeps the function's module from unloading
+    /// Add a return hook; as fexit on a driver's function, it keeps that driver from unloading
     #[arg(long, value_name = "FUNCTION", value_parser = parse_function)]
     pub hook: Vec<String>,
     /// Leave the probes defined, though disarmed, so that the next start takes a fraction of the time
     #[arg(long, env = "RDMATRACE_KEEP_PROBES", value_parser = clap::builder::FalseyValueParser::new())]
     pub keep_probes: bool,
-    /// How to hook the system calls [default: fexit, or on a preemptible kernel kretprobe, which costs more and misses far fewer calls]
+    /// How to hook the system calls of verbs [default: fexit, or on a preemptible kernel kretprobe, which costs more and misses far fewer calls]
     #[arg(long, value_enum, value_name = "KIND")]
     pub entries: Option<ReturnHook>,
     /// What to probe

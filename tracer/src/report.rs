@@ -7,10 +7,13 @@ use rdmalab_bpf::trace::{
     Devices, Maps, OpenSeries, Raw,
     records::{self, device_facts, series},
 };
+use rdmatrace_model::{
+    errno::Errno,
+    record::{Event, Missing, Record, Stats},
+};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    errno::Errno,
     error::Result,
     event::{self, describe},
     evidence::evidence,
@@ -23,7 +26,6 @@ use crate::{
         text,
     },
     options::Filters,
-    record::{Event, Missing, Record, Stats},
 };
 
 struct LiveHost {
@@ -173,7 +175,13 @@ impl Reporter {
             }
             Raw::Variable(raw) if raw.is_first != 0 => {
                 let cgroup = self.assembler.surroundings.cgroup(raw.cgroup_id, raw.pid);
-                self.sink.jobs.begin(raw.pid, cgroup, &text(&raw.text));
+                let known = crate::host::job::Introduction {
+                    cgroup,
+                    host_name: (*text(&raw.text)).into(),
+                    uid: raw.uid,
+                    is_descendant: raw.is_descendant != 0,
+                };
+                self.sink.jobs.begin(raw.pid, known);
             }
             Raw::Variable(raw) => _ = self.sink.jobs.learn(raw.pid, &text(&raw.text)),
             Raw::Return(returned) => {
@@ -235,11 +243,16 @@ impl Reporter {
     }
 
     pub fn reconcile(&mut self) {
-        let read = |device| host::restrack::counts(device).ok();
+        let read = |device| rdmatrace_nldev::restrack::counts(device).ok();
         let found = (self.sink.shared.tally().ledger).reconcile(host::now_ns(), read);
         for mismatch in found {
             self.sink.put(Record::Mismatch(mismatch.into()));
         }
+    }
+
+    /// Writes a record if what the tracer cannot see has changed since it last said.
+    pub fn report_missing(&mut self, missing: &[Missing]) {
+        self.sink.write_missing(missing);
     }
 
     pub fn write_ready(&mut self, missing: &[Missing]) -> Result<()> {
@@ -257,7 +270,7 @@ impl Reporter {
         let counters = &self.sink.shared.counters;
         let dropped = self.sink.shared.tally().dropped;
         let mut stats = Stats {
-            schema: crate::record::SCHEMA,
+            schema: rdmatrace_model::record::SCHEMA,
             failures: counters.lost(records::LOSS_UNLABELLED),
             lost: self.lost_failures,
             lost_returns: counters.lost(records::LOSS_RETURN) + dropped.returns,

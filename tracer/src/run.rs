@@ -4,15 +4,18 @@ use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rdmalab_bpf::trace::{Maps, Ring};
+use rdmatrace_model::record::Stats;
 use tokio::{
     io::unix::AsyncFd,
     signal::unix::{SignalKind, signal},
+    sync::Notify,
     task::JoinHandle,
     time::{Instant, sleep_until},
 };
 
 use crate::{
     attach::Hooks,
+    coverage::Coverage,
     error::{Error, Result},
     event::counters::Poller,
     export::{
@@ -23,7 +26,6 @@ use crate::{
     host::{self, preflight},
     incident::probe_map::ProbeMap,
     options::Trace,
-    record::Stats,
     report::Reporter,
 };
 
@@ -31,15 +33,26 @@ use crate::{
 const TICK: Duration = Duration::from_millis(10);
 /// How often modules, losses and the ledger are looked at.
 const ROUND: Duration = Duration::from_millis(500);
+/// How often the probes are asked whether the kernel has missed any.
+const AUDIT: Duration = Duration::from_secs(60);
 /// Records taken before anything else gets its turn.
 const BATCH: usize = 256;
 /// More than the ring holds of calls.
 const RING_RECORDS: usize = 1 << 15;
 
-type Refreshed = (Hooks, Result<ProbeMap>);
+/// The hooks, and their map unless the one in use still serves.
+type Refreshed = (Hooks, Result<Option<ProbeMap>>);
 
 pub(crate) fn trace(options: Trace) -> Result<()> {
-    let filters = options.filters.for_kernel()?;
+    let mut filters = options.filters.for_kernel()?;
+    if options.for_bundle {
+        filters.ancestor = std::os::unix::process::parent_id().into();
+        // The bundle gives up root, and then could send no signal.
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGINT)
+        });
+    }
     let kprobes = preflight::tracing()?;
     let listener = options.metrics.map(|address| {
         TcpListener::bind(address).map_err(|error| {
@@ -75,23 +88,27 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         let poller = Poller::start()?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
-        let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes);
+        let (changed, coverage) = (Arc::new(Notify::new()), Coverage::new(options.modules.clone()));
+        let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes, changed.clone())?;
         hooks.begin()?;
-        let announce = |hooks: &Hooks, reporter: &mut Reporter| {
-            listener.map(|listener| metrics::serve_with(listener, shared, hooks.missing.subscribe())).transpose()?;
+        let announce = |coverage: &Coverage, reporter: &mut Reporter| {
+            listener.map(|listener| metrics::serve(listener, shared, coverage.missing.subscribe())).transpose()?;
             if let Some(warning) = preflight::missing_device() {
                 warn(warning);
             }
-            reporter.write_ready(&hooks.missing.borrow())
+            reporter.write_ready(&coverage.missing.borrow())
         };
-        follow(hooks, ring, poller, reporter, stopped, announce).await
+        follow((hooks, coverage), &changed, ring, poller, reporter, stopped, announce).await
     })
 }
 
 /// Planning takes seconds, so the hooks go to another thread for it while records keep flowing.
-fn refresh(mut hooks: Hooks) -> JoinHandle<Refreshed> {
-    tokio::task::spawn_blocking(|| {
-        let map = hooks.refresh();
+fn away(
+    mut hooks: Hooks,
+    work: fn(&mut Hooks) -> Result<Option<ProbeMap>>,
+) -> JoinHandle<Refreshed> {
+    tokio::task::spawn_blocking(move || {
+        let map = work(&mut hooks);
         (hooks, map)
     })
 }
@@ -100,46 +117,60 @@ fn refresh(mut hooks: Hooks) -> JoinHandle<Refreshed> {
 fn adopt(
     (hooks, map): Refreshed,
     ring: &mut Ring,
-    reporter: &mut Reporter,
-    announce: &mut Option<impl FnOnce(&Hooks, &mut Reporter) -> Result<()>>,
+    (coverage, reporter): (&mut Coverage, &mut Reporter),
+    announce: &mut Option<impl FnOnce(&Coverage, &mut Reporter) -> Result<()>>,
 ) -> Result<Hooks> {
     // These calls passed only some of the new probes, which would point at the wrong function.
     ring.drain(RING_RECORDS, |raw| reporter.take(raw));
     match map {
-        Ok(map) => reporter.use_probe_map(map),
+        Ok(None) => {}
+        Ok(Some(map)) => {
+            reporter.use_probe_map(map);
+            coverage.use_map_of(&hooks.loaded);
+        }
+        // A module went while it was being hooked, and the next refresh follows that.
+        Err(_) if hooks.is_stale(&coverage.loaded_now()) => return Ok(hooks),
         Err(error) if hooks.is_blind || announce.is_some() => return Err(error),
         Err(error) => warn(format_args!("cannot follow a change of modules: {error}")),
     }
     rdmalab_bpf::release_free_memory();
-    announce
-        .take()
-        .map_or(Ok(()), |announce| announce(&hooks, reporter))?;
+    if let Some(announce) = announce.take() {
+        coverage.update(&coverage.loaded_now(), Some(&hooks.missing));
+        announce(coverage, reporter)?;
+    }
     Ok(hooks)
 }
 
 async fn follow(
-    hooks: Hooks,
+    (hooks, mut coverage): (Hooks, Coverage),
+    changed: &Notify,
     mut ring: AsyncFd<Ring>,
     poller: Poller,
     mut reporter: Reporter,
     stopped: impl Future<Output = ()>,
-    announce: impl FnOnce(&Hooks, &mut Reporter) -> Result<()>,
+    announce: impl FnOnce(&Coverage, &mut Reporter) -> Result<()>,
 ) -> Result<()> {
     tokio::pin!(stopped);
-    let (mut hooks, mut refreshing, mut announce) = (None, Some(refresh(hooks)), Some(announce));
-    let (mut next_tick, mut next_round) = (Instant::now(), Instant::now() + ROUND);
+    let mut refreshing = Some(away(hooks, |hooks| hooks.refresh().map(Some)));
+    let (mut hooks, mut announce) = (None, Some(announce));
+    let [mut next_tick, mut next_round, mut next_audit] =
+        [Duration::ZERO, ROUND, AUDIT].map(|wait| Instant::now() + wait);
     loop {
         let wake = if reporter.is_idle() {
             next_round
         } else {
             next_tick.min(next_round)
         };
+        let mut looks_at_modules = false;
         tokio::select! {
             biased;
             () = &mut stopped => break,
             refreshed = finished(&mut refreshing) => {
-                hooks = Some(adopt(refreshed?, ring.get_mut(), &mut reporter, &mut announce)?);
+                let told = (&mut coverage, &mut reporter);
+                hooks = Some(adopt(refreshed?, ring.get_mut(), told, &mut announce)?);
+                looks_at_modules = true;
             }
+            () = changed.notified() => looks_at_modules = true,
             () = sleep_until(wake) => {}
             ready = ring.readable_mut() => {
                 let mut ready = ready?;
@@ -159,15 +190,25 @@ async fn follow(
                 reporter.reconcile();
             }
             hooks.iter_mut().for_each(Hooks::name_devices);
-            hooks.iter().for_each(Hooks::check_counts);
-            let loaded = hooks.as_ref().map(Hooks::loaded_now).unwrap_or_default();
-            if let Some(stale) = hooks.take_if(|hooks| hooks.loaded != loaded) {
-                let gone = stale
-                    .loaded
-                    .iter()
-                    .filter(|module| !loaded.contains(module));
-                gone.for_each(|module| reporter.forget_module(&module.name));
-                refreshing = Some(refresh(stale));
+            hooks.iter_mut().for_each(Hooks::check_counts);
+            if now >= next_audit {
+                next_audit = now + AUDIT;
+                hooks.iter_mut().for_each(Hooks::check_misses);
+            }
+            looks_at_modules = true;
+        }
+        if looks_at_modules {
+            let loaded = coverage.loaded_now();
+            for module in coverage.take_gone(&loaded) {
+                reporter.forget_module(&module.name);
+            }
+            // Until `ready`, it goes without saying that origins are missing.
+            if announce.is_none() {
+                coverage.update(&loaded, hooks.as_ref().map(|hooks| &hooks.missing[..]));
+                reporter.report_missing(&coverage.missing.borrow());
+            }
+            if let Some(stale) = hooks.take_if(|hooks| hooks.is_stale(&loaded)) {
+                refreshing = Some(away(stale, Hooks::follow));
             }
         }
         if now >= next_tick || reporter.is_idle() {
@@ -180,12 +221,15 @@ async fn follow(
         None => adopt(
             finished(&mut refreshing).await?,
             ring.get_mut(),
-            &mut reporter,
+            (&mut coverage, &mut reporter),
             &mut announce,
         )?,
     };
+    hooks.check_misses();
     hooks.silence();
     hooks.check_counts();
+    coverage.update(&[], Some(&hooks.missing));
+    reporter.report_missing(&coverage.missing.borrow());
     while !ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {}
     poller
         .finish()
@@ -194,6 +238,7 @@ async fn follow(
     reporter.flush(u64::MAX)?;
     reporter.report_losses(true);
     reporter.finish(Stats {
+        rdmatrace: env!("BUILD_VERSION").into(),
         probes: hooks.usage(),
         ..reporter.stats()
     })

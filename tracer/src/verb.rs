@@ -1,7 +1,6 @@
 //! Names the commands that the BPF programs record.
 
 use rdmalab_bpf::trace::records::{self, command};
-pub use rdmatrace_model::verb::{COMPOSITE, is_part_of, names};
 use rdmatrace_model::verb::{of_cm_command, of_command, of_method};
 
 /// The library's name for a command of the core. Vendors' methods are named by their modules.

@@ -4,7 +4,7 @@ mod support;
 
 use libc::{EFAULT, EINVAL, EIO, ENOMEM};
 use rdmalab_bpf::trace::records::{ROUTE_METHOD, step};
-use rdmatrace::record::MismatchKind;
+use rdmatrace_model::record::MismatchKind;
 use support::{Kernel, failed_call};
 
 const ENTRY: &str = "ib_uverbs_ioctl";
@@ -106,6 +106,20 @@ fn a_jump_is_followed_only_if_it_was_seen() {
         chain(&kernel, &steps, EIO),
         ["wrapped", "wrapper", "alloc_pd", ENTRY]
     );
+}
+
+#[test]
+fn a_jump_is_followed_only_by_a_probe_that_forgets_it_after_each_call() {
+    let mut kernel = Kernel::x86();
+    let mut steps = kernel.steps(&["wrapper", "alloc_pd", ENTRY], EIO);
+    let (check, reason) = kernel.probe("alloc_pd", "wrapper");
+    steps[0].tail_calls[0].ip = kernel.probe("wrapper", "wrapped").0;
+    steps[0].tail_calls[0].returns_to = reason.returns_to;
+    let site = std::sync::Arc::make_mut(&mut kernel.map)
+        .sites
+        .get_mut(&check);
+    assert!(std::mem::take(&mut site.unwrap().follows_jump));
+    assert_eq!(chain(&kernel, &steps, EIO)[0], "wrapper");
 }
 
 #[test]

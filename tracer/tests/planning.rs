@@ -3,13 +3,11 @@
 mod support;
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use rdmatrace::{
-    code::{lines::Lines, module::Module},
-    plan::{
-        Plan, ProbeKind,
-        show::PlanReport,
-        stack::{Layout, Stack},
-    },
+use rdmatrace::plan::{Plan, ProbeKind, show::PlanReport};
+use rdmatrace_kmod::{
+    lines::Lines,
+    module::Module,
+    stack::{Layout, Stack},
 };
 use serde_json::{Value, json};
 
@@ -200,7 +198,7 @@ fn a_damaged_module_is_refused_or_planned_but_never_panics() {
             if let Ok(module) = Module::parse("acme", &bytes) {
                 Layout::infer(std::slice::from_ref(&module));
                 let stack = Stack::link(vec![module], Layout::default());
-                rdmatrace::plan::survey::Survey::of(&stack);
+                rdmatrace_kmod::survey::Survey::of(&stack);
                 prop_assert_eq!(Plan::of(&stack).decisions.len(), stack.functions().count());
             }
         });

@@ -13,8 +13,8 @@ use rdmatrace::{
         fold::{Aggregator, Retries},
     },
     ledger::Ledger,
-    record::{Caller, Incident, MismatchKind, Missing, Record},
 };
+use rdmatrace_model::record::{Caller, Incident, MismatchKind, Missing, Record};
 use support::{Nowhere, failed_call};
 
 const SECOND: u64 = 1_000_000_000;

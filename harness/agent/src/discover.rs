@@ -123,6 +123,32 @@ impl Job for FindTailCalls {
     }
 }
 
+/// The job that gives, for each workload in turn, the real callers of each of some sets of functions.
+#[derive(Serialize, Deserialize)]
+pub struct FindCallers(pub Vec<(Spec, Vec<Vec<String>>)>);
+
+impl Job for FindCallers {
+    const NAME: &'static str = "accuracy.callers";
+    type Event = Vec<BTreeSet<String>>;
+
+    fn deadline(&self, limits: &Limits) -> Duration {
+        limits.of(Wait::LongJob)
+    }
+
+    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
+        // Without a function tracer, the only callers are those that the scenario lists.
+        let trace = FunctionTrace::with_system_calls(&agent.device().modules()).ok();
+        for (spec, sets) in &self.0 {
+            let both =
+                (trace.as_ref()).and_then(|trace| Some((trace, Group::spawn(agent, spec).ok()?)));
+            let text = both.map(|(trace, group)| follow(trace, group));
+            let text = text.transpose()?.flatten().unwrap_or_default();
+            emit((sets.iter().map(|set| function_trace::callers(&text, set))).collect());
+        }
+        Ok(())
+    }
+}
+
 /// The workload's function trace, unless the device lacks what the workload needs.
 fn follow(trace: &FunctionTrace, mut group: Group) -> Result<Option<String>> {
     trace.start(&group.pids())?;

@@ -42,6 +42,9 @@ pub(crate) fn environment(device: &Device) -> Result<Environment> {
         target: String::new(),
         hardware: Hardware {
             host: names.nodename().to_string_lossy().into(),
+            build: build(device),
+            workloads_version: rdmalab_protocol::WORKLOADS_VERSION,
+            kernel_args: kernel_args(&text("/proc/cmdline").unwrap_or_default()),
             driver: device.module.clone(),
             driver_version: text(&format!("/sys/module/{}/version", device.module)),
             firmware: of_device("fw_ver"),
@@ -55,6 +58,32 @@ pub(crate) fn environment(device: &Device) -> Result<Environment> {
             ..Hardware::default()
         },
     })
+}
+
+/// A digest of the build ids of the running kernel, the RDMA core and the driver.
+fn build(device: &Device) -> String {
+    // The rest of the core is loaded on demand, and comes from the same build as these.
+    let drivers = device.provider.traits().firmware_module.into_iter();
+    let modules = drivers.chain([device.driver(), "ib_core", "ib_uverbs"]);
+    let notes = modules.map(|name| format!("/sys/module/{name}/notes/.note.gnu.build-id"));
+    let ids = notes.map(|path| fs::read(path).unwrap_or_default());
+    let kernel = text("/proc/sys/kernel/version").unwrap_or_default();
+    format!(
+        "host-{}",
+        rdmalab_kernel::short_digest(ids.chain([kernel.into()]))
+    )
+}
+
+/// The others name a host's own disks and servers, and may hold its keys.
+fn kernel_args(command_line: &str) -> Vec<String> {
+    const STARTS: &str = "mitigations nospec spec retbleed pti nopti ibt preempt iommu intel_iommu \
+        amd_iommu slub_ slab_ init_on_ kasan kmemleak ib_ rdma_ mlx5_ siw. irdma. bnxt_re.";
+    let bears = |word: &&str| STARTS.split(' ').any(|start| word.starts_with(start));
+    (command_line
+        .split_whitespace()
+        .filter(bears)
+        .map(String::from))
+    .collect()
 }
 
 fn text(path: &str) -> Option<String> {

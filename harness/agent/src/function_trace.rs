@@ -150,9 +150,61 @@ pub(crate) fn tail_calls(trace: &str) -> BTreeSet<TailCall> {
     found
 }
 
+/// The functions that were on the way to any call of these: its stack, and those that left the
+/// stack by a tail call.
+pub(crate) fn callers(trace: &str, functions: &[String]) -> BTreeSet<String> {
+    // By task, each function that is running, with its return address.
+    let mut stacks: HashMap<&str, Vec<(&str, u64)>> = HashMap::new();
+    let (jumps, mut found) = (tail_calls(trace), BTreeSet::new());
+    for call in calls(trace) {
+        let stack = stacks.entry(call.task).or_default();
+        let (callee, caller) = (plain_name(call.function), plain_name(call.caller));
+        let jumped = |&(name, returns_to): &(&str, u64)| {
+            let is_it = |jump: &TailCall| *jump.caller == *name && *jump.callee == *callee;
+            returns_to == call.caller_address && jumps.iter().any(is_it)
+        };
+        let parent = (stack.iter().rposition(jumped))
+            .or_else(|| stack.iter().rposition(|(name, _)| *name == caller));
+        match parent {
+            _ if callee.starts_with(SYSTEM_CALL) => stack.clear(),
+            Some(parent) => stack.truncate(parent + 1),
+            // The kernel proper has called back into a module.
+            None => {}
+        }
+        if functions.iter().any(|name| name == callee) {
+            found.extend(stack.iter().map(|(name, _)| name.to_string()));
+        }
+        stack.push((callee, call.caller_address));
+    }
+    found
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_caller_is_on_the_stack_or_has_jumped_from_it() {
+        let entry = format!("{SYSTEM_CALL}ioctl");
+        let lines = [
+            ("earlier", "vfs_write", 9),
+            (&*entry, "entry", 1),
+            ("dispatch", "vfs_ioctl", 2),
+            ("sibling", "dispatch", 3),
+            ("helper", "sibling", 4),
+            ("wrapper", "dispatch", 5),
+            ("create", "dispatch", 5),
+            ("check.isra.0", "create", 6),
+        ];
+        let line = |(function, caller, address): (&str, &str, u8)| {
+            format!("t-1 [000] ..... 5.000001: {function} <10> <-{caller} <{address}>\n")
+        };
+        let found = callers(&lines.map(line).concat(), &["check".into()]);
+        assert_eq!(
+            Vec::from_iter(found),
+            [&*entry, "create", "dispatch", "wrapper"]
+        );
+    }
 
     #[test]
     fn a_tail_call_is_told_from_two_calls_through_one_pointer() {

@@ -84,7 +84,10 @@ impl Instruments {
         }
         match (&wanted.tracer, self.tracer.take()) {
             (Some(command), None) => {
-                self.tracer = Some(Tracer::start(command)?);
+                // A guest is thrown away, so its tracer need not take seconds to remove its probes.
+                let mut command = command.clone();
+                command.keeps_probes = agent.is_lab();
+                self.tracer = Some(Tracer::start(&command)?);
                 emit(Observation::TracerStarted);
             }
             (None, Some(running)) => stop(running, emit)?,

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// A job from the host, on offer to whoever knows its name.
-pub struct Request<'a> {
+struct Request<'a> {
     name: &'a str,
     job: &'a str,
     agent: &'a mut Agent,
@@ -37,7 +37,7 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// Runs the job if it is a `J`.
-    pub fn run<J: Job>(&mut self) -> Option<Result<()>> {
+    fn run<J: Job>(&mut self) -> Option<Result<()>> {
         (self.name == J::NAME)
             .then(|| decode::<J>(self.job)?.run(self.agent, &|event| self.host.emit(&event)))
     }
@@ -50,9 +50,19 @@ impl Request<'_> {
             .or_else(|| self.run::<crate::doctor::Probe>())
             .or_else(|| self.run::<Exec>())
             .or_else(|| self.run::<Exchange>())
-            .or_else(|| accuracy_job(self))
-            .or_else(|| overhead_job(self))
-            .or_else(|| sweep_job(self))
+            .or_else(|| self.run::<crate::check::Check>())
+            .or_else(|| self.run::<crate::capabilities::Capabilities>())
+            .or_else(|| self.run::<FindTailCalls>())
+            .or_else(|| self.run::<discover::FindCallers>())
+            .or_else(|| self.run::<trial::Run>())
+            .or_else(|| self.run::<discover::Discover>())
+            .or_else(|| self.run::<turn::Turn>())
+            .or_else(|| self.run::<perftest::Perftest>())
+            .or_else(|| self.run::<crate::sweep::trial::Try>())
+            .or_else(|| self.run::<survey::Survey>())
+            .or_else(|| self.run::<costs::Costs>())
+            .or_else(|| self.run::<crate::sweep::locate::Locate>())
+            .or_else(|| self.run::<abilities::Assess>())
             .unwrap_or_else(|| Err(Error::CannotRun(format!("unknown job {}", self.name))))
     }
 }
@@ -85,7 +95,7 @@ pub fn main() -> Result<u8> {
     let mut spare = output.try_clone().ok();
     let host = Arc::new(Host(Mutex::new(output)));
     host.say(&ToHost::Hello {
-        version: env!("CARGO_PKG_VERSION").into(),
+        version: rdmalab_protocol::version().into(),
     });
     let mut agent = None;
     for (name, job) in listen(input, Arc::clone(&host)) {
@@ -138,27 +148,4 @@ fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<(String, String)> {
 
 fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).or_cannot_run("the agent cannot read the host's message")
-}
-
-/// Runs the request if it is one of this module's jobs.
-pub fn accuracy_job(request: &mut Request) -> Option<Result<()>> {
-    (request.run::<crate::check::Check>())
-        .or_else(|| request.run::<crate::capabilities::Capabilities>())
-        .or_else(|| request.run::<FindTailCalls>())
-        .or_else(|| request.run::<trial::Run>())
-        .or_else(|| request.run::<discover::Discover>())
-}
-
-/// Runs the request if it is a benchmark's job.
-pub fn overhead_job(request: &mut Request) -> Option<Result<()>> {
-    (request.run::<turn::Turn>()).or_else(|| request.run::<perftest::Perftest>())
-}
-
-/// Runs the request if it is a sweep's job.
-pub fn sweep_job(request: &mut Request) -> Option<Result<()>> {
-    (request.run::<crate::sweep::trial::Try>())
-        .or_else(|| request.run::<survey::Survey>())
-        .or_else(|| request.run::<costs::Costs>())
-        .or_else(|| request.run::<crate::sweep::locate::Locate>())
-        .or_else(|| request.run::<abilities::Assess>())
 }

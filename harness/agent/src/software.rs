@@ -86,6 +86,12 @@ impl Device {
                 "only rxe and siw devices can be created, not {provider}"
             )));
         }
+        if !std::path::Path::new("/sys/module")
+            .join(provider.module())
+            .exists()
+        {
+            Change::note(&Undo::UnloadDriver(provider.module().into()))?.keep();
+        }
         load_modules(provider, "veth")?;
         let link = if interface.is_empty() {
             let [near, far] = ON_A_HOST;

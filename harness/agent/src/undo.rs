@@ -18,6 +18,8 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub enum Undo {
     RemoveDevice(String),
+    /// A driver that was loaded for this run. It stays if someone else has made a device with it.
+    UnloadDriver(String),
     Run(String),
     Write(PathBuf, String),
 }
@@ -53,6 +55,12 @@ impl Drop for Change {
         // Each fails if there is nothing left to take back.
         match serde_json::from_slice(&noted) {
             Ok(Undo::RemoveDevice(name)) => drop(device::remove(&name)),
+            Ok(Undo::UnloadDriver(module)) => {
+                let ports = crate::adapters::ports(Path::new(system::SYSFS));
+                if ports.iter().all(|port| port.driver != module) {
+                    let _ = system::run(&format!("modprobe -r {module}"));
+                }
+            }
             Ok(Undo::Run(command)) => drop(system::run(&command)),
             Ok(Undo::Write(path, text)) => drop(fs::write(path, text)),
             Err(_) => {}

@@ -8,6 +8,7 @@ extern crate anstream;
 
 pub mod accuracy;
 mod exec;
+pub mod factors;
 pub mod gate;
 pub mod overhead;
 pub mod report;

@@ -63,7 +63,7 @@ impl Cache {
                     "--flavour needs a kernel's source, and this kernel is built already".into(),
                 ));
             }
-            Source::Built(kernel) => kernel.key.clone(),
+            Source::Built(kernel) => self.key_of_built(kernel)?,
             Source::Tree(path) | Source::Tarball(path) => built_from(&self.digest(path)?),
             Source::Release => built_from(fetch::SHA256),
             Source::Deb(path) => match Name::parse(path)? {
@@ -71,6 +71,15 @@ impl Cache {
                 None => self.key_of_packages(path)?,
             },
         })
+    }
+
+    /// A copy whose files may have been replaced has its original's manifest, and so needs its own key.
+    fn key_of_built(&self, kernel: &Kernel) -> Result<String> {
+        if Manifest::read(&kernel.folder).is_ok_and(|manifest| manifest.has_digests()) {
+            return Ok(kernel.key.clone());
+        }
+        let contents = digest::of_files(&kernel.folder, &kernel.files(), &self.memos())?;
+        Ok(format!("copy-{}", digest::short([contents])))
     }
 
     fn key_of_packages(&self, path: &Path) -> Result<String> {
@@ -88,7 +97,10 @@ impl Cache {
     pub fn kernel(&self, source: &Source, flavour: Flavour) -> Result<Kernel> {
         let key = self.key(source, flavour)?;
         match source {
-            Source::Built(kernel) => self.check(kernel).map(|()| kernel.clone()),
+            Source::Built(kernel) => self.check(kernel).map(|()| Kernel {
+                key,
+                ..kernel.clone()
+            }),
             Source::Deb(path) => self.entry(key, |steps, out| match Name::parse(path)? {
                 Some(name) => package::fetch(steps, &name, out),
                 None => package::unpack(steps, path, out),

@@ -10,11 +10,12 @@ use crate::{Cache, Flavour, Kernel, Result, Source};
 pub struct Choice {
     /// A lab build, a source tree or tarball, a distribution's kernel .deb, a folder of .deb or
     /// .rpm packages, or debian:SUITE/SERIES such as debian:bookworm/6.12 [default: the
-    /// installed linux-source package, or else a release from kernel.org]
+    /// lab's own, built from the installed linux-source package or a release from kernel.org; while
+    /// that is not cached and debian:bookworm/6.12 is, commands that boot a guest use the latter]
     #[arg(long, env = "RDMALAB_KERNEL", value_name = "PATH")]
     pub kernel: Option<PathBuf>,
     /// The config that a kernel's source is built with
-    #[arg(long, alias = "flavor", value_enum, default_value_t)]
+    #[arg(long, value_enum, default_value_t)]
     pub flavour: Flavour,
 }
 

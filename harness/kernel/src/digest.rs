@@ -43,32 +43,41 @@ pub fn sha256(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-/// Returns the digest of a file's or a tree's contents, whatever its path and age.
+/// Returns the digest of a file's or a tree's contents, whatever its path and age. A link that
+/// leads out of the tree counts as what it leads to.
 pub fn of_contents(root: &Path, memos: &Path) -> Result<String> {
-    let files = folder::files(root)?;
-    let stamps = files
-        .iter()
-        .map(|path| Ok(stamp(path, &path.symlink_metadata().at(path)?)));
-    let stamps = stamps.collect::<Result<Vec<_>>>()?;
-    memoised(memos, &stamps, || match root.is_dir() {
-        true => of_tree(root, &files),
-        false => of_file(root),
-    })
+    match root.is_dir() {
+        true => of_files(root, &folder::files_through_links(root)?, memos),
+        false => memoised(memos, &[stamp(root, &root.metadata().at(root)?)], || {
+            of_file(root)
+        }),
+    }
 }
 
-fn of_tree(root: &Path, files: &[PathBuf]) -> Result<String> {
-    let mut hasher = Sha256::new();
-    for path in files {
-        let name = path.strip_prefix(root).unwrap_or(path);
-        hasher.update(name.as_os_str().as_bytes());
-        hasher.update([0]);
-        match fs::read_link(path) {
-            Ok(target) => hasher.update(target.as_os_str().as_bytes()),
-            Err(_) => hasher.update(of_file(path)?),
+/// Returns the digest of these files of a tree, with their names.
+pub fn of_files(root: &Path, files: &[PathBuf], memos: &Path) -> Result<String> {
+    let real_root = root.canonicalize().at(root)?;
+    let stamp_of = |path: &PathBuf| {
+        let stat = path.metadata().or_else(|_| path.symlink_metadata());
+        Ok(stamp(path, &stat.at(path)?))
+    };
+    let stamps = files.iter().map(stamp_of).collect::<Result<Vec<_>>>()?;
+    memoised(memos, &stamps, || {
+        let mut hasher = Sha256::new();
+        for path in files {
+            let name = path.strip_prefix(root).unwrap_or(path);
+            hasher.update(name.as_os_str().as_bytes());
+            hasher.update([0]);
+            match fs::read_link(path) {
+                Ok(target) if !path.is_file() || !folder::leaves(path, &real_root) => {
+                    hasher.update(target.as_os_str().as_bytes())
+                }
+                _ => hasher.update(of_file(path)?),
+            }
+            hasher.update([0]);
         }
-        hasher.update([0]);
-    }
-    Ok(format!("{:x}", hasher.finalize()))
+        Ok(format!("{:x}", hasher.finalize()))
+    })
 }
 
 /// Returns text that changes whenever the file is written to or replaced.

@@ -38,6 +38,33 @@ pub fn files(root: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// As [`files`], with the files of each folder outside the tree that a link leads to.
+pub fn files_through_links(root: &Path) -> Result<Vec<PathBuf>> {
+    fn add(folder: &Path, within: &[PathBuf], all: &mut Vec<PathBuf>) -> Result<()> {
+        let within = [within, &[folder.canonicalize().at(folder)?]].concat();
+        for path in files(folder)? {
+            // A link into a folder that is being listed adds nothing, and one to above it is a loop.
+            let is_apart = |listed: &PathBuf| {
+                let real = path.canonicalize().unwrap_or_default();
+                !real.starts_with(listed) && !listed.starts_with(real)
+            };
+            match path.is_symlink() && path.is_dir() && within.iter().all(is_apart) {
+                true => add(&path, &within, all)?,
+                false => all.push(path),
+            }
+        }
+        Ok(())
+    }
+    let mut all = Vec::new();
+    add(root, &[], &mut all).map(|()| all)
+}
+
+/// Whether a link leads to something outside `root`, which is a path without links.
+pub fn leaves(link: &Path, root: &Path) -> bool {
+    link.canonicalize()
+        .is_ok_and(|real| !real.starts_with(root))
+}
+
 /// Creates a folder, or deletes all that it holds.
 pub fn make_empty(folder: &Path) -> Result<()> {
     if folder.exists() {

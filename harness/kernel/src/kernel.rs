@@ -12,7 +12,7 @@ use crate::{
     damage::{Damage, Flaw, check_length, with_file},
     digest,
     error::{At, Result},
-    manifest::Manifest,
+    manifest::{MANIFEST, Manifest},
 };
 
 /// The folder of a driver entry that holds the unstripped driver.
@@ -73,6 +73,33 @@ impl Kernel {
 
     fn module_index(&self) -> PathBuf {
         self.modules().join("modules.dep")
+    }
+
+    /// Lists the files that a guest runs: the image and the modules.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut files = crate::folder::files(&self.modules()).unwrap_or_default();
+        files.retain(|file| file.is_file());
+        [vec![self.image()], files].concat()
+    }
+
+    /// Lists the folders of the kernels that this one's files lead to, by way of any links.
+    pub fn bases(&self) -> Vec<PathBuf> {
+        let links = std::iter::successors(Some(self.image()), |path| fs::read_link(path).ok());
+        let folders = links
+            .take(8)
+            .filter_map(|image| image.parent()?.canonicalize().ok());
+        folders
+            .filter(|folder| folder.join(MANIFEST).exists())
+            .collect()
+    }
+
+    /// Returns what tells this kernel and its modules from any with other contents. The key of
+    /// `debian:SUITE/SERIES` is only a name, and two packages can have one release.
+    pub fn build(&self) -> Result<String> {
+        Ok(match self.folder.join("vmlinux").is_file() {
+            true => format!("{}-{:.8}", self.key, digest::of_file(&self.image())?),
+            false => self.key.clone(),
+        })
     }
 
     /// Returns the path of the image that QEMU boots.

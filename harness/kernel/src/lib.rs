@@ -31,7 +31,7 @@ mod step;
 
 pub use arch::Arch;
 pub use cache::Cache;
-pub use digest::of_file as sha256;
+pub use digest::{of_file as sha256, short as short_digest};
 pub use driver::Driver;
 pub use error::{Error, Result};
 pub use flavour::Flavour;

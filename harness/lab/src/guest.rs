@@ -1,6 +1,10 @@
 //! Boots a guest on the fastest accelerator that works.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rdmalab_kernel::{Arch, Cache};
 use rdmalab_protocol::{Accelerator, Clock, Context, Error, Limits, Machine, Result, Wait};
@@ -22,6 +26,7 @@ pub(crate) struct Boot<'a> {
     pub limits: Limits,
     pub image: &'a Path,
     pub initramfs: &'a File,
+    pub shares: &'a [PathBuf],
     pub link: Option<&'a LinkEnd>,
     pub kernel_args: &'a [String],
     pub gdb: Option<&'a Path>,
@@ -56,6 +61,7 @@ impl Boot<'_> {
             let files = Files {
                 image: self.image,
                 initramfs: self.initramfs,
+                shares: self.shares,
                 console,
                 link: self.link,
                 kernel_args: self.kernel_args,

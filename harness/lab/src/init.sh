@@ -1,7 +1,7 @@
 #!/busybox sh
 # shellcheck shell=dash
 # The guest's first process, in two stages: in the initramfs, then on the host's files.
-# /settings gives the host's environment and the lab_* variables.
+# /settings gives the host's environment, the folders that it shares, and the lab_* variables.
 set -e
 lab=/run/rdmalab
 
@@ -10,18 +10,40 @@ for applet in cp hostname insmod ln ls mkdir mount reboot sleep uname; do
     eval "$applet() { \$busybox $applet \"\$@\"; }"
 done
 
+# add_share TAG FOLDER: the guest's writes to it stay in the guest's memory.
+add_share() {
+    mkdir -p "/shares/$1" "/scratch/$1/upper" "/scratch/$1/work" "/merged$2"
+    mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 "$1" "/shares/$1"
+    mount -t overlay -o "lowerdir=/shares/$1,upperdir=/scratch/$1/upper,workdir=/scratch/$1/work" \
+        root "/merged$2"
+}
+
+add_link() {
+    ln -s "$1" "/merged$2"
+}
+
+# protect_share TAG FOLDER
+protect_share() {
+    case $2 in
+    /tmp | /var/tmp | /run | /dev | /dev/* | /proc | /proc/* | /sys | /sys/*) ;;
+    *) mount -o remount,bind,ro "$2" ;;
+    esac
+}
+
+# shellcheck disable=SC2154
 enter_host_files() {
     for module in /modules/*; do
         if [ -e "$module" ]; then insmod "$module"; fi
     done
-    mkdir /host /scratch /merged
-    mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+    mkdir /scratch /merged
     mount -t tmpfs -o mode=755 scratch /scratch
-    mkdir /scratch/upper /scratch/work
-    mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work root /merged
+    mount -t tmpfs -o mode=755 root /merged
+    each_share add_share
+    each_link add_link
+    for folder in /proc /sys /dev/shm /tmp /var/tmp "$lab_folder"; do mkdir -p "/merged$folder"; done
     mkdir -p /merged$lab
     mount -t tmpfs -o mode=755 lab /merged$lab
-    cp /busybox /init /settings /merged$lab
+    cp -r /busybox /init /settings /programs /merged$lab
     exec $busybox switch_root /merged $lab/busybox sh $lab/init furnish
 }
 
@@ -76,6 +98,7 @@ furnish() {
         mount -o remount,bind,ro "$lab_folder"
         ;;
     esac
+    each_share protect_share
     for folder in $replaced /; do mount -o remount,bind,ro "$folder"; done
 
     # As on a host that is set up for RDMA.
@@ -100,6 +123,8 @@ if [ "${1-}" = furnish ]; then
     furnish
     serve
 else
+    # shellcheck source=/dev/null
+    . /settings
     busybox=/busybox
     enter_host_files
 fi

@@ -12,21 +12,38 @@ use std::{
 use rdmalab_kernel::{BOOT_MODULES, Kernel, search_path};
 use rdmalab_protocol::{Context, Result};
 
-use crate::userland::Userland;
+use crate::{shares::Shares, userland::Userland};
 
 const INIT: &str = include_str!("init.sh");
+/// Where the init script puts the programs that come in the initramfs.
+const PROGRAMS: &str = "/run/rdmalab/programs";
 const PROGRAM: u32 = 0o100755;
 const FOLDER: u32 = 0o040755;
 
 /// Returns a file without a name, so that nothing is left behind.
-pub(crate) fn build(kernel: &Kernel, userland: Userland) -> Result<File> {
-    let settings = settings(kernel, &userland)?;
+pub(crate) fn build(kernel: &Kernel, mut userland: Userland, shares: &Shares) -> Result<File> {
     let mut entries = vec![
-        ("busybox".into(), PROGRAM, userland.busybox),
         ("init".into(), PROGRAM, INIT.into()),
-        ("settings".into(), PROGRAM, settings),
         ("modules".into(), FOLDER, Vec::new()),
+        ("programs".into(), FOLDER, Vec::new()),
     ];
+    // These may lie in the home folder, or beside the user's other files.
+    for (name, path) in [
+        ("rdmalab", &mut userland.agent),
+        ("rdmatrace", &mut userland.tracer),
+    ] {
+        if userland.root.is_none() && !shares.holds(path) {
+            let program = fs::read(&path).or_cannot_run(path.display())?;
+            entries.push((format!("programs/{name}"), PROGRAM, program));
+            *path = Path::new(PROGRAMS).join(name);
+        }
+    }
+    entries.push((
+        "settings".into(),
+        PROGRAM,
+        settings(kernel, &userland, shares)?,
+    ));
+    entries.push(("busybox".into(), PROGRAM, userland.busybox));
     let index = kernel.modules().join("modules.dep");
     let index = fs::read_to_string(&index).or_cannot_run(index.display())?;
     for (position, module) in load_order(&index, &BOOT_MODULES).into_iter().enumerate() {
@@ -67,7 +84,7 @@ fn load_order<'a>(index: &'a str, wanted: &[&str]) -> Vec<&'a str> {
 }
 
 /// Shell text for the init script.
-fn settings(kernel: &Kernel, userland: &Userland) -> Result<Vec<u8>> {
+fn settings(kernel: &Kernel, userland: &Userland, shares: &Shares) -> Result<Vec<u8>> {
     let folder = env::current_dir().or_cannot_run("cannot find the working directory")?;
     let mut text = Vec::new();
     for (name, path) in [
@@ -83,13 +100,51 @@ fn settings(kernel: &Kernel, userland: &Userland) -> Result<Vec<u8>> {
     ] {
         text.extend(assignment(name, path.as_os_str()));
     }
-    text.extend(b"export_host_environment() {\n");
-    for (name, value) in guest_environment() {
+    text.extend(b"each_share() {\n");
+    for (place, folder) in shares.folders.iter().enumerate() {
+        text.extend(
+            [
+                format!("$1 host{place} ").as_bytes(),
+                &quoted(folder.as_ref()),
+                b"\n",
+            ]
+            .concat(),
+        );
+    }
+    text.extend(b"}\neach_link() {\n:\n");
+    for (link, target) in &shares.links {
+        text.extend(
+            [
+                b"$1 ",
+                &*quoted(target.as_ref()),
+                b" ",
+                &quoted(link.as_ref()),
+                b"\n",
+            ]
+            .concat(),
+        );
+    }
+    text.extend(b"}\nexport_host_environment() {\n");
+    let variables = match shares.is_sealed {
+        true => clean_environment(shares),
+        false => guest_environment().collect(),
+    };
+    for (name, value) in variables {
         text.extend(b"export ");
         text.extend(assignment(&name, &value));
     }
     text.extend(b"}\n");
     Ok(text)
+}
+
+/// The PATH keeps only the folders that the guest has.
+fn clean_environment(shares: &Shares) -> Vec<(String, OsString)> {
+    let path = search_path();
+    let folders = env::split_paths(&path).filter(|folder| shares.holds(folder));
+    vec![
+        ("PATH".into(), env::join_paths(folders).unwrap_or_default()),
+        ("HOME".into(), "/tmp".into()),
+    ]
 }
 
 fn guest_environment() -> impl Iterator<Item = (String, OsString)> {
@@ -105,10 +160,14 @@ fn guest_environment() -> impl Iterator<Item = (String, OsString)> {
         .chain([("PATH".into(), search_path())])
 }
 
-/// Paths and variables need not be UTF-8, so this quotes bytes.
 fn assignment(name: &str, value: &OsStr) -> Vec<u8> {
+    [name.as_bytes(), b"=", &quoted(value), b"\n"].concat()
+}
+
+/// Paths and variables need not be UTF-8, so this quotes bytes.
+fn quoted(value: &OsStr) -> Vec<u8> {
     let pieces: Vec<_> = value.as_bytes().split(|byte| *byte == b'\'').collect();
-    [name.as_bytes(), b"='", &pieces.join(&b"'\\''"[..]), b"'\n"].concat()
+    [b"'", &*pieces.join(&b"'\\''"[..]), b"'"].concat()
 }
 
 #[cfg(test)]

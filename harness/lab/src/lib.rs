@@ -12,6 +12,7 @@ mod board;
 mod console;
 mod error;
 mod guest;
+mod guests;
 mod host;
 mod initramfs;
 mod interrupt;
@@ -23,6 +24,7 @@ mod pool;
 mod qemu;
 mod runner;
 mod session;
+mod shares;
 mod source;
 mod target;
 mod tsc;
@@ -30,12 +32,14 @@ mod userland;
 
 pub use self::{
     error::kernel_error,
+    guests::Guests,
     interrupt::is_raised as interrupted,
     journal::Journal,
     place::{Launcher, LinkEnd, Place},
     pool::Pool,
     qemu::Qemu,
     runner::{Runner, survived},
+    shares::HostAccess,
     source::{Targets, own_program},
     target::Target,
 };

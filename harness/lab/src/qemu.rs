@@ -23,7 +23,7 @@ const KERNEL_ARGUMENTS: &str = "loglevel=5 panic=-1 oops=panic dummy.numdummies=
 const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
      sysctl.kernel.hung_task_timeout_secs=0 nowatchdog";
 /// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
-const HOST_FILES: &str = "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap";
+const HOST_FILES: &str = "local,security_model=none,readonly=on,multidevs=remap";
 
 /// The emulator's program.
 pub struct Qemu {
@@ -36,6 +36,8 @@ pub struct Qemu {
 pub struct Files<'a> {
     pub image: &'a Path,
     pub initramfs: &'a File,
+    /// The host's folders that it can read. The tag of each is `host` and its place.
+    pub shares: &'a [PathBuf],
     pub console: &'a File,
     pub link: Option<&'a LinkEnd>,
     pub kernel_args: &'a [String],
@@ -155,8 +157,15 @@ impl Qemu {
             ]);
             qemu.args(["-gdb", "chardev:gdb"]);
         }
-        qemu.args(["-fsdev", HOST_FILES]);
-        qemu.args(["-device", "virtio-9p-pci,fsdev=host,mount_tag=host"]);
+        for (place, folder) in files.shares.iter().enumerate() {
+            let path = folder.display().to_string().replace(',', ",,");
+            qemu.args([
+                "-fsdev",
+                &format!("{HOST_FILES},id=host{place},path={path}"),
+            ]);
+            let device = format!("virtio-9p-pci,fsdev=host{place},mount_tag=host{place}");
+            qemu.args(["-device", &device]);
+        }
         qemu.args(["-chardev", "stdio,id=agent,signal=off"]);
         qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
         qemu.args(["-device", "virtserialport,chardev=agent"]);

@@ -68,12 +68,13 @@ impl Session {
         loop {
             let line = self.receive(deadline, deadline)?;
             match serde_json::from_slice(&line) {
-                Ok(ToHost::Hello { version }) if version == env!("CARGO_PKG_VERSION") => {
+                Ok(ToHost::Hello { version }) if rdmalab_protocol::is_own_version(&version) => {
                     self.link.start_ticking();
                     return Ok(());
                 }
                 Ok(ToHost::Hello { version }) => {
-                    let why = format!("the agent is rdmalab {version}, and this is not");
+                    let own = rdmalab_protocol::version();
+                    let why = format!("the agent is rdmalab {version}, and this is {own}");
                     return Err(Error::CannotRun(why));
                 }
                 _ => self.link.send(&answer(&line)?),

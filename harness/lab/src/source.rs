@@ -3,27 +3,14 @@
 use std::{env, path::PathBuf};
 
 use rdmalab_agent::wishes::Wishes;
-use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Context, Error, LinkLayer, Machine, Provider, Result};
+use rdmalab_protocol::{Context, Error, Machine, Result};
 
-use crate::{
-    host,
-    place::{Launcher, LinkEnd},
-    target::Target,
-};
+use crate::{guests::Guests, host, place::Launcher, target::Target};
 
 /// Any number of like guests, or one real host.
 #[derive(Clone)]
 pub enum Targets {
-    Guests {
-        kernel: Kernel,
-        provider: Provider,
-        link_layer: LinkLayer,
-        link: Option<LinkEnd>,
-        kernel_args: Vec<String>,
-        /// The Unix socket that a debugger may attach to.
-        gdb: Option<PathBuf>,
-    },
+    Guests(Guests),
     Host {
         launcher: Launcher,
         wishes: Wishes,
@@ -36,22 +23,7 @@ impl Targets {
     pub fn boot(&self, machine: Machine) -> Result<Target> {
         let agent = own_program()?;
         match self {
-            Self::Guests {
-                kernel,
-                provider,
-                link_layer,
-                link,
-                kernel_args,
-                gdb,
-            } => Target::guest(
-                kernel.clone(),
-                (*provider, *link_layer),
-                machine,
-                &agent,
-                link.as_ref(),
-                kernel_args,
-                gdb.as_deref(),
-            ),
+            Self::Guests(guests) => Target::guest(guests, machine, &agent),
             Self::Host {
                 launcher, wishes, ..
             } => Target::host(launcher, wishes.clone(), &agent),
@@ -61,7 +33,7 @@ impl Targets {
     /// Gives a target with a freshly started kernel.
     pub fn reboot(&self, machine: Machine) -> Result<Target> {
         match self {
-            Self::Guests { .. } => self.boot(machine),
+            Self::Guests(_) => self.boot(machine),
             Self::Host {
                 launcher,
                 reset_command: Some(command),

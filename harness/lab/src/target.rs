@@ -15,18 +15,18 @@ use rdmalab_agent::{
     wishes::Wishes,
 };
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{
-    Environment, Error, Limits, LinkLayer, Loss, Machine, Provider, Result, Wait,
-};
+use rdmalab_protocol::{Environment, Error, Limits, Loss, Machine, Result, Wait};
 
 use crate::{
     error::kernel_error,
     guest::Boot,
+    guests::Guests,
     host, initramfs,
     interrupt::is_raised as interrupted,
     place::{Launcher, LinkEnd, Place},
     qemu::Qemu,
     session::Session,
+    shares::Shares,
     userland::Userland,
 };
 
@@ -41,42 +41,16 @@ pub struct Target {
 
 impl Target {
     /// Boots a guest with one active device. `agent` is the `rdmalab` program.
-    pub fn lab(kernel: Kernel, provider: Provider, machine: Machine, agent: &Path) -> Result<Self> {
-        Self::linked_lab(kernel, provider, machine, agent, None)
-    }
-
-    /// With `link`, the device is on the link to another guest.
-    pub fn linked_lab(
-        kernel: Kernel,
-        provider: Provider,
-        machine: Machine,
-        agent: &Path,
-        link: Option<&LinkEnd>,
-    ) -> Result<Self> {
-        Self::guest(
-            kernel,
-            (provider, LinkLayer::default()),
-            machine,
-            agent,
-            link,
-            &[],
-            None,
-        )
-    }
-
-    pub(crate) fn guest(
-        kernel: Kernel,
-        (provider, link_layer): (Provider, LinkLayer),
-        machine: Machine,
-        agent: &Path,
-        link: Option<&LinkEnd>,
-        kernel_args: &[String],
-        gdb: Option<&Path>,
-    ) -> Result<Self> {
+    pub fn guest(guests: &Guests, machine: Machine, agent: &Path) -> Result<Self> {
+        let (kernel, provider, link) = (&guests.kernel, guests.provider, guests.link.as_ref());
+        let (kernel_args, gdb) = (&guests.kernel_args[..], guests.gdb.as_deref());
         link.map(LinkEnd::check).transpose()?;
         let (role, own_args) = match provider.traits().has_model {
             true => (
-                Role::Modelled(Parts::prepare(&KernelFiles::of(&kernel)?, link_layer)?),
+                Role::Modelled(Parts::prepare(
+                    &KernelFiles::of(kernel)?,
+                    guests.link_layer,
+                )?),
                 kernel_arguments().into(),
             ),
             false => (
@@ -90,6 +64,9 @@ impl Target {
         starting("the guest", || {
             let arch = kernel.arch().map_err(kernel_error)?;
             let qemu = Qemu::for_arch(arch)?;
+            let userland = Userland::find(arch, agent)?;
+            let root = Vec::from_iter(userland.root.as_deref());
+            let shares = Shares::of(&guests.host_access, kernel, &root)?;
             let boot = Boot {
                 qemu: &qemu,
                 machine,
@@ -102,7 +79,8 @@ impl Target {
                 })?,
                 gdb,
                 image: &kernel.image(),
-                initramfs: &initramfs::build(&kernel, Userland::find(arch, agent)?)?,
+                initramfs: &initramfs::build(kernel, userland, &shares)?,
+                shares: &shares.folders,
                 link,
                 kernel_args: &[&own_args[..], kernel_args].concat(),
             };
@@ -118,7 +96,8 @@ impl Target {
                 ..target.environment
             };
             target.environment.hardware.kernel_args = kernel_args.into();
-            target.kernel = Some(kernel);
+            target.environment.hardware.build = kernel.build().map_err(kernel_error)?;
+            target.kernel = Some(kernel.clone());
             Ok(target)
         })
     }

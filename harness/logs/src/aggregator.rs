@@ -6,12 +6,13 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
+use rdmatrace_model::completion::FLUSH;
+
 use crate::{
     Consequence, Details, Diagnosis, Failure, Kind, Order, Place, Software,
     driver::driver_in,
     group::{Group, merge_without_errno},
     line::{Line, Time, printable},
-    names::FLUSH,
     order,
     recognise::{Report, Severity, context::Context, request},
     ticket::Ticket,

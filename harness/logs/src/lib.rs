@@ -32,4 +32,3 @@ pub use evidence::Standing;
 pub use failure::{Consequence, Diagnosis, Failure, Kind, Order, Place, Symptom, Trace};
 pub use input::{DEFAULT_UNPACKED_BYTES, Error, Reader};
 pub use line::Software;
-pub use rdmatrace_model::completion as names;

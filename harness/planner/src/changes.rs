@@ -92,13 +92,13 @@ impl Changes {
                 || planned.case.fault == FaultKind::None
         });
         let unreached = format!("changes that no workload reaches: {}", missed.join(", "));
-        match (wanted.is_empty(), missed.is_empty()) {
-            (true, true) => plan
-                .skipped
-                .push("every fault, since no function has changed".into()),
-            (true, false) => plan.skipped.push(unreached),
-            (false, false) => plan.inapplicable.push(unreached),
-            (false, true) => {}
+        if self.functions.is_empty() {
+            (plan.skipped).push("every fault, since no function has changed".into());
+        } else if 2 * missed.len() > self.functions.len() {
+            // A pass would say nothing of most of the change.
+            plan.skipped.push(unreached);
+        } else if !missed.is_empty() {
+            plan.inapplicable.push(unreached);
         }
         let outside = |file| format!("the changes in {file} that are outside any function");
         plan.inapplicable.extend(self.elsewhere.iter().map(outside));
@@ -201,6 +201,19 @@ mod tests {
             [None, Some("create")]
         );
         assert!(plan.skipped.is_empty() && plan.inapplicable.is_empty());
+    }
+
+    #[test]
+    fn a_change_that_is_mostly_out_of_reach_is_skipped_too() {
+        for (names, skipped) in [(&["create", "a"][..], 0), (&["create", "a", "b"], 1)] {
+            let (_, mut plan) = narrowed("free(a)", "free(b)");
+            let changes = Changes {
+                functions: names.iter().map(|name| name.to_string()).collect(),
+                ..Changes::default()
+            };
+            changes.narrow(&mut plan, &[]);
+            assert_eq!((plan.cases.len(), plan.skipped.len()), (2, skipped));
+        }
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub struct Planner<'a> {
     pub errnos: Option<&'a Errnos>,
     /// Fails the core's functions too, and not only those that the driver calls.
     pub core: bool,
+    /// The functions that the sweep will be narrowed to, if any.
+    pub focus: BTreeSet<&'a str>,
 }
 
 impl Planner<'_> {
@@ -53,10 +55,21 @@ impl Planner<'_> {
             plan.cases.extend::<[Planned; 3]>(faults);
         }
         let mut seen = BTreeSet::new();
-        let commands = each(surveys, |reach| &reach.commands).filter(|(_, command)| {
-            command.turn <= TURNS && seen.insert((&command.verb, command.opcode, command.turn))
-        });
-        plan.cases.extend(commands.map(at_command));
+        for (workload, reach) in surveys {
+            for command in reach.commands.iter().filter(|it| it.turn <= TURNS) {
+                // Where its senders were not seen, any function of its verb may be one of them.
+                let executed = reach.functions.get(&command.verb).into_iter().flatten();
+                let executed = executed.filter(|name| self.focus.contains(name.as_str()));
+                let chain = match command.chain.is_empty() {
+                    true => executed.cloned().collect(),
+                    false => command.chain.clone(),
+                };
+                let is_focus = chain.iter().any(|name| self.focus.contains(name.as_str()));
+                if seen.insert((&command.verb, command.opcode, command.turn, is_focus)) {
+                    plan.cases.push(at_command(workload, command, chain));
+                }
+            }
+        }
         plan.cases
             .extend(Vec::from_iter(plan.cases.iter().filter_map(with_retry)));
         add_arguments(plan, surveys);
@@ -201,7 +214,7 @@ fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planne
     }
 }
 
-fn at_command((workload, command): (&str, &Command)) -> Planned {
+fn at_command(workload: &str, command: &Command, chain: Vec<String>) -> Planned {
     let misbehaviour = match command.opcode {
         Opcode::UMR => Misbehaviour::Error,
         opcode if opcode.creates() => Misbehaviour::Refusal(Status::LIMITS_EXCEEDED, None),
@@ -214,8 +227,9 @@ fn at_command((workload, command): (&str, &Command)) -> Planned {
         ..Case::new(workload, FaultKind::Firmware)
     };
     Planned {
+        case,
         verb: Some(command.verb.clone()),
-        ..case.into()
+        chain,
     }
 }
 

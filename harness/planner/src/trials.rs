@@ -7,7 +7,7 @@ use rdmalab_protocol::{
 };
 use rdmatrace_model::errno::Errno;
 
-use crate::scenario::{Campaign, Order, Scenario, Work};
+use crate::scenario::{Campaign, Order, Scenario, Work, suite};
 
 /// A site is tried in up to so many workloads, to reach it through different callers.
 const WORKLOADS_PER_SITE: usize = 3;
@@ -15,6 +15,14 @@ const WORKLOADS_PER_SITE: usize = 3;
 fn trial(scenario: &Scenario, driver: DriverRelease, workload: Spec, faults: Vec<Fault>) -> Trial {
     let mut expects = scenario.expects.clone();
     expects.retain(|expect| expect.providers.include(driver));
+    // The built-in scenarios' origins were read from the source of the lab's drivers. Another
+    // driver may make the same check anywhere.
+    let is_known = driver.provider.is_software() || driver.provider.traits().has_model;
+    if !is_known && faults.is_empty() && suite::is_built_in(&scenario.name) {
+        for expect in &mut expects {
+            (expect.origins, expect.callers) = Default::default();
+        }
+    }
     Trial {
         scenario: scenario.name.clone(),
         workload,
@@ -135,6 +143,16 @@ pub fn probe(executed: &Executed) -> Option<Trial> {
     })
 }
 
+/// The same workload, run once on one thread.
+pub fn one_pass(spec: Spec) -> Spec {
+    Spec {
+        iterations: 1,
+        threads: 1,
+        processes: 1,
+        ..spec
+    }
+}
+
 /// A short run of each built-in workload that the trials put under faults.
 pub fn rehearsals(trials: &[Trial]) -> Vec<Spec> {
     let mut specs = Vec::new();
@@ -147,13 +165,7 @@ pub fn rehearsals(trials: &[Trial]) -> Vec<Spec> {
             true => ["cm", "write", "read"].map(Spec::new).into(),
             false => vec![workload.clone()],
         };
-        for spec in alone {
-            let short = Spec {
-                iterations: 1,
-                threads: 1,
-                processes: 1,
-                ..spec
-            };
+        for short in alone.into_iter().map(one_pass) {
             specs.extend((!specs.contains(&short)).then_some(short));
         }
     }

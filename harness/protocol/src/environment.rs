@@ -96,6 +96,12 @@ impl Environment {
 #[serde(default)]
 pub struct Hardware {
     pub host: String,
+    /// Tells this kernel and its RDMA modules from any with other contents.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub build: String,
+    /// Of rdmalab's workloads and its choice of faults. It is 0 where it is not known.
+    #[serde(skip_serializing_if = "is_unknown")]
+    pub workloads_version: u32,
     /// The module that provides the device's verbs.
     pub driver: String,
     pub driver_version: Option<String>,
@@ -109,7 +115,8 @@ pub struct Hardware {
     /// The kernel's first choice for making a function fail, if the command made one fail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mechanism: Option<Mechanism>,
-    /// What `--kernel-arg` added to the kernel's command line.
+    /// What `--kernel-arg` added to the kernel's command line. On a real host, those of its
+    /// arguments that bear on RDMA or on the cost of a hook.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kernel_args: Vec<String>,
     /// The device is the lab's model of mlx5's firmware, and no NIC.
@@ -121,4 +128,8 @@ pub struct Hardware {
     /// The commands that the model lacks, and refused while the driver started.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_commands: Vec<String>,
+}
+
+fn is_unknown(version: &u32) -> bool {
+    *version == 0
 }

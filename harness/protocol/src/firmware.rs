@@ -23,10 +23,8 @@ pub const NEEDS_MODEL: &str =
 pub enum LinkLayer {
     /// RDMA over Ethernet
     #[default]
-    #[value(alias = "ethernet")]
     Roce,
     /// InfiniBand
-    #[value(alias = "infiniband")]
     Ib,
 }
 

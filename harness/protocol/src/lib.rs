@@ -36,6 +36,7 @@ mod trigger;
 mod value;
 mod verb;
 mod verdict;
+mod version;
 mod words;
 pub mod workload;
 
@@ -43,5 +44,5 @@ pub use self::{
     capability::*, discovery::*, environment::*, error::*, fault::*, firmware::*, folder::*,
     licence::*, limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*, provider::*,
     release::*, site::*, size::*, tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*,
-    words::*,
+    version::*, words::*,
 };

@@ -22,14 +22,12 @@ enum Format {
     /// report.html, which needs no other file
     Html,
     /// report.md
-    #[value(alias = "md")]
     Markdown,
     /// report-SECTION.csv, one for each table
     Csv,
     /// report.xml
     Junit,
     /// report.txt: each finding as a bug report for a mailing list
-    #[value(alias = "txt")]
     Text,
 }
 

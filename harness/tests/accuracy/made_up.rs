@@ -1,11 +1,8 @@
 //! Made-up observations, for testing and timing the scorer.
 
-use rdmalab::{
-    accuracy::{
-        Layer, Mechanism,
-        observation::{Firing, Observation, Trial},
-        scenario::{Work, parse},
-    },
+use rdmalab_planner::scenario::{Work, parse};
+use rdmalab_protocol::{
+    Firing, Layer, Mechanism, Observation, Trial,
     workload::{Call, Event},
 };
 use serde_json::{Value, json};

@@ -1,9 +1,7 @@
 use proptest::prelude::*;
-use rdmalab::{
-    accuracy::{
-        Fault,
-        scenario::{Scenario, Work, parse, suite},
-    },
+use rdmalab_planner::scenario::{Scenario, Work, parse, suite};
+use rdmalab_protocol::{
+    Fault,
     workload::{self, Kind},
 };
 
@@ -259,7 +257,7 @@ fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names()
     let read = |site: &str, value: &str| {
         let text =
             format!("workload = 'qp'\n[[fault]]\nsite = '{site}@firmware'\nvalue = '{value}'");
-        let scenario = rdmalab::accuracy::scenario::parse("s", text.as_bytes());
+        let scenario = rdmalab_planner::scenario::parse("s", text.as_bytes());
         scenario.map_or_else(
             |error| error.to_string(),
             |scenario| rdmalab_planner::scenario::outline(&scenario),
@@ -289,4 +287,22 @@ fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names()
             read(site, value)
         );
     }
+}
+
+#[test]
+fn a_built_in_origin_holds_only_for_a_driver_that_it_was_read_from() {
+    use rdmalab_protocol::{DriverRelease, Provider};
+    let source = suite::find("natural/memlock_limit").unwrap().remove(0);
+    let built_in = rdmalab_planner::scenario::read(&source).unwrap();
+    let mut users = built_in.clone();
+    users.name = "mine.toml".into();
+    let origins = |scenario, provider| {
+        let series = (6, 12);
+        let trials = rdmalab_planner::trials::listed(scenario, DriverRelease { provider, series });
+        assert!(trials[0].expects[0].cause.is_some());
+        trials[0].expects[0].origins.len()
+    };
+    assert_eq!(origins(&built_in, Provider::Mlx5), 2);
+    assert_eq!(origins(&built_in, Provider::Irdma), 0);
+    assert_eq!(origins(&users, Provider::Irdma), 2);
 }

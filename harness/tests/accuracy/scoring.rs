@@ -1,11 +1,10 @@
-use rdmalab::{
-    accuracy::{
-        Accuracy, Layer, Mechanism,
-        observation::{Ending, Firing, Observation},
-        scenario::Goal,
-        score::{Share, score},
-    },
-    error::Verdict::{self, Fail, Inconclusive, Pass},
+use rdmalab_analysis::{
+    accuracy::score,
+    result::{Accuracy, Share},
+};
+use rdmalab_protocol::{
+    Ending, Firing, Goal, Layer, Mechanism, Observation,
+    Verdict::{self, Fail, Inconclusive, Pass},
     workload::{Event, Problem},
 };
 use serde_json::{Value, json};

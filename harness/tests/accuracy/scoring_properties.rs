@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use rdmalab::accuracy::{
-    Accuracy,
-    observation::{Ending, Observation},
-    score::score,
-};
+use rdmalab_analysis::{accuracy::score, result::Accuracy};
+use rdmalab_protocol::{Ending, Observation};
 use serde_json::json;
 
 use crate::made_up::*;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use proptest::prelude::*;
-use rdmalab::accuracy::{Fault, Trigger};
+use rdmalab_protocol::{Fault, Trigger};
 
 static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
     let driver = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("trigger_driver");

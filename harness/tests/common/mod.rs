@@ -13,8 +13,9 @@ use std::{
     time::Duration,
 };
 
-use rdmalab::target::{Machine, Provider, Target};
 use rdmalab_kernel::{Cache, Kernel, Source};
+use rdmalab_lab::Target;
+use rdmalab_protocol::{Machine, Provider};
 use tempfile::TempDir;
 
 pub const RDMALAB: &str = env!("CARGO_BIN_EXE_rdmalab");
@@ -103,7 +104,12 @@ pub fn kernel_is_before(series: (u32, u32)) -> bool {
 
 /// For tests that send jobs themselves. Hold a `guest_slot` meanwhile.
 pub fn boot(provider: Provider, machine: Machine) -> Target {
-    Target::lab(kernel(), provider, machine, Path::new(RDMALAB)).unwrap()
+    Target::guest(
+        &rdmalab_lab::Guests::new(kernel(), provider),
+        machine,
+        Path::new(RDMALAB),
+    )
+    .unwrap()
 }
 
 /// One of as many locks as there are cores, shared by all test programs.

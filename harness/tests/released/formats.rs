@@ -2,22 +2,21 @@
 
 use std::{fs, process::Command};
 
-use rdmalab::{
-    accuracy::{observation::Observation, scenario},
-    input::Source,
-    result::{Report, read_observations},
-    sweep::{journal, replay, waiver},
+use rdmalab_analysis::{
+    result::Report,
+    sweep::{journal, waiver},
 };
-use rdmalab_protocol::overhead;
-use rdmatrace::{bundle::format::Part, record::Record};
+use rdmalab_planner::scenario::{self, finding as replay};
+use rdmalab_protocol::{Observation, input::Source, overhead, read_observations};
+use rdmatrace_model::{bundle::Part, record::Record};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
     assert_holds,
     common::{RDMALAB, rdmalab},
-    json, saved, text, word,
 };
+use super::{json, saved, text, word};
 
 #[test]
 fn the_result_of_each_command_opens_whole_and_gives_a_report() {
@@ -26,7 +25,7 @@ fn the_result_of_each_command_opens_whole_and_gives_a_report() {
     ] {
         let report = Report::read(&saved(name)).unwrap();
         assert_holds(&json!(report), &json(&format!("{name}/result.json")), name);
-        let run = rdmalab(&["report", &word(name), "--format=html,md,csv,junit"]).exits(0);
+        let run = rdmalab(&["report", &word(name), "--format=html,markdown,csv,junit"]).exits(0);
         assert!(run.file("report.md").contains(&report.environment.kernel));
     }
 }
@@ -90,7 +89,10 @@ fn scenarios_mean_what_they_did() {
     check.args(["run", "--check", &word("scenarios"), &word("repro")]);
     let output = check.output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), 9);
+    let files = ["scenarios", "repro"].map(|name| fs::read_dir(saved(name)).unwrap());
+    let files = files.into_iter().flatten().map(|entry| entry.unwrap().path());
+    let scenarios = files.filter(|path| path.extension().is_some_and(|end| end == "toml"));
+    assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), scenarios.count());
 }
 
 #[test]
@@ -99,8 +101,9 @@ fn findings_and_waivers_mean_what_they_did() {
     let file = saved("merge").join(&finding.scenario);
     let replays = replay::read(&[Source::open(&file).unwrap()]).unwrap();
     assert_eq!(replays[0].planned.case, finding.case);
+    let merged = rdmalab(&["merge", &word("shard-1"), &word("shard-2")]);
     assert_eq!(
-        replay::scenario(&finding),
+        merged.file(&finding.scenario),
         fs::read_to_string(file).unwrap()
     );
 

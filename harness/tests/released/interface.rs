@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::{
     assert_holds,
     common::{RDMALAB, rdmalab, rdmalab_with},
-    exit_code, json, saved, text, word,
 };
+use super::{exit_code, json, saved, text, word};
 
 #[test]
 fn every_command_takes_its_flags() {

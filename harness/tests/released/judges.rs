@@ -1,32 +1,21 @@
 //! With no kernel, every judge gives saved observations the result that was saved with them.
 
-use std::path::Path;
 
-use rdmalab::{
-    accuracy::{observation::Observation, score::Scorer},
-    result::{Executed, Report, read_observations},
-    sweep::journal::Journal,
-};
 use rdmalab_analysis::{
+    accuracy::Scorer,
     gate::{
         budget::Budget,
         judge::{Against, Gate},
     },
     overhead::measured::Measured,
-    repro::{self, Seen},
-    sweep::judge,
+    result::{Report},
+    sweep::{journal::Journal, judge},
 };
-use rdmalab_protocol::{Observer, Verdict, overhead};
-use serde_json::{Value, json};
+use rdmalab_protocol::overhead;
+use serde_json::json;
 
-use crate::{assert_holds, common::rdmalab, exit_code, json, saved, text, word};
-
-fn observe<O: Observer>(folder: &Path, mut observer: O) -> O {
-    for observation in read_observations(&folder.join(O::FILE)).unwrap() {
-        observer.observe(observation);
-    }
-    observer
-}
+use super::{exit_code, json, saved, word};
+use crate::{assert_holds, common::rdmalab, observe};
 
 #[test]
 fn a_run_is_scored_as_it_was() {
@@ -79,53 +68,5 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
         &json!(gate.report(&measurements("gate"), names, old.unit)),
         &json!(old),
         "gate",
-    );
-}
-
-/// Release 0.1 kept no journal of `exec` or `repro`. Those in `journals/` are of the same commands.
-#[test]
-fn exec_and_repro_are_judged_as_they_were() {
-    let journals = saved("../journals");
-    let old = Report::read(&saved("exec")).unwrap();
-    let was = old.exec.unwrap();
-    let (command, tracer) = (was.command.clone(), was.tracer.clone());
-    let executed = observe(
-        &journals,
-        Executed {
-            command,
-            tracer,
-            ..Executed::default()
-        },
-    );
-    assert_eq!(
-        (json!(executed), executed.verdict(&Ok(()))),
-        (json!(was), old.verdict)
-    );
-
-    let mut reader = rdmalab_logs::Reader::default();
-    reader
-        .stream("job.log", text("job.log").as_bytes())
-        .unwrap();
-    let failure = reader.finish().unwrap().failures.remove(0);
-    let observations = observe(&journals, Vec::<Observation>::new());
-    let trials = observations.chunk_by(|_, next| !matches!(next, Observation::Begin { .. }));
-    let mut trials = trials.skip(1).map(Seen::of);
-    let mut natural = trials.next().unwrap().compare(&failure);
-    assert_eq!(repro::verdict(&[(&natural, false)]), Verdict::Fail);
-    natural.add_remedy(trials.next().unwrap());
-    assert_eq!(repro::verdict(&[(&natural, false)]), Verdict::Pass);
-    let outcomes = [natural]
-        .into_iter()
-        .chain(trials.map(|seen| seen.compare(&failure)));
-    let candidates = json("repro/repro.json")["failures"][0]["candidates"].take();
-    let runs = candidates
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|one| one["run"].clone());
-    assert_holds(
-        &json!(Vec::from_iter(outcomes)),
-        &Value::from_iter(runs),
-        "repro",
     );
 }

@@ -1,42 +1,60 @@
-//! What release 0.1 saved and promised still holds. `save` made the files in `1/`.
+//! What each release saved and promised still holds. `save` made the files, with the programs of
+//! the commit that names their folder.
 
 #[path = "../common/mod.rs"]
 mod common;
-mod formats;
-mod interface;
-mod judges;
-mod paths;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
+use rdmalab_protocol::{Observer, read_observations};
 use serde_json::Value;
 
-fn saved(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/released/1")
-        .join(name)
+/// A module that runs these tests on the files of one release.
+macro_rules! release {
+    ($name:ident, $commit:literal, $($tests:ident)*) => {
+        #[path = ""]
+        #[allow(clippy::duplicate_mod, reason = "the same tests read each release's files")]
+        mod $name {
+            use std::{fs, path::{Path, PathBuf}};
+
+            $(mod $tests;)*
+
+            fn saved(name: &str) -> PathBuf {
+                let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released");
+                tests.join($commit).join(name)
+            }
+
+            fn word(name: &str) -> String {
+                saved(name).display().to_string()
+            }
+
+            fn text(name: &str) -> String {
+                fs::read_to_string(saved(name)).unwrap()
+            }
+
+            fn json(name: &str) -> serde_json::Value {
+                serde_json::from_str(&text(name)).unwrap()
+            }
+
+            /// The exit code of the command that wrote this folder.
+            fn exit_code(name: &str) -> i32 {
+                let codes = text("exit-codes");
+                let code = |line: &str| line.strip_prefix(name)?.trim().parse().ok();
+                codes.lines().find_map(code).unwrap()
+            }
+        }
+    };
 }
 
-fn word(name: &str) -> String {
-    saved(name).display().to_string()
-}
+release!(first, "9b6f383", formats judges);
+// Its flags, fields and metrics include those of the first.
+release!(second, "094293b", formats judges interface later);
 
-fn text(name: &str) -> String {
-    fs::read_to_string(saved(name)).unwrap()
-}
-
-fn json(name: &str) -> Value {
-    serde_json::from_str(&text(name)).unwrap()
-}
-
-/// The exit code of the command that wrote this folder.
-fn exit_code(name: &str) -> i32 {
-    let codes = text("exit-codes");
-    let code = |line: &str| line.strip_prefix(name)?.trim().parse().ok();
-    codes.lines().find_map(code).unwrap()
+fn observe<O: Observer>(folder: &Path, mut observer: O) -> O {
+    for observation in read_observations(&folder.join(O::FILE)).unwrap() {
+        observer.observe(observation);
+    }
+    observer
 }
 
 /// `new` may have more fields than `old`, and nothing else may differ.

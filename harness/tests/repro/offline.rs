@@ -3,14 +3,14 @@
 use std::{fs, process::Command};
 
 use clap::ValueEnum;
-use rdmalab::{
-    accuracy::{
-        operations::{OPERATIONS, Serves},
-        scenario::parse,
-    },
-    target::Provider,
+use rdmalab_planner::scenario::parse;
+use rdmalab_protocol::{
+    Provider,
+    operations::{OPERATIONS, Serves},
 };
-use rdmatrace::{cause, errno::Errno, plan::offline};
+use rdmatrace_kmod::offline;
+use rdmatrace_model::cause;
+use rdmatrace_model::errno::Errno;
 use serde_json::{Value, json};
 
 use crate::{
@@ -202,7 +202,7 @@ fn every_cause_gives_valid_scenarios_whatever_the_numbers() {
             .iter()
             .map(|key| (key.to_string(), number.into()))
             .collect();
-        let mut log: String = rdmalab_logs::names::statuses()
+        let mut log: String = rdmatrace_model::completion::statuses()
             .map(|name| format!("IBV_WC_{name}\n"))
             .collect();
         for cause in cause::CAUSES {

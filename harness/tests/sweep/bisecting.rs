@@ -2,9 +2,8 @@
 
 use std::convert::Infallible;
 
-use rdmalab::sweep::case::Case;
 use rdmalab_analysis::sweep::bisection::{Bisection, History, Next, Observation, Terms};
-use rdmalab_protocol::Observer;
+use rdmalab_protocol::{Observer, sweep::Case};
 
 use crate::made_up::{crash, journal, leak};
 
@@ -33,6 +32,8 @@ impl History for Line {
 /// `shows` gives none for a commit that does not build. Also gives the number of runs.
 fn search(mut shows: impl FnMut(u32) -> Option<bool>) -> (Next, usize) {
     let terms = Terms {
+        kernel: String::new(),
+        workloads_version: 1,
         case: Case::control("mr"),
         good: "1".into(),
         bad: "64".into(),

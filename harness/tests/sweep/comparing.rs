@@ -1,10 +1,11 @@
 //! What `compare` calls a difference, and what it doubts.
 
-use rdmalab::sweep::{
-    compare::{Comparison, compare},
-    journal::Journal,
-    judge,
-    report::{Finding, Kind},
+use rdmalab_analysis::{
+    result::{
+        Comparison,
+        sweep::{Finding, Kind},
+    },
+    sweep::{compare::compare, journal::Journal, judge},
 };
 
 use crate::made_up::{Row, crash, first_case, journal, journal_of, leak};

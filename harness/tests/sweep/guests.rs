@@ -2,10 +2,8 @@
 
 use std::{fs, process::Stdio, thread, time::Duration};
 
-use rdmalab::{
-    result::Report,
-    sweep::{case::FaultKind, journal},
-};
+use rdmalab_analysis::{result::Report, sweep::journal};
+use rdmalab_protocol::sweep::FaultKind;
 
 use crate::common::{self, RDMALAB, rdmalab};
 
@@ -40,6 +38,15 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
     first.wait().unwrap();
     let torn = fs::read_to_string(out.join(journal::FILE)).unwrap() + "{\"tri";
     fs::write(out.join(journal::FILE), torn).unwrap();
+
+    let with_argument = [&arguments[..], &["--kernel-arg=nosmt"]].concat();
+    let refused = common::command(&with_argument, &out).output().unwrap();
+    let said = String::from_utf8_lossy(&refused.stderr);
+    assert!(
+        said.contains("its `kernel_args` is none, not nosmt"),
+        "{said}"
+    );
+    assert_eq!(refused.status.code(), Some(2));
 
     let second = common::command(&arguments, &out).output().unwrap();
     let said = String::from_utf8_lossy(&second.stderr);

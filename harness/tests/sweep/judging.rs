@@ -2,14 +2,12 @@
 
 use std::fs;
 
-use rdmalab::{
-    error::Verdict,
-    sweep::{
-        case::FaultKind,
-        journal::{Journal, Observation, Outcome, Symptom},
-        judge,
-    },
+use rdmalab_analysis::sweep::{
+    journal::{Journal, Observation},
+    judge,
+    symptom::{Outcome, Symptom},
 };
+use rdmalab_protocol::{Verdict, sweep::FaultKind};
 use serde_json::json;
 
 use crate::{

@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use rdmalab::{
-    result::Folder,
+use rdmalab_analysis::{
+    result::sweep::{Kind, Shard},
     sweep::{
-        case::{Case, FaultKind},
-        journal::{self, Journal, Observation, Outcome, Plan, Planned, Symptom, Tried},
-        report::{Kind, Shard},
+        journal::{self, Journal, Observation, Tried},
+        symptom::{Outcome, Symptom},
     },
+};
+use rdmalab_protocol::{
+    Folder,
+    sweep::{Case, FaultKind, Plan, Planned},
 };
 use serde_json::json;
 

@@ -7,5 +7,7 @@ mod comparing;
 mod examining;
 mod guests;
 mod judging;
+mod likeness;
 mod made_up;
 mod merging;
+mod planning;

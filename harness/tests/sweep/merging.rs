@@ -1,7 +1,7 @@
 //! Joining shards.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use rdmalab::sweep::{journal::Journal, judge};
+use rdmalab_analysis::sweep::{journal::Journal, judge};
 use serde_json::json;
 
 use crate::{
@@ -19,7 +19,9 @@ proptest! {
         let (whole, scratch) = (journal(&rows), tempfile::tempdir().unwrap());
         let shards: Vec<_> = (1..=count).rev().map(|index| save_shard(&whole, index, count, scratch.path())).collect();
         let merged = rdmalab(&["merge"].into_iter().chain(shards.iter().map(String::as_str)).collect::<Vec<_>>());
-        prop_assert_eq!(merged.result(), json!(judge::report(&whole)));
+        let mut whole = judge::report(&whole);
+        whole.rdmalab = env!("BUILD_VERSION").into();
+        prop_assert_eq!(merged.result(), json!(whole));
     }
 }
 
@@ -37,7 +39,7 @@ fn merge_refuses_a_missing_repeated_foreign_or_unfinished_shard() {
         (shard(&whole, 2, 3), "a shard is missing: 3/3"),
         (shard(&whole, 1, 3), "given twice"),
         (shard(&whole, 2, 2), "one of 2, not of 3"),
-        (shard(&foreign, 2, 3), "its `build` is \"other\""),
+        (shard(&foreign, 2, 3), "its `build` is other"),
         (shard(&strict, 2, 3), "its `strict` is true"),
         (shard(&journal(&[]), 1, 0), "a shard is I/N"),
         (shard(&unfinished, 2, 3), "unfinished"),

@@ -23,7 +23,7 @@ pub enum Part {
 pub struct Host {
     pub schema: u32,
     pub rdmatrace: String,
-    /// Host names and addresses have been replaced.
+    /// Names and addresses have been replaced.
     pub anonymous: bool,
     pub host: String,
     pub kernel: String,
@@ -64,8 +64,10 @@ pub struct Process {
     pub rdma_core: Option<String>,
     /// Of its network namespace.
     pub interfaces: Vec<String>,
-    /// The variables of RDMA libraries only.
+    /// The variables of RDMA libraries whose values are known to be harmless.
     pub environment: BTreeMap<String, String>,
+    /// The names of those libraries' other variables.
+    pub withheld_variables: Vec<String>,
 }
 
 /// An RDMA device, as the failing process sees it.

@@ -5,11 +5,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// The fields that every record has, apart from `ready` and `stats`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stamp {
-    /// RFC 3339, in UTC.
+    /// RFC 3339, in UTC. It and the host are empty in a record that was saved without them.
+    #[serde(skip_serializing_if = "str::is_empty")]
     pub time: String,
+    #[serde(skip_serializing_if = "str::is_empty")]
     pub host: Arc<str>,
+    /// The real user id of the record's process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
 }
@@ -33,6 +39,9 @@ pub struct Job {
     pub container: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
+    /// The process descends from the `rdmatrace bundle` that started this tracer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub descendant: bool,
 }
 
 impl Job {

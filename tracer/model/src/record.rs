@@ -18,6 +18,10 @@ pub type Evidence = BTreeMap<Cow<'static, str>, serde_json::Value>;
 pub enum Record {
     /// Every hook is in place.
     Ready,
+    /// All that the tracer cannot see from now on, which has changed since it was last given.
+    Missing {
+        missing: Vec<Missing>,
+    },
     Incident(Box<Incident>),
     Mismatch(Box<Mismatch>),
     Event(Box<Event>),
@@ -53,6 +57,9 @@ pub struct Missing {
 #[serde(default)]
 pub struct Stats {
     pub schema: u32,
+    /// The version and the commit of the tracer.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub rdmatrace: String,
     /// Every failed call, the benign and the lost included.
     pub failures: u64,
     pub benign: u64,

@@ -1,12 +1,16 @@
 //! Hooks the entry functions in the best way that the host allows, found by trying each.
 
-use std::collections::BTreeMap;
+use super::pins::{self, Hook, Pins};
+use crate::plan::Entry;
+use std::{collections::BTreeMap, sync::Arc};
 
 use rdmalab_bpf::{
-    Link, Object, Program, Trampoline,
-    btf::Types,
+    Object, Program, Trampoline,
+    btf::{Function, Types},
     trace::{Maps, Programs},
 };
+use rdmatrace_kmod::stack::{DISPATCHER, Layout, is_core_module};
+use rdmatrace_model::record::Missing;
 
 use crate::{
     error::{Error, Result},
@@ -15,17 +19,16 @@ use crate::{
         preemption,
     },
     options::{Hooking, ReturnHook},
-    plan::{
-        CLEANUP, ENTRIES,
-        stack::{DISPATCHER, Layout, is_core_module},
-    },
-    record::Missing,
+    plan::{CLEANUP, ENTRIES},
 };
 
-pub(super) const CM: &str = "rdma_ucm";
+pub(crate) const CM: &str = "rdma_ucm";
 /// What is missing while the calls of [`CM`] are not hooked.
-pub(super) const RDMA_CM: &str = "rdma_cm";
+pub(crate) const RDMA_CM: &str = "rdma_cm";
 pub(super) const EXACT_COUNTS: &str = "exact_counts";
+/// The first Linux to count the runs of a kprobe program that it skips. Nothing else shows that.
+const COUNTS_SKIPS: (u32, u32) = (6, 7);
+const CM_START: &str = "on_cm_entry";
 const QP_TRANSITION_CHECK: &str = "ib_modify_qp_is_ok";
 /// The ledger needs the start of every call that can change what a process holds.
 const ACCOUNTED: [&str; 3] = ["ib_uverbs_ioctl", "ib_uverbs_write", "ib_uverbs_close"];
@@ -53,11 +56,13 @@ pub(super) fn is_exit(program: &str) -> bool {
 /// The hooks on the entry functions, and the programs that share their threads' state.
 pub(super) struct Entries {
     pub set: Programs,
-    pub object: Object,
+    pub object: Arc<Object>,
+    /// The instance of `ib_uverbs` that the programs are for, unless it is built in.
+    pub dispatcher: Option<Loaded>,
     /// Absent without the core's types.
     pub layout: Option<Layout>,
-    pub links: Vec<Link>,
-    pub tried_cm: bool,
+    /// The same for `rdma_ucm`, once its programs have been tried.
+    tried_cm: Option<Option<Loaded>>,
     pub missing: Vec<Missing>,
     programs: BTreeMap<&'static str, Program>,
     ledger: bool,
@@ -69,32 +74,39 @@ fn types_of(kernel: &Types, module: &str) -> Result<Option<Types>> {
     Ok(loaded.map(|_| kernel.module(module)).transpose()?)
 }
 
-fn first_line(error: &Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().into()
-}
-
 impl Entries {
     /// Hooks `ib_uverbs` with fexit, or else loads the programs for [`Entries::kprobes`].
-    pub fn hook(maps: &Maps, kernel: &Types, options: &Hooking) -> Result<Self> {
+    pub fn hook(maps: &Maps, kernel: &Types, pins: &Pins, options: &Hooking) -> Result<Self> {
         let is_preemptible = preemption::is_full();
-        let mut entries = Self::best(maps, kernel, options, is_preemptible)?;
+        let mut entries = Self::best(maps, kernel, pins, options, is_preemptible)?;
         if is_preemptible && !entries.uses_kprobes() {
             let why = "this kernel is preemptible, and skips runs of an fexit program";
+            entries.lacks(EXACT_COUNTS, why.into());
+        }
+        let counts_skips = crate::host::built_in::series() >= Some(COUNTS_SKIPS);
+        if is_preemptible && entries.uses_kprobes() && !counts_skips {
+            let why = "this kernel is preemptible, and does not say when it skips a hook";
             entries.lacks(EXACT_COUNTS, why.into());
         }
         Ok(entries)
     }
 
-    fn best(maps: &Maps, kernel: &Types, options: &Hooking, is_preemptible: bool) -> Result<Self> {
+    fn best(
+        maps: &Maps,
+        kernel: &Types,
+        pins: &Pins,
+        options: &Hooking,
+        is_preemptible: bool,
+    ) -> Result<Self> {
         // While an fexit program is preempted, the kernel skips its other runs on that CPU.
-        let set = match (options.entries, is_preemptible) {
+        let set = match (options.entries, is_preemptible || !pins::can_let_go()) {
             (Some(ReturnHook::Fexit), _) | (None, false) => Programs::Uverbs,
             (Some(ReturnHook::Kretprobe), _) | (None, true) => Programs::UverbsByKprobes,
         };
         let ledger = options.ledger;
-        let refusal = match Self::with_types(set, maps, kernel, ledger) {
+        let refusal = match Self::with_types(set, maps, kernel, pins, ledger) {
             Ok(entries) => return Ok(entries),
-            Err(error) => first_line(&error),
+            Err(error) => error.first_line(),
         };
         let by_kprobes = |set| Self::without_types(set, maps, kernel, ledger);
         let mut entries = by_kprobes(Programs::Kprobes).or_else(|error| {
@@ -103,7 +115,7 @@ impl Entries {
                 "return_hooks",
                 format!(
                     "this kernel lacks BPF features of Linux 5.17 ({})",
-                    first_line(&error)
+                    error.first_line()
                 ),
             );
             Ok::<_, Error>(entries)
@@ -115,10 +127,10 @@ impl Entries {
     fn new(set: Programs, object: Object, ledger: bool) -> Self {
         Self {
             set,
-            object,
+            object: object.into(),
+            dispatcher: modules::find(DISPATCHER),
             layout: None,
-            links: Vec::new(),
-            tried_cm: false,
+            tried_cm: None,
             missing: Vec::new(),
             programs: BTreeMap::new(),
             ledger,
@@ -130,7 +142,13 @@ impl Entries {
         self.missing.push(Missing { what, why });
     }
 
-    fn with_types(set: Programs, maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
+    fn with_types(
+        set: Programs,
+        maps: &Maps,
+        kernel: &Types,
+        pins: &Pins,
+        ledger: bool,
+    ) -> Result<Self> {
         let (uverbs, core) = (types_of(kernel, DISPATCHER)?, types_of(kernel, "ib_core")?);
         let object = maps.relocate(set, kernel, uverbs.as_ref())?;
         let (uverbs, core) = (
@@ -139,10 +157,11 @@ impl Entries {
         );
         let mut entries = Self::new(set, object, ledger);
         entries.layout = Some(modules::layout(core)?);
+        let mut hooks = Vec::new();
         if entries.uses_kprobes() {
             entries.program("ioctl_exit")?;
         } else {
-            entries.links = entries.attach(&entries.object, DISPATCHER, uverbs)?;
+            hooks = entries.trampolines(uverbs)?;
         }
         let cleanup = uverbs.function(CLEANUP).or_else(|| {
             let mut loaded = modules::loaded()
@@ -160,28 +179,29 @@ impl Entries {
             ("fexit_errors", CLEANUP, cleanup),
         ] {
             match function {
-                Some(function) => entries.links.push(entries.object.attach(
-                    program,
-                    Trampoline::Fexit,
-                    &function,
-                )?),
+                Some(function) => hooks.push(entries.hook_at(program, Trampoline::Fexit, function)),
                 None => entries.missing.push(unhooked(name)),
             }
         }
-        Ok(entries)
+        pins.add(hooks).map(|()| entries)
     }
 
-    fn attach(&self, object: &Object, module: &str, types: &Types) -> Result<Vec<Link>> {
-        let mut links = Vec::new();
-        for entry in ENTRIES.iter().filter(|entry| entry.module == module) {
-            let function = types.function(entry.function);
+    /// One of these programs, on a function's trampoline.
+    pub fn hook_at(&self, program: &'static str, at: Trampoline, function: Function) -> Hook {
+        Hook::new(&self.object, program, at, function)
+    }
+
+    fn trampolines(&self, uverbs: &Types) -> Result<Vec<Hook>> {
+        let mut hooks = Vec::new();
+        for entry in ENTRIES.iter().filter(|entry| entry.module == DISPATCHER) {
+            let function = uverbs.function(entry.function);
             let function = function.ok_or_else(|| unsupported(entry.function))?;
-            links.push(object.attach(entry.program, Trampoline::Fexit, &function)?);
+            hooks.push(self.hook_at(entry.program, Trampoline::Fexit, function.clone()));
             if self.ledger && ACCOUNTED.contains(&entry.function) {
-                links.push(object.attach("account", Trampoline::Fentry, &function)?);
+                hooks.push(self.hook_at("account", Trampoline::Fentry, function));
             }
         }
-        Ok(links)
+        Ok(hooks)
     }
 
     fn without_types(set: Programs, maps: &Maps, kernel: &Types, ledger: bool) -> Result<Self> {
@@ -195,25 +215,25 @@ impl Entries {
         Ok(entries)
     }
 
-    /// Hooks `rdma_ucm` as `ib_uverbs` was. If that fails, only its own calls are missing.
-    pub fn hook_cm(&mut self, maps: &Maps, kernel: &Types) {
-        self.tried_cm = true;
-        let hooked = types_of(kernel, CM).and_then(|types| {
-            if self.uses_kprobes() {
-                let object = maps.relocate(Programs::CmByKprobes, kernel, types.as_ref())?;
-                for entry in ENTRIES.iter().filter(|entry| entry.module == CM) {
-                    self.programs
-                        .insert(entry.program, object.load_kprobe(entry.program)?);
-                }
-            } else {
-                let object = maps.relocate(Programs::Cm, kernel, types.as_ref())?;
-                let links = self.attach(&object, CM, types.as_ref().unwrap_or(kernel))?;
-                self.links.extend(links);
+    /// Whether [`Entries::load_cm`] has yet to see the instance of `rdma_ucm` that is now loaded.
+    pub fn needs_cm(&self) -> bool {
+        self.has_types() && self.tried_cm != Some(modules::find(CM))
+    }
+
+    /// Loads the programs for `rdma_ucm`. If that fails, only its own calls are missing.
+    pub fn load_cm(&mut self, maps: &Maps, kernel: &Types) {
+        self.tried_cm = Some(modules::find(CM));
+        self.missing.retain(|missing| missing.what != RDMA_CM);
+        let loaded = types_of(kernel, CM).and_then(|types| {
+            let object = maps.relocate(Programs::Cm, kernel, types.as_ref())?;
+            let exits = ENTRIES.iter().filter(|entry| entry.module == CM);
+            for name in exits.map(|entry| entry.program).chain([CM_START]) {
+                self.programs.insert(name, object.load_kprobe(name)?);
             }
             Ok(())
         });
-        if let Err(error) = hooked {
-            self.lacks(RDMA_CM, first_line(&error));
+        if let Err(error) = loaded {
+            self.lacks(RDMA_CM, error.first_line());
         }
     }
 
@@ -222,7 +242,7 @@ impl Entries {
         matches!(self.set, Programs::Uverbs | Programs::UverbsByKprobes)
     }
 
-    /// Whether the entry functions are hooked by the probes of [`Entries::kprobes`].
+    /// Whether the entry functions of `ib_uverbs` too are hooked by the probes of [`Entries::kprobes`].
     pub fn uses_kprobes(&self) -> bool {
         self.set != Programs::Uverbs
     }
@@ -232,9 +252,15 @@ impl Entries {
     pub fn kprobes(&self, has_cm: bool, owner: Option<impl Fn(&str) -> Option<Loaded>>) -> Wanted {
         let has_cm = has_cm && !self.missing.iter().any(|missing| missing.what == RDMA_CM);
         let mut hooks = Vec::new();
-        for entry in ENTRIES.iter().filter(|entry| has_cm || entry.module != CM) {
+        let is_probed = |entry: &&Entry| match entry.module {
+            CM => has_cm,
+            _ => self.uses_kprobes(),
+        };
+        for entry in ENTRIES.iter().filter(is_probed) {
             let is_accounted = self.ledger && ACCOUNTED.contains(&entry.function);
-            let start = if is_accounted {
+            let start = if entry.module == CM {
+                CM_START
+            } else if is_accounted {
                 "on_accounted_entry"
             } else {
                 "on_entry"
@@ -290,13 +316,21 @@ impl Entries {
     }
 }
 
-/// Fails if the kernel refused a kprobe on an entry function, and else lists the evidence it lost.
+/// Fails if the kernel refused a kprobe on an entry function of `ib_uverbs`, and else lists what
+/// its refusals hide.
 pub(super) fn judge_refusals(is_refused: impl Fn(&str) -> bool) -> Result<Vec<Missing>> {
-    if let Some(entry) = ENTRIES.iter().find(|entry| is_refused(entry.function)) {
-        return Err(unsupported(entry.function));
+    let evidence = [QP_TRANSITION_CHECK, CLEANUP].into_iter();
+    let mut missing = Vec::from_iter(evidence.filter(|name| is_refused(name)).map(unhooked));
+    for entry in ENTRIES.iter().filter(|entry| is_refused(entry.function)) {
+        if entry.module != CM {
+            return Err(unsupported(entry.function));
+        }
+        missing.push(Missing {
+            what: RDMA_CM.into(),
+            ..unhooked(entry.function)
+        });
     }
-    let lost = [QP_TRANSITION_CHECK, CLEANUP].into_iter();
-    Ok(lost.filter(|name| is_refused(name)).map(unhooked).collect())
+    Ok(missing)
 }
 
 fn unhooked(function: &str) -> Missing {

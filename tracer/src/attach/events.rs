@@ -7,13 +7,13 @@ use rdmalab_bpf::{
     btf::Types,
     trace::{EventPrograms, Maps, records::*},
 };
+use rdmatrace_kmod::stack::DISPATCHER;
+use rdmatrace_model::record::Missing;
 
 use super::entries::{CM, Wanted};
 use crate::{
     error::Result,
     host::modules::{self, Loaded},
-    plan::stack::DISPATCHER,
-    record::Missing,
 };
 
 const EVENTS: &str = "events";

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use rdmatrace_kmod::{file::Catalogue, lines::Lines, module::BUILD_ID, stack::Stack};
+
 use crate::{
-    code::{file::Catalogue, lines::Lines, module::BUILD_ID},
     host::{built_in, modules},
     incident::probe_map::{Placement, ProbeMap},
-    plan::{Plan, ProbeKind, stack::Stack},
+    plan::{Plan, ProbeKind},
 };
 
 /// Where distributions install it.

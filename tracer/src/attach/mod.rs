@@ -4,44 +4,53 @@ mod entries;
 mod events;
 mod lines;
 mod nodes;
+mod pins;
+mod returns;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use entries::{CM, Entries, EventKey, Wanted};
+use crate::{janitor::Janitor, plan::Probe};
+pub(crate) use entries::{CM, RDMA_CM};
+use entries::{Entries, EventKey, Wanted};
 use events::Events;
 use nodes::Nodes;
+use pins::Pins;
 use rdmalab_bpf::{
-    Trampoline,
-    btf::{Returns, Types},
-    kprobes::{Event, Kprobes},
+    btf::Types,
+    kprobes::{Counts, Event, Kprobes},
     trace::{Maps, Programs},
 };
-use tokio::sync::watch;
+use rdmatrace_kmod::stack::{DISPATCHER, Stack};
+use rdmatrace_model::record::{Missing, ProbeUsage};
+use std::io::IsTerminal;
+use tokio::sync::Notify;
 
 use crate::{
     error::{Error, Result},
-    export::spool::warn,
     host::{
         built_in,
         modules::{self, Loaded},
     },
     incident::probe_map::{Placement, ProbeMap},
-    options::{Export, Hooking, Probes, ReturnHook},
-    plan::{
-        ENTRIES, Plan, ProbeKind,
-        stack::{DISPATCHER, Stack},
-    },
-    record::{Missing, ProbeUsage},
+    options::{Hooking, Probes},
+    plan::{Plan, ProbeKind},
 };
+
+pub(crate) const ORIGINS: &str = "origins";
+/// What is missing while the calls of verbs are not hooked.
+pub(crate) const CALLS: &str = "calls";
 
 pub(crate) struct Hooks {
     options: Hooking,
     folders: Vec<PathBuf>,
     maps: Arc<Maps>,
     kprobes: Kprobes,
+    pins: Pins,
+    /// Absent under `--keep-probes`.
+    janitor: Option<Janitor>,
     /// The kernel's types, from [`Hooks::begin`] until the first refresh.
     kernel: Option<Types>,
-    /// Present once `ib_uverbs` has been seen.
+    /// Present once `ib_uverbs` has been seen with a driver, until it unloads.
     entries: Option<Entries>,
     event_hooks: Option<Events>,
     nodes: Nodes,
@@ -50,18 +59,29 @@ pub(crate) struct Hooks {
     events: BTreeMap<EventKey, (Vec<String>, Event)>,
     /// The functions that already have an fexit return hook.
     hooked: Vec<String>,
-    /// The hits that each probe already had when this tracer took it over.
-    hits_before: BTreeMap<(String, String), u64>,
+    /// The counts that each probe already had when this tracer took it over.
+    counts_before: BTreeMap<(String, String), Counts>,
     pub loaded: Vec<Loaded>,
     /// Processes can make verbs calls, and the last refresh left them unhooked.
     pub is_blind: bool,
+    /// The last refresh gave a map.
+    is_mapped: bool,
     /// What cannot be seen, as of the last refresh.
-    pub missing: watch::Sender<Vec<Missing>>,
+    pub missing: Vec<Missing>,
 }
 
 impl Hooks {
-    pub fn new(options: Hooking, folders: Vec<PathBuf>, maps: Arc<Maps>, kprobes: Kprobes) -> Self {
-        Self {
+    /// `changed` is woken when a module or a device comes or goes.
+    pub fn new(
+        options: Hooking,
+        folders: Vec<PathBuf>,
+        maps: Arc<Maps>,
+        kprobes: Kprobes,
+        changed: Arc<Notify>,
+    ) -> Result<Self> {
+        Ok(Self {
+            pins: Pins::start(changed)?,
+            janitor: (!options.keep_probes).then(Janitor::start).transpose()?,
             options,
             folders,
             maps,
@@ -73,14 +93,21 @@ impl Hooks {
             built_in: None,
             events: BTreeMap::new(),
             hooked: Vec::new(),
-            hits_before: BTreeMap::new(),
+            counts_before: BTreeMap::new(),
             loaded: Vec::new(),
             is_blind: false,
-            missing: watch::Sender::default(),
-        }
+            is_mapped: false,
+            missing: Vec::new(),
+        })
     }
 
-    pub fn loaded_now(&self) -> Vec<Loaded> {
+    /// Whether modules or drivers have come or gone since the last refresh began.
+    pub fn is_stale(&self, loaded: &[Loaded]) -> bool {
+        let awaits_driver = self.entries.is_none() && !self.is_blind && self.has(DISPATCHER);
+        self.loaded != loaded || (awaits_driver && self.pins.has_driver())
+    }
+
+    fn loaded_now(&self) -> Vec<Loaded> {
         modules::loaded_from(&self.folders)
     }
 
@@ -99,23 +126,37 @@ impl Hooks {
         if self.built_in.is_none() && !self.has("ib_core") {
             self.built_in = Some(entries::built_in(kernel.insert(Types::kernel()?)));
         }
+        let dispatcher = self.has(DISPATCHER).then(|| modules::find(DISPATCHER));
+        let is_replaced = |entries: &mut Entries| dispatcher.as_ref() != Some(&entries.dispatcher);
+        if self.entries.take_if(is_replaced).is_some() {
+            self.pins.clear();
+            self.events.clear();
+            self.hooked.clear();
+        }
+        self.pins.follow_drivers();
+        self.is_blind = false;
+        if dispatcher.is_none() || (self.entries.is_none() && !self.pins.has_driver()) {
+            return Ok(kernel);
+        }
         let has_cm = self.has(CM);
-        let needs_cm = |entries: &Entries| has_cm && !entries.tried_cm && entries.has_types();
-        self.is_blind =
-            self.has(DISPATCHER) && self.entries.as_ref().is_none_or(Entries::uses_kprobes);
-        let needs_types =
-            self.options.hooks_returns() || self.entries.as_ref().is_none_or(needs_cm);
-        if !self.has(DISPATCHER) || !needs_types {
+        let needs_cm = |entries: &Entries| has_cm && entries.needs_cm();
+        self.is_blind = self.entries.as_ref().is_none_or(Entries::uses_kprobes);
+        if !self.options.hooks_returns() && !self.entries.as_ref().is_none_or(needs_cm) {
             return Ok(kernel);
         }
         let kernel = kernel.map_or_else(Types::kernel, Ok)?;
         let entries = match &mut self.entries {
             Some(entries) => entries,
-            absent => absent.insert(Entries::hook(&self.maps, &kernel, &self.options)?),
+            absent => absent.insert(Entries::hook(
+                &self.maps,
+                &kernel,
+                &self.pins,
+                &self.options,
+            )?),
         };
         self.is_blind = entries.uses_kprobes();
         if needs_cm(entries) {
-            entries.hook_cm(&self.maps, &kernel);
+            entries.load_cm(&self.maps, &kernel);
         }
         Ok(Some(kernel))
     }
@@ -132,13 +173,15 @@ impl Hooks {
     }
 
     /// Announces it once the kernel has skipped a run of a program on an entry function.
-    pub fn check_counts(&self) {
-        let mut missing = self.missing.borrow().clone();
-        if missing.iter().all(|it| it.what != entries::EXACT_COUNTS)
-            && let Some(skipped) = self.entries.as_ref().and_then(Entries::skipped_runs)
-        {
-            missing.push(skipped);
-            self.publish(missing);
+    pub fn check_counts(&mut self) {
+        if let Some(skipped) = self.entries.as_ref().and_then(Entries::skipped_runs) {
+            self.add_missing(skipped);
+        }
+    }
+
+    fn add_missing(&mut self, lack: Missing) {
+        if !self.missing.contains(&lack) {
+            self.missing.push(lack);
         }
     }
 
@@ -147,11 +190,8 @@ impl Hooks {
         self.loaded = self.loaded_now();
         let mut kernel = self.hook_entries()?;
         self.name_devices();
-        if let Some(entries) = self.entries.as_ref().filter(|_| self.has(DISPATCHER)) {
-            let mut wanted = Wanted::new();
-            if entries.uses_kprobes() {
-                wanted = entries.kprobes(self.has(CM), None::<fn(&str) -> _>);
-            }
+        if let Some(entries) = &self.entries {
+            let mut wanted = entries.kprobes(self.has(CM), None::<fn(&str) -> _>);
             // The refresh tries again, and says what is missing.
             let _ = self.hook_events(&mut kernel, &mut wanted);
             self.arm(wanted)?;
@@ -160,15 +200,31 @@ impl Hooks {
         Ok(())
     }
 
+    /// Follows a change of the modules. Returns no map if the one in use still serves.
+    pub fn follow(&mut self) -> Result<Option<ProbeMap>> {
+        let (before, was_whole) = (
+            self.loaded.clone(),
+            self.is_mapped && self.missing.is_empty(),
+        );
+        self.begin()?;
+        // Planning takes seconds, for which the modules that come next would have to wait.
+        if was_whole && self.loaded.iter().all(|module| before.contains(module)) {
+            (self.is_blind, self.kernel) = (false, None);
+            self.janitor.iter_mut().for_each(Janitor::sweep);
+            return Ok(None);
+        }
+        self.refresh().map(Some)
+    }
+
     /// Hooks what is new, and unhooks what is gone.
     pub fn refresh(&mut self) -> Result<ProbeMap> {
+        self.is_mapped = false;
         self.loaded = self.loaded_now();
         let mut kernel = self.hook_entries()?;
         self.name_devices();
-        let Some(entries) = self.entries.as_ref().filter(|_| self.has(DISPATCHER)) else {
-            self.events.clear();
-            self.kprobes.edit()?.sweep(|_| self.options.keep_probes);
-            self.publish(self.unseen_cm().into_iter().collect());
+        let Some(entries) = &self.entries else {
+            self.janitor.iter_mut().for_each(Janitor::sweep);
+            self.missing = self.unseen_cm().into_iter().collect();
             return Ok(ProbeMap::default());
         };
         if entries.set == Programs::OldKprobes && self.options.hooks_returns() {
@@ -179,6 +235,10 @@ impl Hooks {
             modules::read_stack_or_infer(&self.loaded, &self.folders, entries.layout.clone());
         let mut missing = [entries.missing.clone(), self.unseen_origins(&stack)].concat();
         missing.extend(entries.skipped_runs());
+        missing.extend(self.pins.refusal().map(|why| Missing {
+            what: CALLS.into(),
+            why,
+        }));
         let plan = match self.options.probes {
             Probes::Errors => Plan::of_error_branches(&stack),
             _ => Plan::of(&stack),
@@ -199,10 +259,7 @@ impl Hooks {
             let id = stack.functions().find(|&id| **stack.name(id) == *name)?;
             modules::find(&stack.modules[id.module].name)
         };
-        let mut wanted = Wanted::new();
-        if entries.uses_kprobes() {
-            wanted = entries.kprobes(self.has(CM), Some(owner));
-        }
+        let mut wanted = entries.kprobes(self.has(CM), Some(owner));
         let mut relied_on = Vec::new();
         let instances: Vec<_> = stack
             .modules
@@ -212,7 +269,7 @@ impl Hooks {
         if matches!(self.options.probes, Probes::Branches | Probes::Errors) {
             lines::add(&mut map, &stack, &plan, &placement, &self.folders);
             for (id, probe) in plan.probes() {
-                let key = (instances[id.module].clone(), program_for(probe.kind));
+                let key = (instances[id.module].clone(), program_for(probe));
                 let place = stack.modules[id.module].probe_place(probe.address);
                 wanted.entry(key).or_default().extend(place.clone());
                 if probe.kind != ProbeKind::Branch {
@@ -239,10 +296,8 @@ impl Hooks {
                 .any(|place| place.rsplit(':').next() == Some(name))
         };
         missing.extend(events::unhooked(is_refused));
-        if self.is_blind {
-            missing.extend(entries::judge_refusals(is_refused)?);
-            self.is_blind = false;
-        }
+        missing.extend(entries::judge_refusals(is_refused)?);
+        self.is_blind = false;
         if let Some(name) = self.options.hook.iter().find(|name| is_refused(name)) {
             return Err(Error::BadInput(format!(
                 "cannot hook {name}: this kernel has no such traceable function"
@@ -254,7 +309,7 @@ impl Hooks {
         {
             map.distrust(*address);
         }
-        self.publish(missing);
+        (self.missing, self.is_mapped) = (missing, true);
         Ok(map)
     }
 
@@ -278,7 +333,7 @@ impl Hooks {
             entries::RDMA_CM.into(),
             format!("{DISPATCHER} is not loaded"),
         );
-        self.has(CM).then_some(Missing { what, why })
+        (self.has(CM) && !self.has(DISPATCHER)).then_some(Missing { what, why })
     }
 
     fn unseen_origins(&self, stack: &Stack) -> Vec<Missing> {
@@ -296,7 +351,7 @@ impl Hooks {
             "no origins inside drivers: ib_core has no BTF, and their code does not show their operations",
         );
         let origins = |why| Missing {
-            what: "origins".into(),
+            what: ORIGINS.into(),
             why,
         };
         unread
@@ -306,111 +361,27 @@ impl Hooks {
             .collect()
     }
 
-    /// Warns of what is newly missing, and shows all of it to the metrics.
-    fn publish(&self, missing: Vec<Missing>) {
-        let before = self.missing.send_replace(missing.clone());
-        for Missing { what, why } in missing.iter().filter(|new| !before.contains(new)) {
-            match &**what {
-                "origins" => warn(format_args!("{why}")),
-                _ => warn(format_args!("tracing without {what}: {why}")),
-            }
-        }
-    }
-
-    /// The hooks that `--hook` names, and those of the modes that exist to be compared with.
-    fn hook_returns(
-        &mut self,
-        kernel: &Types,
-        stack: &Stack,
-        plan: &Plan,
-        wanted: &mut Wanted,
-    ) -> Result<()> {
-        let Some(entries) = &mut self.entries else {
-            return Ok(());
-        };
-        let chosen: Vec<_> = match self.options.probes {
-            Probes::All => stack.functions().collect(),
-            Probes::Fallible => plan.fallible().collect(),
-            Probes::Branches | Probes::Errors | Probes::None => Vec::new(),
-        };
-        let chosen = chosen
-            .into_iter()
-            .map(|id| (stack.name(id).to_string(), Some(id.module)));
-        let is_entry = |name: &str| ENTRIES.iter().any(|entry| entry.function == name);
-        let named = self.options.hook.iter().map(|name| {
-            // A function that the compiler has cloned is known to the kernel by its full name only.
-            let is_it = |id: &_| crate::code::plain_name(stack.name(*id)) == name;
-            let found = stack
-                .functions()
-                .filter(is_it)
-                .min_by_key(|&id| stack.name(id).len());
-            found.map_or((name.clone(), None), |id| {
-                (stack.name(id).to_string(), Some(id.module))
-            })
-        });
-        let types: Vec<_> = stack
-            .modules
-            .iter()
-            .map(|module| kernel.module(&module.name).ok())
-            .collect();
-        let [on_value, on_void, on_kretprobe] = match self.options.export {
-            Export::All => ["fexit_all", "void_all", "kretprobe_all"],
-            Export::Errors => ["fexit_errors", "void_errors", "kretprobe_errors"],
-        };
-        for (name, module) in chosen.filter(|(name, _)| !is_entry(name)).chain(named) {
-            if self.hooked.contains(&name) {
-                continue;
-            }
-            let module = module.filter(|&module| !stack.modules[module].is_built_in());
-            let types = module.map_or(Some(kernel), |module| types[module].as_ref());
-            let function = types
-                .filter(|_| self.options.returns == ReturnHook::Fexit)
-                .and_then(|types| types.function(&name));
-            let link = function.and_then(|function| {
-                let program = if function.returns == Returns::Void {
-                    on_void
-                } else {
-                    on_value
-                };
-                entries
-                    .object
-                    .attach(program, Trampoline::Fexit, &function)
-                    .ok()
-            });
-            if let Some(link) = link {
-                entries.links.push(link);
-                self.hooked.push(name);
-            } else {
-                let owner = module.and_then(|module| modules::find(&stack.modules[module].name));
-                let place = owner
-                    .as_ref()
-                    .map_or(name.clone(), |owner| format!("{}:{name}", owner.name));
-                let places = wanted.entry((owner, on_kretprobe)).or_default();
-                places.extend((!places.contains(&place)).then_some(place));
-            }
-        }
-        Ok(())
-    }
-
-    /// Arms what is wanted, and removes every other probe that no tracer uses.
+    /// Arms what is wanted, and has every other probe removed that no tracer uses.
     fn place(&mut self, wanted: Wanted) -> Result<()> {
+        self.events.retain(|key, _| wanted.contains_key(key));
         self.arm(wanted)?;
-        if !self.options.keep_probes {
-            let is_ours = |name: &str| self.events.values().any(|(_, event)| event.name == name);
-            self.kprobes.edit()?.sweep(is_ours);
-        }
-        for (probe, hits) in self.kprobes.hits() {
-            self.hits_before.entry(probe).or_insert(hits);
+        self.janitor.iter_mut().for_each(Janitor::sweep);
+        for (probe, counts) in self.kprobes.counts() {
+            self.counts_before.entry(probe).or_insert(counts);
         }
         Ok(())
     }
 
+    /// Arms what is wanted, beside the probes that are armed already.
     fn arm(&mut self, wanted: Wanted) -> Result<()> {
         let Some(entries) = &mut self.entries else {
             return Ok(());
         };
-        self.events
-            .retain(|key, (places, _)| wanted.get(key) == Some(places));
+        // A module that is loaded again gets the probes of the last one, which must not run twice.
+        self.events.retain(|key, (places, _)| {
+            let is_loaded = |module: &Loaded| modules::find(&module.name).as_ref() == Some(module);
+            key.0.iter().all(is_loaded) && wanted.get(key).is_none_or(|new| new == places)
+        });
         let mut editor = self.kprobes.edit()?;
         // An exit is armed after its entry, so that it finds the arguments of every call.
         let mut wanted: Vec<_> = wanted.into_iter().collect();
@@ -437,20 +408,52 @@ impl Hooks {
         Ok(())
     }
 
+    /// Each armed probe's program, with its counts since this tracer took it over.
+    fn counts(&self) -> impl Iterator<Item = (&'static str, Counts)> {
+        let own = |(probe, total): ((String, String), Counts)| {
+            let mut events = self.events.iter();
+            let ((_, program), _) = events.find(|(_, (_, event))| event.name == probe.0)?;
+            let before = self.counts_before.get(&probe).copied().unwrap_or_default();
+            let counts = Counts {
+                hits: total.hits.saturating_sub(before.hits),
+                misses: total.misses.saturating_sub(before.misses),
+            };
+            Some((*program, counts))
+        };
+        self.kprobes.counts().into_iter().filter_map(own)
+    }
+
+    /// Announces it once the kernel has missed a call's return or an event. That reads the counts of
+    /// every probe, so it is done seldom.
+    pub fn check_misses(&mut self) {
+        let mut counts = self.counts();
+        let has_missed = counts.any(|(program, it)| it.misses > 0 && self.is_for_reports(program));
+        drop(counts);
+        if has_missed {
+            let why =
+                "the kernel missed a probe, inside another one or with too many threads waiting";
+            let (what, why) = (entries::EXACT_COUNTS.into(), why.into());
+            self.add_missing(Missing { what, why });
+        }
+    }
+
+    /// Whether a program reports calls or events, and does not only add to what another reports.
+    fn is_for_reports(&self, program: &str) -> bool {
+        let mut events = self.event_hooks.iter();
+        entries::is_exit(program) || events.any(|events| events.program(program).is_some())
+    }
+
     /// For each kind of probe: how many there are, how many were hit, and how often.
     pub fn usage(&self) -> BTreeMap<String, ProbeUsage> {
         let mut usage = BTreeMap::<_, ProbeUsage>::new();
-        for (probe, total) in self.kprobes.hits() {
-            let Some(((_, program), _)) = self
-                .events
-                .iter()
-                .find(|(_, (_, event))| event.name == probe.0)
-            else {
-                continue;
-            };
-            let hits = total.saturating_sub(self.hits_before.get(&probe).copied().unwrap_or(0));
+        for (program, Counts { hits, .. }) in self.counts() {
             let entry = usage
-                .entry(program.trim_start_matches("on_").to_owned())
+                .entry(
+                    program
+                        .trim_start_matches("on_")
+                        .trim_start_matches("jump_")
+                        .to_owned(),
+                )
                 .or_default();
             entry.placed += 1;
             entry.hit += u64::from(hits != 0);
@@ -461,33 +464,30 @@ impl Hooks {
 
     /// Stops all reporting, so that what is counted afterwards is final.
     pub fn silence(&mut self) {
-        self.entries
-            .iter_mut()
-            .for_each(|entries| entries.links.clear());
-        let is_of_event = |name| {
-            self.event_hooks
-                .iter()
-                .any(|events| events.program(name).is_some())
-        };
-        self.events
-            .retain(|(_, name), _| !entries::is_exit(name) && !is_of_event(name));
+        self.pins.clear();
+        let mut events = std::mem::take(&mut self.events);
+        events.retain(|(_, program), _| !self.is_for_reports(program));
+        self.events = events;
     }
 }
 
 impl Drop for Hooks {
     fn drop(&mut self) {
+        self.pins.clear();
         self.events.clear();
-        if !self.options.keep_probes
-            && let Ok(mut editor) = self.kprobes.edit()
-        {
-            editor.sweep(|_| false);
+        // A person gets the prompt back at once. A service or a container may be ended with its
+        // janitor, so it waits.
+        if self.janitor.is_some() && !std::io::stderr().is_terminal() {
+            let _ = self.kprobes.remove_unarmed();
         }
     }
 }
 
-fn program_for(kind: ProbeKind) -> &'static str {
-    match kind {
+fn program_for(probe: &Probe) -> &'static str {
+    match probe.kind {
         ProbeKind::Branch => "on_branch",
+        ProbeKind::Errno if probe.follows_jump => "on_jump_errno",
+        ProbeKind::Null if probe.follows_jump => "on_jump_null",
         ProbeKind::Errno => "on_errno",
         ProbeKind::Null => "on_null",
         ProbeKind::TailCall => "on_tail_call",

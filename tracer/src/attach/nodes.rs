@@ -6,11 +6,9 @@ use rdmalab_bpf::trace::{
     Maps,
     records::{DEVICE_NAME_BYTES, device_node},
 };
+use rdmatrace_nldev as nldev;
 
-use crate::host::{
-    files::{names, text},
-    nldev,
-};
+use crate::host::files::{names, text};
 
 const CLASS: &str = "/sys/class/infiniband_verbs";
 /// The kernel's own `dev_t` has this many bits of minor number, unlike user space's.

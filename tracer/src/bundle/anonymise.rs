@@ -1,176 +1,162 @@
-//! Replaces host names and addresses. The same one always gets the same stand-in, and addresses of
-//! one subnet stay in one, since a diagnosis can rest on that.
+//! Gives stand-ins for names and addresses. The same one always gets the same stand-in, and
+//! addresses of one subnet stay in one, since a diagnosis can rest on that.
 
 use std::{
     collections::HashMap,
-    net::{Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use serde_json::Value;
-
-/// Their values name no host, and a version can look like an address.
-const PLAIN_KEYS: [&str; 12] = [
-    "type",
-    "kernel",
-    "firmware",
-    "rdma_core",
-    "rdmatrace",
-    "modules",
-    "distribution",
-    "verb",
-    "errno",
-    "origin",
-    "chain",
-    "remedy",
-];
-/// A variable with one of these in its name holds `HOST`, `HOST:PORT` or a URL.
-const HOST_VARIABLES: [&str; 7] = [
-    "HOST", "ADDR", "COMM_ID", "SERVER", "MASTER", "ENDPOINT", "URL",
-];
 /// Set aside for benchmarks, so no real host has one.
 const FIRST_IPV4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 const DOCUMENTATION_PREFIX: u64 = 0x2001_0db8 << 32;
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 
+/// How the kernel, udev and common software start the names of interfaces and devices.
+const ADAPTER_STEMS: &str = "lo eth en eno ens enp ib ibo ibs ibp bond team net nic rail gpu docker \
+    br virbr vlan veth tun tap dummy mlx mlx4 mlx5 rxe siw irdma bnxt re efa ionic hfi1 qedr erdma \
+    mana roce roceo roces rocep rdma rdmap iwp uverbs";
+
+/// Whether an interface or a device is named after its driver and its slot alone, as `mlx5_0` and
+/// `ens1f0np0.100` are. Any other name may hold a MAC address, a GUID or a site's own word.
+pub(super) fn is_standard_name(name: &str) -> bool {
+    let is_slot = |slot: &str| {
+        let is_letters = |it: &str| it.len() <= 2 && it.chars().all(|c| "dfnpsuv".contains(c));
+        let mut numbers = slot.split(|c: char| !c.is_ascii_digit());
+        slot.split(|c: char| c.is_ascii_digit()).all(is_letters)
+            && !slot.starts_with(|c: char| !c.is_ascii_digit())
+            && slot.len() <= 11
+            && numbers.all(|number| number.len() <= 3)
+    };
+    let is_part = |part: &str| {
+        let mut stems = ADAPTER_STEMS.split(' ');
+        stems.any(|stem| part.strip_prefix(stem).is_some_and(is_slot))
+    };
+    let (name, vlan) = name.split_once('.').unwrap_or((name, "0"));
+    let mut parts = name.split('_');
+    vlan.parse().is_ok_and(|id: u16| id < 4096)
+        && parts.next().is_some_and(is_part)
+        && parts.all(|part| is_part(part) || part.parse::<u8>().is_ok())
+}
+
 #[derive(Default)]
-pub(crate) struct Anonymiser {
-    hosts: Vec<String>,
-    domains: Vec<String>,
-    /// By the kind of thing, the stand-in number of each that has been seen.
+pub(super) struct Anonymiser {
+    /// Each name and address then stands for itself.
+    keeps_names: bool,
+    /// By the kind of thing, the names that have been seen. A name's number is its place.
+    names: HashMap<&'static str, Vec<String>>,
+    /// By the kind of thing, the stand-in number of each address that has been seen.
     numbers: HashMap<(&'static str, u64), HashMap<u64, u64>>,
 }
 
+/// A host's name without its domain.
+fn short(host: &str) -> String {
+    let (name, _) = host.split_once('.').unwrap_or((host, ""));
+    name.to_ascii_lowercase()
+}
+
 impl Anonymiser {
-    pub fn learn_host(&mut self, name: &str) {
-        let name = name.to_ascii_lowercase();
-        let (short, domain) = name.split_once('.').unwrap_or((&name, ""));
-        if !short.contains(|c: char| c.is_ascii_alphabetic()) || short == "localhost" {
-            return;
-        }
-        if !self.hosts.iter().any(|known| known == short) {
-            self.hosts.push(short.into());
-        }
-        self.domains
-            .extend((!domain.is_empty()).then(|| format!(".{domain}")));
-    }
-
-    pub fn learn_variable(&mut self, name: &str, value: &str) {
-        if HOST_VARIABLES.iter().any(|word| name.contains(word)) && !name.contains("ADDR_FAMILY") {
-            for entry in value
-                .split([',', ';', ' '])
-                .filter(|entry| !entry.contains("::"))
-            {
-                let place = entry.rsplit("//").next().unwrap_or(entry);
-                let place = place.rsplit('@').next().unwrap_or(place);
-                self.learn_host(place.split([':', '/']).next().unwrap_or(place));
-            }
+    pub fn new(keeps_names: bool) -> Self {
+        Self {
+            keeps_names,
+            ..Self::default()
         }
     }
 
-    pub fn value(&mut self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
-            Value::Object(fields) => (fields.iter_mut())
-                .filter(|(key, _)| !PLAIN_KEYS.contains(&key.as_str()))
-                .for_each(|(_, field)| self.value(field)),
-            _ => {}
+    /// The stand-in for a thing of this kind, such as `cgroup-2`.
+    pub fn name(&mut self, kind: &'static str, real: &str) -> String {
+        let seen = self.names.entry(kind).or_default();
+        let place = seen.iter().position(|known| known == real);
+        let place = place.unwrap_or_else(|| {
+            seen.push(real.into());
+            seen.len() - 1
+        });
+        self.unless_kept(real, format!("{kind}-{}", place + 1))
+    }
+
+    fn unless_kept(&self, real: &str, stand_in: String) -> String {
+        if self.keeps_names {
+            real.into()
+        } else {
+            stand_in
         }
     }
 
-    pub fn text(&mut self, text: &str) -> String {
-        let text = replace_runs(
-            text,
-            |c| c.is_ascii_alphanumeric() || ":.".contains(c),
-            |run| self.addresses(run),
-        );
-        let text = replace_runs(
-            &text,
-            |c| c.is_ascii_alphanumeric() || "-.".contains(c),
-            |run| {
-                let name = run.trim_end_matches('.').to_ascii_lowercase();
-                let domain = self.domains.iter().find(|domain| name.ends_with(*domain));
-                let Some(short) = domain.map(|domain| name[..name.len() - domain.len()].to_owned())
-                else {
-                    return run.into();
-                };
-                let short = short.split('.').next().unwrap_or_default();
-                self.learn_host(short);
-                short.into()
-            },
-        );
-        self.host_names(&text)
+    fn has_seen(&self, kind: &str, real: &str) -> bool {
+        (self.names.get(kind)).is_some_and(|seen| seen.iter().any(|known| known == real))
     }
 
-    /// A name counts wherever no letter or digit touches it, as in `nccl-node7.log`.
-    fn host_names(&self, text: &str) -> String {
-        let (lower, mut out, mut at) = (text.to_ascii_lowercase(), String::new(), 0);
-        let is_word = |c: char| c.is_ascii_alphanumeric();
-        while let Some(next) = text[at..].chars().next() {
-            let is_here = |(_, host): &(usize, &String)| {
-                let after = lower[at..].strip_prefix(*host);
-                !text[..at].ends_with(is_word)
-                    && after.is_some_and(|after| !after.starts_with(is_word))
+    pub fn host(&mut self, real: &str) -> String {
+        let stand_in = self.name("host", &short(real));
+        self.unless_kept(real, stand_in)
+    }
+
+    /// The stand-in for a word that [`Anonymiser::host`] has seen, with or without a domain.
+    pub fn known_host(&mut self, word: &str) -> Option<String> {
+        (is_host_name(word) && self.has_seen("host", &short(word))).then(|| self.host(word))
+    }
+
+    /// The stand-in for an interface or a device, unless its name is a standard one.
+    pub fn adapter(&mut self, real: &str) -> String {
+        match is_standard_name(real) {
+            true => real.into(),
+            false => self.name("adapter", real),
+        }
+    }
+
+    /// The stand-in for a word that [`Anonymiser::adapter`] has seen.
+    pub fn known_adapter(&mut self, word: &str) -> Option<String> {
+        self.has_seen("adapter", word).then(|| self.adapter(word))
+    }
+
+    /// The stand-in for an address, or for `HOST:PORT`. Returns `None` for any other text.
+    pub fn place(&mut self, text: &str) -> Option<String> {
+        self.address(text).or_else(|| {
+            let (host, port) = text.rsplit_once(':')?;
+            let port: u16 = port.parse().ok()?;
+            let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+            let shown = match bracketed {
+                Some(address) => format!("[{}]", self.address(address)?),
+                None => is_host_name(host).then(|| self.host(host))?,
             };
-            let found = self.hosts.iter().enumerate().filter(is_here);
-            match found.max_by_key(|(_, host)| host.len()) {
-                Some((index, host)) => {
-                    out += &format!("host-{}", index + 1);
-                    at += host.len();
-                }
-                None => {
-                    out.push(next);
-                    at += next.len_utf8();
-                }
-            }
-        }
-        out
+            Some(format!("{shown}:{port}"))
+        })
     }
 
-    /// A run of letters, digits, colons and dots may hold an address among other things, as in
-    /// `peer:10.0.0.1:4791.`. The longest one from each start is taken.
-    fn addresses(&mut self, run: &str) -> String {
-        const LONGEST: usize = 47;
-        let bytes = run.as_bytes();
-        let (mut out, mut at) = (String::new(), 0);
-        while at < run.len() {
-            let is_start =
-                at == 0 || !bytes[at - 1].is_ascii_hexdigit() || run[at..].starts_with("::ffff:");
-            let is_end = |end: &usize| !bytes.get(*end).is_some_and(u8::is_ascii_alphanumeric);
-            let mut ends = (at + 1..=run.len().min(at + LONGEST)).rev().filter(is_end);
-            let found =
-                is_start.then(|| ends.find_map(|end| Some((end, self.address(&run[at..end])?))));
-            match found.flatten() {
-                Some((end, stand_in)) => (out, at) = (out + &stand_in, end),
-                None => (out, at) = (out + &run[at..=at], at + 1),
-            }
-        }
-        out
+    /// The stand-in for an IP address, a GID, a GUID or a MAC address, which may have a port or a
+    /// prefix length. Returns `None` for any other text.
+    pub fn address(&mut self, text: &str) -> Option<String> {
+        let stand_in = self.bare_address(text).or_else(|| {
+            let (address, end) = text.split_at(text.rfind([':', '/'])?);
+            end[1..].parse::<u16>().ok()?;
+            Some(self.bare_address(address)? + end)
+        })?;
+        Some(self.unless_kept(text, stand_in))
     }
 
-    fn address(&mut self, text: &str) -> Option<String> {
-        if let Ok(address) = text.parse() {
-            return Some(self.ipv4(address).to_string());
+    pub fn ip(&mut self, address: IpAddr) -> IpAddr {
+        match address {
+            _ if self.keeps_names => address,
+            IpAddr::V4(address) => self.ipv4(address).into(),
+            IpAddr::V6(address) => self.ipv6(address).into(),
         }
-        let groups: Vec<_> = text.split(':').collect();
+    }
+
+    fn bare_address(&mut self, text: &str) -> Option<String> {
+        let groups: Vec<_> = text.trim_start_matches("0x").split(':').collect();
         let are = |count, digits| {
             groups.len() == count && groups.iter().all(|group| group.len() == digits)
         };
-        let bits = u128::from_str_radix(&groups.concat(), 16);
-        match bits {
+        match u128::from_str_radix(&groups.concat(), 16) {
             Ok(gid) if are(16, 2) => Some(self.ipv6(gid.into()).to_string()),
             Ok(mac) if are(6, 2) => {
                 let [.., high, low] = self.number("MAC", 0, mac as u64).to_be_bytes();
                 Some(format!("02:00:00:00:{high:02x}:{low:02x}"))
             }
-            Ok(guid) if are(4, 4) || are(8, 2) => Some(format!(
-                "0000:0000:0000:{:04x}",
-                self.number("interface", 0, guid as u64)
-            )),
-            _ => text
-                .parse()
-                .ok()
-                .map(|address| self.ipv6(address).to_string()),
+            Ok(guid) if are(4, 4) || are(8, 2) || (are(1, 16) && text.starts_with("0x")) => {
+                let number = self.number("interface", 0, guid as u64);
+                Some(format!("0000:0000:0000:{number:04x}"))
+            }
+            _ => Some(self.ip(text.parse().ok()?).to_string()),
         }
     }
 
@@ -212,19 +198,11 @@ impl Anonymiser {
     }
 }
 
-fn replace_runs(
-    mut text: &str,
-    belongs: fn(char) -> bool,
-    mut replace: impl FnMut(&str) -> String,
-) -> String {
-    let mut out = String::new();
-    while let Some(start) = text.find(belongs) {
-        let (before, rest) = text.split_at(start);
-        let run;
-        (run, text) = rest.split_at(rest.find(|c| !belongs(c)).unwrap_or(rest.len()));
-        out = out + before + &replace(run);
-    }
-    out + text
+fn is_host_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }
 
 #[cfg(test)]
@@ -236,9 +214,9 @@ mod tests {
         let mut anonymiser = Anonymiser::default();
         for (real, shown) in [
             ("10.1.2.3", "198.18.1.1"),
-            ("peer:10.1.2.9:4791.", "peer:198.18.1.2:4791."),
+            ("10.1.2.9:4791", "198.18.1.2:4791"),
             ("10.1.3.3/24", "198.18.2.1/24"),
-            ("remoteGids::ffff:10.1.2.3", "remoteGids::ffff:198.18.1.1"),
+            ("::ffff:10.1.2.3", "::ffff:198.18.1.1"),
             (
                 "0000:0000:0000:0000:0000:ffff:0a01:0203",
                 "::ffff:198.18.1.1",
@@ -247,31 +225,39 @@ mod tests {
                 "00:00:00:00:00:00:00:00:00:00:ff:ff:0a:01:02:03",
                 "::ffff:198.18.1.1",
             ),
-            ("fe80::a288:c2ff:fe2a:1392%ib0", "fe80::1%ib0"),
+            ("fe80::a288:c2ff:fe2a:1392", "fe80::1"),
             (
                 "[fd00:1:2:3:a288:c2ff:fe2a:1392]:80",
                 "[2001:db8:0:1::1]:80",
             ),
-            ("guid a288:c2ff:fe2a:1392", "guid 0000:0000:0000:0001"),
-            ("a0:88:c2:2a:13:92,", "02:00:00:00:00:01,"),
+            ("a288:c2ff:fe2a:1392", "0000:0000:0000:0001"),
+            ("0xa288c2fffe2a1392", "0000:0000:0000:0001"),
+            ("a0:88:c2:2a:13:92", "02:00:00:00:00:01"),
         ] {
-            assert_eq!(anonymiser.text(real), shown);
+            assert_eq!(anonymiser.place(real).as_deref(), Some(shown));
         }
     }
 
     #[test]
-    fn what_a_diagnosis_needs_is_kept() {
-        let line = "[88.402113] mlx5_core 0000:3b:00.0: mlx5_cmd_out_err:808:(pid 5): gid :: fw 16.35.2000 é";
-        assert_eq!(Anonymiser::default().text(line), line);
-    }
-
-    #[test]
-    fn host_names_go_wherever_they_stand() {
-        let mut anonymiser = Anonymiser::default();
-        anonymiser.learn_host("Gpu7.corp.example");
-        anonymiser.learn_variable("NCCL_COMM_ID", "head-1:2345");
-        let text = "gpu7 GPU7.corp.example /log/nccl-gpu7.txt head-1:2345 db.corp.example gpu70";
-        let shown = "host-1 host-1 /log/nccl-host-1.txt host-2:2345 host-3 gpu70";
-        assert_eq!(anonymiser.text(text), shown);
+    fn a_name_is_standard_if_it_gives_only_a_driver_and_a_slot() {
+        for name in [
+            "lo",
+            "ib0",
+            "enp59s0f1np1.100",
+            "mlx5_bond_0",
+            "rxe_eth0",
+            "rdmap16s27",
+        ] {
+            assert!(is_standard_name(name), "{name}");
+        }
+        for name in [
+            "enx0c42a1c0ffee",
+            "ibx0c42a10300c0ffee",
+            "veth3fd2f01",
+            "mlx5_acme",
+            "",
+        ] {
+            assert!(!is_standard_name(name), "{name}");
+        }
     }
 }

@@ -1,104 +1,108 @@
-//! Where a bundle's incidents come from: a file, the service's journal, or a traced command.
+//! Where a bundle's records come from: a file, the service's journal, or a tracer of its own.
 
 use std::{
     collections::VecDeque,
-    ffi::OsString,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     os::unix::process::CommandExt,
     path::Path,
-    process::{Command, Stdio},
-    thread,
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use rdmatrace_model::{job::Stamp, record::Record};
+use serde::Serialize;
 
-use crate::{
-    error::{Error, Result},
-    record::Record,
-};
+use crate::error::{Error, Result};
 
-const KEPT: usize = 200;
+/// Of the records that may be the job's.
+const MOST_CANDIDATES: usize = 10_000;
 const LONGEST_LINE: u64 = 1 << 20;
 
-pub(crate) type Recent = VecDeque<Record>;
+/// A failure, with its time, host and job.
+#[derive(Clone, Serialize)]
+pub(super) struct Stamped {
+    #[serde(flatten)]
+    pub record: Record,
+    #[serde(flatten)]
+    pub stamp: Stamp,
+}
 
-fn latest(mut input: impl BufRead) -> io::Result<Recent> {
-    let (mut kept, mut line) = (Recent::new(), Vec::new());
-    while input
-        .by_ref()
-        .take(LONGEST_LINE)
-        .read_until(b'\n', &mut line)?
-        > 0
-    {
-        match serde_json::from_slice(&line) {
-            Ok(Record::Incident(incident)) if incident.benign => {}
-            Ok(Record::Event(event)) if event.benign => {}
-            Ok(record @ (Record::Incident(_) | Record::Mismatch(_) | Record::Event(_))) => {
-                kept.push_back(record)
-            }
-            _ => {}
-        }
-        if kept.len() > KEPT {
+impl Stamped {
+    /// Returns `None` for a line that tells of no failure.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let record = serde_json::from_slice(line).ok()?;
+        let is_failure = match &record {
+            Record::Incident(incident) => !incident.benign,
+            Record::Event(event) => !event.benign,
+            other => matches!(other, Record::Mismatch(_)),
+        };
+        let stamp = serde_json::from_slice(line).ok().filter(|_| is_failure)?;
+        Some(Self { record, stamp })
+    }
+}
+
+/// The latest failures that are wanted.
+pub(super) fn latest(
+    mut input: impl BufRead,
+    mut is_wanted: impl FnMut(&Stamped) -> bool,
+) -> io::Result<Vec<Stamped>> {
+    let (mut kept, mut line) = (VecDeque::new(), Vec::new());
+    while (input.by_ref().take(LONGEST_LINE)).read_until(b'\n', &mut line)? > 0 {
+        kept.extend(Stamped::parse(&line).filter(&mut is_wanted));
+        if kept.len() > MOST_CANDIDATES {
             kept.pop_front();
         }
         line.clear();
     }
-    Ok(kept)
+    Ok(kept.into())
 }
 
-pub(crate) fn from_file(path: &Path) -> Result<Recent> {
-    let read = File::open(path).and_then(|file| latest(BufReader::new(file)));
+pub(super) fn from_file(
+    path: &Path,
+    is_wanted: impl FnMut(&Stamped) -> bool,
+) -> Result<Vec<Stamped>> {
+    let read = File::open(path).and_then(|file| latest(BufReader::new(file), is_wanted));
     read.map_err(|error| Error::BadInput(format!("{}: {error}", path.display())))
 }
 
 /// What `rdmatrace.service` has printed in the last day.
-pub(crate) fn from_journal() -> io::Result<Recent> {
+pub(super) fn from_journal(is_wanted: impl FnMut(&Stamped) -> bool) -> io::Result<Vec<Stamped>> {
     let options = [
         "--unit=rdmatrace",
         "--output=cat",
         "--since=-24h",
         "--lines=10000",
     ];
-    latest(&Command::new("journalctl").args(options).output()?.stdout[..])
+    let printed = Command::new("journalctl").args(options).output()?.stdout;
+    latest(&printed[..], is_wanted)
 }
 
-/// Runs `command` under a tracer of its own. Its output goes to standard error, since standard
-/// output may be the bundle.
-pub(crate) fn of_command(program: &OsString, arguments: &[OsString]) -> Result<Recent> {
+/// Starts a tracer that marks the records of this process's descendants, and that ends when its
+/// standard input does. Returns once it is ready.
+pub(super) fn start_tracer() -> Result<(Child, BufReader<ChildStdout>)> {
     let cannot_trace =
         |error: io::Error| Error::CannotRun(format!("cannot start the tracer: {error}"));
-    let mut tracer = Command::new(std::env::current_exe().map_err(cannot_trace)?);
-    tracer
-        .arg0("rdmatrace")
-        .arg("--json")
-        .stdout(Stdio::piped());
-    let mut tracer = tracer.spawn().map_err(cannot_trace)?;
+    // A process whose parent ends then stays a descendant.
+    nix::sys::prctl::set_child_subreaper(true).map_err(|error| cannot_trace(error.into()))?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("rdmatrace").args(["--json", "--for-bundle"]);
+    // Ctrl-C is for the job, and must not end the tracer before the job's last records.
+    command.process_group(0);
+    let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut tracer = started.map_err(cannot_trace)?;
     let mut records = BufReader::new(tracer.stdout.take().expect("stdout is piped"));
+    let is_ready = |line: String| matches!(serde_json::from_str(&line), Ok(Record::Ready));
     if records
-        .read_line(&mut String::new())
-        .map_err(cannot_trace)?
-        == 0
+        .by_ref()
+        .lines()
+        .map_while(io::Result::ok)
+        .any(is_ready)
     {
-        let _ = tracer.wait();
-        return Err(Error::CannotRun(
-            "the command was not run, since it cannot be traced: leave it out to gather the rest"
-                .into(),
-        ));
+        return Ok((tracer, records));
     }
-    let reader = thread::spawn(|| latest(records));
-    let ran = Command::new(program)
-        .args(arguments)
-        .stdout(io::stderr())
-        .status();
-    let _ = kill(Pid::from_raw(tracer.id() as i32), Signal::SIGINT);
     let _ = tracer.wait();
-    ran.map_err(|error| Error::BadInput(format!("cannot run {}: {error}", program.display())))?;
-    reader
-        .join()
-        .expect("reading does not panic")
-        .map_err(cannot_trace)
+    Err(Error::CannotRun(
+        "the command was not run, since it cannot be traced: leave it out to gather the rest"
+            .into(),
+    ))
 }

@@ -1,21 +1,14 @@
-//! The kernel, its RDMA devices and its log.
+//! The kernel and its RDMA devices.
 
-use std::{
-    collections::VecDeque,
-    fs::{self, File},
-    io::{self, ErrorKind, Read},
-    net::Ipv6Addr,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::{fs, net::Ipv6Addr, path::Path};
 
-use super::{
-    format::{Device, Gid, Host, Port, SCHEMA},
-    process::ProcessView,
-};
+use rdmatrace_model::bundle::{Device, Gid, Host, Port, SCHEMA};
+use rdmatrace_nldev::{self as nldev, restrack};
+
+use super::process::ProcessView;
 use crate::host::{
     files::{kilobytes, names, number, text},
-    modules, nldev, restrack,
+    modules,
 };
 
 const PEER_MEMORY_MODULES: [&str; 5] = [
@@ -25,23 +18,6 @@ const PEER_MEMORY_MODULES: [&str; 5] = [
     "amd_peer_mem",
     "efa_nv_peermem",
 ];
-const KERNEL_LOG_WORDS: [&str; 14] = [
-    "mlx4",
-    "mlx5",
-    "infiniband",
-    "rdma",
-    "ib_core",
-    "ib_uverbs",
-    "ib_umem",
-    "rxe",
-    "siw",
-    "bnxt_re",
-    "efa ",
-    "peermem",
-    "DMAR",
-    "page allocation failure",
-];
-const KERNEL_LOG_LINES: usize = 200;
 
 pub(crate) fn host(view: &ProcessView) -> Host {
     let kernel = |name| text(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
@@ -55,7 +31,7 @@ pub(crate) fn host(view: &ProcessView) -> Host {
     };
     Host {
         schema: SCHEMA,
-        rdmatrace: env!("CARGO_PKG_VERSION").into(),
+        rdmatrace: env!("BUILD_VERSION").into(),
         anonymous: false,
         host: kernel("hostname"),
         kernel: kernel("osrelease"),
@@ -132,46 +108,5 @@ fn port(device: &Path, name: &str) -> Option<Port> {
         counters: (counters.filter(|(count, name)| *count != 0 && name != "lifespan"))
             .map(|(count, name)| (name, count))
             .collect(),
-    })
-}
-
-/// The latest lines about RDMA, as `dmesg` prints them.
-pub(crate) fn kernel_log() -> io::Result<VecDeque<String>> {
-    let mut options = File::options();
-    let mut log = options
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open("/dev/kmsg")?;
-    let (mut lines, mut buffer) = (VecDeque::new(), [0; 8192]);
-    loop {
-        match log.read(&mut buffer) {
-            Ok(0) => return Ok(lines),
-            Ok(length) => lines.extend(about_rdma(&String::from_utf8_lossy(&buffer[..length]))),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(lines),
-            // The kernel overwrote a record while it was being read.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-            Err(error) => return Err(error),
-        }
-        if lines.len() > KERNEL_LOG_LINES {
-            lines.pop_front();
-        }
-    }
-}
-
-fn about_rdma(record: &str) -> Option<String> {
-    let (head, rest) = record.split_once(';')?;
-    let (message, microseconds) = (
-        rest.lines().next()?,
-        head.split(',').nth(2)?.parse::<u64>().ok()?,
-    );
-    // The command line can name RDMA modules, and also servers and keys.
-    let is_wanted = KERNEL_LOG_WORDS.iter().any(|word| message.contains(word))
-        && !message.contains("ommand line");
-    is_wanted.then(|| {
-        format!(
-            "[{}.{:06}] {message}",
-            microseconds / 1_000_000,
-            microseconds % 1_000_000
-        )
     })
 }

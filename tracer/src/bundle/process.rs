@@ -1,13 +1,17 @@
 //! What one process is allowed, and what it sees.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    ffi::{OsStr, OsString},
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
-use super::format::{Limit, Process};
+use nix::unistd::{Gid, SysconfVar, sysconf};
+use rdmatrace_model::bundle::{Limit, Process};
+
 use crate::{
     error::{Error, Result},
     host::{
@@ -16,22 +20,10 @@ use crate::{
     },
 };
 
+pub(super) type Environment = BTreeMap<OsString, OsString>;
+
 const CAP_DAC_OVERRIDE: u32 = 1;
 const CAP_IPC_LOCK: u32 = 14;
-const LIBRARY_VARIABLES: [&str; 11] = [
-    "NCCL_",
-    "RCCL_",
-    "UCX_",
-    "FI_",
-    "OMPI_MCA_btl",
-    "OMPI_MCA_pml",
-    "GLOO_",
-    "MC_",
-    "RDMAV_",
-    "IBV_",
-    "MLX5_",
-];
-const SECRET_WORDS: [&str; 6] = ["_KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"];
 const LIBRARY_FOLDERS: [&str; 4] = [
     "usr/lib/x86_64-linux-gnu",
     "usr/lib/aarch64-linux-gnu",
@@ -47,22 +39,96 @@ pub(crate) struct ProcessView {
 
 impl ProcessView {
     pub fn of(pid: u32) -> Result<Self> {
-        let folder = PathBuf::from(format!("/proc/{pid}"));
-        let status = text(folder.join("status")).ok_or_else(|| {
+        let view = Self::any(pid).ok_or_else(|| {
             Error::BadInput(format!(
                 "there is no process {pid}: if it has ended, run `rdmatrace bundle` in the job's own script"
             ))
         })?;
-        if let Err(error) = fs::read_dir(folder.join("root")) {
-            return Err(Error::CannotRun(format!(
+        match fs::read_dir(view.path("")) {
+            Ok(_) => Ok(view),
+            Err(error) => Err(Error::CannotRun(format!(
                 "cannot look into process {pid} ({error}): run as its user, or as root"
-            )));
+            ))),
         }
-        Ok(Self {
+    }
+
+    /// As [`ProcessView::of`], for a process of which only the status and the limits may be read.
+    pub fn any(pid: u32) -> Option<Self> {
+        let folder = PathBuf::from(format!("/proc/{pid}"));
+        let status = text(folder.join("status"))?;
+        Some(Self {
             pid,
             folder,
             status,
         })
+    }
+
+    fn number(&self, key: &str) -> Option<u32> {
+        words(&self.status, key).next()?.parse().ok()
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Self::any(self.number("PPid:")?)
+    }
+
+    pub fn name(&self) -> String {
+        text(self.folder.join("comm")).unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> Option<u32> {
+        self.number("Uid:")
+    }
+
+    pub fn groups(&self) -> Vec<Gid> {
+        let ids = words(&self.status, "Groups:").filter_map(|id| id.parse().ok());
+        ids.map(Gid::from_raw).collect()
+    }
+
+    /// The soft and the hard limit on the line of `/proc/PID/limits` that has this name.
+    pub fn limits(&self, name: &str) -> Option<[Limit; 2]> {
+        let listed = text(self.folder.join("limits"))?;
+        let mut both = words(&listed, name).map(parse_limit);
+        Some([both.next()??, both.next()??])
+    }
+
+    /// The variables that it was started with.
+    pub fn environment(&self) -> Environment {
+        let all = fs::read(self.folder.join("environ")).unwrap_or_default();
+        let split = |entry: &[u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((
+                OsStr::from_bytes(name).into(),
+                OsStr::from_bytes(&value[1..]).into(),
+            ))
+        };
+        all.split(|&byte| byte == 0).filter_map(split).collect()
+    }
+
+    /// When it started, less a second for the coarse clocks that say so.
+    pub fn started(&self) -> Option<SystemTime> {
+        /// Counted from the first field after the name.
+        const START_FIELD: usize = 19;
+        let stat = text(self.folder.join("stat"))?;
+        let ticks = stat
+            .rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(START_FIELD)?;
+        let seconds = ticks.parse::<u64>().ok()? / sysconf(SysconfVar::CLK_TCK).ok()?? as u64;
+        let booted: u64 = words(&text("/proc/stat")?, "btime").next()?.parse().ok()?;
+        Some(SystemTime::UNIX_EPOCH + Duration::from_secs((booted + seconds).saturating_sub(1)))
+    }
+
+    /// Its id, and those of its living descendants.
+    pub fn family(&self) -> BTreeSet<u32> {
+        let all = names("/proc").into_iter();
+        let all = all.filter_map(|name| Self::any(name.parse().ok()?));
+        let parents = BTreeMap::from_iter(all.filter_map(|it| Some((it.pid, it.number("PPid:")?))));
+        let descends = |&pid: &u32| {
+            let line = std::iter::successors(Some(pid), |pid| parents.get(pid).copied());
+            line.take(parents.len()).any(|pid| pid == self.pid)
+        };
+        parents.keys().copied().filter(descends).collect()
     }
 
     /// A path as the process sees it, which in a container is not as the host does.
@@ -70,16 +136,16 @@ impl ProcessView {
         self.folder.join("root").join(relative)
     }
 
+    /// Its `environment` has every variable, secrets too.
     pub fn describe(&self) -> Process {
         let read = |name| text(self.folder.join(name));
-        let limits = read("limits").unwrap_or_default();
-        let limit = |name| parse_limit(words(&limits, name).next()?);
+        let limit = |name| Some(self.limits(name)?[0]);
         let maps = read("maps");
         let is_first_namespace =
             read("uid_map").is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]));
         Process {
             pid: self.pid,
-            comm: read("comm").unwrap_or_default(),
+            comm: self.name(),
             memlock_bytes: limit("Max locked memory"),
             may_lock: self.has(CAP_IPC_LOCK).map(|has| has && is_first_namespace),
             pinned_bytes: kilobytes(&self.status, "VmPin:"),
@@ -89,7 +155,8 @@ impl ProcessView {
             cgroup: cgroup::of_process(self.pid),
             rdma_core: self.rdma_core(&maps.unwrap_or_default()),
             interfaces: interfaces(self.pid).unwrap_or_default(),
-            environment: library_variables(&read("environ").unwrap_or_default()),
+            environment: readable(&self.environment()),
+            withheld_variables: Vec::new(),
         }
     }
 
@@ -153,29 +220,13 @@ fn parse_limit(word: &str) -> Option<Limit> {
     }
 }
 
-fn library_variables(environ: &str) -> BTreeMap<String, String> {
-    let is_wanted = |name: &str| {
-        LIBRARY_VARIABLES
-            .iter()
-            .any(|start| name.starts_with(start))
-            && !SECRET_WORDS
-                .iter()
-                .any(|word| name.to_ascii_uppercase().contains(word))
+/// The variables as text, which is how a bundle holds them.
+pub(super) fn readable(environment: &Environment) -> BTreeMap<String, String> {
+    let text = |(name, value): (&OsString, &OsString)| {
+        (
+            name.to_string_lossy().into(),
+            value.to_string_lossy().into(),
+        )
     };
-    (environ
-        .split('\0')
-        .filter_map(|entry| entry.split_once('=')))
-    .filter(|(name, _)| is_wanted(name))
-    .map(|(name, value)| (name.into(), value.into()))
-    .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_the_libraries_settings_are_taken_from_the_environment() {
-        let environ = "HOME=/root\0NCCL_IB_PKEY=1\0MC_STORE_PASSWORD=x\0AWS_SECRET=y\0UCX_TLS=rc\0";
-        let taken = super::library_variables(environ);
-        assert!(taken.keys().eq(["NCCL_IB_PKEY", "UCX_TLS"]));
-    }
+    environment.iter().map(text).collect()
 }

@@ -4,15 +4,14 @@
 use std::net::IpAddr;
 
 use rdmalab_bpf::trace::records::{self, mapping};
+use rdmatrace_model::{errno::Errno, record::Evidence};
 
 use super::Facts;
 use crate::{
-    errno::Errno,
     evidence::evidence,
     firmware::{Command, Failure},
     host::gid::Gid,
     origin::Seen,
-    record::Evidence,
 };
 
 // From <rdma/ib_user_ioctl_verbs.h> and <infiniband/verbs.h>.

@@ -3,8 +3,9 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use rdmalab_bpf::trace::records::{call, device_facts, request};
+use rdmatrace_model::errno::Errno;
 
-use crate::{errno::Errno, host::gid::Gid, origin::Origin};
+use crate::{host::gid::Gid, origin::Origin};
 
 /// All that is known of one failure.
 pub struct Facts<'a> {

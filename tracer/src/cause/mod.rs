@@ -4,9 +4,9 @@ mod checks;
 mod facts;
 
 pub use facts::{Facts, address};
-pub use rdmatrace_model::cause::{CAUSES, Cause, all};
+use rdmatrace_model::cause::{CAUSES, Cause};
 
-use crate::record::Evidence;
+use rdmatrace_model::record::Evidence;
 
 /// Returns the first cause that the facts support with its evidence, or else what the call asked
 /// for.

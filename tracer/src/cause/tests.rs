@@ -3,10 +3,10 @@ use libc::{EAGAIN, EBUSY, EFAULT, EINVAL, ENODATA, ENOMEM, EPERM, ETIMEDOUT};
 use rdmalab_bpf::trace::records::{
     MAPPING_HOLE, MAPPING_READ_ONLY, MAPPING_SOUND, call, device_facts,
 };
+use rdmatrace_model::errno::Errno;
 
 use super::*;
 use crate::{
-    errno::Errno,
     host::gid::Gid,
     origin::{Origin, Seen},
 };

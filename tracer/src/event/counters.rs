@@ -8,14 +8,16 @@ use std::{
     time::Duration,
 };
 
+use rdmatrace_model::record::Event;
+use rdmatrace_nldev::{
+    self as nldev,
+    restrack::{self, FailedQp},
+};
+
 use super::describe::explain;
 use crate::{
     evidence::evidence,
-    host::{
-        self, files, nldev,
-        restrack::{self, FailedQp},
-    },
-    record::Event,
+    host::{self, files},
 };
 
 const DEVICES: &str = "/sys/class/infiniband";

@@ -3,9 +3,9 @@
 use std::net::Ipv6Addr;
 
 use rdmalab_bpf::trace::records::{self, event};
-use rdmatrace_model::{cause, completion as names};
+use rdmatrace_model::{cause, completion as names, errno::Errno, record::Event};
 
-use crate::{errno::Errno, evidence::evidence, incident::text, record::Event};
+use crate::{evidence::evidence, incident::text};
 
 /// By `enum rdma_driver_id`.
 const RXE: u32 = 14;

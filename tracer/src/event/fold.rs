@@ -2,9 +2,8 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use rdmatrace_model::record::Event;
 use rustc_hash::FxHashMap;
-
-use crate::record::Event;
 
 const PERIOD_NS: u64 = 1_000_000_000;
 /// Beyond so many, an event is reported and not remembered.

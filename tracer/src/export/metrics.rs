@@ -16,6 +16,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use rdmalab_bpf::trace::{Counters, records};
+use rdmatrace_model::{errno::Errno, record::Missing};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -24,13 +25,9 @@ use tokio::{
 };
 
 use crate::{
-    errno::Errno,
     incident::{self, benign, probe_map::ProbeMap},
     ledger::Ledger,
-    record::Missing,
 };
-
-pub use self::{Metrics as Shared, UserCounts as Tally};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_REQUEST_BYTES: u64 = 8192;
@@ -204,13 +201,9 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
         .map_err(|_| "expected PORT or ADDRESS:PORT".to_owned())
 }
 
-/// Starts a thread that answers `GET /metrics` on `listener`.
-pub fn serve(listener: TcpListener, shared: Arc<Metrics>) -> io::Result<()> {
-    serve_with(listener, shared, watch::channel(Vec::new()).1)
-}
-
-/// As [`serve`], with a gauge for each thing that is `missing` at the time of a request.
-pub(crate) fn serve_with(
+/// Starts a thread that answers `GET /metrics` on `listener`, with a gauge for each thing that is
+/// `missing` at the time of a request.
+pub(crate) fn serve(
     listener: TcpListener,
     shared: Arc<Metrics>,
     missing: watch::Receiver<Vec<Missing>>,

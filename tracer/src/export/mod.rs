@@ -7,9 +7,10 @@ mod text;
 
 use std::io::{self, BufWriter, Write};
 
-use rdmatrace_model::job::Stamp;
-
-use crate::record::{Missing, Record};
+use rdmatrace_model::{
+    job::Stamp,
+    record::{Missing, Record},
+};
 
 /// How records are printed.
 #[derive(Clone, Copy)]

@@ -7,17 +7,17 @@ use std::{
 };
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use rdmatrace_model::job::Stamp;
+use rdmatrace_model::{
+    job::Stamp,
+    record::{MismatchKind, Missing, Record},
+};
 
 use super::{
     Format, Output,
     metrics::Metrics,
     spool::{Spool, warn},
 };
-use crate::{
-    host::{self, job::Jobs},
-    record::{MismatchKind, Missing, Record},
-};
+use crate::host::{self, job::Jobs};
 
 /// At exit, the wait for a reader that takes nothing, and for one that is slow.
 const STALL: Duration = Duration::from_secs(2);
@@ -32,6 +32,8 @@ pub(crate) struct Sink {
     spool: Spool,
     /// Until `ready`, the benign records, so that on a healthy host it is the first.
     held: Option<Vec<Record>>,
+    /// As the last record of it said.
+    missing: Vec<Missing>,
     /// As records give it, and as the kernel has it.
     host: Arc<str>,
     own_name: String,
@@ -59,6 +61,7 @@ impl Sink {
             jobs: Jobs::default(),
             spool,
             held: Some(Vec::new()),
+            missing: Vec::new(),
             host: host.unwrap_or(&own_name).into(),
             own_name,
         })
@@ -92,8 +95,18 @@ impl Sink {
 
     pub(crate) fn write_ready(&mut self, missing: &[Missing]) {
         self.output.write_ready(missing);
+        self.missing = missing.into();
         for record in self.held.take().into_iter().flatten() {
             self.put(record);
+        }
+    }
+
+    /// The `ready` record gives the first list, and a record that has no room is tried again.
+    pub(crate) fn write_missing(&mut self, missing: &[Missing]) {
+        if self.is_ready() && self.missing != missing && !self.is_full() {
+            self.missing = missing.into();
+            let missing = missing.into();
+            self.write(&Record::Missing { missing });
         }
     }
 
@@ -144,12 +157,13 @@ impl Sink {
             Record::Mismatch(it) => (it.time_ns, Some(it.caller.pid), it.caller.cgroup.as_deref()),
             Record::Event(it) => (it.first_ns, it.pid, it.cgroup.as_deref()),
             Record::Return { time_ns, .. } => (*time_ns, None, None),
-            Record::Lost { .. } => (host::now_ns(), None, None),
+            Record::Lost { .. } | Record::Missing { .. } => (host::now_ns(), None, None),
             Record::Ready | Record::Stats(_) | Record::Other => return self.output.write(record),
         };
         self.output.write_stamped(record, || Stamp {
             time: wall_time(time_ns),
             host: self.host.clone(),
+            uid: pid.and_then(|pid| self.jobs.user_of(pid, cgroup)),
             job: pid.and_then(|pid| self.jobs.of(pid, cgroup, &self.own_name)),
         });
     }

@@ -5,11 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use crate::record::{Caller, Event, Evidence, MismatchKind, Record};
+use rdmatrace_model::record::{Caller, Event, Evidence, MismatchKind, Record};
 
 pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
     match record {
         Record::Ready => write!(out, "tracing RDMA system calls; Ctrl-C stops")?,
+        // Standard error has said what is missing.
+        Record::Missing { .. } => return Ok(()),
         Record::Incident(incident) => {
             write_caller(out, incident.first_ns, &incident.caller)?;
             write!(out, "{} failed with {}", incident.verb, incident.errno)?;

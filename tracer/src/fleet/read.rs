@@ -10,11 +10,11 @@ use std::{
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use rdmatrace_model::record::SCHEMA;
 use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::gather::{Gathered, Line};
-use crate::record::SCHEMA;
 
 const LONGEST_LINE: u64 = 1 << 20;
 
@@ -91,8 +91,10 @@ fn one(input: impl Read, gathered: &mut Gathered) -> io::Result<Vec<String>> {
             .any(|window| window == b"rdmatrace: ");
         let taken = match start.map(|start| serde_json::from_slice::<Line>(&bytes[start..])) {
             Some(Ok(line)) => {
-                is_ours |= ["incident", "mismatch", "event", "lost", "ready", "stats"]
-                    .contains(&&*line.record);
+                is_ours |= [
+                    "incident", "mismatch", "event", "lost", "missing", "ready", "stats",
+                ]
+                .contains(&&*line.record);
                 match &*line.record {
                     "incident" | "mismatch" | "event" => gathered.add(line),
                     "stats" if line.schema > Some(SCHEMA) => {

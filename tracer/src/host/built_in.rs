@@ -8,13 +8,14 @@ use std::{
     sync::{LazyLock, Mutex, PoisonError},
 };
 
-use super::files::text;
-use crate::code::{
+use rdmatrace_kmod::{
     built_in::{self, Running, TEXT_START},
     file::{Catalogue, module_name},
     module::Module,
     stack::is_driver_file,
 };
+
+use super::files::text;
 
 const SYMBOLS: &str = "/proc/kallsyms";
 
@@ -77,4 +78,11 @@ pub(super) fn text_start() -> Option<u64> {
     let line =
         (lines.map_while(Result::ok)).find(|line| line.split(' ').nth(2) == Some(TEXT_START))?;
     u64::from_str_radix(line.split(' ').next()?, 16).ok()
+}
+
+/// The running kernel's major and minor version.
+pub(crate) fn series() -> Option<(u32, u32)> {
+    let release = release();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }

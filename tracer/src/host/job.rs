@@ -1,6 +1,6 @@
 //! The job of a process, from its cgroup and the few variables that the kernel side sends.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use rdmatrace_model::job::Job;
 use rustc_hash::FxHashMap;
@@ -26,11 +26,20 @@ pub(crate) fn process_of(thread: u32) -> Option<u32> {
         .ok()
 }
 
+/// What the kernel side says of a process before its variables.
+#[derive(Clone, Default)]
+pub(crate) struct Introduction {
+    /// Tells it from an earlier process of its number.
+    pub cgroup: Option<Arc<str>>,
+    /// That of its UTS namespace.
+    pub host_name: Box<str>,
+    pub uid: u32,
+    pub is_descendant: bool,
+}
+
 #[derive(Clone, Default)]
 struct Process {
-    /// Tells it from an earlier process of its number.
-    cgroup: Option<Arc<str>>,
-    host_name: Box<str>,
+    known: Introduction,
     slurm: [Option<u32>; 2],
     /// With the place of its variable in [`RANKS`].
     rank: Option<(usize, u32)>,
@@ -41,16 +50,15 @@ struct Process {
 pub(crate) struct Jobs([FxHashMap<u32, Process>; 2]);
 
 impl Jobs {
-    /// Starts anew with a process, whose UTS namespace has this host name.
-    pub(crate) fn begin(&mut self, pid: u32, cgroup: Option<Arc<str>>, host_name: &str) {
+    /// Starts anew with a process.
+    pub(crate) fn begin(&mut self, pid: u32, known: Introduction) {
         if self.0[0].len() >= REMEMBERED {
             self.0[1] = std::mem::take(&mut self.0[0]);
         }
         self.0[0].insert(
             pid,
             Process {
-                cgroup,
-                host_name: host_name.into(),
+                known,
                 ..Process::default()
             },
         );
@@ -74,22 +82,38 @@ impl Jobs {
         Some(())
     }
 
+    fn find(&self, pid: u32, cgroup: Option<&str>) -> Option<&Process> {
+        let process = self.0.iter().find_map(|generation| generation.get(&pid));
+        process.filter(|process| process.known.cgroup.as_deref() == cgroup)
+    }
+
+    pub(crate) fn user_of(&self, pid: u32, cgroup: Option<&str>) -> Option<u32> {
+        Some(self.find(pid, cgroup)?.known.uid)
+    }
+
     /// `host` is this machine's own name.
     pub(crate) fn of(&self, pid: u32, cgroup: Option<&str>, host: &str) -> Option<Job> {
         let mut job = of_cgroup(cgroup.unwrap_or_default());
-        let process = self.0.iter().find_map(|generation| generation.get(&pid));
-        if let Some(process) = process.filter(|process| process.cgroup.as_deref() == cgroup) {
+        if let Some(process) = self.find(pid, cgroup) {
             // A process can set its variables, and not its cgroup.
             if job.slurm_job.is_none() {
                 [job.slurm_job, job.slurm_step] =
                     process.slurm.map(|id| id.map(|id| id.to_string()));
             }
+            job.descendant = process.known.is_descendant;
             job.rank = process.rank.map(|rank| rank.1);
-            job.pod_name = (job.pod.is_some() && *process.host_name != *host)
-                .then(|| process.host_name.to_string());
+            job.pod_name = (job.pod.is_some() && *process.known.host_name != *host)
+                .then(|| process.known.host_name.to_string());
         }
         (job != Job::default()).then_some(job)
     }
+}
+
+/// The job of a process that is still there, from its cgroup and its variables.
+pub(crate) fn of_living(cgroup: Option<&str>, variables: &BTreeMap<String, String>) -> Job {
+    let mut job = of_cgroup(cgroup.unwrap_or_default());
+    job.slurm_job = job.slurm_job.or(variables.get("SLURM_JOB_ID").cloned());
+    job
 }
 
 /// Reads the paths that Slurm makes, and those of the kubelet's two cgroup drivers.
@@ -158,7 +182,12 @@ mod tests {
             ("/job_7/podcast", "", json!(null)),
         ] {
             let mut jobs = Jobs::default();
-            jobs.begin(7, Some(cgroup.into()), "train-worker-3");
+            let known = Introduction {
+                cgroup: Some(cgroup.into()),
+                host_name: "train-worker-3".into(),
+                ..Introduction::default()
+            };
+            jobs.begin(7, known);
             variables
                 .split(' ')
                 .for_each(|variable| _ = jobs.learn(7, variable));

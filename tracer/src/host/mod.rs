@@ -8,8 +8,7 @@ pub(crate) mod job;
 pub mod modules;
 pub(crate) mod preemption;
 pub mod preflight;
-
-pub use rdmatrace_nldev::{self as nldev, restrack};
+pub(crate) mod uevents;
 
 /// Reads CLOCK_MONOTONIC, the clock of BPF programs.
 pub fn now_ns() -> u64 {

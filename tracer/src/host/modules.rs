@@ -7,16 +7,16 @@ use std::{
 };
 
 use rdmalab_bpf::btf::Types;
+use rdmatrace_kmod::{
+    module::{BUILD_ID, Module},
+    stack::{CORE, Layout, Stack},
+};
 
 use super::{
     built_in,
     files::{names, text},
 };
-use crate::{
-    code::module::{BUILD_ID, Module},
-    error::{Error, Result},
-    plan::stack::{CORE, Layout, Stack},
-};
+use crate::error::{Error, Result};
 
 /// A module that is loaded now.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +40,16 @@ pub fn find(name: &str) -> Option<Loaded> {
     })
 }
 
+/// Lists every module, built in or loaded.
+pub(crate) fn all() -> Vec<String> {
+    names(folder(""))
+}
+
+/// Lists the modules that use this one.
+pub(crate) fn holders(name: &str) -> Vec<String> {
+    names(folder(name).join("holders"))
+}
+
 /// Lists the core's modules, and those that use `ib_core`.
 pub fn loaded() -> Vec<Loaded> {
     loaded_from(&[])
@@ -49,21 +59,13 @@ pub fn loaded() -> Vec<Loaded> {
 pub(crate) fn loaded_from(first: &[PathBuf]) -> Vec<Loaded> {
     let mut names = match built_in::has_core() {
         true => built_in::users(&folders(first)),
-        false => names(folder("ib_core").join("holders")),
+        false => holders("ib_core"),
     };
     names.extend(CORE.map(String::from));
     let mut loaded: Vec<_> = names.iter().filter_map(|name| find(name)).collect();
     loaded.sort();
     loaded.dedup();
     loaded
-}
-
-/// Reads the types of a core module, or fails with the remedy if it has none.
-pub fn core_types(kernel: &Types, name: &str) -> Result<Types> {
-    kernel.module(name).map_err(|error| match error {
-        rdmalab_bpf::Error::NoBtf(_) => without_btf(name),
-        other => other.into(),
-    })
 }
 
 fn without_btf(name: &str) -> Error {

@@ -19,14 +19,22 @@ pub fn tracing() -> Result<Kprobes> {
 
 /// Returns a warning if there is no device to trace yet. A driver may load later.
 pub fn missing_device() -> Option<&'static str> {
-    let has_any = |folder| (names(folder).iter()).any(|name| Path::new(folder).join(name).is_dir());
     if !has_any("/sys/class/infiniband") {
         Some(
             "no RDMA device yet, waiting for one: load its driver, or run `rdma link add rxe0 type rxe netdev NAME`",
         )
-    } else if !has_any("/sys/class/infiniband_verbs") {
+    } else if !has_verbs_device() {
         Some("no verbs device yet, waiting for one: run `modprobe ib_uverbs`")
     } else {
         None
     }
+}
+
+/// Whether programs have a device to open.
+pub(crate) fn has_verbs_device() -> bool {
+    has_any("/sys/class/infiniband_verbs")
+}
+
+fn has_any(class: &str) -> bool {
+    (names(class).iter()).any(|name| Path::new(class).join(name).is_dir())
 }

@@ -1,9 +1,9 @@
 //! Failures that libraries provoke on purpose. Only these known signatures are benign.
 
 use rdmalab_bpf::trace::records::{self, call, command, request};
+use rdmatrace_model::errno::Errno;
 
 use crate::{
-    errno::Errno,
     origin::{Origin, Seen},
     verb,
 };

@@ -4,12 +4,10 @@
 //! reported when their series ends.
 
 use rdmalab_bpf::trace::records::{SERIES_GAP_NS, call, series};
+use rdmatrace_model::record::Incident;
 use rustc_hash::FxHashMap;
 
 use super::inline::Searches;
-use crate::record::Incident;
-
-pub use self::Aggregator as Folder;
 
 const MILLISECOND: u64 = 1_000_000;
 const HOLD_NS: u64 = 20 * MILLISECOND;

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use rdmalab_bpf::trace::records::{STEP_PROBE, step};
+use rdmatrace_model::errno::Errno;
 
 use super::probe_map::{ProbeMap, Reason};
-use crate::errno::Errno;
 
 /// A subset of a probe's reasons. An empty one means that the function returns the error that it
 /// has.
@@ -164,6 +164,7 @@ mod tests {
                     label: "".into(),
                     reasons: Vec::new(),
                     is_frameless,
+                    follows_jump: false,
                 },
             );
             let steps = [step {

@@ -3,10 +3,11 @@
 //! A failure is part of a search only if the same QP, with less inline data, is then created.
 
 use rdmalab_bpf::trace::records::{call, request};
+use rdmatrace_model::record::Incident;
 use rustc_hash::FxHashMap;
 
 use super::benign;
-use crate::{record::Incident, verb};
+use crate::verb;
 
 /// The longest wait for the thread's next call.
 const PATIENCE_NS: u64 = 500_000_000;

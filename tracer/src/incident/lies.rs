@@ -1,17 +1,17 @@
 //! Disagreements that one call shows by itself, at no cost to healthy calls.
 
 use rdmalab_bpf::trace::records::{self, call};
-
-use super::{
-    origin::{Origin, Seen},
-    propagation::Propagation,
-};
-use crate::{
+use rdmatrace_model::{
     errno::Errno,
+    record::{Evidence, MismatchKind},
+};
+
+use super::propagation::Propagation;
+use crate::{
     evidence::evidence,
     firmware::Command,
+    origin::{Origin, Seen},
     plan::CLEANUP,
-    record::{Evidence, MismatchKind},
 };
 
 /// Errnos with which a driver says "not this way", and falls back.

@@ -14,27 +14,23 @@ use std::{
     sync::Arc,
 };
 
-use origin::{Origin, Seen};
 use probe_map::ProbeMap;
 use propagation::Propagation;
 use rdmalab_bpf::trace::records::{MAX_STEPS, call, command, device_facts, step};
+use rdmatrace_model::{
+    errno::Errno,
+    record::{Caller, Incident, Mismatch, MismatchKind},
+};
 use rustc_hash::FxHashMap;
 
 use crate::{
     cause::{self, Facts},
-    errno::Errno,
     evidence::evidence,
     firmware::Command,
     host::gid::Gid,
-    record::{Caller, Incident, Mismatch, MismatchKind},
+    origin::{Origin, Seen},
     verb,
 };
-
-/// The earlier name of [`probe_map`].
-pub mod atlas {
-    pub use super::probe_map::{ProbeMap as Atlas, *};
-}
-pub use self::HostState as Surroundings;
 
 const NAMES_REMEMBERED: usize = 4096;
 const NEIGHBOUR_LOOKUP: &str = "rdma_resolve_ip";

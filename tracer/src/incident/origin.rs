@@ -1,13 +1,14 @@
 //! Names the function in which a failure began, and its callers.
 
 use rdmalab_bpf::trace::records::{STEP_RETURN, device_facts, step};
+use rdmatrace_model::errno::Errno;
 
 use super::{
     hit::{Reasons, callers},
     probe_map::{Blamed, Function, ProbeMap, is_same_return},
 };
-use crate::errno::Errno;
-pub use crate::origin::{Origin, Seen};
+
+use crate::origin::{Origin, Seen};
 
 /// Turns addresses and device operations into function names.
 pub(super) struct Resolver<'a> {
@@ -88,6 +89,10 @@ impl<'a> Resolver<'a> {
 
     /// The function that `function` jumped to, in the call that returns to `returns_to`.
     fn jumped_to(&self, function: &Function, returns_to: u64, step: &step) -> Option<&'a Function> {
+        self.map
+            .sites
+            .get(&step.ip)
+            .filter(|site| site.follows_jump)?;
         let mut jumps = step.tail_calls.iter().take_while(|jump| jump.ip != 0);
         let is_ours = |at| {
             self.map

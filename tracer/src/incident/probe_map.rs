@@ -2,20 +2,16 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
+use rdmatrace_kmod::{
+    body::{self, Place},
+    failures::{Convention, Holds, Outcomes},
+    module::Address,
+    stack::{Callee, FunctionId, Stack},
+};
+use rdmatrace_model::symbol::plain_name;
 use rustc_hash::FxHashMap;
 
-use crate::{
-    code::{
-        body::{self, Place},
-        failures::{Convention, Holds, Outcomes},
-        module::Address,
-        plain_name,
-    },
-    plan::{
-        Culprit, ENTRIES, Plan, methods,
-        stack::{Callee, FunctionId, Stack},
-    },
-};
+use crate::plan::{Culprit, ENTRIES, Plan, methods};
 
 /// A function of a loaded module.
 #[derive(Clone, Debug)]
@@ -81,6 +77,8 @@ pub struct Site {
     pub reasons: Vec<Reason>,
     /// The return address is on top of the stack there.
     pub is_frameless: bool,
+    /// A jump that it captures was made by the call that it checks, and by no earlier one.
+    pub follows_jump: bool,
 }
 
 /// The functions and probes of the loaded modules, by kernel address.
@@ -197,6 +195,7 @@ impl ProbeMap {
                     label,
                     reasons: reasons.collect(),
                     is_frameless: probe.is_frameless,
+                    follows_jump: probe.follows_jump,
                 },
             );
         }

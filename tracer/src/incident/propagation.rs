@@ -5,13 +5,15 @@
 //! Where two reasons remain, the origin is the function that holds the probe.
 
 use rdmalab_bpf::trace::records::{MAX_FRAMES, STEP_RETURN, device_facts, step};
+use rdmatrace_kmod::failures::Holds;
+use rdmatrace_model::errno::Errno;
 
 use super::{
     hit::{Reasons, callers, errno_in},
-    origin::{Origin, Resolver, Seen},
+    origin::Resolver,
     probe_map::{Function, ProbeMap, Reason},
 };
-use crate::{code::failures::Holds, errno::Errno};
+use crate::origin::{Origin, Seen};
 
 /// One failure, followed from the first probe that it passed to the outermost.
 struct ErrorPath<'a> {

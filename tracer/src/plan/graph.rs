@@ -5,17 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
-use super::{
-    ENTRIES,
-    stack::{Callee, FunctionId, Stack},
-};
-use crate::code::{
+use rdmatrace_kmod::{
     body::{Body, Effect, Flow, Operand, Target},
     failures::{self, Call, Convention, Failures},
     module::Reference,
+    stack::{Callee, FunctionId, Stack},
 };
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::ENTRIES;
 
 const DATA_PATH: [&str; 6] = [
     "post_send",

@@ -1,8 +1,7 @@
 //! The ioctl methods that a module defines, such as a vendor's DEVX, read from its tables.
 
+use rdmatrace_kmod::module::{Address, Module, Reference};
 use rustc_hash::FxHashMap;
-
-use crate::code::module::{Address, Module, Reference};
 
 /// Each method's object id and method id, with a name such as `mlx5_devx_obj_create`.
 ///

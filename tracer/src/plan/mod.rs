@@ -10,7 +10,6 @@
 mod entry;
 mod graph;
 pub mod methods;
-pub mod offline;
 mod place;
 mod probe;
 pub mod show;
@@ -20,8 +19,8 @@ use std::collections::BTreeMap;
 pub use entry::{CLEANUP, ENTRIES, Entry};
 use graph::Graph;
 pub use probe::{Culprit, Explanation, Probe, ProbeKind};
-pub use rdmatrace_kmod::{stack, survey};
-use stack::{FunctionId, Stack};
+use rdmatrace_kmod::stack::{FunctionId, Stack};
+use rustc_hash::FxHashSet;
 
 /// The functions that see firmware's answers, the best first.
 const MLX5_WITNESSES: [(&str, ProbeKind); 2] = [
@@ -66,20 +65,21 @@ impl Plan {
             };
             Some((*graph.reached.keys().find(is_it)?, kind))
         });
-        let decide = |id| {
+        let decide = |id, jumpers: &FxHashSet<FunctionId>| {
             let Some(function) = graph.reached.get(&id) else {
                 return Decision::Unreached;
             };
             // Every command passes a dozen of mlx5_core's functions, whose answer the witness sees.
             let is_helper = !stack.is_core(id.module) && !stack.is_driver(id.module);
             let may_check = checks_results && !is_helper && !graph.data_path.contains(&id);
-            let mut probes = place::probes(stack, &graph, id, function, may_check);
+            let mut probes = place::probes(stack, &graph, id, function, may_check, jumpers);
             if let Some((_, kind)) = witness.filter(|witness| witness.0 == id) {
                 let address = stack.modules[id.module].functions[id.index].range.start;
                 probes.push(Probe {
                     address,
                     kind,
                     is_frameless: true,
+                    follows_jump: false,
                     explanations: Vec::new(),
                 });
             }
@@ -94,9 +94,22 @@ impl Plan {
                 Decision::AddsNothing
             }
         };
-        Self {
-            decisions: stack.functions().map(|id| (id, decide(id))).collect(),
+        let none = FxHashSet::default();
+        let decisions = stack.functions().map(|id| (id, decide(id, &none)));
+        let mut plan = Self {
+            decisions: decisions.collect(),
+        };
+        let jumps = plan
+            .probes()
+            .filter(|(_, it)| it.kind == ProbeKind::TailCall);
+        let jumpers = jumps.map(|(id, _)| id).collect();
+        for (&id, function) in &graph.reached {
+            let mut calls = function.failures.calls.iter();
+            if calls.any(|call| place::runs_any(stack, id, call, &jumpers)) {
+                plan.decisions.insert(id, decide(id, &jumpers));
+            }
         }
+        plan
     }
 
     /// Lists every probe with the function that holds it.

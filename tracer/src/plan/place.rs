@@ -2,23 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use rdmalab_bpf::trace::records::MAX_CHECK_DISTANCE;
+use rdmatrace_kmod::{
+    body::Place,
+    failures::{Call, Convention, Failure, Holds},
+    stack::{Callee, FunctionId, Stack},
+};
+use rustc_hash::FxHashSet;
+
 use super::{
     Culprit, Explanation, Probe, ProbeKind,
     graph::{Graph, Reached},
-    stack::{Callee, FunctionId, Stack},
-};
-use crate::code::{
-    body::Place,
-    failures::{Call, Convention, Failure, Holds},
 };
 
 /// `may_check`: whether a probe may go where successful calls pass.
+/// `jumpers`: the functions that have a probe on a jump, whose results are always checked.
 pub(super) fn probes(
     stack: &Stack,
     graph: &Graph,
     id: FunctionId,
     function: &Reached,
     may_check: bool,
+    jumpers: &FxHashSet<FunctionId>,
 ) -> Vec<Probe> {
     let in_dispatcher = |id: FunctionId| stack.is_dispatcher(id.module);
     let instructions = &function.body.instructions;
@@ -42,6 +47,11 @@ pub(super) fn probes(
         callee: stack.callee(id, &call.target),
         returns_to: instructions[call.at + usize::from(!call.is_tail)].address,
         convention: call.convention,
+    };
+
+    let is_near = |returns_to: usize, check: usize| {
+        let [from, to] = [returns_to, check].map(|at| instructions[at].address.0);
+        to.wrapping_sub(from) < u64::from(MAX_CHECK_DISTANCE) / 2
     };
 
     let is_of_interest = |call: &&Call| call.propagates() || function.swallows.contains(&call.at);
@@ -77,7 +87,9 @@ pub(super) fn probes(
         let mut rivals = rivals
             .map(|other| &other.failure)
             .chain(own.iter().copied());
+        let may_jump = !call.is_tail && runs_any(stack, id, call, jumpers);
         let is_clear = call.is_healthy
+            && !may_jump
             && !call.failure.escapes
             && !rivals.any(|r| resembles(&call.failure, r, function.body.result));
         let Some(at) = (!is_clear).then(|| place_to_watch(call)).flatten() else {
@@ -101,6 +113,8 @@ pub(super) fn probes(
             address: instructions[at].address,
             is_frameless: function.body.is_frameless(at),
             kind,
+            // A rewritten call can return a few bytes early.
+            follows_jump: may_jump && is_near(call.at + 1, at),
             explanations: vec![explanation],
         });
         calls.remove(index);
@@ -138,11 +152,23 @@ pub(super) fn probes(
         probes.push(Probe {
             address,
             kind: ProbeKind::Branch,
+            follows_jump: false,
             is_frameless: function.body.is_frameless(at),
             explanations,
         });
     }
     probes
+}
+
+/// Whether a call that `caller` makes can run one of these functions.
+pub(super) fn runs_any(
+    stack: &Stack,
+    caller: FunctionId,
+    call: &Call,
+    functions: &FxHashSet<FunctionId>,
+) -> bool {
+    let callee = stack.callee(caller, &call.target);
+    stack.runs(&callee).iter().any(|id| functions.contains(id))
 }
 
 /// Whether `rival` can explain a probe that `failure` passes, with the registers that it leaves.

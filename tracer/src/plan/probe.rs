@@ -1,6 +1,6 @@
-//! A planned probe, and the failures that can path to it.
+//! A planned probe, and the failures that can lead to it.
 
-use crate::code::{
+use rdmatrace_kmod::{
     body::Place,
     failures::{Convention, Holds, Outcomes},
     module::Address,
@@ -53,5 +53,8 @@ pub struct Probe {
     pub kind: ProbeKind,
     /// The return address is on top of the stack there.
     pub is_frameless: bool,
+    /// It checks the result of a function that can end in a jump, and then forgets that jump. No
+    /// other probe can tell a jump of this call from one that an earlier call made.
+    pub follows_jump: bool,
     pub explanations: Vec<Explanation>,
 }

@@ -5,15 +5,11 @@ use std::{
     io::{self, Write},
 };
 
+use rdmatrace_kmod::stack::{Callee, FunctionId, Stack};
+use rdmatrace_model::symbol::plain_name;
 use serde::Serialize;
 
-use super::{
-    Culprit, Decision, ENTRIES, Plan, Probe, ProbeKind, methods,
-    stack::{Callee, FunctionId, Stack},
-};
-use crate::code::plain_name;
-
-pub use self::PlanReport as Shown;
+use super::{Culprit, Decision, ENTRIES, Plan, Probe, ProbeKind, methods};
 
 const SCHEMA: u32 = 1;
 
@@ -144,7 +140,7 @@ impl PlanReport {
                 writeln!(out, "     {kind} at {}: {}", probe.at, sees.join(", "))?;
             }
         }
-        writeln!(out, "\nfexit on {}\n", self.entries.join(", "))?;
+        writeln!(out, "\nhooks on {}\n", self.entries.join(", "))?;
         writeln!(
             out,
             "{:<16}{:>6}{:>9}{:>8}{:>12}",

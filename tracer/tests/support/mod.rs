@@ -6,16 +6,17 @@ use std::{net::IpAddr, process::Command, sync::Arc};
 use bytemuck::Zeroable;
 use rdmalab_bpf::trace::records::{ROUTE_COMMAND, call, device_facts, step};
 use rdmatrace::{
-    code::{failures::Holds, module::Module},
     host::gid::Gid,
     incident::{
         Assembler, HostState,
         probe_map::{Blamed, Placement, ProbeMap, Reason},
     },
-    plan::{
-        Plan,
-        stack::{Layout, Stack},
-    },
+    plan::Plan,
+};
+use rdmatrace_kmod::{
+    failures::Holds,
+    module::Module,
+    stack::{Layout, Stack},
 };
 
 pub const TARGETS: [&str; 2] = ["x86_64-linux-gnu", "aarch64-linux-gnu"];

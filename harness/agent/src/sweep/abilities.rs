@@ -1,6 +1,6 @@
 //! What a sweep must know of a target's kernel and driver before it plans.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use rdmalab_protocol::{
     Limits, Mechanism, Result, Wait,
@@ -21,8 +21,6 @@ pub(crate) const ALLOCATION_OPTIONS: [&str; 3] =
 /// The faults that a kernel lets a sweep make.
 #[derive(Serialize, Deserialize)]
 pub struct Abilities {
-    /// Tells this kernel and driver from any other.
-    pub build: String,
     /// The error says why this kernel cannot fail allocations.
     pub allocations: Result<Allocator, String>,
     /// The error says why it cannot fail functions.
@@ -39,7 +37,7 @@ pub struct Assess;
 
 impl Abilities {
     /// Those of the kernel that has these files, with this driver's module.
-    pub fn of(files: &KernelFiles, driver: &str, build: String) -> Self {
+    pub fn of(files: &KernelFiles, driver: &str) -> Self {
         let mut exits = Vec::new();
         let analyse = |mut optin: OptIn| {
             let stack = files.stack(driver)?;
@@ -60,7 +58,6 @@ impl Abilities {
         };
         let functions = modules.and_then(analyse);
         Self {
-            build,
             allocations,
             exits: if kprobes.is_some() { exits } else { Vec::new() },
             kprobes,
@@ -79,11 +76,7 @@ impl Job for Assess {
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Abilities) + Sync)) -> Result<()> {
         let (files, driver) = (KernelFiles::running()?, agent.device().driver());
-        let note = fs::read(format!("/sys/module/{driver}/notes/.note.gnu.build-id"));
-        let note = note.unwrap_or_default();
-        let id = note.last_chunk().map_or(0, |end| u64::from_be_bytes(*end));
-        let build = format!("{}-{id:016x}", files.release);
-        emit(Abilities::of(&files, driver, build));
+        emit(Abilities::of(&files, driver));
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
     Layer, Limits, Result, Site, Wait,
-    sweep::{Case, Command, EXIT, Execution, Pass, REFUSALS, Reach, Request, Sent},
+    sweep::{Case, Command, EXIT, Execution, Pass, REFUSALS, Reach, Request, Sent, sends_command},
 };
 use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
 use serde::{Deserialize, Serialize};
@@ -90,9 +90,10 @@ impl Job for Survey {
             nth: one.nth,
             signature: one.signature,
         });
+        let requests = requests(&mut testbed, &pass, agent.device().driver());
         let mut reach = Reach {
-            requests: requests(&mut testbed, &pass, agent.device().driver()),
-            commands: commands(listed, &pass),
+            commands: commands(listed, &pass, &requests),
+            requests: requests.into_iter().map(|(_, request)| request).collect(),
             sent: sent.collect(),
             ..Reach::default()
         };
@@ -142,13 +143,19 @@ fn list_commands(goes_on: bool) -> Result<Vec<(u64, Opcode)>> {
     Ok(reply.transpose()?.unwrap_or_default().commands)
 }
 
-fn commands(listed: Vec<(u64, Opcode)>, pass: &Pass) -> Vec<Command> {
+/// The driver allocates for each command just before it sends it, which shows who sends it.
+fn commands(listed: Vec<(u64, Opcode)>, pass: &Pass, requests: &[(u64, Request)]) -> Vec<Command> {
+    let sends = |(_, request): &&(u64, Request)| request.chain.iter().any(|it| sends_command(it));
+    let mut senders = requests.iter().filter(sends).peekable();
     let (mut counts, mut turns) = (BTreeMap::new(), BTreeMap::new());
     let command = |(time_ns, opcode)| {
         let call = pass.call_at(time_ns).map(|call| call.start_ns);
+        let before = std::iter::from_fn(|| senders.next_if(|(at_ns, _)| *at_ns <= time_ns));
+        let sender = before.last().filter(|_| opcode != Opcode::UMR);
         Command {
             verb: verb_at(pass, time_ns),
             opcode,
+            chain: sender.map_or(Vec::new(), |(_, request)| request.chain.clone()),
             turn: *turns
                 .entry((call, opcode))
                 .and_modify(|turn| *turn += 1)
@@ -162,7 +169,8 @@ fn commands(listed: Vec<(u64, Opcode)>, pass: &Pass) -> Vec<Command> {
     listed.into_iter().map(command).collect()
 }
 
-fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<Request> {
+/// Each with its time.
+fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<(u64, Request)> {
     let mut counts: BTreeMap<_, u32> = BTreeMap::new();
     let mut turns: BTreeMap<_, u32> = BTreeMap::new();
     let listed = testbed.allocations.requests();
@@ -179,16 +187,19 @@ fn requests(testbed: &mut Testbed, pass: &Pass, driver: &str) -> Vec<Request> {
             .entry((call, chain.clone(), offsets.clone(), allocation.is_copy))
             .or_default();
         *turn += 1;
-        Some(Request {
-            verb: verb_at(pass, allocation.time_ns),
-            offsets,
-            turn: *turn,
-            is_copy: allocation.is_copy != 0,
-            through_driver: frames.iter().any(|(symbol, _)| *symbol.module == *driver),
-            chain,
-            callee,
-            nth: *nth,
-        })
+        Some((
+            allocation.time_ns,
+            Request {
+                verb: verb_at(pass, allocation.time_ns),
+                offsets,
+                turn: *turn,
+                is_copy: allocation.is_copy != 0,
+                through_driver: frames.iter().any(|(symbol, _)| *symbol.module == *driver),
+                chain,
+                callee,
+                nth: *nth,
+            },
+        ))
     };
     listed.iter().filter_map(request).collect()
 }

@@ -75,7 +75,10 @@ impl Testbed {
         }
         Ok(Self {
             exits: exits.transpose()?,
-            private: Private::open(&inspector, agent.device())?,
+            private: match agent.is_lab() {
+                true => Private::open(&inspector, agent.device())?,
+                false => None,
+            },
             program_limit: crate::clock::limits().of(Wait::Job),
             worker: Worker::start(agent)?,
             inspector,

@@ -124,8 +124,12 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn run(&mut self) -> Step {
         let name = self.agent.device().name.clone();
-        let objects = baseline::objects(&name)?;
-        let holdings = baseline::holdings(&self.testbed.modules)?;
+        // These count the whole machine's, so on a real host they move with its other users. What
+        // the workload leaks there shows in its own allocations and its own pinned pages.
+        let is_alone = self.agent.is_lab();
+        let objects = is_alone.then(|| baseline::objects(&name)).transpose()?;
+        let holdings = is_alone.then(|| baseline::holdings(&self.testbed.modules));
+        let holdings = holdings.transpose()?;
         let counters = self
             .testbed
             .private
@@ -146,7 +150,7 @@ impl Trial<'_> {
         self.read_tracer()?;
 
         // mlx5 makes objects of its own on first use. The model's audit sees every one that stays.
-        if model().is_none() {
+        if let Some(objects) = objects.filter(|_| model().is_none()) {
             self.compare(&objects, || baseline::objects(&name))?;
         }
         self.compare_counters(counters, &name)?;
@@ -160,7 +164,9 @@ impl Trial<'_> {
             self.agent.device_mut().add()?;
         }
         let modules = self.testbed.modules.clone();
-        self.compare(&holdings, || baseline::holdings(&modules))?;
+        if let Some(holdings) = holdings {
+            self.compare(&holdings, || baseline::holdings(&modules))?;
+        }
         baseline::check_poison();
         match self.dropped()? - dropped {
             0 => Ok(()),

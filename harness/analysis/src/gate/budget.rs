@@ -5,13 +5,17 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Clock, Context, Environment, Error, Result,
+    Context, Environment, Error, Result,
     input::{Located, Source},
     overhead::Case,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::factors::{self, Factors, Purpose};
+
 const SCHEMA: u32 = 1;
+/// Release 0.1.0 did not write these, so a budget without them holds for any value.
+const LATER_FACTORS: [&str; 2] = ["kernel_args", "link_layer"];
 const REMEDY: &str = "measure new ones with --update-budget";
 const HEADING: &str = "# Written by `rdmalab gate --update-budget`. Under [added] is what the tracer may add\n\
                        # to one operation, on the clock named below.\n";
@@ -32,42 +36,12 @@ pub struct Budget {
     pub added: BTreeMap<Case, f64>,
 }
 
-/// The fields that decide what a hook costs. A kernel's point release is not among them, since it
-/// changes what operations cost, and a budget holds only what is added.
-fn defining(environment: &Environment) -> BTreeMap<String, String> {
-    let all = serde_json::to_value(environment).expect("an environment is plain data");
-    let mut keys = vec!["clock", "arch", "provider"];
-    if environment.clock == Clock::Wall {
-        keys.extend(["accelerator", "cpus", "device"]);
-    }
-    let text = |key: &str| {
-        all[key]
-            .as_str()
-            .map_or_else(|| all[key].to_string(), str::to_owned)
-    };
-    let fields = keys.into_iter().map(|key| (key.to_owned(), text(key)));
-    fields
-        .chain([("kernel".into(), series(&environment.kernel))])
-        .collect()
-}
-
-/// `6.12.122+deb12-amd64` is of the series `6.12-amd64`: its version and its flavour.
-fn series(release: &str) -> String {
-    let (major, minor) = rdmalab_protocol::series(release).unwrap_or_default();
-    let flavour = release.split('-').skip(1).filter(|part| {
-        part.starts_with(|c: char| c.is_ascii_alphabetic()) && !part.starts_with("rc")
-    });
-    flavour.fold(format!("{major}.{minor}"), |name, part| {
-        format!("{name}-{part}")
-    })
-}
-
 impl Budget {
     /// Budgets that were measured in this environment.
     pub fn new(environment: &Environment, added: BTreeMap<Case, f64>) -> Self {
         Self {
             schema: SCHEMA,
-            environment: defining(environment),
+            environment: Factors::of(environment, Purpose::Budget).0,
             added,
         }
     }
@@ -106,17 +80,25 @@ impl Budget {
         })
     }
 
+    /// Whether it was measured on the series of this kernel release.
+    pub fn is_for_kernel(&self, release: &str) -> bool {
+        self.environment.get("kernel") == Some(&factors::series(release))
+    }
+
+    fn differences(&self, here: &BTreeMap<String, String>) -> Vec<String> {
+        let differ = |(key, here): (&String, &String)| {
+            let there = match self.environment.get(key) {
+                None if LATER_FACTORS.contains(&key.as_str()) => return None,
+                there => there.map_or("not given", String::as_str),
+            };
+            (there != here).then(|| format!("{key} is {here} here and {there} there"))
+        };
+        here.iter().filter_map(differ).collect()
+    }
+
     /// Refuses an environment in which hooks have other costs.
     pub fn check_environment(&self, environment: &Environment) -> Result<()> {
-        let differences: Vec<String> = (defining(environment).into_iter())
-            .filter_map(|(key, here)| {
-                let there = self
-                    .environment
-                    .get(&key)
-                    .map_or("not given", String::as_str);
-                (there != here).then(|| format!("{key} is {here} here and {there} there"))
-            })
-            .collect();
+        let differences = self.differences(&Factors::of(environment, Purpose::Budget).0);
         match differences.is_empty() {
             true => Ok(()),
             false => Err(Error::BadInput(format!(
@@ -128,7 +110,7 @@ impl Budget {
 
     /// Keeps the budgets of the workloads that were not measured again, if they still apply.
     pub fn inherit(mut self, old: Option<Self>) -> Self {
-        let old = old.filter(|old| old.environment == self.environment);
+        let old = old.filter(|old| old.differences(&self.environment).is_empty());
         for (case, added) in old.into_iter().flat_map(|old| old.added) {
             self.added.entry(case).or_insert(added);
         }
@@ -162,16 +144,15 @@ mod tests {
     }
 
     #[test]
-    fn a_point_release_stays_in_its_series_and_a_flavour_does_not() {
-        for (release, expected) in [
-            ("6.12.122", "6.12"),
-            ("6.12.123+", "6.12"),
-            ("6.13.0-rc2", "6.13"),
-            ("6.1.0-59-amd64", "6.1-amd64"),
-            ("6.12.122+deb12-rt-amd64", "6.12-rt-amd64"),
-        ] {
-            assert_eq!(series(release), expected);
-        }
+    fn a_budget_is_held_to_the_kernels_arguments_only_if_it_names_them() {
+        let budget = |more| format!("schema = 1\n[environment]\n{more}\n[added]\nreg_mr = 1");
+        let here = BTreeMap::from([("kernel_args".into(), "mitigations=off".into())]);
+        let differences = |more| parse(&budget(more)).unwrap().differences(&here);
+        assert!(differences("").is_empty());
+        assert_eq!(
+            differences("kernel_args = 'none'"),
+            ["kernel_args is mitigations=off here and none there"]
+        );
     }
 
     #[test]

@@ -15,7 +15,7 @@ const MOST_BYTES: usize = 256 << 20;
 pub struct Report {
     pub schema: u32,
     pub verdict: Verdict,
-    /// The version of rdmalab that wrote this.
+    /// The version and the commit of the rdmalab that wrote this, as in `0.2.0+094293b`.
     pub rdmalab: String,
     pub seed: u64,
     pub environment: Environment,
@@ -55,7 +55,7 @@ impl Report {
         Self {
             schema: SCHEMA,
             verdict,
-            rdmalab: env!("CARGO_PKG_VERSION").into(),
+            rdmalab: rdmalab_protocol::version().into(),
             seed,
             environment,
             options: Vec::new(),

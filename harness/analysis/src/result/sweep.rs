@@ -79,10 +79,13 @@ impl Finding {
 /// What a sweep covered.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sweep {
-    /// The cache key of the kernel, which covers a replaced driver.
+    /// Tells the kernel and its RDMA modules from any with other contents.
     pub build: String,
     #[serde(default)]
     pub scope: Scope,
+    /// The tracer that gave the origins: its command line, or rdmatrace with its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tracer: Option<String>,
     /// Absent for a whole sweep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,

@@ -20,6 +20,27 @@ pub struct Terms {
     pub good: String,
     pub bad: String,
     pub options: Vec<String>,
+    /// The key of the kernel that a driver's commits are built against. Release 0.1.0 saved none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub kernel: String,
+    #[serde(default = "first_workloads")]
+    pub workloads_version: u32,
+}
+
+fn first_workloads() -> u32 {
+    1
+}
+
+impl Terms {
+    /// Whether a bisection that was saved with these terms can go on under the `new` ones.
+    pub fn is_like(&self, new: &Self) -> bool {
+        let known = if self.kernel.is_empty() { new } else { self };
+        let kernel = known.kernel.clone();
+        *new == Self {
+            kernel,
+            ..self.clone()
+        }
+    }
 }
 
 /// One line of the journal.

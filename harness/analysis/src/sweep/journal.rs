@@ -16,11 +16,15 @@ use super::{
     symptom::{Outcome, Symptom},
     waiver::Waiver,
 };
-use crate::result::sweep::{Kind, Scope, Shard};
+use crate::{
+    factors::{self, Factors, Purpose},
+    result::sweep::{Kind, Scope, Shard},
+};
+
 /// The journal's name in a result folder.
 pub const FILE: &str = "sweep.jsonl";
 
-/// What must be the same for cases to belong to one sweep.
+/// What a sweep was asked to try, and by which build of rdmalab.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub rdmalab: String,
@@ -51,14 +55,6 @@ impl Identity {
     }
 }
 
-/// The first field that differs, with both values.
-pub fn difference<T: Serialize>(ours: &T, theirs: &T) -> Option<String> {
-    let (ours, theirs) = (serde_json::json!(ours), serde_json::json!(theirs));
-    let mut fields = ours.as_object()?.iter();
-    let (name, value) = fields.find(|(name, value)| theirs[name] != **value)?;
-    Some(format!("its `{name}` is {}, not {value}", theirs[name]))
-}
-
 /// A sweep's options and environment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
@@ -70,6 +66,21 @@ pub struct Start {
     pub waivers: Vec<Waiver>,
     /// The options that replay a finding on the same driver.
     pub options: Vec<String>,
+}
+
+impl Start {
+    /// What must be the same for cases to belong to one sweep.
+    pub fn factors(&self) -> Factors {
+        let (identity, mut environment) = (&self.identity, self.environment.clone());
+        factors::complete(&mut environment, &identity.build);
+        Factors::of(&environment, Purpose::Join)
+            .with_scope(&identity.scope())
+            .with(
+                "tracer",
+                &factors::tracer(identity.tracer.as_deref(), &identity.rdmalab),
+            )
+            .with("seed", &self.seed)
+    }
 }
 
 /// A case, and what it showed.

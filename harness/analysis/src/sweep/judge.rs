@@ -122,9 +122,11 @@ fn coverage(journal: &Journal) -> Sweep {
     let plan = journal.plan.clone().unwrap_or_default();
     let exits = journal.exits.iter().cloned();
     let (reached, unreached) = exits.partition(|exit| journal.reached.contains(&exit.place));
+    let identity = &journal.start.identity;
     let mut sweep = Sweep {
-        build: journal.start.identity.build.clone(),
-        scope: journal.start.identity.scope(),
+        build: identity.build.clone(),
+        scope: identity.scope(),
+        tracer: crate::factors::tracer(identity.tracer.as_deref(), &identity.rdmalab),
         shard: journal.start.shard,
         doubts: doubts(journal),
         skipped: plan.skipped,

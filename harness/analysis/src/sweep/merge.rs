@@ -7,20 +7,21 @@ use std::{
 
 use rdmalab_protocol::{Error, Result};
 
-use super::journal::{self, Journal, Tried};
-use crate::{result::sweep::Shard, text::printable};
+use super::journal::{Journal, Tried};
+use crate::{factors::Factors, result::sweep::Shard, text::printable};
 
 fn part(journal: &Journal) -> Shard {
     journal.start.shard.unwrap_or(Shard { index: 1, count: 1 })
 }
 
-/// What must be the same in every shard, beyond the sweep's identity.
-fn terms(journal: &Journal) -> serde_json::Value {
+/// What must be the same in every shard.
+fn terms(journal: &Journal) -> Factors {
     let start = &journal.start;
     let inapplicable = journal.plan.as_ref().map(|plan| &plan.inapplicable);
-    serde_json::json!({
-        "strict": start.strict, "seed": start.seed, "waivers": start.waivers, "inapplicable": inapplicable,
-    })
+    (start.factors())
+        .with("strict", &start.strict)
+        .with("waivers", &start.waivers)
+        .with("inapplicable", &inapplicable)
 }
 
 /// Refuses journals that are not the finished shards of one sweep.
@@ -37,11 +38,12 @@ pub fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
                 format!("shard {shard} is unfinished: repeat its command"),
             );
         }
-        let foreign = journal::difference(&first.start.identity, &journal.start.identity)
-            .or_else(|| journal::difference(&terms(first), &terms(journal)));
-        let split =
-            (shard.count != count).then(|| format!("it is one of {}, not of {count}", shard.count));
-        if let Some(why) = foreign.or(split) {
+        let mut foreign = terms(first).differences(&terms(journal));
+        if shard.count != count {
+            foreign.push(format!("it is one of {}, not of {count}", shard.count));
+        }
+        if !foreign.is_empty() {
+            let why = printable(&foreign.join("; "));
             return refuse(
                 path,
                 format!("not from the same sweep as {}: {why}", first_path.display()),

@@ -119,6 +119,37 @@ fn the_key_follows_the_contents_and_not_the_place() {
 }
 
 #[test]
+fn the_key_follows_what_links_lead_to() {
+    let scratch = Scratch::new();
+    let key = |kernel| printed(scratch.command(kernel).arg("--cache-key").output());
+    let link_farm = |from: &Path, to| {
+        let mut copy = Command::new("cp");
+        printed(copy.arg("-rs").arg(from).arg(scratch.path(to)).output());
+    };
+    link_farm(&scratch.path("linux"), "farm");
+    assert_eq!(key("farm"), key("linux"));
+    scratch.write("shared/d.h", "");
+    for (target, link) in [("../shared", "farm/more"), ("..", "farm/loop")] {
+        std::os::unix::fs::symlink(target, scratch.path(link)).unwrap();
+    }
+    for file in ["linux/include/b.h", "shared/d.h"] {
+        let before = key("farm");
+        scratch.write(file, "edited");
+        assert_ne!(key("farm"), before, "{file}");
+    }
+
+    let built = printed(scratch.command("linux").output());
+    link_farm(Path::new(&built), "variant");
+    let (module, mut keys) = ("variant/lib/modules/6.12.0/ib_core.ko", vec![key(&built)]);
+    for text in ["one", "two"] {
+        fs::remove_file(scratch.path(module)).unwrap();
+        scratch.write(module, text);
+        keys.push(key("variant"));
+    }
+    assert!(keys[0] != keys[1] && keys[1] != keys[2], "{keys:?}");
+}
+
+#[test]
 fn two_runs_at_once_build_once() {
     let scratch = Scratch::new();
     scratch.write("hold", "");

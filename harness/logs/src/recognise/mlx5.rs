@@ -1,12 +1,11 @@
 //! What mlx5's firmware says: commands that it refused, and its own completion codes.
 
-use rdmatrace_model::errno::Errno;
+use rdmatrace_model::{completion as names, errno::Errno};
 
 use super::{Report, Severity, errno};
 use crate::{
     Software, Symptom,
     line::Line,
-    names,
     pattern::{number, pattern},
 };
 

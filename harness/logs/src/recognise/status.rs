@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
+use rdmatrace_model::completion::{self as names, EVENTS, STATUSES};
+
 use super::{Continuation, Report, Severity, errno, mlx5};
 use crate::{
     Symptom,
     line::Line,
-    names::{self, EVENTS, STATUSES},
     pattern::{Pattern, pattern},
 };
 

@@ -1,6 +1,7 @@
 //! Which causes are offered, and what decides between them.
 
-use rdmalab_logs::{Standing, candidates, names};
+use rdmalab_logs::{Standing, candidates};
+use rdmatrace_model::completion as names;
 use serde_json::{Value, json};
 
 use crate::{MEMLOCK, cases, read_all};

@@ -361,7 +361,7 @@ fn of_report(cause: &str, report: &'static str, has_model: bool) -> Option<Draft
         _ => return None,
     };
     draft.providers = vec![Provider::Rxe];
-    let is_status = rdmalab_logs::names::statuses().any(|status| status == report);
+    let is_status = rdmatrace_model::completion::statuses().any(|status| status == report);
     draft.expect = [ExpectTable {
         wc_status: is_status.then_some(report),
         event: (!is_status).then_some(report),

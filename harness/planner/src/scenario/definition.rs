@@ -28,6 +28,15 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// The command of each of its workloads, which is empty for a built-in one.
+    pub fn commands(&self) -> impl Iterator<Item = &Vec<String>> {
+        let listed = match &self.work {
+            Work::Listed { workload, .. } => Some(workload),
+            Work::Campaign(_) => None,
+        };
+        listed.into_iter().chain(&self.remedy).map(|it| &it.command)
+    }
+
     /// What a real host must allow.
     pub fn licence(&self) -> rdmalab_protocol::Licence {
         use rdmalab_protocol::Licence;

@@ -1,11 +1,11 @@
 //! A scenario file's `[[expect]]` tables.
 
-use rdmalab_logs::names;
 use rdmalab_protocol::{
     Expect, Result, Site, did_you_mean,
     input::{Located, Maybe, Source},
     parse_errno,
 };
+use rdmatrace_model::completion as names;
 
 use super::format::{ExpectTable, Word, Words};
 

@@ -33,6 +33,8 @@ pub struct Sent {
 pub struct Command {
     pub verb: String,
     pub opcode: Opcode,
+    /// The function that sends it, then its callers. It is empty where they were not seen.
+    pub chain: Vec<String>,
     /// From 1, among the same commands of one call of the verb.
     pub turn: u32,
     pub nth: u32,

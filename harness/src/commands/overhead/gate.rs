@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use rdmalab_analysis::{
+    factors::series,
     gate::{
         budget::Budget,
         judge::{self, Against, BASELINE, CANDIDATE, Gate},
@@ -20,6 +21,7 @@ use rdmalab_protocol::{
     Error, Result, TracerCommand, Verdict,
     overhead::{Case, Subject},
 };
+use std::path::Path;
 
 use super::rounds::Rounds;
 use crate::options::Common;
@@ -36,9 +38,9 @@ pub struct Args {
     /// Compare with this tracer, not with budgets
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["budget", "update_budget"])]
     baseline: Option<String>,
-    /// The budget file
-    #[arg(long, value_name = "FILE", default_value = "results/budget.toml")]
-    budget: PathBuf,
+    /// The budget file [default: results/budget.toml or, if that is of another kernel, results/budget-SERIES.toml]
+    #[arg(long, value_name = "FILE")]
+    budget: Option<PathBuf>,
     /// Measure the tracer, and rewrite the budget file
     #[arg(long)]
     update_budget: bool,
@@ -70,7 +72,8 @@ impl Args {
                 "the gate needs a tracer that reports its canary: for --tracer-ready, use bench";
             return Err(Error::BadInput(why.into()));
         }
-        let gate = self.gate()?;
+        let file = self.budget_file()?;
+        let gate = self.gate(&file)?;
         let step = format!(
             "measuring {} workloads under {}",
             gate.cases.len(),
@@ -112,10 +115,7 @@ impl Args {
                 baseline.evidence
             )));
         }
-        let against = self
-            .baseline
-            .clone()
-            .unwrap_or(self.budget.display().to_string());
+        let against = self.baseline.clone().unwrap_or(file.display().to_string());
         let names = [against, candidate.text().to_string()];
         let outcome = gate.report(&observations, names, environment.clock.into());
         println!("{}", render::text(&outcome));
@@ -124,11 +124,9 @@ impl Args {
         }
         if self.update_budget && outcome.verdict == Verdict::Pass && ending.is_ok() {
             let added = judge::measured_allowances(Observed(&observations), &gate.cases);
-            let old = Budget::load(&self.budget).ok();
-            ending = Budget::new(&environment, added)
-                .inherit(old)
-                .save(&self.budget);
-            ending = ending.inspect(|()| println!("wrote {}", self.budget.display()));
+            let old = Budget::load(&file).ok();
+            ending = Budget::new(&environment, added).inherit(old).save(&file);
+            ending = ending.inspect(|()| println!("wrote {}", file.display()));
         }
         let what = render::outcome(&outcome);
         measured.verdict = outcome.verdict;
@@ -138,9 +136,23 @@ impl Args {
         super::conclude::conclude(&folder, report, &what, ending)
     }
 
-    fn gate(&self) -> Result<Gate> {
-        let budget = match (&self.baseline, self.update_budget && !self.budget.exists()) {
-            (None, false) => Some(Budget::load(&self.budget)?),
+    fn budget_file(&self) -> Result<PathBuf> {
+        let usual = PathBuf::from("results/budget.toml");
+        let boots_kernel = self.common.is_lab() && !self.common.hosts.dry_run;
+        if self.budget.is_some() || self.baseline.is_some() || !boots_kernel || !usual.exists() {
+            return Ok(self.budget.clone().unwrap_or(usual));
+        }
+        let (budget, release) = (Budget::load(&usual)?, self.common.kernel()?.release);
+        let own = usual.with_file_name(format!("budget-{}.toml", series(&release)));
+        Ok(match !budget.is_for_kernel(&release) && own.exists() {
+            true => own,
+            false => usual,
+        })
+    }
+
+    fn gate(&self, file: &Path) -> Result<Gate> {
+        let budget = match (&self.baseline, self.update_budget && !file.exists()) {
+            (None, false) => Some(Budget::load(file)?),
             _ => None,
         };
         let listed: Vec<String> = match &budget {
@@ -161,7 +173,7 @@ impl Args {
             (None, None) => Against::Itself,
             (None, Some(budget)) => {
                 if let Some(case) = cases.iter().find(|case| !budget.added.contains_key(case)) {
-                    let file = self.budget.display();
+                    let file = file.display();
                     return Err(Error::BadInput(format!("{file} has no budget for {case}")));
                 }
                 Against::Budget(budget)

@@ -111,7 +111,7 @@ impl Command {
 }
 
 impl Run {
-    fn run(self) -> Result<u8> {
+    fn run(mut self) -> Result<u8> {
         if self.list {
             suite::built_in()
                 .iter()
@@ -142,6 +142,7 @@ impl Run {
         } else if !findings.is_empty() {
             let mut common = self.common;
             common.gdb = self.gdb;
+            common.runs_commands_from_files(findings.iter().map(|it| &it.planned.case.command));
             return crate::commands::sweep::replay::run(&findings, &common);
         } else if self.gdb.is_some() {
             return Err(Error::BadInput(
@@ -155,6 +156,7 @@ impl Run {
                 .for_each(|scenario| println!("{}", scenario::outline(scenario)));
             return Ok(0);
         }
+        (self.common).runs_commands_from_files(scenarios.iter().flat_map(Scenario::commands));
         self.measure(&scenarios)
     }
 

@@ -1,9 +1,12 @@
 //! Takes a campaign's sites, and the callers that a stack hides, from what the driver executes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use rdmalab_agent::{
-    discover::{Discover, FindTailCalls},
+    discover::{Discover, FindCallers, FindTailCalls},
     inject::OptIn,
     instruments::{Equip, Injection},
 };
@@ -114,4 +117,33 @@ pub fn tail_calls(runner: &mut Runner, trials: &[Trial]) -> Result<BTreeSet<Tail
         workloads.drain(..workloads.len().min(done + 1));
     }
     Ok(found)
+}
+
+/// Runs each workload whose natural failure has a known origin once, and adds that origin's real
+/// callers to the expectation. An injected fault's come from the injector's stack.
+pub fn add_callers(runner: &mut Runner, trials: &mut [Trial]) -> Result<()> {
+    let has_origin = |trial: &&mut Trial| {
+        let (workload, mut expects) = (&trial.workload, trial.expects.iter());
+        let is_rehearsable = !workload.is_program() && !workload.is_paired();
+        trial.faults.is_empty() && is_rehearsable && expects.any(|it| !it.origins.is_empty())
+    };
+    let mut left = VecDeque::from_iter(trials.iter_mut().filter(has_origin));
+    while !left.is_empty() {
+        let wanted = left.iter().map(|trial| {
+            // An origin in the kernel proper is not traced, so the scenario lists its first caller.
+            let sets = trial
+                .expects
+                .iter()
+                .map(|it| [&it.origins[..], &it.callers].concat());
+            (trials::one_pass(trial.workload.clone()), sets.collect())
+        });
+        let loss = runner.attempt(FindCallers(wanted.collect()), |found| {
+            let expects = left.pop_front().into_iter().flat_map(|it| &mut it.expects);
+            (expects.zip(found)).for_each(|(expect, callers)| expect.callers.extend(callers));
+            Ok(())
+        })?;
+        // A workload that loses its target will do so in its trial too.
+        left.drain(..left.len().min(usize::from(loss.is_some())));
+    }
+    Ok(())
 }

@@ -70,7 +70,8 @@ impl Plan {
                 .code
                 .set_tail_calls(execution::tail_calls(runner, &plan.trials)?);
         }
-        // Each lie costs a boot, except one that comes last.
+        execution::add_callers(runner, &mut plan.trials)?;
+        // Run trials that corrupt kernel state last: each forces a reboot.
         plan.trials.sort_by_key(Trial::dirties);
         Ok(plan)
     }

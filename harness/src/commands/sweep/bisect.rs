@@ -78,13 +78,15 @@ impl History for Git<'_> {
 
 impl Args {
     /// Runs the command, and gives its exit code.
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
         let Some(replay) = finding::read(&[Source::open(&self.scenario)?])?.pop() else {
             return Err(Error::BadInput(format!(
                 "{} is not a sweep's finding",
                 self.scenario.display()
             )));
         };
+        self.common
+            .runs_commands_from_files([&replay.planned.case.command]);
         let git = Git(&self.repo);
         let terms = self.terms(&replay)?;
         if !self.common.go_ahead([(
@@ -142,6 +144,8 @@ impl Args {
             good,
             bad,
             options: self.common.replay_options(),
+            kernel: self.common.kernel_key()?,
+            workloads_version: rdmalab_protocol::WORKLOADS_VERSION,
         })
     }
 
@@ -150,7 +154,7 @@ impl Args {
             let saved = read_observations(&path.join(Bisection::FILE)).unwrap_or_default();
             let is_unfinished = !path.join("result.json").exists();
             is_unfinished
-                && matches!(saved.first(), Some(Observation::Started(saved)) if **saved == *terms)
+                && matches!(saved.first(), Some(Observation::Started(saved)) if saved.is_like(terms))
         };
         if let Some(path) = self.common.out.as_deref().filter(is_same) {
             let (folder, journal) = Journal::resume(path, Bisection::default())?;
@@ -176,7 +180,7 @@ impl Args {
         match source.join("drivers/infiniband/Kconfig").is_file() {
             true => common.kernel.kernel = Some(source),
             false => {
-                // A kernel that cannot be had is no commit's fault.
+                // Get the base kernel first, so that its failure is not blamed on this commit.
                 common.kernel()?;
                 common.driver_src = Some(source);
             }

@@ -68,19 +68,15 @@ impl Sweeper {
         let deadline = Assess.deadline(&target.limits());
         let (abilities, debug_folders) = match target.kernel() {
             Some(kernel) => (
-                Abilities::of(
-                    &KernelFiles::of(kernel)?,
-                    device.driver(),
-                    kernel.key.clone(),
-                ),
+                Abilities::of(&KernelFiles::of(kernel)?, device.driver()),
                 kernel.debug_folders().into(),
             ),
             None => (target.ask(Assess, deadline)?, Vec::new()),
         };
         let mut start = Start {
             identity: Identity {
-                rdmalab: env!("CARGO_PKG_VERSION").into(),
-                build: abilities.build.clone(),
+                rdmalab: rdmalab_protocol::version().into(),
+                build: target.environment().hardware.build.clone(),
                 provider: device.provider.to_string(),
                 tracer: Some(tracer.text()),
                 workloads: Vec::new(),

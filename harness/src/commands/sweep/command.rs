@@ -9,10 +9,11 @@ use std::{
 use rdmalab_analysis::{
     result::{Report, sweep::Shard},
     sweep::{
-        journal::{self, Journal, Observation, Start},
+        journal::{Journal, Observation, Start},
         judge,
         waiver::{self, Waiver},
     },
+    text::printable,
 };
 use rdmalab_protocol::{
     Error, Licence, Result, Site, did_you_mean,
@@ -20,7 +21,8 @@ use rdmalab_protocol::{
 };
 
 use super::{cases::Sweeper, save, since, stages::Stages, summary};
-use crate::options::Common;
+use crate::options::{ALLOW_COMMANDS, Common};
+
 const EXAMPLES: &str = "Examples:
   rdmalab sweep --out old
   rdmalab sweep --driver-src ./rxe --out new && rdmalab compare old new
@@ -89,7 +91,7 @@ impl Args {
         let mut start = self.start(sweeper.start.clone(), waivers);
         start.identity.changed = changes.as_ref().map(|changes| changes.functions.clone());
         let empty = Journal::new(start.clone());
-        let (folder, journal) = match self.unfinished(&start) {
+        let (folder, journal) = match self.unfinished(&start)? {
             Some(path) => {
                 let (folder, journal) = rdmalab_lab::Journal::resume(path, empty)?;
                 eprintln!(
@@ -145,6 +147,9 @@ impl Args {
             .take_if(|_| self.no_tracer || !self.command.is_empty());
         if !self.command.is_empty() {
             (identity.workloads, identity.command) = (vec![COMMAND.into()], self.command.clone());
+            // The user typed this command, so its findings replay as it ran.
+            start.options.retain(|option| option != ALLOW_COMMANDS);
+            start.options.push(ALLOW_COMMANDS.into());
         }
         Start {
             shard: self.shard,
@@ -154,23 +159,29 @@ impl Args {
         }
     }
 
-    /// The `--out` folder, if it holds a part of this very sweep.
-    fn unfinished(&self, start: &Start) -> Option<&Path> {
-        let path = self.common.out.as_deref()?;
+    /// The `--out` folder, if it holds a part of a sweep. That must be of this very sweep.
+    fn unfinished(&self, start: &Start) -> Result<Option<&Path>> {
+        let Some(path) = self.common.out.as_deref() else {
+            return Ok(None);
+        };
         // The last case can be in the journal before the result is written.
         let has_result = Report::read(path).is_ok_and(|report| report.stopped.is_none());
         let saved = Journal::read(path).ok();
-        let saved = saved
-            .filter(|saved| !saved.is_complete() || !has_result)?
-            .start;
-        let other_shard = (saved.shard != start.shard).then(|| "it is another shard".into());
-        let Some(why) = journal::difference(&start.identity, &saved.identity).or(other_shard)
-        else {
-            return Some(path);
+        let is_unfinished = |saved: &Journal| !saved.is_complete() || !has_result;
+        // A replay's journal has no workloads, and is never gone on with.
+        let is_sweep = |saved: &Journal| !saved.start.identity.workloads.is_empty();
+        let Some(saved) = saved.filter(is_sweep).filter(is_unfinished) else {
+            return Ok(None);
         };
-        let path = path.display();
-        eprintln!("rdmalab: the unfinished sweep in {path} cannot go on: {why}");
-        None
+        let factors = |start: &Start| start.factors().with("shard", &start.shard);
+        match &factors(start).differences(&factors(&saved.start))[..] {
+            [] => Ok(Some(path)),
+            differences => Err(Error::BadInput(format!(
+                "the unfinished sweep in {} cannot go on: {}; give its options, or another --out",
+                path.display(),
+                printable(&differences.join("; "))
+            ))),
+        }
     }
 
     fn check_sites(&self, journal: &Journal) -> Result<()> {

@@ -7,7 +7,7 @@ use rdmalab_analysis::{
     sweep::{compare::regressions, waiver},
     text::{printable, table},
 };
-use rdmalab_protocol::{Error, Folder, Result};
+use rdmalab_protocol::{Error, Folder, Result, Verdict};
 
 use super::{save, summary};
 use crate::ending::print_result;
@@ -58,6 +58,9 @@ impl Args {
         let folder = Folder::choose(self.out.as_deref(), "compare")?;
         save::save(&report, &folder)?;
 
+        for doubt in &comparison.doubts {
+            println!("{}\n", printable(doubt));
+        }
         print_figures(comparison);
         for (label, findings) in [
             ("fixed", &comparison.fixed),
@@ -67,10 +70,6 @@ impl Args {
                 .iter()
                 .for_each(|finding| println!("{label}: {}", summary::line(finding)));
         }
-        comparison
-            .doubts
-            .iter()
-            .for_each(|doubt| println!("{}", printable(doubt)));
         let (failing, others): (Vec<_>, Vec<_>) = report
             .findings
             .iter()
@@ -84,11 +83,11 @@ impl Args {
         }
         let (fixed, unchanged) = (comparison.fixed.len(), comparison.unchanged);
         println!();
-        print_result(
-            &report,
-            &format!("{regressions} regressions, {fixed} fixed, {unchanged} as before"),
-            folder.path(),
-        );
+        let what = match comparison.doubts.first() {
+            Some(doubt) if verdict == Verdict::Inconclusive => printable(doubt),
+            _ => format!("{regressions} regressions, {fixed} fixed, {unchanged} as before"),
+        };
+        print_result(&report, &what, folder.path());
         Ok(verdict.exit_code())
     }
 }

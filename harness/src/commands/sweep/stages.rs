@@ -111,6 +111,9 @@ impl Stages<'_> {
         let planner = Planner {
             errnos: (sweeper.abilities.functions.as_ref().ok()).map(|(_, errnos)| errnos),
             core: scope.core,
+            focus: (scope.sites.iter().chain(scope.changed.iter().flatten()))
+                .map(String::as_str)
+                .collect(),
         };
         planner.extend(&mut plan, &surveys);
         let is_own = scope.workloads == [COMMAND];

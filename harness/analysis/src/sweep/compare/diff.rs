@@ -11,16 +11,21 @@ use super::{
     pairing::{Aspect, first_change},
 };
 use crate::{
+    factors::{self, Factors, Purpose},
     result::{
         Comparison, Cost, Report, Side,
         sweep::{Answer, Finding, Kind, Reached, Sweep},
     },
     sweep::{
-        journal::difference,
         symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
         waiver::{self, Waiver},
     },
 };
+
+/// The least share of each sweep's faults that the other must have made too. Linux 6.1 and 6.12
+/// share nearly nine in ten of rxe's.
+const LEAST_OVERLAP: f64 = 2.0 / 3.0;
+
 /// Compares two sweeps, and also gives the findings that are new or changed.
 pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
     let anchors = Anchors::of(&old.1.answers, &new.1.answers);
@@ -34,9 +39,21 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
     } = matching::findings(&before, &after);
     let gist = |one: &Finding| (one.what.clone(), one.verb.clone(), one.site.clone());
     let mut said: HashSet<_> = findings.iter().map(gist).collect();
-    for (key, answers) in is {
-        let change = (was.get(key)).and_then(|before| change(&anchors, before, answers));
+    let mut doubts = unlike_targets(old, new);
+    let (is_like, has_one_tracer) = (doubts.is_empty(), tracer(old) == tracer(new));
+    let mut moved_origins = 0;
+    for (key, answers) in is.iter().filter(|_| is_like) {
+        let Some(before) = was.get(key) else { continue };
+        let changed = |with_origin| change(&anchors, before, answers, with_origin);
+        let change = changed(has_one_tracer);
+        moved_origins += usize::from(change.is_none() && changed(true).is_some());
         findings.extend(change.filter(|change| said.insert(gist(change))));
+    }
+    if moved_origins > 0 {
+        let [was, is] = [old, new].map(tracer);
+        doubts.push(format!(
+            "{moved_origins} faults have another origin, but the old sweep's tracer is {was} and the new one's is {is}"
+        ));
     }
     for (number, finding) in (1..).zip(&mut findings) {
         finding.scenario = format!("findings/{number}.toml");
@@ -56,18 +73,27 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
                 },
             ))
         });
-    let compared = is
-        .iter()
-        .filter(|(key, _)| was.contains_key(key))
-        .map(|(_, all)| all.len())
-        .sum();
-    let mut doubts = [
-        partial("old", old),
-        partial("new", new),
-        unlike(old.1, new.1),
-    ]
-    .concat();
-    doubts.extend((compared == 0).then(|| "the sweeps have no fault in common".into()));
+    // Each sweep's faults that the other made too, and all of them.
+    let shares = [(&before, &after), (&after, &before)].map(|(one, other)| {
+        let shared = one
+            .groups
+            .iter()
+            .filter(|(key, _)| other.groups.contains_key(*key));
+        let shared: usize = shared.map(|(_, all)| all.len()).sum();
+        (shared, one.groups.values().map(Vec::len).sum::<usize>())
+    });
+    let (compared, _) = shares[1];
+    let mut sides = ["old", "new"].into_iter().zip(shares);
+    let is_scant = |&(_, (shared, all)): &(_, _)| (shared as f64) < all as f64 * LEAST_OVERLAP;
+    if compared == 0 {
+        doubts.push("the sweeps have no fault in common".into());
+    } else if let Some((name, (shared, all))) = sides.find(is_scant) {
+        doubts.push(format!(
+            "only {shared} of the {name} sweep's {all} faults were made in both"
+        ));
+    }
+    doubts.extend(unlike_scopes(old.1, new.1));
+    doubts.extend([partial("old", old), partial("new", new)].concat());
     let comparison = Comparison {
         old: side(old),
         new: side(new),
@@ -83,14 +109,15 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
     (comparison, findings)
 }
 
-/// The result of `rdmalab compare`. It fails if a new finding is neither waived nor an artefact.
+/// The result of `rdmalab compare`. It fails if a new finding is neither waived nor an artefact,
+/// unless something other than the kernel and the driver may explain it.
 pub fn regressions(old: Release, new: Release, waivers: &[Waiver], strict: bool) -> Report {
     let (comparison, mut findings) = compare(old, new);
     waiver::apply(waivers, &mut findings);
     let verdict = match findings.iter().any(|finding| finding.fails(strict)) {
-        true => Verdict::Fail,
+        true if unlike_targets(old, new).is_empty() => Verdict::Fail,
         false if comparison.doubts.is_empty() => Verdict::Pass,
-        false => Verdict::Inconclusive,
+        _ => Verdict::Inconclusive,
     };
     Report {
         options: new.0.options.clone(),
@@ -112,14 +139,20 @@ fn repeatable_answer(answer: &Answer) -> Option<String> {
 }
 
 /// An errno or an origin that one fault now gives, and did not give before.
-fn change(anchors: &Anchors, before: &[&Answer], now: &[&Answer]) -> Option<Finding> {
+fn change(
+    anchors: &Anchors,
+    before: &[&Answer],
+    now: &[&Answer],
+    with_origin: bool,
+) -> Option<Finding> {
     let origin = |answer: &Answer| {
         let found = anchors.find(answer.verb.as_deref(), answer.origin.split(' '));
         found.filter(|name| !name.is_empty()).map(String::from)
     };
     let aspects: [(&str, Aspect); 2] =
         [("the answer", &repeatable_answer), ("the origin", &origin)];
-    aspects.into_iter().find_map(|(name, of)| {
+    let mut aspects = aspects.into_iter().take(1 + usize::from(with_origin));
+    aspects.find_map(|(name, of)| {
         let (answer, known, value) = first_change(before, now, of)?;
         Some(Finding {
             kind: Kind::Changed,
@@ -187,27 +220,42 @@ fn partial(name: &str, (report, sweep): Release) -> Vec<String> {
         .collect()
 }
 
+/// Release 0.1.0 recorded no tracer, and had the same version as its own.
+fn tracer((report, sweep): Release) -> String {
+    (sweep.tracer.clone()).unwrap_or_else(|| format!("rdmatrace {}", report.rdmalab))
+}
+
+/// What differs, beside the kernel and the driver, that can change any answer.
+fn unlike_targets(old: Release, new: Release) -> Vec<String> {
+    let [old, new] = [old, new].map(|(report, sweep)| {
+        let mut environment = report.environment.clone();
+        factors::complete(&mut environment, &sweep.build);
+        Factors::of(&environment, Purpose::Compare)
+    });
+    let differences = old.differences(&new).into_iter();
+    (differences.map(|why| format!("the new sweep is not like the old one: {why}"))).collect()
+}
+
 /// Why the new sweep cannot vouch for what the old one covered.
-fn unlike(old: &Sweep, new: &Sweep) -> Vec<String> {
-    // A later release of rdmalab has more workloads and faults, which takes nothing from the comparison.
+fn unlike_scopes(old: &Sweep, new: &Sweep) -> Vec<String> {
+    // More workloads take nothing from the comparison.
     let was_run = |workload: &str| old.scope.workloads.iter().any(|name| name == workload);
     let mut scope = new.scope.clone();
     scope.workloads.retain(|name| was_run(name));
-    let options = difference(&old.scope, &scope)
-        .or_else(|| difference(&scope, &old.scope))
-        .map(|why| format!("has other options: {why}"));
+    let factors = |scope| Factors::default().with_scope(scope);
+    let options = factors(&old.scope).differences(&factors(&scope));
     let is_added = |lack: &str| {
         let name = lack.split(':').next().unwrap_or_default();
-        let is_new_fault = old.exits.is_none() && matches!(name, "copy" | "argument");
-        is_new_fault || (!was_run(name) && new.scope.workloads.iter().any(|new| new == name))
+        !was_run(name) && new.scope.workloads.iter().any(|new| new == name)
     };
     let lost = (new.inapplicable.iter())
         .filter(|lack| !old.inapplicable.contains(lack) && !is_added(lack))
         .map(|lack| format!("left out what the old one did not: {lack}"));
     (options
         .into_iter()
-        .chain(lost)
-        .chain(new.doubts.iter().cloned()))
+        .map(|why| format!("has other options: {why}")))
+    .chain(lost)
+    .chain(new.doubts.iter().cloned())
     .map(|why| format!("the new sweep {why}"))
     .collect()
 }
