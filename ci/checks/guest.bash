@@ -77,13 +77,18 @@ counted() {
 
 # What runs in the kernel on a tracer's behalf: BPF programs, kprobes and hooked functions.
 armed() {
-    grep -F '[bpf]' /proc/kallsyms || true
-    grep -vF '[DISABLED]' /sys/kernel/debug/kprobes/list || true
-    cat /sys/kernel/tracing/enabled_functions
+    matching -F '[bpf]' /proc/kallsyms && matching -vF '[DISABLED]' /sys/kernel/debug/kprobes/list &&
+        cat /sys/kernel/tracing/enabled_functions
+}
+
+# prints_nothing COMMAND...: it succeeds, and prints nothing.
+prints_nothing() {
+    local printed
+    printed=$("$@") && [[ -z $printed ]]
 }
 
 nothing_is_armed() {
-    [[ -z $(armed) ]]
+    prints_nothing armed
 }
 
 add_device() {

@@ -6,7 +6,7 @@ downloads=${RDMALAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmalab}/downloads
 
 SCRATCH=$(mktemp -d)
 export SCRATCH
-trap 'rm -rf "$SCRATCH"' EXIT
+trap 'rm -rf "$SCRATCH" "${broken:?}"' EXIT
 cc -O2 -Wall -Werror -o "$SCRATCH/failing" ci/checks/failing.c -libverbs -lpthread
 
 # in_guest [EXEC OPTION]...: runs this check's `guest` function.
@@ -47,8 +47,9 @@ stock_kernel() {
 
 # The same for a package and what it needs, less what is installed.
 unpack_with_needs() {
-    local needs
-    mapfile -t needs < <(apt-get -s install --no-install-recommends "$@" | awk '/^Inst/ { print $2 }')
+    local plan needs
+    plan=$(apt-get -s install --no-install-recommends "$@")
+    mapfile -t needs < <(awk '/^Inst/ { print $2 }' <<<"$plan")
     mkdir -p "$SCRATCH/root/usr"
     unpack "${needs[@]}"
 }
