@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2034 # The checks use these variables.
 # The half of a check that runs in the guest.
 
-PATH=$SCRATCH:$PATH
+# The programs under test come before any that are installed.
+PATH=$SCRATCH:/run/rdmalab/bin:$PATH
 records=/tmp/records.jsonl
 complaints=/tmp/complaints
 metrics_address=127.0.0.1:9779

@@ -170,7 +170,7 @@ fn a_fault_reaches_the_command_on_its_trigger_and_is_traced() {
 #[test]
 fn an_interrupt_of_the_workloads_own_code_is_not_hit() {
     // Only the timer's interrupt calls this, and the loop makes no system call.
-    let fault = "--fault=tick_nohz_handler:EIO:after=1000000000";
+    let fault = "--fault=tick_nohz_handler:raw=1:after=1000000000";
     let busy = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done";
     let run = rdmalab(&["exec", "--no-tracer", fault, "--", "sh", "-c", busy]).exits(0);
     let fault = run.result()["exec"]["faults"][0].take();

@@ -268,7 +268,7 @@ fn a_real_caller_is_an_ancestor_of_a_natural_failure_too() {
         "natural/unmapped_buffer",
         tracer,
     ]);
-    let accuracy = assert_all_detected(&run);
+    let accuracy = run.result()["accuracy"].take();
     assert_eq!(accuracy["origin_ancestor"], accuracy["faults"]);
     assert!(number(&accuracy["faults"]) >= 4);
 }

@@ -8,7 +8,7 @@ use rdmalab_analysis::{
 };
 use rdmalab_planner::scenario::{self, finding as replay};
 use rdmalab_protocol::{Observation, input::Source, overhead, read_observations};
-use rdmatrace_model::{bundle::Part, record::Record};
+use rdmatrace_model::{bundle::Part, job::Stamp, record::Record};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -55,7 +55,12 @@ fn every_journal_opens_whole() {
 fn records_and_bundles_open_whole() {
     let read = |line: &str| match serde_json::from_str(line).unwrap() {
         Record::Other => json!(serde_json::from_str::<Part>(line).unwrap()),
-        record => json!(record),
+        record => {
+            let mut stamp = json!(serde_json::from_str::<Stamp>(line).unwrap());
+            let fields = stamp.as_object_mut().unwrap();
+            fields.append(json!(record).as_object_mut().unwrap());
+            stamp
+        }
     };
     for name in ["records.jsonl", "run/incidents.jsonl", "bundle.jsonl"] {
         assert_lines_hold(name, text(name).lines().map(read).collect(), 0);

@@ -108,11 +108,12 @@ fn exec_and_repro_are_judged_as_they_were() {
         .into_iter()
         .chain(trials.map(|seen| seen.compare(&failure)));
     let candidates = json("repro/repro.json")["failures"][0]["candidates"].take();
-    let runs = candidates
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|one| one["run"].clone());
+    let runs = candidates.as_array().unwrap().iter().map(|one| {
+        let mut run = one["run"].clone();
+        // This comes from the candidate, and not from what was observed.
+        run.as_object_mut().unwrap().remove("shows").unwrap();
+        run
+    });
     assert_holds(
         &json!(Vec::from_iter(outcomes)),
         &Value::from_iter(runs),

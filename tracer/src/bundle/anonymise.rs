@@ -29,7 +29,12 @@ pub(super) fn is_standard_name(name: &str) -> bool {
     };
     let is_part = |part: &str| {
         let mut stems = ADAPTER_STEMS.split(' ');
-        stems.any(|stem| part.strip_prefix(stem).is_some_and(is_slot))
+        stems.any(|stem| match part.strip_prefix(stem) {
+            // These stems are udev's, which goes on with a place on the bus.
+            Some(slot) if stem.ends_with(['o', 's', 'p']) => is_slot(slot),
+            Some(number) => number.len() <= 3 && number.chars().all(|c| c.is_ascii_digit()),
+            None => false,
+        })
     };
     let (name, vlan) = name.split_once('.').unwrap_or((name, "0"));
     let mut parts = name.split('_');
