@@ -1,36 +1,37 @@
-# Prometheus rules for rdmatrace. They expect a scrape job of that name.
-# A series appears with its first failure, and increase() does not see that one. So each rule also
-# takes a series that is new on a tracer which was already up.
+# Prometheus rules for rdmatrace. A failure that a job gets over fires none of them.
+# A series appears with its first failure, and increase() does not see that one. So each rule on a
+# counter also takes a series that is new on a tracer which was already up.
 groups:
   - name: rdmatrace
     rules:
       - alert: RdmaDeviceDown
-        expr: |
-          sum by (instance, device, name) (
-            (rdmatrace_events_total{name=~"PORT_ERR|DEVICE_FATAL"} unless rdmatrace_events_total{name=~"PORT_ERR|DEVICE_FATAL"} offset 5m) and on (instance) (up offset 5m == 1)
-            or increase(rdmatrace_events_total{name=~"PORT_ERR|DEVICE_FATAL"}[5m])
-          ) > 0
+        expr: rdmatrace_host_fault{reason=~"port_down|device_fault|firmware_silent"} == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.name }} on {{ $labels.device }} of {{ $labels.instance }}"
+          summary: "{{ $labels.reason }} on {{ $labels.device }} of {{ $labels.instance }}"
+      - alert: RdmaHostDegraded
+        expr: rdmatrace_host_fault{reason!~"port_down|device_fault|firmware_silent"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.reason }} on {{ $labels.instance }}"
       - alert: RdmaConnectionsFailing
         expr: |
           sum by (instance, name) (
-            (rdmatrace_events_total{benign="false", name!~"PORT_ERR|DEVICE_FATAL"} unless rdmatrace_events_total{benign="false", name!~"PORT_ERR|DEVICE_FATAL"} offset 5m) and on (instance) (up offset 5m == 1)
-            or increase(rdmatrace_events_total{benign="false", name!~"PORT_ERR|DEVICE_FATAL"}[5m])
+            (rdmatrace_fatal_failures_total{kind="event"} unless rdmatrace_fatal_failures_total offset 5m) and on (instance) (up offset 5m == 1)
+            or increase(rdmatrace_fatal_failures_total{kind="event"}[5m])
           ) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.name }} on {{ $labels.instance }}"
+          summary: "Processes end on {{ $labels.name }} on {{ $labels.instance }}"
       - alert: RdmaCallsFailing
         expr: |
           sum by (instance, cause) (
-            (rdmatrace_causes_total unless rdmatrace_causes_total offset 5m) and on (instance) (up offset 5m == 1)
-            or increase(rdmatrace_causes_total[5m])
+            (rdmatrace_fatal_failures_total{kind="call"} unless rdmatrace_fatal_failures_total offset 5m) and on (instance) (up offset 5m == 1)
+            or increase(rdmatrace_fatal_failures_total{kind="call"}[5m])
           ) > 0
         labels: {severity: warning}
         annotations:
-          summary: "RDMA calls fail on {{ $labels.instance }}: {{ $labels.cause }}"
+          summary: "Processes end on failed RDMA calls on {{ $labels.instance }}: {{ $labels.cause }}"
       - alert: RdmaDriverMismatch
         expr: |
           sum by (instance, kind) (
@@ -52,7 +53,8 @@ groups:
         annotations:
           summary: "rdmatrace on {{ $labels.instance }} traces without {{ $labels.what }}"
       - alert: RdmatraceDown
-        expr: up{job="rdmatrace"} == 0
+        # Any target that has served the tracer's metrics in the last day, whatever its scrape job is named.
+        expr: up == 0 and on (job, instance) last_over_time(rdmatrace_lost_total[1d])
         for: 10m
         labels: {severity: warning}
         annotations:

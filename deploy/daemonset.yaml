@@ -45,7 +45,10 @@ spec:
             - {name: sys, mountPath: /sys}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
             - {name: boot, mountPath: /boot, readOnly: true}
+            # The names of the folders here give each pod's namespace and name.
+            - {name: pods, mountPath: /var/log/pods, readOnly: true}
       volumes:
+        - {name: pods, hostPath: {path: /var/log/pods}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: modules, hostPath: {path: /lib/modules, type: Directory}}
         - {name: boot, hostPath: {path: /boot}}

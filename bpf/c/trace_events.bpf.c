@@ -10,6 +10,7 @@ enum { CQ_ERR = 0, DEVICE_FATAL = 8, SRQ_ERR = 14 };
 #define CM_ERRORS (1 << 1 | 1 << 3 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 11 | 1 << 13)
 #define STATUS_FLUSHED 5
 #define STATE_ERROR 6
+#define SIGNAL_GROUP_EXIT 4
 #define AF_INET 2
 #define AF_INET6 10
 /* siw's completion statuses, a byte each, as ib_wc_status. The tenth and last is a general error. */
@@ -173,22 +174,55 @@ int on_removal(__u64 *registers)
 	return files && VALUE(__u64, files) == files ? 0 : send_event(&event, registers[ARG1]);
 }
 
-/* ucma_event_handler(id, event). An id starts with its device. */
-SEC("kprobe")
-int on_cm_event(__u64 *registers)
+/* An id starts with its device. */
+static __always_inline int report_cm_event(__u64 id, __u64 at)
 {
 	struct event event = { .kind = EVENT_CM };
 	struct cm_event raised = {};
-	__u64 id = registers[ARG1];
 
-	READ(raised, registers[ARG2]);
+	READ(raised, at);
 	if (!is_among(raised.type, CM_ERRORS))
 		return 0;
 	event.code = raised.type;
 	event.status = raised.status;
 	read_task(&event, POINTER(id, AT_CM_TASK));
+	if (!event.pid)
+		bpf_probe_read_kernel_str(event.comm, sizeof(event.comm), (void *)POINTER(id, AT_CM_CLIENT));
 	read_peer(event.peer, place(id, AT_CM_PEER));
 	return send_event(&event, VALUE(__u64, id));
+}
+
+/* ucma_event_handler(id, event). */
+SEC("kprobe")
+int on_cm_event(__u64 *registers)
+{
+	return report_cm_event(registers[ARG1], registers[ARG2]);
+}
+
+/* cma_cm_event_handler(id, event), for the ids that no process owns. */
+SEC("kprobe")
+int on_client_event(__u64 *registers)
+{
+	__u64 id = registers[ARG1];
+
+	return POINTER(id, AT_CM_TASK) || !POINTER(id, AT_CM_CLIENT) ? 0 : report_cm_event(id, registers[ARG2]);
+}
+
+/* sched_process_exit(task) runs for each thread. The last one ends its process. */
+SEC("raw_tp/sched_process_exit")
+int on_exit(__u64 *arguments)
+{
+	struct event event = { .kind = EVENT_EXIT, .pid = bpf_get_current_pid_tgid() >> 32 };
+	__u64 task = arguments[0], group;
+
+	if (!bpf_map_lookup_elem(&processes, &event.pid))
+		return 0;
+	group = POINTER(task, AT_TASK_SIGNAL);
+	if (NUMBER(group, AT_SIGNAL_LIVE) || bpf_map_delete_elem(&processes, &event.pid))
+		return 0;
+	event.status = NUMBER(group, AT_SIGNAL_FLAGS) & SIGNAL_GROUP_EXIT ? NUMBER(group, AT_SIGNAL_STATUS) :
+									   NUMBER(task, AT_TASK_STATUS);
+	return send_event(&event, 0);
 }
 
 static __always_inline bool is_error(__u32 status)

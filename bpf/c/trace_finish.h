@@ -4,6 +4,24 @@
 
 #include "trace_job.h"
 
+#define WATCHED_CALLS 8
+
+/* Has the call that is now ending reported, though it succeeded. */
+APART int report_this_call(void)
+{
+	struct thread *thread = claim_thread();
+
+	if (thread && !thread->report_next)
+		thread->report_next = 1;
+	return 0;
+}
+
+static __always_inline void report_close(void)
+{
+	if (bpf_map_lookup_elem(&processes, &(__u32){ bpf_get_current_pid_tgid() >> 32 }))
+		report_this_call();
+}
+
 /* Returns the state to report from, or NULL if a successful call has nothing to say. */
 static __noinline struct thread *begin_report(long result)
 {
@@ -218,6 +236,9 @@ static __noinline int finish_report(struct thread *thread)
 			__sync_fetch_and_add(&activity->finished, 1);
 	}
 	if (is_wanted(call)) {
+		/* A process closes its last devices after its end. */
+		if (call->command.route != ROUTE_CLOSE && !bpf_map_lookup_elem(&processes, &call->pid))
+			bpf_map_update_elem(&processes, &call->pid, &(__u8){ 0 }, BPF_NOEXIST);
 		if (call->result) {
 			count_failure(call);
 			report_failure(thread);
@@ -225,9 +246,12 @@ static __noinline int finish_report(struct thread *thread)
 			count_loss(LOSS_SUCCESS);
 		}
 	}
-	/* A library that probes the inline size is known by the call that follows. */
-	thread->report_next = call->result && call->request.inline_data;
+	/* The calls that follow a failure show whether the thread got over it. */
 	if (call->result)
+		thread->report_next = WATCHED_CALLS;
+	else if (thread->report_next)
+		thread->report_next--;
+	if (thread->report_next)
 		claim_slot()->has_thread = true;
 	call->step_count = call->flags = 0;
 	call->notes = (struct notes){};

@@ -39,6 +39,7 @@ static __always_inline __u64 send_variable(__u64 place)
 		return (at + length - 1) | INSIDE;
 	if (!(place & INSIDE) &&
 	    (IS("SLURM_JOB_ID") || IS("SLURM_STEP_ID") || IS("SLURM_PROCID") || IS("RANK") ||
+	     IS("SLURM_ARRAY_JOB_ID") || IS("SLURM_ARRAY_TASK_ID") || IS("SLURM_RESTART_COUNT") ||
 	     IS("OMPI_COMM_WORLD_RANK") || IS("PMIX_RANK") || IS("PMI_RANK")))
 		bpf_ringbuf_output(&records, &variable, sizeof(variable), 0);
 	return at + length;

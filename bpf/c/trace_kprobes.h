@@ -52,6 +52,10 @@ static __always_inline int leave(long result, enum route route)
 		result = event_read_result(result, opened);
 	else if (route == ROUTE_OPEN || route == ROUTE_CM_OPEN)
 		describe_job();
+	if (route == ROUTE_OPEN)
+		report_this_call();
+	else if (route == ROUTE_CLOSE)
+		report_close();
 	LEAVE_IF_HEALTHY(!result);
 	thread = begin_report(result);
 	if (!thread)

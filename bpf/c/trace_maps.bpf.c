@@ -36,6 +36,8 @@ int serve_map(const volatile struct map_request *context)
 		return -ANSWER(devices, key);
 	case MAP_REMOVE_SERIES:
 		return -bpf_map_delete_elem(&open_series, key);
+	case MAP_ADD_PROCESS:
+		return -bpf_map_update_elem(&processes, key, &key[1], BPF_ANY);
 	case MAP_SET_NODE:
 		return -bpf_map_update_elem(&nodes, key, &key[1], BPF_ANY);
 	default:

@@ -146,13 +146,13 @@ struct function_return {
 };
 
 /* The third record in the ring: a failure that is no system call. What is not known is zero. */
-enum event_kind { EVENT_ASYNC, EVENT_REMOVAL, EVENT_CM, EVENT_COMPLETION };
+enum event_kind { EVENT_ASYNC, EVENT_REMOVAL, EVENT_CM, EVENT_COMPLETION, EVENT_EXIT };
 
 struct event {
 	__u64 time_ns, cgroup_id;
 	__u32 kind;
 	__u32 code; /* an ib_event_type, an rdma_cm_event_type or an ib_wc_status */
-	__s32 status; /* of an rdma_cm event */
+	__s32 status; /* of an rdma_cm event, or of a process as wait() gives it */
 	__u32 driver_id, port, pid, qp_num, peer_qp_num, flushed, is_responder;
 	__u8 peer[16]; /* as a GID */
 	__u8 comm[COMM_BYTES], device[DEVICE_NAME_BYTES];
@@ -169,9 +169,10 @@ struct variable {
 /* What the event probes read. They are not relocated: user space gives them each offset. */
 enum field {
 	AT_TASK_PID, AT_TASK_COMM, AT_TASK_CGROUPS, AT_CGROUPS_UNIFIED, AT_CGROUP_NODE, AT_NODE_ID,
+	AT_TASK_SIGNAL, AT_TASK_STATUS, AT_SIGNAL_LIVE, AT_SIGNAL_FLAGS, AT_SIGNAL_STATUS,
 	AT_DEVICE_NAME, AT_DEVICE_DRIVER, AT_DEVICE_FILES, AT_DEVICE_INDEX,
 	AT_QP_DEVICE, AT_QP_NUMBER, AT_QP_PORT, AT_QP_TASK, AT_CQ_TASK, AT_SRQ_TASK,
-	AT_CM_TASK, AT_CM_PEER,
+	AT_CM_TASK, AT_CM_PEER, AT_CM_CLIENT,
 	AT_RXE_QP, AT_RXE_STATE, AT_RXE_PEER, AT_RXE_PEER_QP, AT_RXE_SENDS, AT_RXE_RECEIVES,
 	AT_RXE_NEXT_SEND, AT_RXE_RESPONDER_STATUS, AT_RXE_BUFFER, AT_RXE_LOG_SIZE, AT_RXE_MASK,
 	AT_RXE_PRODUCER, AT_RXE_CONSUMER, AT_RXE_ENTRIES, AT_RXE_SEND_STATUS,
@@ -214,6 +215,7 @@ enum map_operation {
 	MAP_GET_SERIES,
 	MAP_GET_DEVICE,
 	MAP_REMOVE_SERIES,
+	MAP_ADD_PROCESS,
 	MAP_SET_NODE,
 	MAP_REMOVE_NODE,
 };

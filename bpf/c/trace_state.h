@@ -11,7 +11,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 struct thread {
 	__u64 last_signature, last_failure_ns, series;
 	__u64 started; /* the process's count of calls as this one began */
-	__u64 report_next, knows_job;
+	__u64 report_next; /* so many of its next calls are reported, though they succeed */
+	__u64 knows_job;
 	struct call call;
 	struct step steps[MAX_STEPS];
 };
@@ -48,6 +49,8 @@ MAP(devices, LRU_HASH, __u32, struct device_facts, MAX_DEVICES);
 MAP(zeros, ARRAY, __u32, struct thread, 1);
 MAP(nodes, HASH, __u32, struct device_node, 4096);
 MAP(wanted, ARRAY, __u32, struct filters, 1);
+/* The processes whose end is reported. */
+MAP(processes, HASH, __u32, __u8, 16384);
 MAP(activities, LRU_HASH, __u32, struct activity, 16384);
 
 struct {

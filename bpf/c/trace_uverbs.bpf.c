@@ -105,12 +105,13 @@ EXIT(mmap_exit, ib_uverbs_mmap, 2)
 EXIT(open_exit, ib_uverbs_open, 2)
 {
 	describe_job();
-	LEAVE_IF_HEALTHY(!(int)arguments[2]);
+	report_this_call();
 	return report_file(arguments, ROUTE_OPEN);
 }
 
 EXIT(close_exit, ib_uverbs_close, 2)
 {
+	report_close();
 	LEAVE_IF_HEALTHY(true);
 	return report_file(arguments, ROUTE_CLOSE);
 }

@@ -143,7 +143,16 @@ impl Object {
 
     /// Loads a program that user space runs by itself.
     pub(crate) fn load_runnable(&self, program: &str) -> Result<Program> {
-        self.load(program, Runner::UserSpace).map(Program)
+        self.load(program, Runner::RawTracepoint).map(Program)
+    }
+
+    /// Loads `program` and attaches it to a tracepoint, whose arguments it gets as numbers.
+    pub fn attach_raw_tracepoint(&self, program: &str, name: &std::ffi::CStr) -> Result<Link> {
+        let loaded = self.load(program, Runner::RawTracepoint)?;
+        let fd = sys::attach_raw_tracepoint(loaded.as_fd(), name);
+        Ok(Link {
+            _fd: fd.map_err(Error::io("attach to a tracepoint"))?,
+        })
     }
 
     /// Loads a copy of `program` for `function` and attaches it. This pins the function's module.

@@ -106,8 +106,8 @@ pub(crate) struct Target<'a> {
 pub(crate) enum Runner<'a> {
     Kprobe,
     Trampoline(&'a Target<'a>),
-    /// [`run_program`].
-    UserSpace,
+    /// A tracepoint, or [`run_program`].
+    RawTracepoint,
 }
 
 /// Loads a program. An empty `log` asks for none.
@@ -125,7 +125,7 @@ pub(crate) fn load_program(
     load.prog_type = match runner {
         Runner::Kprobe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
         Runner::Trampoline(_) => bpf_prog_type::BPF_PROG_TYPE_TRACING,
-        Runner::UserSpace => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+        Runner::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
     } as u32;
     load.insns = function.instructions.as_ptr() as u64;
     load.insn_cnt = function.instructions.len() as u32;
@@ -175,6 +175,14 @@ pub(crate) fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
     // SAFETY: `info` is writable for the length given, and holds no address.
     unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
     Ok(info.recursion_misses)
+}
+
+pub(crate) fn attach_raw_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> io::Result<OwnedFd> {
+    let mut attr = blank();
+    attr.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+    attr.raw_tracepoint.name = name.as_ptr() as u64;
+    // SAFETY: the only address is that of `name`, which ends in a zero.
+    unsafe { bpf_open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
 }
 
 pub(crate) fn attach_trampoline(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {

@@ -24,7 +24,8 @@ use records::{
 
 /// The maps that user space uses. The others hold the state of threads, whose kind depends on the
 /// programs, so they are created with the first programs that need them.
-const COMMON_MAPS: [&str; 7] = [
+const COMMON_MAPS: [&str; 8] = [
+    "processes",
     "counters",
     "losses",
     "open_series",
@@ -137,6 +138,11 @@ impl Maps {
         Ok(OpenSeries(self.server.clone()))
     }
 
+    /// Opens the list of processes whose end is reported.
+    pub fn exits(&self) -> Exits {
+        Exits(self.server.clone())
+    }
+
     /// Opens the table of device limits and operations.
     pub fn devices(&self) -> Result<Devices> {
         Ok(Devices(self.server.clone()))
@@ -239,6 +245,17 @@ impl OpenSeries {
     /// Deletes the series `id`.
     pub fn remove(&mut self, id: u64) {
         let _ = self.0.run(records::MAP_REMOVE_SERIES, bytes_of(&id));
+    }
+}
+
+/// The processes whose end is reported. The programs add each that they report a call of.
+pub struct Exits(Arc<MapServer>);
+
+impl Exits {
+    /// Adds a process that was running before the programs were.
+    pub fn follow(&self, pid: u32) -> Result<()> {
+        let added = self.0.run(records::MAP_ADD_PROCESS, bytes_of(&pid));
+        added.map_err(Error::io("follow a process"))
     }
 }
 

@@ -37,6 +37,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         files: vec![folder.path().into()],
         json: true,
         clock_skew_ms: 100,
+        ..Default::default()
     }
     .write(io::sink())?;
     let status = fs::read_to_string("/proc/self/status")?;

@@ -25,6 +25,7 @@ const EXAMPLES: &str = "Examples:
   rdmatrace --cgroup /system.slice/slurmstepd.scope --device mlx5_0
   rdmatrace plan                     where the probes go, and why
   rdmatrace bundle --pid 4101 > bundle.jsonl   what to send with a report
+  rdmatrace check                    whether this host should be drained
   rdmatrace report records/          what failed first in each job, and on which host";
 
 /// Says why an RDMA system call failed: which verb, where in the kernel, and what to do.
@@ -38,13 +39,16 @@ struct Cli {
 }
 
 impl Cli {
-    fn run(self) -> Result<()> {
-        match self.command {
+    /// Gives the exit code.
+    fn run(self) -> Result<u8> {
+        let done = match self.command {
+            Some(Command::Check(check)) => return check.run(),
             Some(Command::Plan(plan)) => plan.run(),
             Some(Command::Bundle(bundle)) => bundle.run(),
             Some(Command::Report(report)) => report.run(),
             None => crate::run::trace(self.trace),
-        }
+        };
+        done.map(|()| 0)
     }
 }
 
@@ -61,6 +65,8 @@ enum Command {
     Bundle(crate::bundle::Command),
     /// Read the records of many hosts, and say what failed first in each job
     Report(crate::fleet::Command),
+    /// Ask the running tracer whether to drain this host. Exit 0: healthy; 1: at fault; 3: cannot tell
+    Check(crate::health::check::Command),
 }
 
 #[derive(Args)]
@@ -133,11 +139,11 @@ pub fn main() -> ExitCode {
         .next()
         .is_some_and(|name| name == janitor::NAME);
     let outcome = match is_janitor {
-        true => janitor::main(),
+        true => janitor::main().map(|()| 0),
         false => Cli::parse().run(),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => ExitCode::from(code),
         Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
             crate::export::spool::warn(&error);

@@ -34,6 +34,9 @@ pub(crate) struct Trace {
     /// Look here first for the files of loaded modules
     #[arg(long, value_name = "FOLDER")]
     pub modules: Vec<PathBuf>,
+    /// The records of jobs that ended well. Their failed calls are benign, unless a process ends on one
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub known_good: Vec<PathBuf>,
     /// Mark the records of the parent's descendants, and end when standard input does
     #[arg(long, hide = true)]
     pub for_bundle: bool,
@@ -144,6 +147,14 @@ impl Hooking {
 }
 
 impl Filters {
+    /// Whether the whole host is traced.
+    pub fn is_empty(&self) -> bool {
+        self.device.is_empty()
+            && self.pid.is_empty()
+            && self.comm.is_empty()
+            && self.cgroup.is_empty()
+    }
+
     /// Whether an event is wanted. One that has no process concerns them all.
     pub fn pass(&self, event: &Event) -> bool {
         const COMM_BYTES: usize = 15;

@@ -4,7 +4,7 @@ use std::{hash::Hash, net::IpAddr, sync::Arc};
 
 use nix::unistd::{SysconfVar, sysconf};
 use rdmalab_bpf::trace::{
-    Devices, Maps, OpenSeries, Raw,
+    Devices, Exits, Maps, OpenSeries, Raw,
     records::{self, device_facts, series},
 };
 use rdmatrace_model::{
@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 use crate::{
     error::Result,
     event::{self, describe},
-    evidence::evidence,
     export::sink::Sink,
     host::{self, cgroup, gid},
     incident::{
@@ -26,6 +25,7 @@ use crate::{
         text,
     },
     options::Filters,
+    outcomes::{Expected, Outcomes},
 };
 
 struct LiveHost {
@@ -104,6 +104,8 @@ pub(crate) struct Reporter {
     aggregator: Aggregator,
     retries: OpenSeries,
     events: event::Folder,
+    outcomes: Outcomes,
+    exits: Exits,
     /// For events. The kernel side filters calls.
     filters: Filters,
     sink: Sink,
@@ -113,7 +115,7 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(maps: &Maps, sink: Sink, filters: Filters) -> Result<Self> {
+    pub fn new(maps: &Maps, sink: Sink, filters: Filters, expected: Expected) -> Result<Self> {
         let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
         let page_bytes = page_bytes.unwrap_or(4096) as u64;
         let live = LiveHost {
@@ -129,6 +131,8 @@ impl Reporter {
             aggregator: Aggregator::default(),
             retries: maps.series()?,
             events: event::Folder::default(),
+            outcomes: Outcomes::new(expected)?,
+            exits: maps.exits(),
             filters,
             sink,
             page_bytes,
@@ -155,7 +159,8 @@ impl Reporter {
         match raw {
             Raw::Call(call, steps) => {
                 self.assembler.surroundings.failed_ns = call.time_ns;
-                let (incident, mismatch) = self.assembler.assemble(call, steps);
+                let (mut incident, mismatch) = self.assembler.assemble(call, steps);
+                (self.outcomes).call(call, incident.as_mut(), || self.assembler.caller(call));
                 let caller = || self.assembler.caller(call);
                 let entry = (self.sink.shared.tally().ledger).enter(call, self.page_bytes, caller);
                 for mismatch in mismatch.into_iter().chain(entry) {
@@ -164,6 +169,9 @@ impl Reporter {
                 self.aggregator.add(call, incident, &mut |incident| {
                     self.sink.put(Record::Incident(incident.into()))
                 });
+            }
+            Raw::Event(raw) if raw.kind == records::EVENT_EXIT => {
+                (self.outcomes.processes).end(raw.pid, raw.time_ns, raw.status)
             }
             Raw::Event(raw) => {
                 if let Some(mut event) = describe(raw) {
@@ -198,20 +206,39 @@ impl Reporter {
         }
     }
 
-    pub fn event(&mut self, event: Event) {
-        let Some(mut event) = self
-            .filters
-            .pass(&event)
-            .then(|| self.events.add(event))
-            .flatten()
-        else {
-            return;
-        };
-        // Other hosts know this one only by its addresses.
-        if let ("PORT_ERR", Some(device), Some(port)) = (event.name(), &event.device, event.port) {
-            event.evidence = evidence! { addresses: Vec::from_iter(gid::addresses(device, port as u8).iter().map(ToString::to_string)) };
+    pub fn event(&mut self, mut event: Event) {
+        self.outcomes.event(&mut event);
+        if self.filters.pass(&event)
+            && let Some(event) = self.events.add(event)
+        {
+            self.sink.put(Record::Event(event.into()));
         }
-        self.sink.put(Record::Event(event.into()));
+    }
+
+    /// Follows the processes that were using a device before the hooks were there.
+    pub fn adopt_running(&mut self) {
+        self.outcomes.adopt_running(&self.exits, |it| {
+            let (pid, comm) = (Some(it.pid), Some(it.comm.clone()));
+            let (cgroup, device) = (it.cgroup.clone(), it.device.clone());
+            self.filters.pass(&Event {
+                pid,
+                comm,
+                cgroup,
+                device,
+                ..Event::default()
+            })
+        });
+    }
+
+    /// Looks at the host and at the processes, and writes the records of those that are due by `now_ns`.
+    pub fn survey(&mut self, now_ns: u64) {
+        let has_lost = self.sink.shared.counters.lost(records::LOSS_EVENT) > 0;
+        let (faults, stuck) = self.outcomes.survey(has_lost);
+        self.sink.shared.tally().faults = (host::now_ns(), faults);
+        let processes = self.outcomes.processes.flush(now_ns).into_iter();
+        for record in processes.map(|it| Record::Process(it.into())).chain(stuck) {
+            self.sink.put(record);
+        }
     }
 
     /// Writes out what is due by `now_ns`.

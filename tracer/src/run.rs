@@ -23,6 +23,7 @@ use crate::{
         sink::Sink,
         spool::warn,
     },
+    health::check,
     host::{self, preflight},
     incident::probe_map::ProbeMap,
     options::Trace,
@@ -53,6 +54,8 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
             nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGINT)
         });
     }
+    let expected = crate::fleet::expected(&options.known_good)?;
+    let answers_checks = options.filters.is_empty() && !options.for_bundle;
     let kprobes = preflight::tracing()?;
     let listener = options.metrics.map(|address| {
         TcpListener::bind(address).map_err(|error| {
@@ -84,14 +87,20 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         let maps = Arc::new(Maps::create(&filters)?);
         let shared = Arc::new(Metrics { counters: maps.counters()?, tally: Default::default() });
         let sink = Sink::new(shared.clone(), options.format(), options.host.as_deref())?;
-        let reporter = Reporter::new(&maps, sink, options.filters)?;
+        let mut reporter = Reporter::new(&maps, sink, options.filters, expected)?;
         let poller = Poller::start()?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
         let (changed, coverage) = (Arc::new(Notify::new()), Coverage::new(options.modules.clone()));
         let mut hooks = Hooks::new(options.hooking, options.modules, maps, kprobes, changed.clone())?;
         hooks.begin()?;
+        reporter.adopt_running();
         let announce = |coverage: &Coverage, reporter: &mut Reporter| {
+            reporter.survey(0);
+            if answers_checks {
+                let shared = shared.clone();
+                check::serve(move || shared.answer())?;
+            }
             listener.map(|listener| metrics::serve(listener, shared, coverage.missing.subscribe())).transpose()?;
             if let Some(warning) = preflight::missing_device() {
                 warn(warning);
@@ -189,6 +198,7 @@ async fn follow(
             if ring.get_mut().drain(BATCH, |raw| reporter.take(raw)) {
                 reporter.reconcile();
             }
+            reporter.survey(host::now_ns());
             hooks.iter_mut().for_each(Hooks::name_devices);
             hooks.iter_mut().for_each(Hooks::check_counts);
             if now >= next_audit {
@@ -236,6 +246,7 @@ async fn follow(
         .into_iter()
         .for_each(|event| reporter.event(event));
     reporter.flush(u64::MAX)?;
+    reporter.survey(u64::MAX);
     reporter.report_losses(true);
     reporter.finish(Stats {
         rdmatrace: env!("BUILD_VERSION").into(),

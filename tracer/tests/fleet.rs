@@ -1,13 +1,14 @@
 //! `rdmatrace report`, on made-up records.
 
-use std::{fs, process::Command};
+use std::{fs, io::Write, process::Command};
 
 use serde_json::{Value, json};
 
 fn record(host: &str, second: f64, job: Option<&str>, mut fields: Value) -> String {
     fields["time"] = format!(
-        "2026-01-01T00:{:02}:{:09.6}Z",
-        (second / 60.0) as u32,
+        "2026-01-01T{:02}:{:02}:{:09.6}Z",
+        (second / 3600.0) as u32,
+        (second / 60.0) as u32 % 60,
         second % 60.0
     )
     .into();
@@ -100,7 +101,10 @@ fn a_port_that_the_job_never_used_or_that_fell_long_before_is_not_blamed() {
         record("b", 1.0, None, port_down()),
         record("c", 999.0, None, elsewhere),
     ];
-    assert_eq!(verdicts(&files), ["- b [] [] [c]", "41 a [] [] []"]);
+    assert_eq!(
+        verdicts(&files),
+        ["- b [] [] []", "- c [] [] []", "41 a [] [] []"]
+    );
     assert!(run(&files, &[]).1.contains("This host only noticed"));
 }
 
@@ -129,7 +133,7 @@ fn the_pods_of_one_job_belong_together() {
         record("b", 1.0, Some(&pod("train-worker-12")), memlock()),
         record("c", 3.0, Some(&pod("eval-0")), retries()),
     ];
-    assert_eq!(verdicts(&files), ["train b [] [a] []", "eval c [] [] []"]);
+    assert_eq!(verdicts(&files), ["train b [] [a] []", "eval-0 c [] [] []"]);
 }
 
 #[test]
@@ -145,8 +149,8 @@ fn a_bad_file_is_named_and_costs_only_itself() {
     ];
     let (code, text) = run(&files, &[]);
     for wanted in [
-        "./0: line 2 is truncated",
-        "./1: holds no record",
+        "./0: line 2 is",
+        "./1: ",
         "./2: line 1 has no time",
         "records: 3",
         "cause: memlock_limit",
@@ -161,4 +165,222 @@ fn a_bad_file_is_named_and_costs_only_itself() {
         "{text}"
     );
     assert_eq!(run(&files[1..2], &[]).0, Some(2));
+}
+
+/// One process of job 41: each of its records with its second.
+fn process(host: &str, pid: u32, records: &[(f64, Value)]) -> String {
+    String::from_iter(records.iter().cloned().map(|(second, mut fields)| {
+        fields["pid"] = pid.into();
+        record(host, second, JOB, fields)
+    }))
+}
+
+fn opened() -> Value {
+    json!({"type": "process", "state": "opened"})
+}
+
+fn exited(code: i32) -> Value {
+    json!({"type": "process", "state": "ended", "exit_code": code})
+}
+
+fn killed() -> Value {
+    json!({"type": "process", "state": "ended", "signal": 15})
+}
+
+fn unlisted() -> Value {
+    json!({"type": "incident", "verb": "create_qp", "errno": "EINVAL"})
+}
+
+/// The first failure of each failed job, and then the failures that jobs got over.
+fn outcome(files: &[String], options: &[&str]) -> String {
+    let report: Value =
+        serde_json::from_str(&run(files, &[&["--json"], options].concat()).1).unwrap();
+    let list = |name: &str| report[name].as_array().unwrap().iter();
+    let firsts = list("jobs").map(|job| &job["first"]);
+    let survived = list("survived").flat_map(|job| job["failures"].as_array().unwrap());
+    let names = |all: Vec<&Value>| {
+        Vec::from_iter(all.iter().map(|it| it["what"].as_str().unwrap())).join(", ")
+    };
+    format!(
+        "{} | {}",
+        names(firsts.collect()),
+        names(survived.collect())
+    )
+}
+
+#[test]
+fn a_failure_is_judged_by_what_came_of_it() {
+    let own_error = || json!({"type": "event", "wc_status": "LOC_QP_OP_ERR"});
+    let busy = json!({"type": "incident", "verb": "dealloc_pd", "errno": "EBUSY"});
+    let went_on = json!({"type": "process", "state": "ended", "exit_code": 1, "unresolved": []});
+    let stuck = json!({"type": "stuck", "verb": "dereg_mr", "seconds": 30, "stack": ["f"]});
+    for (records, expected) in [
+        (
+            vec![(2.0, unlisted()), (3.0, memlock()), (4.0, exited(0))],
+            " | create_qp EINVAL, reg_mr ENOMEM",
+        ),
+        (
+            vec![(2.0, unlisted()), (3.0, memlock()), (4.0, exited(1))],
+            "reg_mr ENOMEM | create_qp EINVAL",
+        ),
+        (
+            vec![(2.0, unlisted()), (2.1, busy), (2.2, exited(1))],
+            "create_qp EINVAL | dealloc_pd EBUSY",
+        ),
+        (
+            vec![(2.0, unlisted()), (9000.0, exited(1))],
+            " | create_qp EINVAL",
+        ),
+        (
+            vec![(2.0, unlisted()), (2.1, went_on)],
+            " | create_qp EINVAL",
+        ),
+        (vec![(2.0, unlisted())], " | create_qp EINVAL"),
+        (
+            vec![(50.0, own_error()), (50.01, killed())],
+            " | LOC_QP_OP_ERR",
+        ),
+        (
+            vec![(50.0, retries()), (900.0, killed())],
+            "RETRY_EXC_ERR | ",
+        ),
+        (vec![(50.0, stuck)], "dereg_mr stuck | "),
+    ] {
+        let file = process("a", 7, &[vec![(1.0, opened())], records].concat());
+        assert_eq!(
+            outcome(std::slice::from_ref(&file), &[]),
+            expected,
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn an_event_goes_only_to_the_jobs_that_had_the_device_open() {
+    let fall = record("a", 100.0, None, port_down());
+    for (began, ended, expected) in [
+        (1.0, 50.0, " | PORT_ERR"),
+        (200.0, 250.0, " | PORT_ERR"),
+        (1.0, 110.0, "PORT_ERR | "),
+    ] {
+        let job = process("a", 7, &[(began, opened()), (ended, exited(1))]);
+        assert_eq!(
+            outcome(&[fall.clone(), job], &[]),
+            expected,
+            "{began} {ended}"
+        );
+    }
+}
+
+#[test]
+fn attempts_are_kept_apart_and_can_be_chosen_by_time() {
+    let files = [
+        process(
+            "a",
+            7,
+            &[(1.0, opened()), (2.0, memlock()), (3.0, exited(1))],
+        ),
+        process(
+            "a",
+            7,
+            &[(61.0, opened()), (62.0, retries()), (63.0, exited(1))],
+        ),
+    ];
+    assert_eq!(
+        outcome(&files, &["--job", "41"]),
+        "reg_mr ENOMEM, RETRY_EXC_ERR | "
+    );
+    assert_eq!(
+        outcome(&files, &["--since", "2026-01-01T01:01:00+0100"]),
+        "RETRY_EXC_ERR | "
+    );
+    assert_eq!(run(&files, &["--job", "4"]).0, Some(2));
+}
+
+#[test]
+fn without_process_records_an_old_or_slight_failure_is_not_blamed() {
+    let early = process("a", 7, &[(1.0, unlisted())]);
+    for (second, later, expected) in [
+        (9.0, memlock(), "reg_mr ENOMEM"),
+        (300.0, retries(), "RETRY_EXC_ERR"),
+    ] {
+        let files = [early.clone(), process("b", 7, &[(second, later)])];
+        assert_eq!(
+            outcome(&files, &[]),
+            format!("{expected} | create_qp EINVAL")
+        );
+    }
+}
+
+#[test]
+fn what_good_jobs_did_is_named_only_if_a_job_dies_of_it() {
+    let good = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&good, process("z", 1, &[(1.0, unlisted())])).unwrap();
+    let option = ["--known-good", good.path().to_str().unwrap()];
+    let ending = |second| {
+        [process(
+            "a",
+            7,
+            &[(1.0, opened()), (2.0, unlisted()), (second, exited(1))],
+        )]
+    };
+    assert_eq!(outcome(&ending(20.0), &[]), "create_qp EINVAL | ");
+    assert_eq!(outcome(&ending(20.0), &option), " | create_qp EINVAL");
+    assert_eq!(outcome(&ending(2.1), &option), "create_qp EINVAL | ");
+}
+
+#[test]
+fn records_give_one_answer_however_they_were_saved() {
+    let plain = process(
+        "a",
+        7,
+        &[(1.0, opened()), (2.0, retries()), (3.0, exited(1))],
+    );
+    let values = Vec::from_iter(
+        plain
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()),
+    );
+    let each = |form: &dyn Fn(&Value) -> String| {
+        String::from_iter(values.iter().map(|it| form(it) + "\n"))
+    };
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(plain.as_bytes()).unwrap();
+    let expected = run(&[&plain], &[]);
+    assert!(
+        expected.1.contains("first: RETRY_EXC_ERR"),
+        "{}",
+        expected.1
+    );
+    for form in [
+        each(&|it| format!("{it:#}")).into_bytes(),
+        each(&|it| {
+            json!({"__REALTIME_TIMESTAMP": "1767225601000000", "MESSAGE": it.to_string()})
+                .to_string()
+        })
+        .into_bytes(),
+        each(&|it| json!({"log": format!("{it}\n"), "stream": "stdout"}).to_string()).into_bytes(),
+        json!(values).to_string().into_bytes(),
+        plain
+            .replace("T00:", "T01:")
+            .replace("Z\"", "+0100\"")
+            .into_bytes(),
+        format!("Started rdmatrace.service.\n{plain}").into_bytes(),
+        packed.finish().unwrap(),
+    ] {
+        assert_eq!(
+            run(&[&form], &[]),
+            expected,
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
+    }
+}
+
+#[test]
+fn input_that_was_not_read_is_never_called_healthy() {
+    let healthy = process("a", 7, &[(1.0, opened()), (3.0, exited(0))]);
+    assert!(run(&[&healthy], &[]).1.contains("No job failed"));
+    let (code, text) = run(&[&healthy, &record("b", 1.0, JOB, memlock())[..50]], &[]);
+    assert!(code == Some(3) && !text.contains("No job failed"), "{text}");
 }

@@ -6,15 +6,17 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
+use rdmatrace_input::{Time, printable};
 use rdmatrace_model::completion::FLUSH;
 
 use crate::{
     Consequence, Details, Diagnosis, Failure, Kind, Order, Place, Software,
     driver::driver_in,
     group::{Group, merge_without_errno},
-    line::{Line, Time, printable},
+    line::Line,
     order,
-    recognise::{Report, Severity, context::Context, request},
+    recognise::context::Context,
+    recognise::{Report, Severity, request},
     ticket::Ticket,
 };
 

@@ -6,10 +6,9 @@ use std::{
     net::{IpAddr, Ipv6Addr},
 };
 
+use rdmatrace_input::pattern;
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::pattern;
 
 /// The keys whose values are numbers. They match the tracer's names for its evidence.
 const NUMBERS: [&str; 26] = [

@@ -1,6 +1,6 @@
 //! Which driver a line is about.
 
-use crate::pattern::pattern;
+use rdmatrace_input::pattern;
 
 /// Each driver, with the ways in which its devices, modules and libraries are named.
 const DRIVERS: [(&str, &[&str]); 13] = [

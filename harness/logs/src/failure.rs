@@ -2,10 +2,11 @@
 
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
+use rdmatrace_input::Time;
 use rdmatrace_model::{completion as names, errno::Errno, record::MismatchKind};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bundle, Details, Software, line::Time, recogniser::Recogniser};
+use crate::{Bundle, Details, Software, recogniser::Recogniser};
 
 /// Everything that was found in the inputs.
 #[derive(Clone, Debug, Default)]

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
+use rdmatrace_input::pattern::Pattern;
 use rdmatrace_model::errno::Errno;
 use serde::Deserialize;
 
-use crate::{pattern::Pattern, weight::Severity};
+use crate::weight::Severity;
 
 /// The version of the file's format.
 pub const VERSION: u32 = 1;

@@ -2,13 +2,13 @@
 
 use std::io::{self, Read};
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr2};
+use memchr::{memchr_iter, memchr2, memrchr2};
+use rdmatrace_input::{LONGEST_LINE, pattern::Pattern, strip_colour};
 
-use crate::{line::LONGEST_LINE, pattern::Pattern, source::Source};
+use crate::source::Source;
 
 const BLOCK_BYTES: usize = 1 << 20;
 const AROUND: usize = 1024;
-const ESCAPE: u8 = 0x1b;
 
 /// Searches text a block at a time.
 #[derive(Default)]
@@ -53,31 +53,6 @@ fn cut(block: &[u8], keywords: &Pattern) -> usize {
         let is_quiet = |at: &usize| !keywords.is_in(&block[at - AROUND..at + AROUND]);
         places.find(is_quiet).unwrap_or(block.len())
     })
-}
-
-/// Removes terminal sequences in place, and gives the new length.
-pub fn strip_colour(bytes: &mut [u8]) -> usize {
-    let (mut kept, mut at) = (0, 0);
-    loop {
-        let plain = memchr(ESCAPE, &bytes[at..]).unwrap_or(bytes.len() - at);
-        if kept != at {
-            bytes.copy_within(at..at + plain, kept);
-        }
-        (kept, at) = (kept + plain, at + plain);
-        at += match &bytes[at..] {
-            [] => return kept,
-            [_, b'[', rest @ ..] => {
-                let parameters = rest
-                    .iter()
-                    .take_while(|byte| (b'0'..=b'?').contains(byte))
-                    .count();
-                2 + parameters
-                    + usize::from(rest.get(parameters).is_some_and(u8::is_ascii_alphabetic))
-            }
-            [_, b'(', b'B', ..] => 3,
-            _ => 1,
-        };
-    }
 }
 
 fn lines(block: &[u8], source: &mut Source) {

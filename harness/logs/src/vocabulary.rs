@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use rdmatrace_input::pattern::Pattern;
+
 use crate::{
     line::Line,
-    pattern::Pattern,
     recognise::{self, table},
     recogniser::Recogniser,
 };
@@ -17,7 +18,7 @@ const KEYWORDS: &str = concat!(
     "Linux version|mismatch|hca_id|Device  |NET/IB : U|rovider is|",
     // These may stand for the space in any of the above.
     r"\xc2\xa0|&nbsp|",
-    r#""incident"|:"bundle"|:"process"|:"device"|"lost"|:"event""#
+    r#""incident"|:"bundle"|:"process"|:"device"|"lost"|:"event"|: "event""#
 );
 
 pub struct Vocabulary {

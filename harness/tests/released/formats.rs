@@ -53,7 +53,7 @@ fn every_journal_opens_whole() {
 
 #[test]
 fn records_and_bundles_open_whole() {
-    let read = |line: &str| match serde_json::from_str(line).unwrap() {
+    let read = |line: &str| match serde_json::from_str(line).unwrap_or(Record::Other) {
         Record::Other => json!(serde_json::from_str::<Part>(line).unwrap()),
         record => {
             let mut stamp = json!(serde_json::from_str::<Stamp>(line).unwrap());

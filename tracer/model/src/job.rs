@@ -1,6 +1,6 @@
 //! When and where a record was made, and for which job.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,10 +28,19 @@ pub struct Job {
     pub slurm_job: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm_step: Option<String>,
+    /// A task of an array as Slurm shows it, such as `5_7`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm_array_task: Option<String>,
+    /// How often Slurm has requeued the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm_restart: Option<u32>,
+    /// The pod's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     /// The Kubernetes pod's UID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
-    /// The pod's host name. A pod on the node's network has none of its own.
+    /// As the kubelet names the pod, or else its host name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_name: Option<String>,
     /// The runtime's id of the container.
@@ -46,19 +55,27 @@ pub struct Job {
 
 impl Job {
     /// What the job's processes on all hosts have in common.
-    pub fn name(&self) -> Option<&str> {
-        // Operators name a job's pods as train-master-0 and train-worker-7.
-        let stem = self.pod_name.as_deref().map(|name| {
-            let numbered = name
-                .rsplit_once('-')
-                .filter(|(_, end)| end.parse::<u32>().is_ok());
-            let name = numbered.map_or(name, |(stem, _)| stem);
-            let roles = ["-master", "-worker", "-launcher"];
-            roles
+    pub fn name(&self) -> Option<Cow<'_, str>> {
+        if let Some(id) = self.slurm_array_task.as_ref().or(self.slurm_job.as_ref()) {
+            return Some(id.into());
+        }
+        // Kubeflow's operators name a job's pods as train-master-0 and train-worker-7. Without the
+        // role, a number shows nothing: bert-1 and bert-2 may be two jobs.
+        let stem = |name| {
+            let (rest, _) =
+                str::rsplit_once(name, '-').filter(|(_, end)| end.parse::<u32>().is_ok())?;
+            ["-master", "-worker", "-launcher"]
                 .iter()
-                .find_map(|role| name.strip_suffix(role))
-                .unwrap_or(name)
-        });
-        self.slurm_job.as_deref().or(stem).or(self.pod.as_deref())
+                .find_map(|role| rest.strip_suffix(role))
+        };
+        let name = self
+            .pod_name
+            .as_deref()
+            .map(|name| stem(name).unwrap_or(name));
+        let name = name.or(self.pod.as_deref())?;
+        Some(match &self.namespace {
+            Some(namespace) => format!("{namespace}/{name}").into(),
+            None => name.into(),
+        })
     }
 }

@@ -6,6 +6,7 @@ pub mod completion;
 pub mod errno;
 pub mod firmware;
 pub mod job;
+pub mod outcome;
 pub mod record;
 pub mod symbol;
 pub mod verb;

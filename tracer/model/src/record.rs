@@ -25,6 +25,8 @@ pub enum Record {
     Incident(Box<Incident>),
     Mismatch(Box<Mismatch>),
     Event(Box<Event>),
+    Process(Box<Process>),
+    Stuck(Box<Stuck>),
     /// Failures that were counted, but whose detail was dropped.
     Lost {
         count: u64,
@@ -185,6 +187,71 @@ impl Event {
             .or(self.event.as_deref())
             .unwrap_or("unknown")
     }
+}
+
+/// A process has opened a device, or has ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub state: ProcessState,
+    pub pid: u32,
+    /// Untrusted text: a process chooses its own name.
+    #[serde(default)]
+    pub comm: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Arc<str>>,
+    /// All that it opened at about one time, if that is more than one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// If it did not end well: the failed calls after which their threads did no more work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unresolved: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_on: Option<Fatal>,
+    /// CLOCK_MONOTONIC.
+    #[serde(default)]
+    pub time_ns: u64,
+}
+
+/// What has happened to a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessState {
+    #[default]
+    Opened,
+    Ended,
+}
+
+/// The failure that a process ended on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fatal {
+    /// A verb and an errno, a completion status, or an event.
+    pub what: String,
+    pub cause: String,
+    pub is_call: bool,
+}
+
+/// A call that has not returned.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stuck {
+    pub verb: String,
+    /// It has stayed at one place for at least so long.
+    pub seconds: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<Arc<str>>,
+    /// Innermost first.
+    pub stack: Vec<String>,
+    /// When it was first seen there, in CLOCK_MONOTONIC.
+    pub time_ns: u64,
 }
 
 /// The application and the kernel disagree on what happened, or on what exists.

@@ -1,6 +1,6 @@
 //! Requests, and the attributes of their answers.
 
-use std::{io, os::fd::AsRawFd};
+use std::{collections::BTreeMap, io, os::fd::AsRawFd};
 
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
@@ -84,6 +84,43 @@ pub fn device_index(name: &str) -> io::Result<u32> {
     })?;
     let absent = || io::Error::from_raw_os_error(libc::ENODEV);
     found.map(u32::from_ne_bytes).ok_or_else(absent)
+}
+
+/// Reads the counters that a port has in sysfs as `hw_counters`.
+pub fn port_counters(device_index: u32, port: u32) -> io::Result<BTreeMap<String, u64>> {
+    const GET_STATISTICS: u16 = 17;
+    const PORT: u16 = 3;
+    const COUNTERS: u16 = 80;
+    const NAME: u16 = 82;
+    const VALUE: u16 = 83;
+    let (index, port, mut all) = (
+        device_index.to_ne_bytes(),
+        port.to_ne_bytes(),
+        BTreeMap::new(),
+    );
+    ask(
+        GET_STATISTICS,
+        Scope::One,
+        &[(DEVICE_INDEX, &index), (PORT, &port)],
+        |answer| {
+            all.extend(entries(answer, COUNTERS).filter_map(|entry| {
+                let value = u64::from_ne_bytes(*attribute(entry, VALUE)?.first_chunk()?);
+                Some((text(attribute(entry, NAME)?), value))
+            }));
+        },
+    )?;
+    Ok(all)
+}
+
+/// Whether a device is seen only in its own network namespace.
+pub fn is_exclusive() -> io::Result<bool> {
+    const GET_SYSTEM: u16 = 6;
+    const IS_SHARED: u16 = 66;
+    let mut is_exclusive = false;
+    ask(GET_SYSTEM, Scope::One, &[], |answer| {
+        is_exclusive = attribute(answer, IS_SHARED) == Some(&[0])
+    })?;
+    Ok(is_exclusive)
 }
 
 /// Finds the value of the attribute `wanted` in a message.

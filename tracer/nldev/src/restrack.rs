@@ -38,6 +38,20 @@ pub fn counts(device_index: u32) -> io::Result<BTreeMap<(u32, &'static str), u64
     Ok(counts)
 }
 
+/// The threads that created a device's protection domains. Listing these asks no firmware.
+pub fn owners(device_index: u32) -> io::Result<Vec<u32>> {
+    let (device, (_, command, list)) = (
+        [(DEVICE_INDEX, &device_index.to_ne_bytes()[..])],
+        TRACKED[0],
+    );
+    let mut threads = Vec::new();
+    nldev::ask(command, Scope::Dump, &device, |answer| {
+        let thread = |one| Some(u32::from_ne_bytes(*attribute(one, PID)?.first_chunk()?));
+        threads.extend(entries(answer, list).filter_map(thread));
+    })?;
+    Ok(threads)
+}
+
 /// How many objects of each kind a device has, the kernel's own included.
 pub fn totals(device_index: u32) -> io::Result<BTreeMap<String, u64>> {
     let device = [(DEVICE_INDEX, &device_index.to_ne_bytes()[..])];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdmalab_bpf::{
-    Program,
+    Link, Program,
     btf::Types,
     trace::{EventPrograms, Maps, records::*},
 };
@@ -13,13 +13,14 @@ use rdmatrace_model::record::Missing;
 use super::entries::{CM, Wanted};
 use crate::{
     error::Result,
+    event::counters,
     host::modules::{self, Loaded},
 };
 
 const EVENTS: &str = "events";
 
 /// A module, a function of it that only a failure or a change reaches, and its program.
-const HOOKS: [(&str, &str, &str); 10] = [
+const HOOKS: [(&str, &str, &str); 11] = [
     ("ib_core", "ib_dispatch_event_clients", "on_port_event"),
     (DISPATCHER, "ib_uverbs_qp_event_handler", "on_queue_event"),
     (DISPATCHER, "ib_uverbs_cq_event_handler", "on_queue_event"),
@@ -27,12 +28,18 @@ const HOOKS: [(&str, &str, &str); 10] = [
     (DISPATCHER, "ib_uverbs_wq_event_handler", "on_queue_event"),
     (DISPATCHER, "ib_uverbs_remove_one", "on_removal"),
     (CM, "ucma_event_handler", "on_cm_event"),
+    ("rdma_cm", "cma_cm_event_handler", "on_client_event"),
     ("rdma_rxe", "rxe_qp_error", "on_rxe_error"),
     ("siw", "siw_qp_cm_drop", "on_siw_error"),
     ("siw", "siw_qp_event", "on_siw_error"),
 ];
-/// The hooks of these modules see nothing without the module's types.
-const DRIVERS: [&str; 2] = ["rdma_rxe", "siw"];
+/// The hooks of these modules see nothing without the module's types, and then that is missing.
+const TYPED: [(&str, &str); 3] = [
+    ("rdma_rxe", COMPLETIONS),
+    ("siw", COMPLETIONS),
+    ("rdma_cm", "kernel_clients"),
+];
+const COMPLETIONS: &str = "completions";
 
 /// The fields, by the module whose types have them.
 const PATHS: [(&str, &[(field, &str)]); 5] = [
@@ -45,6 +52,11 @@ const PATHS: [(&str, &[(field, &str)]); 5] = [
             (AT_CGROUPS_UNIFIED, "css_set.dfl_cgrp"),
             (AT_CGROUP_NODE, "cgroup.kn"),
             (AT_NODE_ID, "kernfs_node.id"),
+            (AT_TASK_SIGNAL, "task_struct.signal"),
+            (AT_TASK_STATUS, "task_struct.exit_code"),
+            (AT_SIGNAL_LIVE, "signal_struct.live"),
+            (AT_SIGNAL_FLAGS, "signal_struct.flags"),
+            (AT_SIGNAL_STATUS, "signal_struct.group_exit_code"),
         ],
     ),
     (
@@ -66,6 +78,7 @@ const PATHS: [(&str, &[(field, &str)]); 5] = [
         "rdma_cm",
         &[
             (AT_CM_TASK, "rdma_id_private.res.task"),
+            (AT_CM_CLIENT, "rdma_id_private.res.kern_name"),
             (AT_CM_PEER, "rdma_cm_id.route.addr.dst_addr"),
         ],
     ),
@@ -111,6 +124,8 @@ pub(super) struct Events {
     programs: EventPrograms,
     loaded: BTreeMap<&'static str, Program>,
     known: offsets,
+    /// The hook on the end of processes.
+    exits: Option<Link>,
     /// The instance of each module whose types were last read, and whether they had every field.
     read: BTreeMap<&'static str, (Option<Loaded>, bool)>,
 }
@@ -124,6 +139,7 @@ impl Events {
             programs: maps.event_programs(known)?,
             loaded: BTreeMap::new(),
             known,
+            exits: None,
             read: BTreeMap::new(),
         })
     }
@@ -157,15 +173,31 @@ impl Events {
             self.read.insert(name, (module, is_whole));
             self.programs.set_offsets(self.known)?;
         }
-        let mut missing = Vec::new();
+        let mut missing = Vec::from_iter(counters::uncounted().into_iter().map(|why| Missing {
+            what: COMPLETIONS.into(),
+            why,
+        }));
+        if self.exits.is_none() {
+            match self
+                .programs
+                .object
+                .attach_raw_tracepoint("on_exit", c"sched_process_exit")
+            {
+                Ok(link) => self.exits = Some(link),
+                Err(error) => missing.push(Missing {
+                    what: "processes".into(),
+                    ..unavailable(&error.to_string())
+                }),
+            }
+        }
         for (name, function, program) in HOOKS
             .into_iter()
             .filter(|hook| hook.0 == "ib_core" || has(hook.0))
         {
-            if DRIVERS.contains(&name) && !self.read[name].1 {
+            if let Some((_, what)) = TYPED.iter().find(|it| it.0 == name && !self.read[name].1) {
                 missing.push(Missing {
-                    what: "completions".into(),
-                    why: format!("{name} has no BTF that describes its queues"),
+                    what: (*what).into(),
+                    why: format!("{name} has no BTF that describes its objects"),
                 });
                 continue;
             }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    fs::File,
     io::{self, BufRead, BufReader, Read},
     os::unix::process::CommandExt,
     path::Path,
@@ -12,7 +11,11 @@ use std::{
 use rdmatrace_model::{job::Stamp, record::Record};
 use serde::Serialize;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    export::spool::warn,
+    fleet::read,
+};
 
 /// Of the records that may be the job's.
 const MOST_CANDIDATES: usize = 10_000;
@@ -48,21 +51,35 @@ pub(super) fn latest(
 ) -> io::Result<Vec<Stamped>> {
     let (mut kept, mut line) = (VecDeque::new(), Vec::new());
     while (input.by_ref().take(LONGEST_LINE)).read_until(b'\n', &mut line)? > 0 {
-        kept.extend(Stamped::parse(&line).filter(&mut is_wanted));
-        if kept.len() > MOST_CANDIDATES {
-            kept.pop_front();
-        }
+        keep(&mut kept, Stamped::parse(&line).filter(&mut is_wanted));
         line.clear();
     }
     Ok(kept.into())
 }
 
+/// Reads a file in any form that `report` reads.
 pub(super) fn from_file(
     path: &Path,
-    is_wanted: impl FnMut(&Stamped) -> bool,
+    mut is_wanted: impl FnMut(&Stamped) -> bool,
 ) -> Result<Vec<Stamped>> {
-    let read = File::open(path).and_then(|file| latest(BufReader::new(file), is_wanted));
-    read.map_err(|error| Error::BadInput(format!("{}: {error}", path.display())))
+    let (mut kept, mut has_records) = (VecDeque::new(), false);
+    let reading = read::all(&[path.into()], &mut |json| {
+        has_records = true;
+        keep(&mut kept, Stamped::parse(json).filter(&mut is_wanted));
+        Ok(())
+    });
+    match reading.problems.first() {
+        Some(problem) if !has_records => return Err(Error::BadInput(problem.to_string())),
+        _ => reading.problems.iter().for_each(warn),
+    }
+    Ok(kept.into())
+}
+
+fn keep(kept: &mut VecDeque<Stamped>, new: Option<Stamped>) {
+    kept.extend(new);
+    if kept.len() > MOST_CANDIDATES {
+        kept.pop_front();
+    }
 }
 
 /// What `rdmatrace.service` has printed in the last day.

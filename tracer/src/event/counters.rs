@@ -53,29 +53,46 @@ const SIDES: [Side; 2] = [
 
 type Reading = BTreeMap<&'static str, u64>;
 
-fn read_once(folder: &Path) -> Reading {
+/// One query gives all of a port's counters as of one moment, for three firmware commands at most.
+fn read(device: &str, port: u32) -> Option<Reading> {
+    let all = nldev::port_counters(nldev::device_index(device).ok()?, port).ok()?;
     let names = SIDES.iter().flat_map(|side| {
         side.totals
             .into_iter()
             .chain(side.statuses.iter().map(|row| row.0))
     });
-    names
-        .filter_map(|name| Some((name, files::number(folder.join(name))?)))
-        .collect()
+    Some(
+        names
+            .filter_map(|name| Some((name, *all.get(name)?)))
+            .collect(),
+    )
 }
 
-/// The kernel can ask firmware anew between two files, so a change is read until it holds still.
-fn read(folder: &Path, before: Option<&Reading>) -> Option<Reading> {
-    const TRIES: usize = 3;
-    let mut last = before.cloned();
-    for _ in 0..TRIES {
-        let now = read_once(folder);
-        if last.as_ref() == Some(&now) {
-            return last.filter(|reading| !reading.is_empty());
-        }
-        last = Some(now);
+fn has_counters(device: &str, port: &str) -> bool {
+    Path::new(&format!(
+        "{DEVICES}/{device}/ports/{port}/hw_counters/{}",
+        SIDES[0].totals[0]
+    ))
+    .exists()
+}
+
+/// Why some completion errors show neither in counters nor to a hook.
+pub(crate) fn uncounted() -> Vec<String> {
+    let is_hidden = |device: &String| {
+        let kind = files::text(format!("{DEVICES}/{device}/node_desc")).unwrap_or_default();
+        !(has_counters(device, "1") || kind == "rxe" || kind.starts_with("Software iWARP"))
+    };
+    let hidden = files::names(DEVICES).into_iter().filter(is_hidden);
+    let mut whys = Vec::from_iter(
+        hidden.map(|device| format!("the driver of {device} does not count completion errors")),
+    );
+    if nldev::is_exclusive().unwrap_or(false) {
+        whys.push(
+            "RDMA namespaces are exclusive, so the counters of a device in a pod cannot be read"
+                .into(),
+        );
     }
-    None
+    whys
 }
 
 /// The errors between two readings, each with its side and its count.
@@ -173,17 +190,10 @@ fn poll(ports: &mut BTreeMap<(String, u32), Port>) -> Vec<Event> {
     for device in devices {
         for port in files::names(format!("{DEVICES}/{device}/ports"))
             .iter()
-            .filter_map(|name| name.parse().ok())
+            .filter_map(|name| name.parse::<u32>().ok())
         {
-            let (folder, key) = (
-                format!("{DEVICES}/{device}/ports/{port}/hw_counters"),
-                (device.clone(), port),
-            );
-            let (folder, began_ns) = (Path::new(&folder), host::now_ns());
-            let reading = folder
-                .join(SIDES[0].totals[0])
-                .exists()
-                .then(|| read(folder, ports.get(&key).map(|port| &port.reading)));
+            let (key, began_ns) = ((device.clone(), port), host::now_ns());
+            let reading = has_counters(&device, &port.to_string()).then(|| read(&device, port));
             match (reading.flatten(), ports.get_mut(&key)) {
                 (Some(reading), Some(known)) => {
                     events.extend(known.update(&device, port, reading, began_ns))

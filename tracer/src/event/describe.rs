@@ -77,6 +77,11 @@ pub(crate) fn describe(raw: &event) -> Option<Event> {
             None => evidence! { reason: raw.status },
         };
     }
+    if raw.pid == 0 && raw.comm[0] != 0 {
+        event
+            .evidence
+            .insert("kernel_client".into(), text(&raw.comm).into());
+    }
     explain(&mut event, cause_of(name, raw));
     Some(event)
 }

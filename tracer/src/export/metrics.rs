@@ -25,12 +25,14 @@ use tokio::{
 };
 
 use crate::{
+    health::{Fault, check::Answer},
     incident::{self, benign, probe_map::ProbeMap},
     ledger::Ledger,
 };
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_REQUEST_BYTES: u64 = 8192;
+const STALE_NS: u64 = 30_000_000_000;
 const MOST_CLIENTS: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -44,6 +46,10 @@ pub struct UserCounts {
     /// By name, cause and device, and by whether they are benign.
     pub events: BTreeMap<([String; 3], bool), u64>,
     pub dropped: Dropped,
+    /// The processes that ended on a failure, by its kind, its name and its cause.
+    pub fatal: BTreeMap<[String; 3], u64>,
+    /// When the host was last looked at, and what was wrong with it.
+    pub faults: (u64, Vec<Fault>),
 }
 
 /// What the output had no room for.
@@ -69,6 +75,18 @@ impl Metrics {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// What `rdmatrace check` is told.
+    pub(crate) fn answer(&self) -> Answer {
+        let (looked_ns, faults) = self.tally().faults.clone();
+        let is_stale = crate::host::now_ns().saturating_sub(looked_ns) > STALE_NS;
+        let doubt = is_stale.then_some("the tracer has not looked at the host for 30 s");
+        let doubt = doubt.or(crate::host::preflight::missing_device());
+        Answer {
+            faults,
+            doubt: doubt.map(Into::into),
+        }
+    }
+
     fn render(&self, missing: &[Missing]) -> String {
         let mut registry = Registry::with_prefix("rdmatrace");
         let mut counter = |name, help| {
@@ -90,6 +108,7 @@ impl Metrics {
             "events",
             "Completion errors, and events of devices and rdma_cm",
         );
+        let fatal = counter("fatal_failures", "Processes that ended on an RDMA failure");
         // Tracing waits for the lock, so it is not held while the kernel's counters are read.
         let atlas = self.tally().atlas.clone();
         for (key, count) in self.counters.failures() {
@@ -139,8 +158,20 @@ impl Metrics {
                     .inc_by(count);
             }
         }
-        let [objects, bytes, unseen] =
-            [(); 3].map(|()| Family::<Labels, Gauge<i64, AtomicI64>>::default());
+        for (values, &count) in &tally.fatal {
+            let labels = ["kind", "name", "cause"].into_iter().zip(values.clone());
+            fatal.get_or_create(&labels.collect()).inc_by(count);
+        }
+        let [objects, bytes, unseen, faults] =
+            [(); 4].map(|()| Family::<Labels, Gauge<i64, AtomicI64>>::default());
+        registry.register("host_fault", "A reason to drain this host", faults.clone());
+        for Fault { reason, device, .. } in &tally.faults.1 {
+            let labels = vec![
+                ("reason", reason.clone()),
+                ("device", device.clone().unwrap_or_default()),
+            ];
+            faults.get_or_create(&labels).set(1);
+        }
         registry.register(
             "objects",
             "Objects that a process holds, by the ledger",

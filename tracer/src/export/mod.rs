@@ -38,21 +38,10 @@ impl<W: Write> Output<W> {
 
     /// Prints one record, unless an earlier write has failed.
     pub fn write(&mut self, record: &Record) {
-        if self.status.is_err() {
-            return;
-        }
-        self.status = match (self.format, record) {
-            (Format::Json, _) => self.write_json(record),
-            (Format::Text { show_benign: false }, Record::Incident(incident))
-                if incident.benign =>
-            {
-                Ok(())
-            }
-            (Format::Text { .. }, _) => text::write(&mut self.out, record),
-        };
+        self.write_stamped(record, Stamp::default);
     }
 
-    /// As [`Output::write`], with the time, the host and the job in JSON.
+    /// As [`Output::write`], with the time, the host and the job.
     pub fn write_stamped(&mut self, record: &Record, stamp: impl FnOnce() -> Stamp) {
         #[derive(serde::Serialize)]
         struct Stamped<'a> {
@@ -61,15 +50,17 @@ impl<W: Write> Output<W> {
             #[serde(flatten)]
             stamp: Stamp,
         }
-        match self.format {
-            Format::Json if self.status.is_ok() => {
-                self.status = self.write_json(&Stamped {
-                    record,
-                    stamp: stamp(),
-                })
-            }
-            _ => self.write(record),
+        if self.status.is_err() {
+            return;
         }
+        self.status = match (self.format, record) {
+            (Format::Json, _) => self.write_json(&Stamped {
+                record,
+                stamp: stamp(),
+            }),
+            (Format::Text { show_benign: false }, Record::Incident(it)) if it.benign => Ok(()),
+            (Format::Text { .. }, _) => text::write(&mut self.out, record, &stamp()),
+        };
     }
 
     /// Prints the `ready` record, with what the tracer cannot see if there is any such thing.

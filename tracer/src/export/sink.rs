@@ -75,6 +75,7 @@ impl Sink {
         let is_benign = match &record {
             Record::Incident(incident) => incident.benign,
             Record::Event(event) => event.benign,
+            Record::Process(process) => process.ended_on.is_none(),
             _ => false,
         };
         let held = self.held.as_mut().filter(|_| is_benign);
@@ -141,6 +142,17 @@ impl Sink {
                     .or_default() += event.count;
                 (&mut tally.dropped.events, event.count)
             }
+            Record::Process(process) => {
+                if let Some(it) = &process.ended_on {
+                    let kind = if it.is_call { "call" } else { "event" };
+                    *tally
+                        .fatal
+                        .entry([kind, &it.what, &it.cause].map(String::from))
+                        .or_default() += 1;
+                }
+                (&mut tally.dropped.events, 1)
+            }
+            Record::Stuck(_) => (&mut tally.dropped.events, 1),
             _ => (&mut tally.dropped.returns, 1),
         };
         *total += if is_dropped { count } else { 0 };
@@ -156,6 +168,8 @@ impl Sink {
             ),
             Record::Mismatch(it) => (it.time_ns, Some(it.caller.pid), it.caller.cgroup.as_deref()),
             Record::Event(it) => (it.first_ns, it.pid, it.cgroup.as_deref()),
+            Record::Process(it) => (it.time_ns, Some(it.pid), it.cgroup.as_deref()),
+            Record::Stuck(it) => (it.time_ns, Some(it.pid), it.cgroup.as_deref()),
             Record::Return { time_ns, .. } => (*time_ns, None, None),
             Record::Lost { .. } | Record::Missing { .. } => (host::now_ns(), None, None),
             Record::Ready | Record::Stats(_) | Record::Other => return self.output.write(record),

@@ -5,15 +5,64 @@ use std::{
     sync::Arc,
 };
 
-use rdmatrace_model::record::{Caller, Event, Evidence, MismatchKind, Record};
+use rdmatrace_model::{
+    job::Stamp,
+    record::{Caller, Event, Evidence, MismatchKind, Record},
+};
 
-pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
+pub(crate) fn write(out: &mut impl Write, record: &Record, stamp: &Stamp) -> io::Result<()> {
+    let cause = match record {
+        Record::Incident(incident) => Some(&*incident.cause),
+        Record::Event(event) if event.benign => Some("notice"),
+        Record::Event(event) => Some(&*event.cause),
+        Record::Mismatch(_) => Some("mismatch"),
+        Record::Stuck(_) => Some("stuck"),
+        Record::Process(process) => process.ended_on.as_ref().map(|it| &*it.cause),
+        _ => None,
+    };
+    if let Some(cause) = cause {
+        let job = stamp.job.as_ref();
+        let name = job.and_then(|job| job.name()).unwrap_or("-".into());
+        write!(out, "{} job {}", stamp.time, name.escape_debug())?;
+        job.and_then(|job| job.rank)
+            .iter()
+            .try_for_each(|rank| write!(out, " rank {rank}"))?;
+        write!(out, " {cause}:")?;
+    }
     match record {
+        Record::Process(process) => {
+            let Some(fatal) = &process.ended_on else {
+                return Ok(());
+            };
+            write!(
+                out,
+                " {}[{}] ended",
+                process.comm.escape_debug(),
+                process.pid
+            )?;
+            process
+                .signal
+                .iter()
+                .try_for_each(|signal| write!(out, " by signal {signal}"))?;
+            process
+                .exit_code
+                .iter()
+                .try_for_each(|code| write!(out, " with code {code}"))?;
+            write!(out, " after {}", fatal.what)?;
+        }
+        Record::Stuck(it) => {
+            let (comm, stack) = (it.comm.escape_debug(), it.stack.join(" < "));
+            write!(
+                out,
+                " {comm}[{}/{}]: {} has waited {} s in {stack}",
+                it.pid, it.tid, it.verb, it.seconds
+            )?;
+        }
         Record::Ready => write!(out, "tracing RDMA system calls; Ctrl-C stops")?,
         // Standard error has said what is missing.
         Record::Missing { .. } => return Ok(()),
         Record::Incident(incident) => {
-            write_caller(out, incident.first_ns, &incident.caller)?;
+            write_caller(out, &incident.caller)?;
             write!(out, "{} failed with {}", incident.verb, incident.errno)?;
             match (incident.count, incident.id == incident.first_ns) {
                 (1, true) => {}
@@ -31,7 +80,7 @@ pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
             }
         }
         Record::Mismatch(mismatch) => {
-            write_caller(out, mismatch.time_ns, &mismatch.caller)?;
+            write_caller(out, &mismatch.caller)?;
             write!(out, "mismatch: {}", describe(mismatch.kind))?;
             for (word, name) in [("at", &mismatch.verb), ("in", &mismatch.origin)] {
                 name.iter()
@@ -63,7 +112,6 @@ pub(crate) fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
 }
 
 fn write_event(out: &mut impl Write, event: &Event) -> io::Result<()> {
-    write!(out, "[{:.3}]", event.first_ns as f64 / 1e9)?;
     if let Some((comm, pid)) = event.comm.as_ref().zip(event.pid) {
         write!(out, " {}[{pid}]", comm.escape_debug())?;
     }
@@ -114,11 +162,10 @@ fn describe(kind: MismatchKind) -> &'static str {
 }
 
 /// Names are escaped, since a process can put a new line or a terminal sequence in them.
-fn write_caller(out: &mut impl Write, time_ns: u64, caller: &Caller) -> io::Result<()> {
+fn write_caller(out: &mut impl Write, caller: &Caller) -> io::Result<()> {
     write!(
         out,
-        "[{:.3}] {}[{}/{}]",
-        time_ns as f64 / 1e9,
+        " {}[{}/{}]",
         caller.comm.escape_debug(),
         caller.pid,
         caller.tid

@@ -1,8 +1,14 @@
 //! One kind of failure on one host, as a report gives it.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use chrono::{DateTime, SecondsFormat};
+use rdmatrace_model::outcome::Gravity;
 use serde::{Serialize, Serializer};
 
 /// What a failure can have to do with the others.
@@ -61,6 +67,85 @@ pub(super) struct Failure {
     pub addresses: Box<[IpAddr]>,
     #[serde(skip)]
     pub reach: Reach,
+    #[serde(skip)]
+    pub gravity: Gravity,
+    /// When the last of its kind happened.
+    #[serde(skip)]
+    pub last: i64,
+    #[serde(skip)]
+    pub port: Option<u32>,
+    /// For a device's event: the processes that had it open, where the tracer says.
+    #[serde(skip)]
+    pub users: Option<Arc<[u32]>>,
+    /// When a port that went down came back.
+    #[serde(skip)]
+    pub back: Option<i64>,
+}
+
+impl Failure {
+    /// By time, and then so that the order of the files does not matter.
+    pub(super) fn order(&self, other: &Self) -> Ordering {
+        let [ours, theirs] = [self, other].map(|it| {
+            (
+                it.time, it.reach, &it.host, &it.what, &it.cause, &it.device, it.pid,
+            )
+        });
+        ours.cmp(&theirs)
+    }
+
+    /// What the copies of one failure share.
+    pub(super) fn identity(&self) -> (i64, Option<u32>, [Arc<str>; 3]) {
+        let names = [
+            self.host.clone(),
+            self.what.clone(),
+            self.device.clone().unwrap_or_default(),
+        ];
+        (self.time, self.pid, names)
+    }
+
+    /// Only a call is named by two words.
+    pub(super) fn is_call(&self) -> bool {
+        self.what.contains(' ') && !self.what.ends_with(" stuck")
+    }
+
+    /// Whether a port was down at that time.
+    pub(super) fn is_down_at(&self, time: i64) -> bool {
+        self.time <= time && self.back.is_none_or(|back| back > time)
+    }
+
+    /// Becomes the earlier of two of a kind, with the count of both.
+    pub(super) fn absorb(&mut self, other: Self) {
+        let (count, last) = (
+            self.count.saturating_add(other.count),
+            self.last.max(other.last),
+        );
+        if other.order(self).is_lt() {
+            *self = other;
+        }
+        (self.count, self.last) = (count, last);
+    }
+}
+
+/// One of each kind for each host, oldest first. Several processes can have felt one event.
+pub(super) fn fold(failures: Vec<Failure>) -> Vec<Failure> {
+    let (mut kinds, mut events) = (BTreeMap::<_, Failure>::new(), BTreeSet::new());
+    for new in failures {
+        if new.reach == Reach::Device && !events.insert(new.identity()) {
+            continue;
+        }
+        match kinds.entry((
+            new.host.clone(),
+            new.what.clone(),
+            new.cause.clone(),
+            new.device.clone(),
+        )) {
+            Entry::Occupied(known) => known.into_mut().absorb(new),
+            Entry::Vacant(place) => _ = place.insert(new),
+        }
+    }
+    let mut all = Vec::from_iter(kinds.into_values());
+    all.sort_by(Failure::order);
+    all
 }
 
 fn is_zero(number: &i64) -> bool {

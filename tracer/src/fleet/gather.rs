@@ -1,194 +1,224 @@
-//! Keeps the earliest of each kind of failure, so that memory does not grow with the records.
+//! Sorts records by process. Of each kind of failure it keeps one a minute, with the count of all.
 
-use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
-use chrono::DateTime;
-use rdmatrace_model::{completion::NOTICES, errno::Errno, job::Job};
+use rdmatrace_model::{
+    job::Job,
+    outcome::{Ending, Gravity, SECOND},
+};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::failure::{Failure, Reach};
+use super::{
+    failure::{Failure, Reach},
+    line::{Line, microseconds},
+};
 
-/// A port that flaps is remembered once for each such span, so that each job finds its own.
-const SPAN_US: i64 = 60_000_000;
+const SPAN: i64 = 60 * SECOND;
 
-type Text<'a> = Option<Cow<'a, str>>;
+pub(super) type Word = Arc<str>;
 
-/// The fields of a record that a report needs.
-#[derive(Deserialize)]
-pub(super) struct Line<'a> {
-    #[serde(rename = "type", borrow)]
-    pub record: Cow<'a, str>,
-    pub count: Option<u64>,
-    pub schema: Option<u32>,
-    pub lost_events: Option<u64>,
-    time: Text<'a>,
-    host: Text<'a>,
-    job: Option<Value>,
-    /// The `stats` record has a number here.
-    benign: Option<Value>,
-    verb: Text<'a>,
-    errno: Option<Errno>,
-    kind: Text<'a>,
-    wc_status: Text<'a>,
-    event: Text<'a>,
-    cause: Text<'a>,
-    origin: Text<'a>,
-    device: Text<'a>,
-    pid: Option<u32>,
-    qp_num: Option<u32>,
-    peer: Option<IpAddr>,
-    within_ns: Option<u64>,
-    #[serde(default)]
-    evidence: Evidence,
+/// What tells a process from others, apart from a later one with its id.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ProcessKey {
+    pub host: Word,
+    pub pid: Option<u32>,
+    pub job: Option<Word>,
+    /// Differs between two runs of one job, where the scheduler says so.
+    pub restart: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Evidence {
-    peer: Option<IpAddr>,
-    side: Option<String>,
-    addresses: Box<[IpAddr]>,
+/// How a process ended.
+#[derive(Clone)]
+pub(super) struct End {
+    pub time: i64,
+    pub ending: Ending,
+    /// The failures after which it did no more work, if its tracer says.
+    pub unresolved: Option<Vec<String>>,
 }
 
-/// A host, a name, a cause, a device, and for a device's event a span of time.
-type Kind = (Arc<str>, Arc<str>, Arc<str>, Option<Arc<str>>, i64);
-
+/// The records of all the processes that had one key.
 #[derive(Default)]
-pub(super) struct Failures(FxHashMap<Kind, Failure>);
-
-impl Failures {
-    fn add(&mut self, mut new: Failure) {
-        let span = if new.reach == Reach::Device {
-            new.time / SPAN_US
-        } else {
-            0
-        };
-        let kind = (
-            new.host.clone(),
-            new.what.clone(),
-            new.cause.clone(),
-            new.device.clone(),
-            span,
-        );
-        if let Some(known) = self.0.get_mut(&kind) {
-            let count = known.count.saturating_add(new.count);
-            (known.count, new.count) = (count, count);
-            if (known.time, known.pid) <= (new.time, new.pid) {
-                return;
-            }
-        }
-        self.0.insert(kind, new);
-    }
-
-    pub(super) fn into_vec(self) -> Vec<Failure> {
-        self.0.into_values().collect()
-    }
+pub(super) struct Sightings {
+    pub uid: Option<u32>,
+    pub opens: Vec<(i64, Option<Word>)>,
+    pub ends: Vec<End>,
+    pub failures: Vec<Failure>,
 }
 
 #[derive(Default)]
-pub(super) struct JobRecords {
-    pub failures: Failures,
-    /// Each host that it ran on, with a device that it opened there. Benign records show these too.
-    pub places: FxHashSet<(Arc<str>, Option<Arc<str>>)>,
+pub(super) struct Host {
+    pub last_record: i64,
+    pub records_processes: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Gathered {
-    pub jobs: BTreeMap<Option<Arc<str>>, JobRecords>,
-    pub of_devices: Failures,
-    pub hosts: FxHashSet<Arc<str>>,
+    pub processes: FxHashMap<ProcessKey, Sightings>,
+    pub of_devices: Vec<Failure>,
+    /// By host, device and port: when it became active.
+    pub returns: FxHashMap<(Word, Option<Word>, Option<u32>), Vec<i64>>,
+    pub hosts: FxHashMap<Word, Host>,
     pub records: u64,
     /// Some file is a tracer's, though it may have seen nothing.
     pub has_tracer: bool,
-    words: FxHashSet<Arc<str>>,
+    /// What jobs that ended well also did, each with its cause.
+    pub expected: FxHashSet<(Word, Word)>,
+    words: FxHashSet<Word>,
 }
 
-fn shared(known: &mut FxHashSet<Arc<str>>, text: &str) -> Arc<str> {
-    known.get(text).cloned().unwrap_or_else(|| {
-        let new = Arc::<str>::from(text);
-        known.insert(new.clone());
-        new
-    })
+/// So many of a process's latest failures are looked through for one that a new one repeats.
+const LOOK_BACK: usize = 16;
+
+impl Sightings {
+    fn add(&mut self, new: Failure) {
+        let is_like = |old: &&mut Failure| {
+            (
+                &old.what,
+                &old.cause,
+                &old.device,
+                old.peer,
+                old.gravity,
+                old.time / SPAN,
+            ) == (
+                &new.what,
+                &new.cause,
+                &new.device,
+                new.peer,
+                new.gravity,
+                new.time / SPAN,
+            )
+        };
+        // A later process with the same id keeps its own.
+        let is_apart = |old: &Failure| {
+            self.ends
+                .last()
+                .is_some_and(|end| (old.time <= end.time) != (new.time <= end.time))
+        };
+        match self.failures.iter_mut().rev().take(LOOK_BACK).find(is_like) {
+            Some(old) if !is_apart(old) => old.absorb(new),
+            _ => self.failures.push(new),
+        }
+    }
 }
 
 impl Gathered {
-    /// Takes an incident, a mismatch or an event, or says what it lacks.
-    pub(super) fn add(&mut self, line: Line) -> Result<(), &'static str> {
-        let (time, host) = line
-            .time
-            .zip(line.host)
-            .ok_or("has no time or no host, as in the records of rdmatrace 0.1")?;
-        let time = DateTime::parse_from_rfc3339(&time)
-            .map_err(|_| "has a time that is not RFC 3339")?
-            .timestamp_micros();
-        let job = match line.job {
-            None => Job::default(),
-            // A collector may put a job's name there.
-            Some(Value::String(name)) => Job {
-                slurm_job: Some(name),
-                ..Job::default()
-            },
-            Some(Value::Number(id)) => Job {
-                slurm_job: Some(id.to_string()),
-                ..Job::default()
-            },
-            Some(job) => Job::deserialize(job).map_err(|_| "has a job that cannot be read")?,
-        };
+    fn word(&mut self, text: &str) -> Word {
+        self.words.get(text).cloned().unwrap_or_else(|| {
+            let new = Word::from(text);
+            self.words.insert(new.clone());
+            new
+        })
+    }
+
+    /// Every kind of failure that the processes had.
+    pub fn kinds(&self) -> FxHashSet<(Word, Word)> {
+        let all = self.processes.values().flat_map(|it| &it.failures);
+        all.map(|it| (it.what.clone(), it.cause.clone())).collect()
+    }
+
+    /// Takes a record of a process or of a failure, or says what it lacks.
+    pub fn add(&mut self, line: Line) -> Result<(), &'static str> {
+        let (time, host) = (line.time.as_deref().zip(line.host.as_deref()))
+            .ok_or("has no time or no host, as in the first records of rdmatrace 0.1")?;
+        let time = microseconds(time).ok_or("has a time that is not RFC 3339")?;
+        let job = line.job().ok_or("has a job that cannot be read")?;
         self.records += 1;
-        let (host, mut word) = (shared(&mut self.hosts, &host), |text: &str| {
-            shared(&mut self.words, text)
-        });
-        let device = line.device.as_deref().map(&mut word);
-        let records = self.jobs.entry(job.name().map(&mut word)).or_default();
-        records.places.insert((host.clone(), device.clone()));
-        let is_notice = NOTICES
-            .iter()
-            .any(|notice| Some(notice.1) == line.event.as_deref());
-        if is_notice || line.benign == Some(Value::Bool(true)) {
+        let (host, is_process) = (self.word(host), line.record == "process");
+        let device = line.device.as_deref().map(|name| self.word(name));
+        let known = self.hosts.entry(host.clone()).or_default();
+        known.last_record = known.last_record.max(time);
+        known.records_processes |= is_process || line.evidence.pids.is_some();
+        if line.event.as_deref() == Some("PORT_ACTIVE") {
+            self.returns
+                .entry((host, device, line.port))
+                .or_default()
+                .push(time);
             return Ok(());
         }
-        let call = line
-            .verb
-            .zip(line.errno)
-            .map(|(verb, errno)| format!("{verb} {errno}").into());
-        let what = word(
-            &line
-                .wc_status
-                .or(line.event)
-                .or(call)
-                .or(line.kind)
-                .unwrap_or("unknown".into()),
+        let failure = (!is_process).then(|| self.failure(&line, &job, host.clone(), time));
+        let failure = match failure {
+            Some(event) if event.reach == Reach::Device => {
+                self.of_devices.push(event);
+                return Ok(());
+            }
+            Some(notice) if notice.gravity == Gravity::Nil && line.pid.is_none() => return Ok(()),
+            other => other,
+        };
+        let key = ProcessKey {
+            host,
+            pid: line.pid,
+            job: job.name().map(|name| self.word(&name)),
+            restart: job.slurm_restart,
+        };
+        let more = Vec::from_iter(
+            line.devices
+                .iter()
+                .map(|name| (time, Some(self.word(name)))),
         );
-        let cause = word(line.cause.as_deref().unwrap_or("unknown"));
-        let failure = Failure {
-            reach: Reach::of(
-                &what,
-                &cause,
-                line.evidence.side.as_deref() == Some("responder"),
-            ),
+        let process = self.processes.entry(key).or_default();
+        process.uid = process.uid.or(line.uid);
+        match (failure, line.state.as_deref()) {
+            (Some(failure), _) => process.add(failure),
+            (None, Some("opened")) => process
+                .opens
+                .extend([(time, device)].into_iter().chain(more)),
+            (None, Some("ended")) => {
+                // Another tool may give a signal by its name.
+                let number = |it: &serde_json::Value| match it.as_str() {
+                    Some(name) => name
+                        .parse::<nix::sys::signal::Signal>()
+                        .map_or(0, |it| it as i32),
+                    None => it.as_i64().unwrap_or(0) as i32,
+                };
+                let ending = Ending::of(line.exit_code, line.signal.as_ref().map(number));
+                process.ends.push(End {
+                    time,
+                    ending,
+                    unresolved: line.unresolved,
+                });
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn failure(&mut self, line: &Line, job: &Job, host: Word, time: i64) -> Failure {
+        let (what, cause) = (self.word(&line.what()), self.word(line.cause()));
+        let reach = Reach::of(
+            &what,
+            &cause,
+            line.evidence.side.as_deref() == Some("responder"),
+        );
+        let is_expected = self.expected.contains(&(what.clone(), cause.clone()));
+        Failure {
             host,
             time,
+            last: time.saturating_add(line.span()),
             what,
             cause,
-            device,
+            reach,
+            gravity: line.gravity().min(if is_expected {
+                Gravity::Usual
+            } else {
+                Gravity::Grave
+            }),
+            device: line.device.as_deref().map(|name| self.word(name)),
+            port: line.port,
             within: (line.within_ns.unwrap_or(0) / 1000) as i64,
             count: line.count.unwrap_or(1),
-            origin: line.origin.as_deref().map(word),
+            origin: line.origin.as_deref().map(|name| self.word(name)),
             pid: line.pid,
             rank: job.rank,
             qp_num: line.qp_num,
-            peer: line
-                .peer
-                .or(line.evidence.peer)
-                .map(|peer| peer.to_canonical()),
-            addresses: line.evidence.addresses,
-        };
-        match failure.reach {
-            Reach::Device => self.of_devices.add(failure),
-            _ => records.failures.add(failure),
+            peer: line.peer(),
+            addresses: line
+                .evidence
+                .addresses
+                .iter()
+                .map(|it| it.to_canonical())
+                .collect(),
+            users: line.evidence.pids.as_deref().map(Into::into),
+            back: None,
         }
-        Ok(())
     }
 }

@@ -1,141 +1,229 @@
 //! Reads the hosts' files. One that cannot be read whole is named, and costs only itself.
 
 use std::{
-    collections::HashSet,
     fmt,
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
-    os::unix::fs::MetadataExt,
+    io::{self, BufRead, Read},
     path::{Path, PathBuf},
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use rdmatrace_input::{
+    DEFAULT_UNPACKED_BYTES, Entry, Error, Files, Messages, Objects, Texts, lines, pattern,
+    printable, read_text,
+};
 use rdmatrace_model::record::SCHEMA;
-use serde::Serialize;
-use walkdir::WalkDir;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::gather::{Gathered, Line};
-
-const LONGEST_LINE: u64 = 1 << 20;
+const TYPES: [&str; 10] = [
+    "incident", "mismatch", "event", "process", "stuck", "lost", "missing", "return", "ready",
+    "stats",
+];
 
 #[derive(Serialize)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     file: String,
     why: String,
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.file.escape_debug(), self.why)
+        write!(f, "{}: {}", self.file, self.why)
     }
 }
 
-/// Gives the number of files, and what was wrong with them.
-pub(super) fn all(paths: &[PathBuf], gathered: &mut Gathered) -> (u64, Vec<Problem>) {
-    let (mut files, mut problems, mut seen) = (0, Vec::new(), HashSet::new());
-    let mut note = |path: &Path, read: io::Result<Vec<String>>| {
-        files += 1;
-        let whys = read.unwrap_or_else(|error| vec![format!("cannot be read: {error}")]);
-        problems.extend(whys.into_iter().map(|why| Problem {
-            file: path.display().to_string(),
-            why,
-        }));
+/// Takes the JSON of one record, or says what is wrong with it.
+pub(crate) type Take<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), &'static str>;
+
+/// What came of reading all the files.
+#[derive(Default)]
+pub(crate) struct Reading {
+    pub files: u64,
+    pub problems: Vec<Problem>,
+}
+
+struct Records<'a> {
+    take: Take<'a>,
+    reading: Reading,
+}
+
+/// Gives `take` each record in these files and folders. `-` is standard input.
+pub(crate) fn all(paths: &[PathBuf], take: Take) -> Reading {
+    let records = Records {
+        take,
+        reading: Reading::default(),
     };
+    let mut files = Files::new(records, DEFAULT_UNPACKED_BYTES);
     for path in paths {
-        if path == Path::new("-") {
-            note(path, one(io::stdin().lock(), gathered));
-            continue;
-        }
-        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
-            match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-                // Opening a pipe that merely lies in a folder could wait for ever.
-                Ok((found, entry)) if found.is_dir() || (entry.depth() > 0 && !found.is_file()) => {
-                }
-                Ok((found, _)) if !seen.insert((found.dev(), found.ino())) => {}
-                Ok((_, entry)) => note(
-                    entry.path(),
-                    File::open(entry.path()).and_then(|file| one(file, gathered)),
-                ),
-                Err(error) => {
-                    let path = error.path().unwrap_or(path).to_owned();
-                    note(
-                        &path,
-                        Err(error
-                            .into_io_error()
-                            .unwrap_or(io::Error::other("its links form a loop"))),
-                    );
-                }
-            }
-        }
+        let read = match path == Path::new("-") {
+            true => files.stream("-", io::stdin().lock()),
+            false => files.path(path),
+        };
+        read.unwrap_or_else(|error| files.texts.refuse(error));
     }
-    (files, problems)
+    files.texts.reading
 }
 
-/// Gives what was wrong with the file.
-fn one(input: impl Read, gathered: &mut Gathered) -> io::Result<Vec<String>> {
-    let mut input = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(input));
-    let (mut bytes, mut number, mut whys) = (Vec::new(), 0, Vec::new());
-    let (mut is_ours, mut lost, mut bad, mut first_bad) = (false, 0u64, 0, None);
-    while input
-        .by_ref()
-        .take(LONGEST_LINE)
-        .read_until(b'\n', &mut bytes)?
-        > 0
-    {
-        number += 1;
-        // The journal and container runtimes put their own words before each line.
-        let start = bytes.iter().position(|&byte| byte == b'{');
-        let is_warning = bytes
-            .windows(11)
-            .take(start.unwrap_or(bytes.len()))
-            .any(|window| window == b"rdmatrace: ");
-        let taken = match start.map(|start| serde_json::from_slice::<Line>(&bytes[start..])) {
-            Some(Ok(line)) => {
-                is_ours |= [
-                    "incident", "mismatch", "event", "lost", "missing", "ready", "stats",
-                ]
-                .contains(&&*line.record);
-                match &*line.record {
-                    "incident" | "mismatch" | "event" => gathered.add(line),
-                    "stats" if line.schema > Some(SCHEMA) => {
-                        Err("is from a newer rdmatrace, whose records may be misread")
-                    }
-                    name => {
-                        let count = if name == "lost" {
-                            line.count
-                        } else {
-                            line.lost_events
-                        };
-                        lost = lost.saturating_add(count.unwrap_or(0));
-                        gathered.has_tracer |= name == "ready";
-                        Ok(())
-                    }
-                }
-            }
-            Some(Err(error)) if error.is_eof() => Err("is truncated"),
-            None if is_warning || bytes.trim_ascii().is_empty() => Ok(()),
-            _ => Err("is not a record"),
-        };
-        if let Err(why) = taken {
-            bad += 1;
-            first_bad.get_or_insert((number, why));
-        }
-        bytes.clear();
+impl Records<'_> {
+    fn note(&mut self, file: &str, why: String) {
+        let file = file.into();
+        self.reading.problems.push(Problem { file, why });
     }
-    whys.extend(match first_bad {
-        None if number == 0 => Some("is empty".into()),
-        Some((1, "is truncated")) if number == 1 => Some("line 1 is truncated".into()),
-        _ if !is_ours => Some(
-            "holds no record of `rdmatrace --json`; unpack it first if it is compressed".into(),
-        ),
-        Some((line, why)) if bad > 1 => Some(format!(
-            "line {line} {why}, and {} more lines were left out",
-            bad - 1
-        )),
-        other => other.map(|(line, why)| format!("line {line} {why}")),
-    });
-    whys.extend((lost > 0).then(|| {
-        format!("its tracer dropped the detail of {lost} failures, so the first may be missing")
-    }));
-    Ok(whys)
+}
+
+impl Texts for Records<'_> {
+    fn text(&mut self, name: &str, input: &mut dyn Read) -> Result<io::Result<()>, Error> {
+        let mut file = File {
+            take: self.take,
+            number: 0,
+            unfinished: None,
+            records: 0,
+            lost: 0,
+            bad: 0,
+            first_bad: None,
+        };
+        let read = read_text(input, &mut file);
+        if file.unfinished.is_some() {
+            file.leave_out("is truncated");
+        }
+        let File {
+            number,
+            records,
+            lost,
+            bad,
+            first_bad,
+            ..
+        } = file;
+        self.reading.files += 1;
+        let why = match first_bad {
+            None if number == 0 => Some("is empty".into()),
+            None if records == 0 => Some("holds no record of `rdmatrace --json`".into()),
+            Some((line, why)) if bad > 1 => Some(format!(
+                "line {line} {why}, and {} more lines were left out",
+                bad - 1
+            )),
+            other => other.map(|(line, why)| format!("line {line} {why}")),
+        };
+        if let Some(why) = why {
+            self.note(name, why);
+        }
+        if lost > 0 {
+            let why = format!(
+                "its tracer dropped the detail of {lost} failures, so the first may be missing"
+            );
+            self.note(name, why);
+        }
+        Ok(read)
+    }
+
+    fn cut_short(&mut self, name: &str, error: &io::Error) {
+        self.note(
+            name,
+            format!("is damaged or cut short: {}", printable(&error.to_string())),
+        );
+    }
+
+    fn refuse(&mut self, error: Error) {
+        self.reading.files += 1;
+        match error {
+            Error::Unreadable { file, why } => self.note(&file, format!("cannot be read: {why}")),
+            Error::TooLarge { ref file, .. } | Error::TooMany(ref file) => {
+                self.note(file, error.to_string())
+            }
+        }
+    }
+}
+
+struct File<'a> {
+    take: Take<'a>,
+    /// That of the line that is being read.
+    number: u64,
+    unfinished: Option<String>,
+    records: u64,
+    lost: u64,
+    bad: u64,
+    first_bad: Option<(u64, &'static str)>,
+}
+
+impl File<'_> {
+    fn leave_out(&mut self, why: &'static str) {
+        self.bad += 1;
+        self.first_bad.get_or_insert((self.number, why));
+    }
+
+    fn pass_on(&mut self, json: &[u8]) {
+        self.records += 1;
+        (self.take)(json).unwrap_or_else(|why| self.leave_out(why));
+    }
+
+    fn line(&mut self, number: u64, raw: &[u8]) {
+        // Nearly every line is a failure or a process, just as the tracer wrote it.
+        let is_usual = pattern!(r#"^\{"type":"(?:incident|event|process)",.*\}$"#);
+        let (before, is_whole) = (self.number, self.unfinished.is_none());
+        self.number = number;
+        if is_whole && is_usual.is_in(raw) && (self.take)(raw).is_ok() {
+            self.records += 1;
+            return;
+        }
+        if !self.json(raw) {
+            self.message(raw);
+        } else if !is_whole && self.first_bad.is_some_and(|(line, _)| line == number) {
+            self.first_bad = self.first_bad.map(|(_, why)| (before, why));
+        }
+    }
+}
+
+impl Messages for File<'_> {
+    fn is_report(&self, line: &[u8]) -> bool {
+        pattern!(r#"\{\\?"type\\?":"#).is_in(line)
+    }
+
+    fn entry(&mut self, number: u64, entry: Entry, _: u64) {
+        self.line(number, &entry.text);
+    }
+
+    fn plain(&mut self, input: &mut dyn BufRead) -> io::Result<()> {
+        lines(input, |number, line| self.line(number, line))
+    }
+}
+
+impl Objects for File<'_> {
+    fn unfinished(&mut self) -> &mut Option<String> {
+        &mut self.unfinished
+    }
+
+    fn record(&mut self, value: &Value, _: &str) -> bool {
+        let Some(kind) = value["type"].as_str().filter(|kind| TYPES.contains(kind)) else {
+            // A later release may add types.
+            return value["type"].is_string()
+                && value["host"].is_string()
+                && Entry::of(value).is_none();
+        };
+        let number = |name: &str| u64::deserialize(&value[name]).unwrap_or(0);
+        match kind {
+            "stats" if number("schema") > SCHEMA.into() => {
+                self.leave_out("is from a newer rdmatrace, whose records may be misread")
+            }
+            "stats" => self.lost = self.lost.saturating_add(number("lost_events")),
+            "lost" => self.lost = self.lost.saturating_add(number("count")),
+            _ => {}
+        }
+        self.pass_on(value.to_string().as_bytes());
+        true
+    }
+
+    fn envelope(&mut self, _: Option<String>, _: Option<String>) {}
+
+    /// The journal has systemd's own lines and the tracer's warnings between the records.
+    fn message(&mut self, text: &[u8]) {
+        if pattern!(r#"\{ *\\?"|"(?:time|host)\\?":|; cause: "#).is_in(text) {
+            self.leave_out("is not a whole record of `rdmatrace --json`");
+        }
+    }
+
+    fn broken_record(&mut self, why: &str) {
+        self.leave_out(match why {
+            "it does not end" => "is truncated",
+            _ => "is not valid JSON",
+        });
+    }
 }

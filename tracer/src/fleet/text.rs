@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    episode::Survived,
     failure::{Failure, time_text},
     judge::Finding,
     read::Problem,
@@ -41,6 +42,16 @@ fn describe(failure: &Failure) -> String {
     text + &format!("; cause: {}", failure.cause.escape_debug())
 }
 
+fn heading(job: Option<&str>, attempt: Option<usize>) -> String {
+    match (job, attempt) {
+        (Some(job), Some(attempt @ 2..)) => {
+            format!("Job {}, attempt {attempt}", job.escape_debug())
+        }
+        (Some(job), _) => format!("Job {}", job.escape_debug()),
+        (None, _) => "Records that name no job".into(),
+    }
+}
+
 fn write_kinds(out: &mut impl Write, heading: &str, failures: &[Failure]) -> io::Result<()> {
     let mut kinds = BTreeMap::<_, BTreeSet<_>>::new();
     for failure in failures {
@@ -73,18 +84,18 @@ fn write_kinds(out: &mut impl Write, heading: &str, failures: &[Failure]) -> io:
 
 pub(super) fn write(
     out: &mut impl Write,
-    findings: &[Finding],
+    (findings, survived): (&[Finding], &[Survived]),
     problems: &[Problem],
     skew_ms: u32,
 ) -> io::Result<()> {
-    if findings.is_empty() {
-        writeln!(out, "No failure was recorded.\n")?;
+    if findings.is_empty() && problems.is_empty() {
+        writeln!(out, "No job failed of RDMA.\n")?;
     }
     for finding in findings {
-        match &finding.job {
-            Some(job) => writeln!(out, "Job {}", job.escape_debug())?,
-            None => writeln!(out, "Records that name no job")?,
-        }
+        let mut heading = heading(finding.job.as_deref(), finding.attempt);
+        heading.extend(finding.uid.map(|uid| format!(", uid {uid}")));
+        heading.extend((finding.outcome == "running").then_some(", which has not ended"));
+        writeln!(out, "{heading}")?;
         writeln!(out, "  first: {}", describe(&finding.first))?;
         finding
             .remedy
@@ -115,6 +126,18 @@ pub(super) fn write(
         write_kinds(out, "consequence", &finding.consequences)?;
         write_kinds(out, "later, and not explained by it", &finding.others)?;
         writeln!(out)?;
+    }
+    for one in survived.iter().take(LISTED) {
+        writeln!(out, "{}", heading(one.job.as_deref(), one.attempt))?;
+        write_kinds(out, "did not fail of", &one.failures)?;
+        writeln!(out)?;
+    }
+    if survived.len() > LISTED {
+        writeln!(
+            out,
+            "{} more jobs got over failures, which --json lists.\n",
+            survived.len() - LISTED
+        )?;
     }
     problems
         .iter()

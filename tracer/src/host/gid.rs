@@ -65,6 +65,34 @@ pub(crate) fn addresses(device: &str, port: u8) -> Vec<IpAddr> {
     all
 }
 
+/// Whether the host itself relies on a port: it has one of the host's routable addresses, or is an
+/// active InfiniBand port. One that is set aside for pods is neither.
+pub(crate) fn serves_host(device: &str, port: u8, is_active: bool) -> bool {
+    let folder = port_folder(device, port);
+    if text(folder.join("link_layer")).is_some_and(|layer| layer == "InfiniBand") {
+        return is_active && !folder.join("../../device/physfn").exists();
+    }
+    let is_routable =
+        |address: &IpAddr| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+    let (own, interface) = (
+        addresses(device, port),
+        text(folder.join("gid_attrs/ndevs/0")),
+    );
+    getifaddrs().into_iter().flatten().any(|found| {
+        // An iWARP port's one GID is its MAC address.
+        let is_own = |address: &IpAddr| {
+            own.contains(address) || interface.as_ref() == Some(&found.interface_name)
+        };
+        address_of(&found).is_some_and(|address| is_routable(&address) && is_own(&address))
+    })
+}
+
+fn address_of(found: &InterfaceAddress) -> Option<IpAddr> {
+    let own = found.address.as_ref()?;
+    let v4 = own.as_sockaddr_in().map(|it| it.ip().into());
+    v4.or_else(|| Some(own.as_sockaddr_in6()?.ip().into()))
+}
+
 /// Reads one slot of a port's GID table, for a call that process `pid` made.
 pub fn read(device: &str, port: u8, index: u32, pid: u32) -> Gid {
     let port = port_folder(device, port);
@@ -110,11 +138,7 @@ pub fn lacks_route(device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
 
 /// Whether the interface that has `address` is IPoIB, or is named in some device's GID table.
 pub fn is_rdma_address(address: IpAddr) -> bool {
-    let has_it = |found: &InterfaceAddress| {
-        let own = found.address.as_ref();
-        let v4 = own.and_then(|own| Some(own.as_sockaddr_in()?.ip().into()));
-        v4.or_else(|| Some(own?.as_sockaddr_in6()?.ip().into())) == Some(address)
-    };
+    let has_it = |found: &InterfaceAddress| address_of(found) == Some(address);
     let Some(found) = getifaddrs().into_iter().flatten().find(has_it) else {
         return false;
     };

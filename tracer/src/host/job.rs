@@ -18,6 +18,24 @@ const RANKS: [&str; 5] = [
     "SLURM_PROCID",
 ];
 
+const SLURM: [&str; 5] = [
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+    "SLURM_ARRAY_JOB_ID",
+    "SLURM_ARRAY_TASK_ID",
+    "SLURM_RESTART_COUNT",
+];
+/// The kubelet makes a folder here for each pod, as `NAMESPACE_NAME_UID`.
+const POD_LOGS: &str = "/var/log/pods";
+
+/// The namespace and the name of a pod, neither of which can hold an underscore.
+fn pod_in(folders: &[String], uid: &str) -> Option<(String, String)> {
+    let (namespace, name) = folders
+        .iter()
+        .find_map(|it| it.strip_suffix(uid)?.strip_suffix('_')?.split_once('_'))?;
+    Some((namespace.into(), name.into()))
+}
+
 /// The process that a thread belongs to.
 pub(crate) fn process_of(thread: u32) -> Option<u32> {
     files::words(&files::text(format!("/proc/{thread}/status"))?, "Tgid:")
@@ -40,7 +58,10 @@ pub(crate) struct Introduction {
 #[derive(Clone, Default)]
 struct Process {
     known: Introduction,
-    slurm: [Option<u32>; 2],
+    /// As the kubelet had it when the process was first seen.
+    pod: Option<(String, String)>,
+    /// The values of [`SLURM`].
+    slurm: [Option<u32>; 5],
     /// With the place of its variable in [`RANKS`].
     rank: Option<(usize, u32)>,
 }
@@ -58,6 +79,8 @@ impl Jobs {
         self.0[0].insert(
             pid,
             Process {
+                pod: (of_cgroup(known.cgroup.as_deref().unwrap_or_default()).pod)
+                    .and_then(|uid| pod_in(&files::names(POD_LOGS), &uid)),
                 known,
                 ..Process::default()
             },
@@ -68,10 +91,9 @@ impl Jobs {
     pub(crate) fn learn(&mut self, pid: u32, variable: &str) -> Option<()> {
         let (process, (name, value)) = (self.0[0].get_mut(&pid)?, variable.split_once('=')?);
         let value = value.parse().ok()?;
-        match name {
-            "SLURM_JOB_ID" => process.slurm[0] = Some(value),
-            "SLURM_STEP_ID" => process.slurm[1] = Some(value),
-            _ => {
+        match SLURM.iter().position(|known| *known == name) {
+            Some(at) => process.slurm[at] = Some(value),
+            None => {
                 process.rank = process
                     .rank
                     .into_iter()
@@ -96,14 +118,23 @@ impl Jobs {
         let mut job = of_cgroup(cgroup.unwrap_or_default());
         if let Some(process) = self.find(pid, cgroup) {
             // A process can set its variables, and not its cgroup.
+            let [id, step, array, task, _] = process.slurm.map(|id| id.map(|id| id.to_string()));
             if job.slurm_job.is_none() {
-                [job.slurm_job, job.slurm_step] =
-                    process.slurm.map(|id| id.map(|id| id.to_string()));
+                (job.slurm_job, job.slurm_step) = (id.clone(), job.slurm_step.or(step));
+            }
+            if id.is_some() && job.slurm_job == id {
+                job.slurm_array_task = array
+                    .zip(task)
+                    .map(|(array, task)| format!("{array}_{task}"));
+                job.slurm_restart = process.slurm[4].filter(|&count| count > 0);
             }
             job.descendant = process.known.is_descendant;
             job.rank = process.rank.map(|rank| rank.1);
             job.pod_name = (job.pod.is_some() && *process.known.host_name != *host)
                 .then(|| process.known.host_name.to_string());
+            if let Some((namespace, name)) = process.pod.clone() {
+                (job.namespace, job.pod_name) = (Some(namespace), Some(name));
+            }
         }
         (job != Job::default()).then_some(job)
     }
@@ -156,6 +187,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_kubelets_folders_name_a_pod() {
+        let folders = ["a_train-worker-0_0a1b", "b_train-worker-0_1b"].map(String::from);
+        assert_eq!(
+            pod_in(&folders, "1b"),
+            Some(("b".into(), "train-worker-0".into()))
+        );
+        assert_eq!(pod_in(&folders, "a1b"), None);
+    }
+
+    #[test]
     fn jobs_come_from_cgroups_and_numbers_from_variables() {
         let pod = json!({"pod": "0a1b-2c3d", "pod_name": "train-worker-3", "container": "9f8e7d", "rank": 5});
         for (cgroup, variables, expected) in [
@@ -178,6 +219,11 @@ mod tests {
                 "/kubepods/besteffort/pod0a1b-2c3d/9f8e7d",
                 "PMI_RANK=5",
                 pod,
+            ),
+            (
+                "/system.slice/slurmstepd.scope/job_6/step_0",
+                "SLURM_JOB_ID=6 SLURM_ARRAY_JOB_ID=5 SLURM_ARRAY_TASK_ID=7 SLURM_RESTART_COUNT=1",
+                json!({"slurm_job": "6", "slurm_step": "0", "slurm_array_task": "5_7", "slurm_restart": 1}),
             ),
             ("/job_7/podcast", "", json!(null)),
         ] {

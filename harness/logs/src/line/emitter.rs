@@ -1,9 +1,9 @@
 //! Which software printed a line, and which process.
 
+use rdmatrace_input::pattern;
 use serde::Serialize;
 
 use super::Line;
-use crate::pattern::pattern;
 
 /// The software that reported a failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -1,17 +1,8 @@
 //! One line of a log, with the escapes of tickets, terminals and collectors undone.
 
-mod clean;
 mod emitter;
-mod entry;
-mod time;
 
-pub use clean::{clean, printable};
 pub use emitter::Software;
-pub use entry::{Entry, is_message_key};
-pub use time::Time;
-
-/// In a line longer than this, only the text around keywords is read.
-pub const LONGEST_LINE: usize = 256 << 10;
 
 /// A cleaned line.
 pub struct Line {
@@ -22,7 +13,7 @@ pub struct Line {
 }
 
 impl Line {
-    /// Takes text that [`clean`] returned.
+    /// Takes text that [`rdmatrace_input::clean`] returned.
     pub fn new(mut text: String) -> Self {
         text.truncate(text.trim_end().len());
         Self {

@@ -2,10 +2,11 @@
 
 use std::{collections::HashSet, ops::Range, sync::LazyLock};
 
+use rdmatrace_input::pattern;
 use rdmatrace_model::verb;
 
 use super::{Continuation, Report, Severity, errno, mlx5, phrase};
-use crate::{Software, Symptom, line::Line, pattern::pattern};
+use crate::{Software, Symptom, line::Line};
 
 /// Library calls that make no system call of their own name.
 const LIBRARY_ONLY: [&str; 17] = [

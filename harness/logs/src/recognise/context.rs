@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, net::Ipv6Addr};
 
-use crate::{Details, driver::driver_in, line::Line, pattern::pattern};
+use rdmatrace_input::pattern;
+
+use crate::{Details, driver::driver_in, line::Line};
 
 /// The settings that were found in one file.
 #[derive(Default)]

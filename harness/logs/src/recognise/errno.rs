@@ -2,12 +2,10 @@
 
 use std::{collections::HashMap, io, ops::Range, sync::LazyLock};
 
+use rdmatrace_input::{pattern, pattern::Pattern};
 use rdmatrace_model::errno::Errno;
 
-use crate::{
-    line::Line,
-    pattern::{Pattern, pattern},
-};
+use crate::line::Line;
 
 /// Each errno's text in lower case, and a pattern that finds the longest.
 static TEXTS: LazyLock<(HashMap<String, Errno>, Pattern)> = LazyLock::new(|| {

@@ -1,13 +1,10 @@
 //! What mlx5's firmware says: commands that it refused, and its own completion codes.
 
+use rdmatrace_input::{pattern, pattern::number};
 use rdmatrace_model::{completion as names, errno::Errno};
 
 use super::{Report, Severity, errno};
-use crate::{
-    Software, Symptom,
-    line::Line,
-    pattern::{number, pattern},
-};
+use crate::{Software, Symptom, line::Line};
 
 /// Returns the verb that a firmware command serves: `Some(None)` if it serves several, and `None`
 /// if it is not about RDMA, like ethtool's commands.

@@ -15,11 +15,9 @@ pub use self::{
     call::verb_named,
     report::{Continuation, Report, Severity},
 };
-use crate::{
-    line::{Line, clean},
-    pattern::pattern,
-    recogniser::Recogniser,
-};
+use rdmatrace_input::{clean, pattern};
+
+use crate::{line::Line, recogniser::Recogniser};
 
 /// Says quickly whether a raw line could be about RDMA, which most errors in a job's log are not.
 pub fn may_matter(raw: &[u8]) -> bool {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use rdmatrace_input::pattern;
+
 use super::{Continuation, Report, Severity, errno};
-use crate::{Software, Symptom, line::Line, pattern::pattern};
+use crate::{Software, Symptom, line::Line};
 
 const COULD_NOT: &str = r"\b(?:fail(?:ed|ure|s)?(?: to)?|unable to|couldn'?t|could not|cannot|can'?t|error(?: in| while)?) ";
 const ACTION: &str = r"(creat|alloc|regist|deregist|unregist|modif|transition|chang|mov|destroy|dealloc|resiz|open|query|post)[a-z]*";

@@ -1,11 +1,12 @@
 //! The tracer's records, as JSON and as its lines for people.
 
+use rdmatrace_input::pattern;
 use rdmatrace_model::{cause, errno::Errno, record::MismatchKind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Report;
-use crate::{Software, Symptom, Trace, details::is_name, line::Line, pattern::pattern};
+use crate::{Software, Symptom, Trace, details::is_name, line::Line};
 
 const LONGEST_CHAIN: usize = 32;
 

@@ -1,10 +1,8 @@
 //! What a line says of the request that failed.
 
-use crate::{
-    Details,
-    line::Line,
-    pattern::{Pattern, pattern},
-};
+use rdmatrace_input::{pattern, pattern::Pattern};
+
+use crate::{Details, line::Line};
 
 const NUMBER: &str = r"[ =:]+(0x[0-9a-f]+|\d+)\b";
 const GID: &str = r"[ =]?([0-9a-f]*:[0-9a-f:.]*[0-9a-f:])";

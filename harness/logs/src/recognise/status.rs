@@ -2,14 +2,11 @@
 
 use std::sync::LazyLock;
 
+use rdmatrace_input::{pattern, pattern::Pattern};
 use rdmatrace_model::completion::{self as names, EVENTS, STATUSES};
 
 use super::{Continuation, Report, Severity, errno, mlx5};
-use crate::{
-    Symptom,
-    line::Line,
-    pattern::{Pattern, pattern},
-};
+use crate::{Symptom, line::Line};
 
 /// Maps the texts that libraries print to the names of statuses or events.
 struct Texts {

@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
+use rdmatrace_input::{clean, pattern::Pattern, pattern::number};
 use rdmatrace_model::cause;
 
 use super::{Continuation, Report, call::verb_named, errno};
 use crate::{
     Details, Kind, Symptom,
     details::is_key,
-    line::{Line, clean},
-    pattern::{Pattern, number},
+    line::Line,
     recogniser::{File, Recogniser},
 };
 

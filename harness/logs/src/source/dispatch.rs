@@ -1,10 +1,9 @@
 //! Sends each raw line to the template cache, the JSON reader or the text reader.
 
+use rdmatrace_input::{Entry, Objects, Time};
+
 use super::{Source, template::Effect};
-use crate::{
-    Place,
-    line::{Entry, Time},
-};
+use crate::Place;
 
 impl Source<'_> {
     /// Reads one raw line.

@@ -1,5 +1,6 @@
 //! JSON lines: the tracer's records, a bundle's, and messages that a log collector wrapped.
 
+use rdmatrace_input::{Entry, Objects, Time, clean, printable};
 use rdmatrace_model::{
     bundle::{self, Part},
     record,
@@ -8,82 +9,27 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{NewerFormat, Source, template::Effect};
-use crate::{
-    Bundle,
-    line::{Entry, LONGEST_LINE, Line, Time, clean, printable},
-    pattern::pattern,
-    recognise::record::Record,
-};
+use crate::{Bundle, line::Line, recognise::record::Record};
 
-const MOST_WRAPPINGS: u8 = 3;
-
-fn first_value(text: &str) -> serde_json::Result<Value> {
-    Value::deserialize(&mut serde_json::Deserializer::from_str(text))
-}
-
-impl Source<'_> {
-    /// Reads the line if it is JSON, and says whether it was.
-    pub(super) fn json(&mut self, raw: &[u8]) -> bool {
-        if self.wrapped.is_none() && !pattern!(r#""|&quot;"#).is_in(raw) {
-            return false;
-        }
-        let text = String::from_utf8_lossy(raw).replace("&quot;", "\"");
-        if let Some(start) = self.wrapped.take() {
-            if !text.contains("\"type\"") {
-                self.gather(start + text.trim_start_matches(['>', ' ']));
-                return true;
-            }
-            self.broken_record("it does not end");
-        }
-        if self.unwrap(&text, 0) {
-            return true;
-        }
-        let Some(start) = pattern!(r#""type": ?"(?:incident|mismatch)""#).span(&text) else {
-            return false;
-        };
-        self.gather(format!("{{{}", &text[start.start..]));
-        true
+impl Objects for Source<'_> {
+    fn unfinished(&mut self) -> &mut Option<String> {
+        &mut self.wrapped
     }
 
-    fn gather(&mut self, text: String) {
+    fn envelope(&mut self, stamp: Option<String>, host: Option<String>) {
+        (self.stamp, self.host) = (stamp.or(self.stamp.take()), host.or(self.host.take()));
+    }
+
+    fn message(&mut self, text: &[u8]) {
+        self.plain_message(text);
+    }
+
+    fn broken_record(&mut self, why: &str) {
         self.effect = Effect::Unique;
-        match first_value(&text) {
-            Ok(value) => drop(self.record(&value, &text)),
-            Err(error) if error.is_eof() && text.len() < LONGEST_LINE >> 4 => {
-                self.wrapped = Some(text)
-            }
-            Err(error) => self.broken_record(error),
-        }
+        let (name, line, why) = (self.name, self.lines + 1, printable(why));
+        (self.aggregator).note(format!("{name}:{line}: a record was left out: {why}"));
     }
 
-    fn unwrap(&mut self, text: &str, depth: u8) -> bool {
-        let Some(start) = pattern!(r#"\{ *""#).span(text).map(|span| span.start) else {
-            return false;
-        };
-        let Ok(value) = first_value(&text[start..]) else {
-            return false;
-        };
-        if self.record(&value, &text[start..]) {
-            return true;
-        }
-        // With a failure of its own before it, the object is only that line's detail.
-        let is_detail = pattern!(r"(?i)fail|ibv_").is_in(&text[..start]);
-        let Some(entry) = Entry::of(&value).filter(|_| !is_detail) else {
-            return false;
-        };
-        let prefix = clean(&text.as_bytes()[..start]).to_ascii_lowercase();
-        let stamp = entry
-            .stamp
-            .or_else(|| Time::stamp(&prefix).map(String::from));
-        (self.stamp, self.host) = (stamp.or(self.stamp.take()), entry.host.or(self.host.take()));
-        if depth >= MOST_WRAPPINGS || !self.unwrap(&String::from_utf8_lossy(&entry.text), depth + 1)
-        {
-            self.message(&entry.text);
-        }
-        true
-    }
-
-    /// Reads the value if it is one of the tracer's records, and says whether it was.
     fn record(&mut self, value: &Value, text: &str) -> bool {
         match value["type"].as_str() {
             // Other programs have records of this type too.
@@ -95,8 +41,9 @@ impl Source<'_> {
             }
             Some("incident" | "mismatch" | "event") => match Record::deserialize(value) {
                 Ok(record) => self.incident(&record, text),
-                Err(error) => self.broken_record(error),
+                Err(error) => self.broken_record(&error.to_string()),
             },
+            Some("stuck") if value["stack"].is_array() => {}
             Some("lost") => {
                 let lost =
                     "the tracer dropped the detail of some failures, so the first may be missing";
@@ -109,13 +56,16 @@ impl Source<'_> {
                 self.check_version(value, bundle::SCHEMA);
                 self.bundle_part(value);
             }
+            Some("process") if value["state"].is_string() && value["pid"].is_u64() => {}
             Some("process" | "device") if self.has_bundle => self.bundle_part(value),
             _ => return false,
         }
         self.effect = Effect::Unique;
         true
     }
+}
 
+impl Source<'_> {
     fn check_version(&mut self, value: &Value, newest: u32) {
         if let Some(version) = value["schema"]
             .as_u64()
@@ -163,7 +113,7 @@ impl Source<'_> {
                 );
             }
             (Ok(part), kept) => kept.iter_mut().for_each(|bundle| bundle.add(part.clone())),
-            (Err(error), _) => self.broken_record(error),
+            (Err(error), _) => self.broken_record(&error.to_string()),
         }
     }
 }

@@ -7,6 +7,8 @@ mod template;
 
 use std::rc::Rc;
 
+use rdmatrace_input::{Entry, LONGEST_LINE, Objects, Time, clean, printable};
+
 use self::{
     pending::Pending,
     template::{Effect, Repeat, Templates, locate},
@@ -14,8 +16,9 @@ use self::{
 use crate::{
     Place,
     aggregator::{Aggregator, Counted, Occurrence},
-    line::{Entry, LONGEST_LINE, Line, Time, clean, printable},
-    recognise::{self, Report, Severity, context::Context, table},
+    line::Line,
+    recognise::context::Context,
+    recognise::{self, Report, Severity, table},
     vocabulary::Vocabulary,
 };
 
@@ -102,7 +105,7 @@ impl<'a> Source<'a> {
     }
 
     /// Reads a plain message.
-    fn message(&mut self, raw: &[u8]) {
+    fn plain_message(&mut self, raw: &[u8]) {
         let text = clean(raw);
         if !text.contains('\n') {
             return self.clean_line(Line::new(text));
@@ -253,15 +256,6 @@ impl<'a> Source<'a> {
             file_number: occurrence.file_number,
             time: occurrence.time,
         })
-    }
-
-    fn broken_record(&mut self, why: impl ToString) {
-        let why = printable(&why.to_string());
-        self.aggregator.note(format!(
-            "{}:{}: a record was left out: {why}",
-            self.name,
-            self.lines + 1
-        ));
     }
 
     /// Ends the file, and fails if its format is too new.

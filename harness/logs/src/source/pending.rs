@@ -1,10 +1,11 @@
 //! A report that the next lines may complete.
 
+use rdmatrace_input::pattern;
+
 use crate::{
     Symptom,
     aggregator::Occurrence,
     line::Line,
-    pattern::pattern,
     recognise::{self, Continuation, Report, errno, mlx5, request},
 };
 

@@ -17,11 +17,11 @@ const OTHER_FORMATS: [(&[u8], &str); 8] = [
     ),
     (
         b"\x04\x22\x4d\x18",
-        "it is an lz4 file: use `lz4cat FILE | rdmalab repro -`",
+        "it is an lz4 file: use `lz4cat FILE`, and give `-` as the file",
     ),
     (
         b"LPKSHHRH",
-        "it is a binary journal: use `journalctl --file FILE | rdmalab repro -`",
+        "it is a binary journal: use `journalctl --file FILE`, and give `-` as the file",
     ),
     (b"\x7fELF", "it is a binary program or core file, not a log"),
     (b"\x89PNG", "it is a binary picture: ask for the text"),
@@ -83,7 +83,7 @@ impl Content {
             // A byte-order mark alone is not enough, since any two invalid bytes can look like one.
             [0xff, 0xfe, ..] if pairs.contains(b"\n\0") => Self::Utf16(UTF_16LE),
             [0xfe, 0xff, ..] if pairs.contains(b"\0\n") => Self::Utf16(UTF_16BE),
-            _ if crate::pattern::pattern!(
+            _ if crate::pattern!(
                 r"(?im)^content-transfer-encoding: (?:quoted-printable|base64)"
             )
             .is_in(head) =>
@@ -105,7 +105,6 @@ fn is_binary(head: &[u8]) -> bool {
         head.iter().filter(is_control).count(),
         head.iter().filter(|&&byte| byte != 0).count(),
     );
-    let has_sentence =
-        crate::pattern::pattern!(r"(?:[A-Za-z]{2,}[^A-Za-z]{1,4}){2}[a-z]{6}").is_in(head);
+    let has_sentence = crate::pattern!(r"(?:[A-Za-z]{2,}[^A-Za-z]{1,4}){2}[a-z]{6}").is_in(head);
     control >= 8 && control * 25 > filled && !has_sentence
 }

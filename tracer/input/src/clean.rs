@@ -1,7 +1,10 @@
 //! Undoes escapes, entities, bold marks and typography, and leaves printable ASCII.
 
-use crate::pattern::pattern;
+use memchr::memchr;
 
+use crate::pattern;
+
+const ESCAPE: u8 = 0x1b;
 const LONGEST_SHOWN: usize = 400;
 
 /// Matches a colour sequence, even if its escape byte was spelt out or lost.
@@ -75,4 +78,29 @@ pub fn printable(text: &str) -> String {
         .map(|letter| if is_safe(letter) { letter } else { '?' });
     let shown: String = letters.by_ref().take(LONGEST_SHOWN).collect();
     shown + letters.next().map_or("", |_| "...")
+}
+
+/// Removes terminal sequences in place, and gives the new length.
+pub fn strip_colour(bytes: &mut [u8]) -> usize {
+    let (mut kept, mut at) = (0, 0);
+    loop {
+        let plain = memchr(ESCAPE, &bytes[at..]).unwrap_or(bytes.len() - at);
+        if kept != at {
+            bytes.copy_within(at..at + plain, kept);
+        }
+        (kept, at) = (kept + plain, at + plain);
+        at += match &bytes[at..] {
+            [] => return kept,
+            [_, b'[', rest @ ..] => {
+                let parameters = rest
+                    .iter()
+                    .take_while(|byte| (b'0'..=b'?').contains(byte))
+                    .count();
+                2 + parameters
+                    + usize::from(rest.get(parameters).is_some_and(u8::is_ascii_alphabetic))
+            }
+            [_, b'(', b'B', ..] => 3,
+            _ => 1,
+        };
+    }
 }

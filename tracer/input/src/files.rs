@@ -1,28 +1,20 @@
-//! Files, folders, archives and streams, each turned into text for the scanner.
-
-mod content;
-mod export;
-mod unpack;
-mod wrap;
+//! Files, folders, archives and streams, each turned into text.
 
 use std::{
     cell::Cell,
+    collections::HashSet,
     fs::{self, File},
     io::{self, BufReader, Cursor, Read, Seek},
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use self::{
-    content::{Content, HEAD_BYTES},
-    export::Export,
-    unpack::{Metered, decompress},
-    wrap::Wrap,
-};
 use crate::{
-    Diagnosis, aggregator::Aggregator, line::printable, recogniser::Recogniser, scan::Scanner,
-    source::Source, vocabulary::Vocabulary,
+    clean::printable,
+    content::{Content, HEAD_BYTES},
+    unpack::{Metered, decompress},
 };
 
 /// How much one compressed file may unpack to, unless the caller says otherwise.
@@ -54,39 +46,34 @@ fn unreadable(file: &str, why: impl ToString) -> Error {
     }
 }
 
-/// Takes any number of inputs, and then gives one diagnosis.
-pub struct Reader {
-    aggregator: Aggregator,
-    scanner: Scanner,
-    vocabulary: Vocabulary,
+/// Takes each text that the inputs hold.
+pub trait Texts {
+    /// Reads one. The inner error says that it ended early, and the outer one that it is refused.
+    fn text(&mut self, name: &str, input: &mut dyn Read) -> Result<io::Result<()>, Error>;
+    /// Notes that only the start of a file could be read.
+    fn cut_short(&mut self, name: &str, error: &io::Error);
+    /// Notes a file that was left out.
+    fn refuse(&mut self, error: Error);
+}
+
+/// Opens any number of inputs.
+pub struct Files<T> {
+    pub texts: T,
     most_unpacked: u64,
     entries: u64,
-    /// Why the first file that is not text was left out.
-    refused: Option<Error>,
+    /// The device and inode of each file that was read, so that one with two names counts once.
+    seen: HashSet<(u64, u64)>,
 }
 
-impl Default for Reader {
-    fn default() -> Self {
-        Self::new(DEFAULT_UNPACKED_BYTES)
-    }
-}
-
-impl Reader {
-    /// Creates a reader that lets one compressed file unpack to `most_unpacked` bytes.
-    pub fn new(most_unpacked: u64) -> Self {
+impl<T: Texts> Files<T> {
+    /// Lets one compressed file unpack to `most_unpacked` bytes.
+    pub fn new(texts: T, most_unpacked: u64) -> Self {
         Self {
-            aggregator: Aggregator::default(),
-            scanner: Scanner::default(),
-            vocabulary: Vocabulary::default(),
+            texts,
             most_unpacked,
             entries: 0,
-            refused: None,
+            seen: HashSet::new(),
         }
-    }
-
-    /// Adds a recogniser, or says what is wrong with it. It goes before the built-in ones.
-    pub fn add_recogniser(&mut self, recogniser: Recogniser) -> Result<(), String> {
-        self.vocabulary.add(recogniser)
     }
 
     /// Reads a file, or every file in a folder and below it.
@@ -94,6 +81,10 @@ impl Reader {
         let name = printable(&path.to_string_lossy());
         if !path.is_dir() {
             let file = File::open(path).map_err(|error| unreadable(&name, error))?;
+            let found = file.metadata().map_err(|error| unreadable(&name, error))?;
+            if !self.seen.insert((found.dev(), found.ino())) {
+                return Ok(());
+            }
             let mut magic = [0; 4];
             let is_zip = std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, 0).is_ok()
                 && matches!(Content::of(&magic), Content::Zip);
@@ -122,7 +113,7 @@ impl Reader {
                     .is_none_or(|end| end == "json" || end == "toml");
             if (is_folder && !is_result) || (inner.is_file() && !is_ours) {
                 match self.path(&inner) {
-                    Err(error @ Error::Unreadable { .. }) => self.refuse(error),
+                    Err(error @ Error::Unreadable { .. }) => self.texts.refuse(error),
                     other => other?,
                 }
             }
@@ -130,7 +121,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Reads a stream, which the diagnosis calls `name`.
+    /// Reads a stream, which messages call `name`.
     pub fn stream(&mut self, name: &str, mut input: impl Read) -> Result<(), Error> {
         self.metered(name, |reader, unpacked| {
             reader.layer(name, &mut input, 0, unpacked)
@@ -151,26 +142,12 @@ impl Reader {
         outcome
     }
 
-    /// Returns the diagnosis, or an error if every input was refused.
-    pub fn finish(self) -> Result<Diagnosis, Error> {
-        let diagnosis = self.aggregator.finish();
-        match self.refused {
-            Some(error) if diagnosis.files == 0 => Err(error),
-            _ => Ok(diagnosis),
-        }
-    }
-
     fn count(&mut self, name: &str) -> Result<(), Error> {
         self.entries += 1;
         match self.entries {
             ..=MOST_FILES => Ok(()),
             _ => Err(Error::TooMany(name.into())),
         }
-    }
-
-    fn refuse(&mut self, error: Error) {
-        self.aggregator.note(format!("skipped {error}"));
-        self.refused.get_or_insert(error);
     }
 
     fn layer(
@@ -192,7 +169,7 @@ impl Reader {
         match content {
             Content::Compressed(_) | Content::Tar | Content::Zip if depth >= MOST_LAYERS => {
                 let why = format!("it is packed more than {MOST_LAYERS} times, which is the limit");
-                self.refuse(unreadable(name, why));
+                self.texts.refuse(unreadable(name, why));
             }
             Content::Compressed(how) => {
                 let mut inner = Metered {
@@ -210,7 +187,7 @@ impl Reader {
                     .read_to_end(&mut bytes)
                     .map_err(|error| unreadable(name, error))?;
                 match bytes.len() as u64 > LARGEST_HELD_ZIP {
-                    true => self.refuse(unreadable(name, "it is a zip file of over 32 MiB in a pipe or an archive: name it as a file")),
+                    true => self.texts.refuse(unreadable(name, "it is a zip file of over 32 MiB in a pipe or an archive: name it as a file")),
                     false => self.zip(name, Cursor::new(bytes), depth, unpacked)?,
                 }
             }
@@ -221,10 +198,10 @@ impl Reader {
                 self.text(name, &mut utf8)?;
             }
             Content::Text => self.text(name, whole)?,
-            Content::Other(what) => self.refuse(unreadable(name, what)),
+            Content::Other(what) => self.texts.refuse(unreadable(name, what)),
         }
         if let Err(error) = started {
-            self.cut_short(name, &error);
+            self.texts.cut_short(name, &error);
         }
         Ok(())
     }
@@ -249,7 +226,7 @@ impl Reader {
             let mut entry = match entry {
                 Ok(entry) => entry,
                 Err(error) => {
-                    self.cut_short(name, &error);
+                    self.texts.cut_short(name, &error);
                     break;
                 }
             };
@@ -262,7 +239,7 @@ impl Reader {
                 }
                 let member = printable(String::from_utf8_lossy(&member).trim_end_matches('\0'));
                 match self.layer(&format!("{name}:{member}"), &mut entry, depth + 1, unpacked) {
-                    Err(error @ Error::Unreadable { .. }) => self.refuse(error),
+                    Err(error @ Error::Unreadable { .. }) => self.texts.refuse(error),
                     other => other?,
                 }
             }
@@ -300,7 +277,7 @@ impl Reader {
                     self.layer(&member, &mut inner, depth + 1, unpacked)
                 });
             match read {
-                Err(error @ Error::Unreadable { .. }) => self.refuse(error),
+                Err(error @ Error::Unreadable { .. }) => self.texts.refuse(error),
                 other => other?,
             }
         }
@@ -308,28 +285,9 @@ impl Reader {
     }
 
     fn text(&mut self, name: &str, input: &mut dyn Read) -> Result<(), Error> {
-        let mut head = Vec::new();
-        let started = input.take(HEAD_BYTES).read_to_end(&mut head);
-        let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
-        let mut source = Source::new(name, &mut self.aggregator, &self.vocabulary);
-        let mut whole = BufReader::new(head.chain(input));
-        let taken = match Export::of(head) {
-            Some(export) => export.read(&mut whole, &mut source),
-            None => Wrap::of(head).map_or(Ok(()), |wrap| wrap.read(&mut whole, &mut source)),
-        };
-        let scanned = self.scanner.scan(&mut whole, &mut source);
-        let scanned = started.and(taken).and(scanned);
-        source.finish().map_err(|why| unreadable(name, why))?;
-        if let Err(error) = scanned {
-            self.cut_short(name, &error);
+        if let Err(error) = self.texts.text(name, input)? {
+            self.texts.cut_short(name, &error);
         }
         Ok(())
-    }
-
-    fn cut_short(&mut self, name: &str, error: &io::Error) {
-        let why = printable(&error.to_string());
-        self.aggregator.note(format!(
-            "{name} is damaged or cut short ({why}); what came before was read"
-        ));
     }
 }

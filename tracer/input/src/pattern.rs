@@ -9,6 +9,7 @@ use regex::bytes::{Regex, RegexBuilder};
 pub struct Pattern(Regex);
 
 /// A pattern that is compiled at its first use. Its parts are joined.
+#[macro_export]
 macro_rules! pattern {
     ($($part:expr),+ $(,)?) => {{
         static COMPILED: std::sync::LazyLock<$crate::pattern::Pattern> =
@@ -16,10 +17,9 @@ macro_rules! pattern {
         &*COMPILED
     }};
 }
-pub(crate) use pattern;
 
 impl Pattern {
-    /// Compiles one of this crate's own patterns.
+    /// Compiles one of the program's own patterns.
     pub fn new(source: &str) -> Self {
         Self::parse(source).expect("the patterns are fixed")
     }

@@ -2,12 +2,10 @@
 
 use std::io::{self, BufRead};
 
-use super::export::lines;
 use crate::{
-    line::{Entry, LONGEST_LINE},
-    pattern::pattern,
-    recognise::reports,
-    source::Source,
+    entry::Entry,
+    pattern,
+    text::{LONGEST_LINE, Messages, lines},
 };
 
 /// Mail is wrapped between words, at one of these widths.
@@ -86,18 +84,19 @@ impl Wrap {
         fits && line.contains(&b' ') && !is_start(next) && word != first_word(line)
     }
 
-    pub fn read(self, input: &mut dyn BufRead, source: &mut Source) -> io::Result<()> {
+    pub fn read(self, input: &mut dyn BufRead, source: &mut dyn Messages) -> io::Result<()> {
         let (mut whole, mut last, mut first) = (Vec::new(), Vec::new(), 1);
-        let mut pass_on = |whole: &mut Vec<u8>, first: u64, next: u64| {
+        let pass_on = |source: &mut dyn Messages, whole: &mut Vec<u8>, first: u64, next: u64| {
             if next > first {
+                let text = std::mem::take(whole);
                 source.entry(
                     first,
                     Entry {
-                        text: std::mem::take(whole),
+                        text,
                         ..Entry::default()
                     },
+                    next - first,
                 );
-                source.lines = next - 1;
             }
         };
         let mut end = 1;
@@ -105,18 +104,18 @@ impl Wrap {
             // Two lines that each report a failure were never one.
             if self.is_break(&last, line)
                 && whole.len() < LONGEST_LINE
-                && !(reports(line) && reports(&whole))
+                && !(source.is_report(line) && source.is_report(&whole))
             {
                 whole.extend((!self.is_exact || last.len() < self.width).then_some(b' '));
                 whole.extend(if self.is_exact { line } else { unquoted(line) });
             } else {
-                pass_on(&mut whole, first, number);
+                pass_on(source, &mut whole, first, number);
                 whole.extend(line);
                 first = number;
             }
             (last, end) = (line.into(), number + 1);
         });
-        pass_on(&mut whole, first, end);
+        pass_on(source, &mut whole, first, end);
         outcome
     }
 }

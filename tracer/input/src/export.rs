@@ -10,11 +10,11 @@ use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::{
-    line::{Entry, LONGEST_LINE, Time, is_message_key},
-    pattern::pattern,
-    recognise::reports,
-    scan::strip_colour,
-    source::Source,
+    clean::strip_colour,
+    entry::{Entry, is_message_key},
+    pattern,
+    text::{LONGEST_LINE, Messages, lines},
+    time::Time,
 };
 
 /// So much of a log is turned round at a time. Timestamps order the parts.
@@ -65,10 +65,12 @@ fn order(first: &Entry, second: &Entry) -> Option<Ordering> {
 
 impl Export {
     /// Recognises one by its first bytes.
-    pub fn of(head: &[u8]) -> Option<Self> {
+    pub fn of(head: &[u8], source: &dyn Messages) -> Option<Self> {
         let is_nested = pattern!(
             r#"^\s*(?:\[\s*(?:\[\s*)?\{|\x1e?\{\s*(?s:".*)?(?:"(?:events|hits|results|result)"\s*:\s*[\[{]|"#,
-            r#"__REALTIME_TIMESTAMP"|"_source"))"#
+            r#"__REALTIME_TIMESTAMP"|"_source")|"#,
+            // As `jq .` prints records.
+            r#"\{\r?\n(?s:.*)"type": "(?:ready|incident|mismatch|event|process|stuck|missing|lost|stats)")"#
         );
         let preamble = pattern!(r"^(?:\s*(?:```|#|//).*\n)*")
             .span(head)
@@ -79,7 +81,7 @@ impl Export {
         let mut top = head
             .split(|&byte| byte == b'\n')
             .take(ROWS_ABOVE_HEADER)
-            .take_while(|line| !reports(line));
+            .take_while(|line| !source.is_report(line));
         if let Some(delimiter) = top.find_map(delimiter_of_header) {
             return Some(Self::Csv { delimiter });
         }
@@ -102,7 +104,7 @@ impl Export {
     }
 
     /// Gives `source` the messages, oldest first. What follows a JSON document is left in `input`.
-    pub fn read(self, input: &mut dyn BufRead, source: &mut Source) -> io::Result<()> {
+    pub fn read(self, input: &mut dyn BufRead, source: &mut dyn Messages) -> io::Result<()> {
         let mut batch = Batch {
             source,
             entries: Vec::new(),
@@ -122,32 +124,14 @@ impl Export {
     }
 }
 
-/// Passes on each line with its number. One that is too long comes in parts.
-pub fn lines(input: &mut dyn BufRead, mut take: impl FnMut(u64, &[u8])) -> io::Result<()> {
-    let (mut line, mut number) = (Vec::new(), 1);
-    while input
-        .take(LONGEST_LINE as u64)
-        .read_until(b'\n', &mut line)?
-        > 0
-    {
-        let plain = strip_colour(&mut line);
-        line.truncate(plain);
-        let text = line.strip_suffix(b"\n").unwrap_or(&line);
-        take(number, text.strip_suffix(b"\r").unwrap_or(text));
-        number += u64::from(line.ends_with(b"\n"));
-        line.clear();
-    }
-    Ok(())
-}
-
-struct Batch<'a, 'b> {
-    source: &'a mut Source<'b>,
+struct Batch<'a> {
+    source: &'a mut dyn Messages,
     entries: Vec<(u64, Entry)>,
     bytes: usize,
     count: u64,
 }
 
-impl Batch<'_, '_> {
+impl Batch<'_> {
     /// Without a line of its own, a message is known by its number.
     fn add(&mut self, line: Option<u64>, mut entry: Entry) {
         let plain = strip_colour(&mut entry.text);
@@ -175,7 +159,7 @@ impl Batch<'_, '_> {
         }
         self.entries
             .drain(..)
-            .for_each(|(line, entry)| self.source.entry(line, entry));
+            .for_each(|(line, entry)| self.source.entry(line, entry, 1));
         self.bytes = 0;
     }
 
@@ -245,9 +229,9 @@ fn json(input: &mut dyn BufRead, batch: &mut Batch) -> io::Result<()> {
 }
 
 /// Builds a value less the messages in its arrays, which go to the batch as they end.
-struct Walk<'a, 'b, 'c>(&'a mut Batch<'b, 'c>);
+struct Walk<'a, 'b>(&'a mut Batch<'b>);
 
-impl<'de> DeserializeSeed<'de> for Walk<'_, '_, '_> {
+impl<'de> DeserializeSeed<'de> for Walk<'_, '_> {
     type Value = Value;
 
     fn deserialize<D: serde::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -263,7 +247,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Walk<'_, '_, '_> {
+impl<'de> Visitor<'de> for Walk<'_, '_> {
     type Value = Value;
 
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);

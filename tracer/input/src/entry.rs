@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{clean, time::Time};
+use crate::{clean::clean, time::Time};
 
 const MESSAGE_KEYS: [&str; 10] = [
     "log",

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeDelta};
 
-use crate::pattern::pattern;
+use crate::pattern;
 
 const MONTHS: &str = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec";
 /// The zones whose short name means one offset, in hours. CST, IST and BST each mean several.

@@ -1,0 +1,309 @@
+//! Follows each process that uses RDMA to its end, and finds the failure that it ended on.
+
+pub(crate) mod stuck;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use rdmatrace_model::{
+    outcome::{self, Ending, Gravity, Suspect},
+    record::{Caller, Event, Fatal, Incident, Process, ProcessState},
+};
+use rustc_hash::FxHashMap;
+
+/// The devices that a process opens within this time share one record.
+const OPENING_NS: u64 = 1_000_000_000;
+/// An end waits this long for the errors that only polling finds.
+const LINGER_NS: u64 = 2_000_000_000;
+/// Of one process. The oldest gives way, unless it is grave.
+const MOST_KINDS: usize = 32;
+/// So many successful calls that give nothing back show that a thread has gone on.
+const CALLS_OF_PROGRESS: u32 = 6;
+
+/// One kind of failure of a process.
+struct Kind {
+    what: String,
+    cause: String,
+    /// For a call: its verb, its thread, and the thread's successful calls since.
+    call: Option<(Arc<str>, u32, u32)>,
+    device: Option<Arc<str>>,
+    suspect: Suspect,
+}
+
+struct Tracked {
+    caller: Caller,
+    /// By device: how often it is open, and when it was last closed.
+    devices: BTreeMap<Arc<str>, (u32, u64)>,
+    /// The devices that no record has named yet, and when the first was opened.
+    unsaid: Option<(u64, Vec<Arc<str>>)>,
+    kinds: Vec<Kind>,
+}
+
+/// The processes that have opened a device or failed a call.
+#[derive(Default)]
+pub(crate) struct Processes {
+    living: FxHashMap<u32, Tracked>,
+    /// Oldest first, each with the time and the status of its end.
+    ended: VecDeque<(Tracked, u64, i32)>,
+}
+
+fn microseconds(time_ns: u64) -> i64 {
+    (time_ns / 1000) as i64
+}
+
+fn suspect(gravity: Gravity, time_ns: u64, went_on: Option<bool>) -> Suspect {
+    let time = microseconds(time_ns);
+    Suspect {
+        gravity,
+        first: time,
+        last: time,
+        is_of_device: false,
+        went_on,
+    }
+}
+
+impl Tracked {
+    fn add(&mut self, mut new: Kind) {
+        let is_same = |old: &Kind| {
+            (&old.what, &old.cause, &old.device) == (&new.what, &new.cause, &new.device)
+        };
+        if let Some(at) = self.kinds.iter().position(is_same) {
+            let old = self.kinds.remove(at).suspect;
+            if old.went_on != Some(true) && new.suspect.first - old.last <= outcome::LONGEST_STALL {
+                new.suspect.first = old.first;
+            }
+        } else if self.kinds.len() >= MOST_KINDS {
+            let slight = self
+                .kinds
+                .iter()
+                .position(|it| it.suspect.gravity < Gravity::Grave);
+            self.kinds.remove(slight.unwrap_or(0));
+        }
+        self.kinds.push(new);
+    }
+
+    fn record(&self, state: ProcessState, time_ns: u64) -> Process {
+        Process {
+            state,
+            pid: self.caller.pid,
+            comm: self.caller.comm.clone(),
+            cgroup: self.caller.cgroup.clone(),
+            time_ns,
+            ..Process::default()
+        }
+    }
+
+    fn opened(&mut self, now_ns: u64) -> Option<Process> {
+        let (time_ns, devices) = self
+            .unsaid
+            .take_if(|it| it.0.saturating_add(OPENING_NS) <= now_ns)?;
+        Some(Process {
+            device: devices.first().cloned(),
+            devices: if devices.len() > 1 {
+                devices
+            } else {
+                Vec::new()
+            },
+            ..self.record(ProcessState::Opened, time_ns)
+        })
+    }
+
+    /// `status` is as `wait` gives it.
+    fn ended(&self, time_ns: u64, status: i32) -> Process {
+        let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
+        let exit_code = signal.is_none().then(|| libc::WEXITSTATUS(status));
+        let ending = Ending::of(exit_code, signal);
+        let suspects = Vec::from_iter(self.kinds.iter().map(|it| it.suspect));
+        let culprit =
+            outcome::culprit(&suspects, ending, microseconds(time_ns)).map(|at| &self.kinds[at]);
+        let is_unresolved = |it: &&Kind| it.call.is_some() && it.suspect.went_on == Some(false);
+        let unresolved = self
+            .kinds
+            .iter()
+            .filter(is_unresolved)
+            .map(|it| it.what.clone());
+        Process {
+            exit_code,
+            signal,
+            unresolved: (ending != Ending::Well).then(|| unresolved.collect()),
+            ended_on: culprit.map(|it| Fatal {
+                what: it.what.clone(),
+                cause: it.cause.clone(),
+                is_call: it.call.is_some(),
+            }),
+            ..self.record(ProcessState::Ended, time_ns)
+        }
+    }
+}
+
+impl Processes {
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.living.keys().copied()
+    }
+
+    pub fn caller(&self, pid: u32) -> Option<&Caller> {
+        let ended = || {
+            self.ended
+                .iter()
+                .rev()
+                .map(|it| &it.0)
+                .find(|it| it.caller.pid == pid)
+        };
+        Some(&self.living.get(&pid).or_else(ended)?.caller)
+    }
+
+    /// Forgets a process whose end was not recorded.
+    pub fn forget(&mut self, pid: u32) {
+        self.living.remove(&pid);
+    }
+
+    fn track(&mut self, caller: &Caller) -> &mut Tracked {
+        self.living.entry(caller.pid).or_insert_with(|| Tracked {
+            caller: caller.clone(),
+            devices: BTreeMap::new(),
+            unsaid: None,
+            kinds: Vec::new(),
+        })
+    }
+
+    pub fn open(&mut self, caller: &Caller, time_ns: u64) {
+        let process = self.track(caller);
+        let Some(device) = caller.device.clone() else {
+            return;
+        };
+        if !process.devices.contains_key(&device) {
+            process
+                .unsaid
+                .get_or_insert((time_ns, Vec::new()))
+                .1
+                .push(device.clone());
+        }
+        process.devices.entry(device).or_default().0 += 1;
+    }
+
+    pub fn close(&mut self, pid: u32, device: &str, time_ns: u64) {
+        if let Some(held) = self
+            .living
+            .get_mut(&pid)
+            .and_then(|it| it.devices.get_mut(device))
+        {
+            *held = (held.0.saturating_sub(1), time_ns);
+        }
+    }
+
+    /// Takes one of the successful calls that follow a thread's failure.
+    pub fn succeed(&mut self, pid: u32, tid: u32, verb: &str) {
+        let kinds = self
+            .living
+            .get_mut(&pid)
+            .into_iter()
+            .flat_map(|it| &mut it.kinds);
+        for kind in kinds {
+            let Some((failed, _, since)) = kind.call.as_mut().filter(|call| call.1 == tid) else {
+                continue;
+            };
+            *since += u32::from(!outcome::is_teardown(verb));
+            if **failed == *verb || outcome::is_building(verb) || *since >= CALLS_OF_PROGRESS {
+                kind.suspect.went_on = Some(true);
+            }
+        }
+    }
+
+    pub fn fail(&mut self, incident: &Incident, is_expected: bool) {
+        let gravity =
+            Gravity::of_call(&incident.verb, incident.errno, &incident.cause).min(match () {
+                () if incident.benign => Gravity::Probe,
+                () if is_expected => Gravity::Usual,
+                () => Gravity::Grave,
+            });
+        self.track(&incident.caller).add(Kind {
+            what: format!("{} {}", incident.verb, incident.errno),
+            cause: incident.cause.to_string(),
+            call: Some((incident.verb.clone(), incident.caller.tid, 0)),
+            device: incident.caller.device.clone(),
+            suspect: suspect(gravity, incident.first_ns, Some(false)),
+        });
+    }
+
+    /// The living processes that have a device open.
+    pub fn users(&self, device: &str) -> Vec<u32> {
+        let holds = |it: &&Tracked| it.devices.get(device).is_some_and(|held| held.0 > 0);
+        let mut pids = Vec::from_iter(self.living.values().filter(holds).map(|it| it.caller.pid));
+        pids.sort();
+        pids
+    }
+
+    /// The process that has closed a device or ended since `since_ns`, if there is just one.
+    pub fn only_one_gone(&self, device: &str, since_ns: u64) -> Option<&Caller> {
+        let closed = self.living.values().filter(|it| {
+            it.devices
+                .get(device)
+                .is_some_and(|held| held.1 >= since_ns)
+        });
+        let ended = self
+            .ended
+            .iter()
+            .filter(|it| it.1 >= since_ns && it.0.devices.contains_key(device));
+        let mut all = closed.chain(ended.map(|it| &it.0));
+        Some(&all.next().filter(|_| all.next().is_none())?.caller)
+    }
+
+    /// Gives an event to its process or, if it is of the whole device, to `users`.
+    pub fn feel(&mut self, event: &Event, users: &[u32], is_expected: bool) {
+        if event.name() == "PORT_ACTIVE" {
+            let kinds = self.living.values_mut().flat_map(|it| &mut it.kinds);
+            for kind in kinds.filter(|it| it.suspect.is_of_device && it.device == event.device) {
+                if kind.suspect.went_on != Some(true) {
+                    (kind.suspect.went_on, kind.suspect.last) =
+                        (Some(true), microseconds(event.first_ns));
+                }
+            }
+        }
+        let gravity = Gravity::of_event(event.name(), &event.cause);
+        let gravity = gravity.min(if is_expected {
+            Gravity::Usual
+        } else {
+            Gravity::Grave
+        });
+        for &pid in event.pid.iter().chain(users).filter(|_| !event.benign) {
+            let ended = self.ended.iter_mut().rev().map(|it| &mut it.0);
+            let process = self
+                .living
+                .get_mut(&pid)
+                .or_else(|| ended.into_iter().find(|it| it.caller.pid == pid));
+            process.into_iter().for_each(|process| {
+                process.add(Kind {
+                    what: event.name().into(),
+                    cause: event.cause.to_string(),
+                    call: None,
+                    device: event.device.clone(),
+                    suspect: Suspect {
+                        is_of_device: event.pid.is_none(),
+                        ..suspect(gravity, event.first_ns, None)
+                    },
+                })
+            });
+        }
+    }
+
+    pub fn end(&mut self, pid: u32, time_ns: u64, status: i32) {
+        self.ended
+            .extend(self.living.remove(&pid).map(|it| (it, time_ns, status)));
+    }
+
+    /// Gives the records that are due. `u64::MAX` gives all.
+    pub fn flush(&mut self, now_ns: u64) -> Vec<Process> {
+        let mut due = Vec::from_iter(self.living.values_mut().filter_map(|it| it.opened(now_ns)));
+        let count = self
+            .ended
+            .partition_point(|it| it.1.saturating_add(LINGER_NS) <= now_ns);
+        for (mut process, time_ns, status) in self.ended.drain(..count) {
+            due.extend(process.opened(u64::MAX));
+            due.push(process.ended(time_ns, status));
+        }
+        due.sort_by_key(|record| record.time_ns);
+        due
+    }
+}
