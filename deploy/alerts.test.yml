@@ -12,7 +12,14 @@ tests:
       - {series: 'rdmatrace_fatal_failures_total{instance="a", kind="event", name="RETRY_EXC_ERR"}', values: "3x19 4x10"}
       - {series: 'rdmatrace_fatal_failures_total{instance="a", kind="call", cause="memlock_limit"}', values: "_x10 1x20"}
       - {series: 'rdmatrace_mismatches_total{instance="a", kind="swallowed"}', values: "_x10 1x20"}
+      - {series: 'rdmatrace_port_errors_total{instance="a", device="mlx5_0", counter="rx_icrc_encapsulated"}', values: "0+2x30"}
+      - {series: 'rdmatrace_port_errors_total{instance="a", device="mlx5_1", counter="rx_icrc_encapsulated"}', values: "7x5 8x25"}
     alert_rule_test:
+      - eval_time: 20m
+        alertname: RdmaPacketsDamaged
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, device: mlx5_0, counter: rx_icrc_encapsulated}
+            exp_annotations: {summary: "mlx5_0 of a keeps receiving damaged packets"}
       - eval_time: 9m
         alertname: RdmaDeviceDown
       - eval_time: 24m

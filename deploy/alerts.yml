@@ -14,6 +14,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.reason }} on {{ $labels.instance }}"
+      - alert: RdmaPacketsDamaged
+        expr: increase(rdmatrace_port_errors_total{counter="rx_icrc_encapsulated"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.instance }} keeps receiving damaged packets"
       - alert: RdmaConnectionsFailing
         expr: |
           sum by (instance, name) (

@@ -22,9 +22,9 @@ pub(crate) struct Trace {
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
-    /// Also print the failures that libraries provoke on purpose (JSON always has them, marked)
+    /// Print each failure that a library provokes on purpose, at once (JSON otherwise has them in a few records for each process)
     #[arg(long)]
-    benign: bool,
+    pub benign: bool,
     /// Serve OpenMetrics at /metrics; a bare port is on loopback
     #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9779", value_parser = metrics::parse_address)]
     pub metrics: Option<SocketAddr>,

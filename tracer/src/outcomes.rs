@@ -13,7 +13,10 @@ use rustc_hash::FxHashSet;
 use crate::{
     health::{Fault, Health},
     host::{self, cgroup, files, gid},
-    process::{Processes, stuck::Watcher},
+    process::{
+        Processes,
+        stuck::{Waiting, Watcher},
+    },
     verb,
 };
 
@@ -142,12 +145,12 @@ impl Outcomes {
         self.processes.feel(event, &users, is_expected);
     }
 
-    /// Looks at the host. Gives its faults, and a record of each call that is newly stuck.
+    /// Looks at the host. Gives its faults, and the records of calls that are newly stuck and of
+    /// processes that have vanished.
     pub fn survey(&mut self, has_lost_records: bool) -> (Vec<Fault>, Vec<Record>) {
         self.health.survey();
-        for pid in std::mem::take(&mut self.vanished) {
-            self.processes.forget(pid);
-        }
+        let vanished = std::mem::take(&mut self.vanished).into_iter();
+        let held = Vec::from_iter(vanished.flat_map(|pid| self.processes.forget(pid)));
         if has_lost_records {
             self.vanished = Vec::from_iter(
                 self.processes
@@ -171,7 +174,7 @@ impl Outcomes {
         let new = stuck
             .into_iter()
             .filter(|it| !said.contains(&(it.tid, it.since_ns)));
-        let record = |it: crate::process::stuck::Waiting| {
+        let record = |it: Waiting| {
             let known = self.processes.caller(it.pid);
             Record::Stuck(Box::new(Stuck {
                 verb: it.verb().into(),
@@ -187,6 +190,6 @@ impl Outcomes {
                 stack: it.stack,
             }))
         };
-        (faults, new.map(record).collect())
+        (faults, new.map(record).chain(held).collect())
     }
 }

@@ -9,7 +9,7 @@ use rdmalab_bpf::trace::{
 };
 use rdmatrace_model::{
     errno::Errno,
-    record::{Event, Missing, Record, Stats},
+    record::{Event, Incident, Missing, Record, Stats},
 };
 use rustc_hash::FxHashMap;
 
@@ -114,6 +114,15 @@ pub(crate) struct Reporter {
     lost_successes: u64,
 }
 
+fn put(sink: &mut Sink, outcomes: &mut Outcomes, incident: Incident) {
+    let due = match sink.gathers_benign {
+        true => outcomes.processes.hold(incident),
+        false => Some(incident),
+    };
+    due.into_iter()
+        .for_each(|it| sink.put(Record::Incident(it.into())));
+}
+
 impl Reporter {
     pub fn new(maps: &Maps, sink: Sink, filters: Filters, expected: Expected) -> Result<Self> {
         let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
@@ -167,7 +176,7 @@ impl Reporter {
                     self.sink.put(Record::Mismatch(mismatch.into()));
                 }
                 self.aggregator.add(call, incident, &mut |incident| {
-                    self.sink.put(Record::Incident(incident.into()))
+                    put(&mut self.sink, &mut self.outcomes, incident)
                 });
             }
             Raw::Event(raw) if raw.kind == records::EVENT_EXIT => {
@@ -236,7 +245,7 @@ impl Reporter {
         let (faults, stuck) = self.outcomes.survey(has_lost);
         self.sink.shared.tally().faults = (host::now_ns(), faults);
         let processes = self.outcomes.processes.flush(now_ns).into_iter();
-        for record in processes.map(|it| Record::Process(it.into())).chain(stuck) {
+        for record in processes.chain(stuck) {
             self.sink.put(record);
         }
     }
@@ -245,7 +254,7 @@ impl Reporter {
     pub fn flush(&mut self, now_ns: u64) -> Result<()> {
         self.aggregator
             .flush(now_ns, &mut self.retries, &mut |incident| {
-                self.sink.put(Record::Incident(incident.into()))
+                put(&mut self.sink, &mut self.outcomes, incident)
             });
         for event in self.events.flush(now_ns) {
             self.sink.put(Record::Event(event.into()));

@@ -86,9 +86,11 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
         };
         let maps = Arc::new(Maps::create(&filters)?);
         let shared = Arc::new(Metrics { counters: maps.counters()?, tally: Default::default() });
-        let sink = Sink::new(shared.clone(), options.format(), options.host.as_deref())?;
+        let mut sink = Sink::new(shared.clone(), options.format(), options.host.as_deref())?;
+        sink.gathers_benign = !options.benign;
         let mut reporter = Reporter::new(&maps, sink, options.filters, expected)?;
-        let poller = Poller::start()?;
+        let counted = shared.clone();
+        let poller = Poller::start(move |errors| counted.tally().port_errors = errors)?;
         #[allow(deprecated, reason = "the ring owns its descriptor and never swaps it, which is all that the unsafe successor asks")]
         let ring = AsyncFd::new(maps.ring()?)?;
         let (changed, coverage) = (Arc::new(Notify::new()), Coverage::new(options.modules.clone()));

@@ -384,3 +384,20 @@ fn input_that_was_not_read_is_never_called_healthy() {
     let (code, text) = run(&[&healthy, &record("b", 1.0, JOB, memlock())[..50]], &[]);
     assert!(code == Some(3) && !text.contains("No job failed"), "{text}");
 }
+
+#[test]
+fn a_peer_that_ends_well_still_shows_the_consequence() {
+    let files = [
+        process(
+            "a",
+            7,
+            &[(1.0, opened()), (2.0, memlock()), (3.0, exited(1))],
+        ),
+        process(
+            "b",
+            7,
+            &[(1.0, opened()), (6.0, retries()), (7.0, exited(0))],
+        ),
+    ];
+    assert_eq!(verdicts(&files), ["41 a [] [b] []"]);
+}

@@ -123,6 +123,9 @@ pub struct Incident {
     /// A library probed for a feature on purpose.
     #[serde(default)]
     pub benign: bool,
+    /// The process's other benign failures of about this time, which have no record of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Counted>,
     /// Records with the same id are one incident, and their counts add up.
     #[serde(default)]
     pub id: u64,
@@ -133,6 +136,15 @@ pub struct Incident {
     pub last_ns: u64,
     #[serde(flatten)]
     pub caller: Caller,
+}
+
+/// `count` calls that failed in one way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counted {
+    pub verb: Arc<str>,
+    pub errno: Errno,
+    pub cause: Cow<'static, str>,
+    pub count: u64,
 }
 
 /// `count` failures that are no system call: completion errors, or events of a device or rdma_cm.

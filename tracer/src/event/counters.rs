@@ -51,6 +51,19 @@ const SIDES: [Side; 2] = [
     },
 ];
 
+/// The counters that rise as a link or a fabric gets worse, before any request fails.
+const WEAR: [&str; 6] = [
+    "rx_icrc_encapsulated",
+    "packet_seq_err",
+    "out_of_sequence",
+    "local_ack_timeout_err",
+    "implied_nak_seq_err",
+    "out_of_buffer",
+];
+
+/// The values of [`WEAR`], by device, port and name.
+pub(crate) type PortErrors = Vec<([String; 3], u64)>;
+
 type Reading = BTreeMap<&'static str, u64>;
 
 /// One query gives all of a port's counters as of one moment, for three firmware commands at most.
@@ -63,6 +76,7 @@ fn read(device: &str, port: u32) -> Option<Reading> {
     });
     Some(
         names
+            .chain(WEAR)
             .filter_map(|name| Some((name, *all.get(name)?)))
             .collect(),
     )
@@ -213,6 +227,19 @@ fn poll(ports: &mut BTreeMap<(String, u32), Port>) -> Vec<Event> {
     events
 }
 
+fn port_errors(ports: &BTreeMap<(String, u32), Port>) -> PortErrors {
+    let of_each = ports.iter().flat_map(|((device, number), port)| {
+        let labelled = move |name: &str| {
+            Some((
+                [device.clone(), number.to_string(), name.into()],
+                *port.reading.get(name)?,
+            ))
+        };
+        WEAR.into_iter().filter_map(labelled)
+    });
+    of_each.collect()
+}
+
 /// Polls on a thread of its own, since a read waits for firmware, which may be hanging.
 pub(crate) struct Poller {
     found: Receiver<Vec<Event>>,
@@ -220,7 +247,8 @@ pub(crate) struct Poller {
 }
 
 impl Poller {
-    pub(crate) fn start() -> std::io::Result<Self> {
+    /// `publish` is given the error counters at each look.
+    pub(crate) fn start(publish: impl Fn(PortErrors) + Send + 'static) -> std::io::Result<Self> {
         let ((sender, found), (stop, stopped)) = (mpsc::sync_channel(MOST_UNREAD), mpsc::channel());
         thread::Builder::new()
             .name("counters".into())
@@ -229,6 +257,7 @@ impl Poller {
                 while sender.send(poll(&mut ports)).is_ok()
                     && stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout)
                 {
+                    publish(port_errors(&ports));
                 }
                 let _ = sender.send(poll(&mut ports));
             })?;

@@ -48,6 +48,8 @@ pub struct UserCounts {
     pub dropped: Dropped,
     /// The processes that ended on a failure, by its kind, its name and its cause.
     pub fatal: BTreeMap<[String; 3], u64>,
+    /// By device, port and counter.
+    pub port_errors: Vec<([String; 3], u64)>,
     /// When the host was last looked at, and what was wrong with it.
     pub faults: (u64, Vec<Fault>),
 }
@@ -109,6 +111,10 @@ impl Metrics {
             "Completion errors, and events of devices and rdma_cm",
         );
         let fatal = counter("fatal_failures", "Processes that ended on an RDMA failure");
+        let port_errors = counter(
+            "port_errors",
+            "Packets that a port found damaged, lost or unwanted",
+        );
         // Tracing waits for the lock, so it is not held while the kernel's counters are read.
         let atlas = self.tally().atlas.clone();
         for (key, count) in self.counters.failures() {
@@ -157,6 +163,12 @@ impl Metrics {
                     .get_or_create(&vec![(label, name.to_string())])
                     .inc_by(count);
             }
+        }
+        for (values, count) in &tally.port_errors {
+            let labels = ["device", "port", "counter"]
+                .into_iter()
+                .zip(values.clone());
+            port_errors.get_or_create(&labels.collect()).inc_by(*count);
         }
         for (values, &count) in &tally.fatal {
             let labels = ["kind", "name", "cause"].into_iter().zip(values.clone());

@@ -29,6 +29,8 @@ pub(crate) struct Sink {
     pub output: Output<Spool>,
     pub shared: Arc<Metrics>,
     pub jobs: Jobs,
+    /// A process's benign failures wait, to share a few records.
+    pub gathers_benign: bool,
     spool: Spool,
     /// Until `ready`, the benign records, so that on a healthy host it is the first.
     held: Option<Vec<Record>>,
@@ -59,6 +61,7 @@ impl Sink {
             output: Output::new(spool.clone(), format),
             shared,
             jobs: Jobs::default(),
+            gathers_benign: true,
             spool,
             held: Some(Vec::new()),
             missing: Vec::new(),
@@ -118,7 +121,8 @@ impl Sink {
                 if !incident.benign {
                     *tally.causes.entry(incident.cause.clone()).or_default() += incident.count;
                 }
-                (&mut tally.dropped.failures, incident.count)
+                let others: u64 = incident.also.iter().map(|it| it.count).sum();
+                (&mut tally.dropped.failures, incident.count + others)
             }
             Record::Mismatch(mismatch) => {
                 let kind = serde_json::json!(mismatch.kind)

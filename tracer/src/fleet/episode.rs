@@ -199,6 +199,17 @@ impl Verdicts {
             for life in users.iter().filter(|life| is_guess(life)) {
                 felt.extend(life.felt(events, since, until));
             }
+            // A peer can learn of the failure, and still end well.
+            let spared = users.iter().filter(|life| life.culprit.is_none());
+            let is_echo = |it: &&Failure| {
+                it.reach == Reach::Remote && (began..=began + AFTERMATH).contains(&it.time)
+            };
+            failures.extend(
+                spared
+                    .flat_map(|life| &life.failures)
+                    .filter(is_echo)
+                    .cloned(),
+            );
             for failure in failures.iter().filter(|it| it.reach == Reach::Remote) {
                 felt.extend(
                     failure

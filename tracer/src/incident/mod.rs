@@ -229,6 +229,7 @@ impl<S: HostState> Assembler<S> {
             parted_at: origin.parted_at,
             source_line: origin.source_line,
             benign: probe.is_some(),
+            also: Vec::new(),
             id: call.incident,
             count: 1,
             first_ns: call.time_ns,

@@ -1,5 +1,6 @@
 //! Follows each process that uses RDMA to its end, and finds the failure that it ended on.
 
+mod probes;
 pub(crate) mod stuck;
 
 use std::{
@@ -9,9 +10,11 @@ use std::{
 
 use rdmatrace_model::{
     outcome::{self, Ending, Gravity, Suspect},
-    record::{Caller, Event, Fatal, Incident, Process, ProcessState},
+    record::{Caller, Event, Fatal, Incident, Process, ProcessState, Record},
 };
 use rustc_hash::FxHashMap;
+
+use self::probes::Probes;
 
 /// The devices that a process opens within this time share one record.
 const OPENING_NS: u64 = 1_000_000_000;
@@ -39,6 +42,7 @@ struct Tracked {
     /// The devices that no record has named yet, and when the first was opened.
     unsaid: Option<(u64, Vec<Arc<str>>)>,
     kinds: Vec<Kind>,
+    probes: Probes,
 }
 
 /// The processes that have opened a device or failed a call.
@@ -51,6 +55,14 @@ pub(crate) struct Processes {
 
 fn microseconds(time_ns: u64) -> i64 {
     (time_ns / 1000) as i64
+}
+
+/// The exit code or the signal in a status as `wait` gives it.
+fn decode(status: i32) -> (Option<i32>, Option<i32>) {
+    match libc::WIFSIGNALED(status) {
+        true => (None, Some(libc::WTERMSIG(status))),
+        false => (Some(libc::WEXITSTATUS(status)), None),
+    }
 }
 
 fn suspect(gravity: Gravity, time_ns: u64, went_on: Option<bool>) -> Suspect {
@@ -110,10 +122,18 @@ impl Tracked {
         })
     }
 
-    /// `status` is as `wait` gives it.
+    fn flush(&mut self, now_ns: u64) -> Vec<Record> {
+        let opened = self.opened(now_ns).map(|it| Record::Process(it.into()));
+        let probes = self
+            .probes
+            .flush(now_ns)
+            .into_iter()
+            .map(|it| Record::Incident(it.into()));
+        opened.into_iter().chain(probes).collect()
+    }
+
     fn ended(&self, time_ns: u64, status: i32) -> Process {
-        let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
-        let exit_code = signal.is_none().then(|| libc::WEXITSTATUS(status));
+        let (exit_code, signal) = decode(status);
         let ending = Ending::of(exit_code, signal);
         let suspects = Vec::from_iter(self.kinds.iter().map(|it| it.suspect));
         let culprit =
@@ -154,9 +174,12 @@ impl Processes {
         Some(&self.living.get(&pid).or_else(ended)?.caller)
     }
 
-    /// Forgets a process whose end was not recorded.
-    pub fn forget(&mut self, pid: u32) {
-        self.living.remove(&pid);
+    /// Forgets a process whose end was not recorded, and gives what was held of it.
+    pub fn forget(&mut self, pid: u32) -> Vec<Record> {
+        self.living
+            .remove(&pid)
+            .map(|mut it| it.flush(u64::MAX))
+            .unwrap_or_default()
     }
 
     fn track(&mut self, caller: &Caller) -> &mut Tracked {
@@ -165,6 +188,7 @@ impl Processes {
             devices: BTreeMap::new(),
             unsaid: None,
             kinds: Vec::new(),
+            probes: Probes::default(),
         })
     }
 
@@ -235,19 +259,52 @@ impl Processes {
         pids
     }
 
-    /// The process that has closed a device or ended since `since_ns`, if there is just one.
+    /// Among those that have closed a device or ended since `since_ns`, the only process to have
+    /// failed, or else the only one at all.
     pub fn only_one_gone(&self, device: &str, since_ns: u64) -> Option<&Caller> {
-        let closed = self.living.values().filter(|it| {
+        let has_closed = |it: &&Tracked| {
             it.devices
                 .get(device)
                 .is_some_and(|held| held.1 >= since_ns)
-        });
+        };
+        let closed = self
+            .living
+            .values()
+            .filter(has_closed)
+            .map(|it| (it, false));
         let ended = self
             .ended
             .iter()
             .filter(|it| it.1 >= since_ns && it.0.devices.contains_key(device));
-        let mut all = closed.chain(ended.map(|it| &it.0));
-        Some(&all.next().filter(|_| all.next().is_none())?.caller)
+        let has_failed = |status| {
+            let (exit_code, signal) = decode(status);
+            Ending::of(exit_code, signal) == Ending::Failed
+        };
+        let mut all = Vec::from_iter(closed.chain(ended.map(|it| (&it.0, has_failed(it.2)))));
+        if all.iter().any(|it| it.1) {
+            all.retain(|it| it.1);
+        }
+        all.first()
+            .filter(|_| all.len() == 1)
+            .map(|it| &it.0.caller)
+    }
+
+    fn find(&mut self, pid: u32) -> Option<&mut Tracked> {
+        let mut ended = self.ended.iter_mut().rev().map(|it| &mut it.0);
+        (self.living.get_mut(&pid)).or_else(|| ended.find(|it| it.caller.pid == pid))
+    }
+
+    /// Keeps a benign incident for a later record, and gives any other back.
+    pub fn hold(&mut self, incident: Incident) -> Option<Incident> {
+        match incident
+            .benign
+            .then(|| self.find(incident.caller.pid))
+            .flatten()
+        {
+            Some(process) => process.probes.add(incident),
+            None => return Some(incident),
+        }
+        None
     }
 
     /// Gives an event to its process or, if it is of the whole device, to `users`.
@@ -268,12 +325,7 @@ impl Processes {
             Gravity::Grave
         });
         for &pid in event.pid.iter().chain(users).filter(|_| !event.benign) {
-            let ended = self.ended.iter_mut().rev().map(|it| &mut it.0);
-            let process = self
-                .living
-                .get_mut(&pid)
-                .or_else(|| ended.into_iter().find(|it| it.caller.pid == pid));
-            process.into_iter().for_each(|process| {
+            self.find(pid).into_iter().for_each(|process| {
                 process.add(Kind {
                     what: event.name().into(),
                     cause: event.cause.to_string(),
@@ -294,16 +346,16 @@ impl Processes {
     }
 
     /// Gives the records that are due. `u64::MAX` gives all.
-    pub fn flush(&mut self, now_ns: u64) -> Vec<Process> {
-        let mut due = Vec::from_iter(self.living.values_mut().filter_map(|it| it.opened(now_ns)));
+    pub fn flush(&mut self, now_ns: u64) -> Vec<Record> {
         let count = self
             .ended
             .partition_point(|it| it.1.saturating_add(LINGER_NS) <= now_ns);
+        let mut due = Vec::new();
         for (mut process, time_ns, status) in self.ended.drain(..count) {
-            due.extend(process.opened(u64::MAX));
-            due.push(process.ended(time_ns, status));
+            due.extend(process.flush(u64::MAX));
+            due.push(Record::Process(process.ended(time_ns, status).into()));
         }
-        due.sort_by_key(|record| record.time_ns);
+        due.extend(self.living.values_mut().flat_map(|it| it.flush(now_ns)));
         due
     }
 }
