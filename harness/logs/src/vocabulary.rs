@@ -18,7 +18,7 @@ const KEYWORDS: &str = concat!(
     "Linux version|mismatch|hca_id|Device  |NET/IB : U|rovider is|",
     // These may stand for the space in any of the above.
     r"\xc2\xa0|&nbsp|",
-    r#""incident"|:"bundle"|:"process"|:"device"|"lost"|:"event"|: "event""#
+    r#""incident"|:"bundle"|:"process"|: "process"|:"device"|"lost"|:"event"|: "event""#
 );
 
 pub struct Vocabulary {

@@ -57,12 +57,12 @@ pub trait Texts {
 }
 
 /// Opens any number of inputs.
-pub struct Files<T> {
-    pub texts: T,
+pub struct Files<T: ?Sized> {
     most_unpacked: u64,
     entries: u64,
     /// The device and inode of each file that was read, so that one with two names counts once.
     seen: HashSet<(u64, u64)>,
+    pub texts: T,
 }
 
 impl<T: Texts> Files<T> {
@@ -78,6 +78,18 @@ impl<T: Texts> Files<T> {
 
     /// Reads a file, or every file in a folder and below it.
     pub fn path(&mut self, path: &Path) -> Result<(), Error> {
+        <Files<dyn Texts>>::read_path(self, path)
+    }
+
+    /// Reads a stream, which messages call `name`.
+    pub fn stream(&mut self, name: &str, mut input: impl Read) -> Result<(), Error> {
+        <Files<dyn Texts>>::read_stream(self, name, &mut input)
+    }
+}
+
+/// For any consumer, so that the unpackers are compiled once.
+impl Files<dyn Texts + '_> {
+    fn read_path(&mut self, path: &Path) -> Result<(), Error> {
         let name = printable(&path.to_string_lossy());
         if !path.is_dir() {
             let file = File::open(path).map_err(|error| unreadable(&name, error))?;
@@ -92,7 +104,7 @@ impl<T: Texts> Files<T> {
                 true => self.metered(&name, |reader, unpacked| {
                     reader.zip(&name, BufReader::new(file), 0, unpacked)
                 }),
-                false => self.stream(&name, file),
+                false => self.read_stream(&name, &mut &file),
             };
         }
         let entries = fs::read_dir(path).map_err(|error| unreadable(&name, error))?;
@@ -112,7 +124,7 @@ impl<T: Texts> Files<T> {
                     .extension()
                     .is_none_or(|end| end == "json" || end == "toml");
             if (is_folder && !is_result) || (inner.is_file() && !is_ours) {
-                match self.path(&inner) {
+                match self.read_path(&inner) {
                     Err(error @ Error::Unreadable { .. }) => self.texts.refuse(error),
                     other => other?,
                 }
@@ -121,10 +133,9 @@ impl<T: Texts> Files<T> {
         Ok(())
     }
 
-    /// Reads a stream, which messages call `name`.
-    pub fn stream(&mut self, name: &str, mut input: impl Read) -> Result<(), Error> {
+    fn read_stream(&mut self, name: &str, input: &mut dyn Read) -> Result<(), Error> {
         self.metered(name, |reader, unpacked| {
-            reader.layer(name, &mut input, 0, unpacked)
+            reader.layer(name, input, 0, unpacked)
         })
     }
 

@@ -40,7 +40,7 @@ impl Objects for Source<'_> {
                 return false;
             }
             Some("incident" | "mismatch" | "event") => match Record::deserialize(value) {
-                Ok(record) => self.incident(&record, text),
+                Ok(record) => self.incident(&record, value, text),
                 Err(error) => self.broken_record(&error.to_string()),
             },
             Some("stuck") if value["stack"].is_array() => {}
@@ -56,7 +56,8 @@ impl Objects for Source<'_> {
                 self.check_version(value, bundle::SCHEMA);
                 self.bundle_part(value);
             }
-            Some("process") if value["state"].is_string() && value["pid"].is_u64() => {}
+            Some("process") if value["state"] == "ended" => self.outcomes.end(value),
+            Some("process") if value["state"] == "opened" => {}
             Some("process" | "device") if self.has_bundle => self.bundle_part(value),
             _ => return false,
         }
@@ -75,7 +76,7 @@ impl Source<'_> {
         }
     }
 
-    fn incident(&mut self, record: &Record, text: &str) {
+    fn incident(&mut self, record: &Record, value: &Value, text: &str) {
         if let Some(report) = record.report() {
             self.flush();
             let mut occurrence =
@@ -89,7 +90,9 @@ impl Source<'_> {
                 .and_then(Entry::host)
                 .or(occurrence.host);
             occurrence.process = record.pid.map(|pid| format!("{:?} {pid}", record.host));
-            self.add(occurrence);
+            if let Some(occurrence) = self.outcomes.hold(value, occurrence) {
+                self.add(occurrence);
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod json;
+mod outcomes;
 mod pending;
 mod template;
 
@@ -10,6 +11,7 @@ use std::rc::Rc;
 use rdmatrace_input::{Entry, LONGEST_LINE, Objects, Time, clean, printable};
 
 use self::{
+    outcomes::Outcomes,
     pending::Pending,
     template::{Effect, Repeat, Templates, locate},
 };
@@ -52,6 +54,7 @@ pub struct Source<'a> {
     /// The line and verb of the last failure that was reported with its errno.
     last_stated: Option<(u64, Rc<Report>)>,
     templates: Templates,
+    outcomes: Outcomes,
     /// The effect of the current line, whose bytes are `raw`.
     effect: Effect,
     raw: Vec<u8>,
@@ -78,6 +81,7 @@ impl<'a> Source<'a> {
             wrapped: None,
             last_stated: None,
             templates: Templates::default(),
+            outcomes: Outcomes::default(),
             effect: Effect::Nothing,
             raw: Vec::new(),
             has_overlong: false,
@@ -261,6 +265,13 @@ impl<'a> Source<'a> {
     /// Ends the file, and fails if its format is too new.
     pub fn finish(mut self) -> Result<(), NewerFormat> {
         self.flush();
+        let (counted, left_out) = std::mem::take(&mut self.outcomes).finish();
+        for occurrence in counted {
+            self.add(occurrence);
+        }
+        if left_out > 0 {
+            (self.aggregator).note(format!("{} has {left_out} records of failures that no process ended on, which were left out", self.name));
+        }
         if self.wrapped.is_some() {
             self.broken_record("it does not end");
         }

@@ -94,3 +94,21 @@ fn a_records_names_are_names_or_are_dropped() {
     );
     assert!(failure.details.is_empty());
 }
+
+#[test]
+fn of_a_processs_records_the_failure_that_it_ended_on_is_taken() {
+    let records = [
+        r#"{"type":"incident","verb":"create_qp","errno":"EINVAL","cause":"device_limit","pid":7,"host":"a"}"#,
+        r#"{"type":"event","wc_status":"RETRY_EXC_ERR","pid":7,"host":"a"}"#,
+        r#"{"type":"process","state":"ended","ended_on":{"what":"RETRY_EXC_ERR"},"pid":7,"host":"a"}"#,
+    ];
+    let indented = records.map(|line| format!("{:#}", line.parse::<serde_json::Value>().unwrap()));
+    for text in [records.join("\n"), indented.join("\n")] {
+        let failures = read(text).failures;
+        assert_eq!(
+            Vec::from_iter(failures.iter().map(|it| it.symptom.wc_status)),
+            [Some("RETRY_EXC_ERR")]
+        );
+    }
+    assert_eq!(read(records[..2].join("\n")).failures.len(), 2);
+}
