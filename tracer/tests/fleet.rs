@@ -361,6 +361,7 @@ fn records_give_one_answer_however_they_were_saved() {
         .into_bytes(),
         each(&|it| json!({"log": format!("{it}\n"), "stream": "stdout"}).to_string()).into_bytes(),
         json!(values).to_string().into_bytes(),
+        plain.replace('\n', "\r").into_bytes(),
         plain
             .replace("T00:", "T01:")
             .replace("Z\"", "+0100\"")

@@ -9,7 +9,7 @@ use std::{
 use chrono::{DateTime, SecondsFormat, Utc};
 use rdmatrace_model::{
     job::Stamp,
-    record::{MismatchKind, Missing, Record},
+    record::{MismatchKind, Missing, ProcessState, Record},
 };
 
 use super::{
@@ -75,6 +75,11 @@ impl Sink {
     }
 
     pub(crate) fn put(&mut self, record: Record) {
+        match &record {
+            Record::Process(it) if it.state == ProcessState::Opened => self.jobs.keep(it.pid),
+            Record::Process(it) => self.jobs.release(it.pid),
+            _ => {}
+        }
         let is_benign = match &record {
             Record::Incident(incident) => incident.benign,
             Record::Event(event) => event.benign,

@@ -164,6 +164,9 @@ impl File<'_> {
             self.records += 1;
             return;
         }
+        if pattern!(r#"\}[ ,]*\{ ?"type":"#).is_in(raw) {
+            self.leave_out("has more than one record, and only the first was read");
+        }
         if !self.json(raw) {
             self.message(raw);
         } else if !is_whole && self.first_bad.is_some_and(|(line, _)| line == number) {
@@ -182,7 +185,9 @@ impl Messages for File<'_> {
     }
 
     fn plain(&mut self, input: &mut dyn BufRead) -> io::Result<()> {
-        lines(input, |number, line| self.line(number, line))
+        lines(input, |number, line| {
+            (line.split(|&byte| byte == b'\r')).for_each(|line| self.line(number, line))
+        })
     }
 }
 

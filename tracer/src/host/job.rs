@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::files;
 
-/// In each of two generations, so that a process is forgotten only if it is long quiet.
-const REMEMBERED: usize = 4096;
+/// In each of two generations, of the processes that have ended or have no device.
+const REMEMBERED: usize = 1792;
 /// The best first: a launcher such as torchrun starts several ranks in one Slurm task.
 const RANKS: [&str; 5] = [
     "RANK",
@@ -68,15 +68,16 @@ struct Process {
 
 /// What is known of the processes that have opened a device or failed a call.
 #[derive(Default)]
-pub(crate) struct Jobs([FxHashMap<u32, Process>; 2]);
+pub(crate) struct Jobs {
+    recent: [FxHashMap<u32, Process>; 2],
+    /// Those that have opened a device and not ended, however long they run.
+    running: FxHashMap<u32, Process>,
+}
 
 impl Jobs {
     /// Starts anew with a process.
     pub(crate) fn begin(&mut self, pid: u32, known: Introduction) {
-        if self.0[0].len() >= REMEMBERED {
-            self.0[1] = std::mem::take(&mut self.0[0]);
-        }
-        self.0[0].insert(
+        self.remember(
             pid,
             Process {
                 pod: (of_cgroup(known.cgroup.as_deref().unwrap_or_default()).pod)
@@ -87,9 +88,38 @@ impl Jobs {
         );
     }
 
+    fn remember(&mut self, pid: u32, process: Process) {
+        if self.recent[0].len() >= REMEMBERED {
+            self.recent.swap(0, 1);
+            self.recent[0].clear();
+        }
+        self.recent[0].insert(pid, process);
+    }
+
+    /// Keeps a process until [`Jobs::release`].
+    pub(crate) fn keep(&mut self, pid: u32) {
+        let process = self
+            .recent
+            .iter()
+            .find_map(|generation| generation.get(&pid));
+        self.running
+            .extend(process.map(|process| (pid, process.clone())));
+    }
+
+    /// Lets a process that has ended be forgotten in time. Its retries may be reported yet.
+    pub(crate) fn release(&mut self, pid: u32) {
+        if let Some(process) = self
+            .running
+            .remove(&pid)
+            .filter(|_| !self.recent[0].contains_key(&pid))
+        {
+            self.remember(pid, process);
+        }
+    }
+
     /// Takes one `NAME=VALUE`. Only numbers are kept.
     pub(crate) fn learn(&mut self, pid: u32, variable: &str) -> Option<()> {
-        let (process, (name, value)) = (self.0[0].get_mut(&pid)?, variable.split_once('=')?);
+        let (process, (name, value)) = (self.recent[0].get_mut(&pid)?, variable.split_once('=')?);
         let value = value.parse().ok()?;
         match SLURM.iter().position(|known| *known == name) {
             Some(at) => process.slurm[at] = Some(value),
@@ -105,7 +135,11 @@ impl Jobs {
     }
 
     fn find(&self, pid: u32, cgroup: Option<&str>) -> Option<&Process> {
-        let process = self.0.iter().find_map(|generation| generation.get(&pid));
+        let process = self
+            .recent
+            .iter()
+            .chain([&self.running])
+            .find_map(|generation| generation.get(&pid));
         process.filter(|process| process.known.cgroup.as_deref() == cgroup)
     }
 
@@ -194,6 +228,18 @@ mod tests {
             Some(("b".into(), "train-worker-0".into()))
         );
         assert_eq!(pod_in(&folders, "a1b"), None);
+    }
+
+    #[test]
+    fn a_long_job_is_not_forgotten_for_many_short_processes() {
+        let mut jobs = Jobs::default();
+        jobs.begin(1, Introduction::default());
+        jobs.learn(1, "RANK=3");
+        jobs.keep(1);
+        (2..10_000).for_each(|pid| jobs.begin(pid, Introduction::default()));
+        assert_eq!(jobs.of(1, None, "a").unwrap().rank, Some(3));
+        jobs.release(1);
+        assert!(jobs.running.is_empty() && jobs.of(1, None, "a").is_some());
     }
 
     #[test]
