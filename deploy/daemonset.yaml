@@ -14,6 +14,7 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9779"}
     spec:
       # Records carry the node's process ids, and devices belong to the node's network namespace.
+      # Through the node's first process the tracer finds the container runtime, and asks it about pods.
       hostPID: true
       hostNetwork: true
       automountServiceAccountToken: false
@@ -45,10 +46,7 @@ spec:
             - {name: sys, mountPath: /sys}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
             - {name: boot, mountPath: /boot, readOnly: true}
-            # The names of the folders here give each pod's namespace and name.
-            - {name: pods, mountPath: /var/log/pods, readOnly: true}
       volumes:
-        - {name: pods, hostPath: {path: /var/log/pods}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: modules, hostPath: {path: /lib/modules, type: Directory}}
         - {name: boot, hostPath: {path: /boot}}

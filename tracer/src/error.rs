@@ -41,6 +41,12 @@ impl From<rdmatrace_kmod::offline::Error> for Error {
     }
 }
 
+impl From<rdmatrace_fleet::Error> for Error {
+    fn from(error: rdmatrace_fleet::Error) -> Self {
+        Self::BadInput(error.to_string())
+    }
+}
+
 impl From<rdmalab_bpf::preflight::Lack> for Error {
     fn from(lack: rdmalab_bpf::preflight::Lack) -> Self {
         Self::CannotRun(lack.to_string())

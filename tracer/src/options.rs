@@ -42,6 +42,9 @@ pub(crate) struct Trace {
     pub for_bundle: bool,
     #[command(flatten)]
     pub hooking: Hooking,
+    /// Know none of the failures that libraries provoke on purpose
+    #[arg(long, help_heading = "For comparison")]
+    pub no_signatures: bool,
     #[command(flatten)]
     pub filters: Filters,
 }

@@ -1,27 +1,25 @@
 //! What comes of the failures: for each process, and for the host.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, path::Path};
 
 use rdmalab_bpf::trace::{
     Exits,
     records::{self, call},
 };
+use rdmatrace_fleet::Expected;
 use rdmatrace_model::record::{Caller, Event, Incident, Record, Stuck};
 use rdmatrace_nldev::{self as nldev, restrack};
 use rustc_hash::FxHashSet;
 
 use crate::{
     health::{Fault, Health},
-    host::{self, cgroup, files, gid},
+    host::{self, cgroup, files, gid, netns},
     process::{
         Processes,
         stuck::{Waiting, Watcher},
     },
     verb,
 };
-
-/// The failures of jobs that ended well, each with its cause.
-pub(crate) type Expected = FxHashSet<(Arc<str>, Arc<str>)>;
 
 pub(crate) struct Outcomes {
     pub processes: Processes,
@@ -48,8 +46,12 @@ impl Outcomes {
         })
     }
 
-    /// Follows the processes that already hold a protection domain, if they are wanted.
-    pub fn adopt_running(&mut self, exits: &Exits, is_wanted: impl Fn(&Caller) -> bool) {
+    /// Follows the processes that already hold a protection domain, if they are wanted. Gives their ids.
+    pub fn adopt_running(
+        &mut self,
+        exits: &Exits,
+        is_wanted: impl Fn(&Caller) -> bool,
+    ) -> Vec<u32> {
         for device in files::names("/sys/class/infiniband") {
             let owners = nldev::device_index(&device)
                 .and_then(restrack::owners)
@@ -72,6 +74,7 @@ impl Outcomes {
                 }
             }
         }
+        self.processes.pids().collect()
     }
 
     fn is_expected(&self, what: &str, cause: &str) -> bool {
@@ -119,7 +122,11 @@ impl Outcomes {
         // The QPs of a process go with it, and only the port's counters keep their errors.
         if let Some(gone) = self
             .processes
-            .only_one_gone(&device, event.first_ns)
+            .only_one_gone(
+                &device,
+                event.first_ns,
+                event.evidence.contains_key("unlisted_qps"),
+            )
             .filter(|_| has_no_qp)
         {
             (event.pid, event.comm, event.cgroup) =
@@ -132,7 +139,7 @@ impl Outcomes {
         }
         if let Some(port) = event.port.filter(|_| event.name() == "PORT_ERR") {
             // Other hosts know this one only by its addresses.
-            let addresses = gid::addresses(&device, port as u8);
+            let addresses = netns::of_device(&device, || gid::addresses(&device, port as u8));
             event.evidence.insert(
                 "addresses".into(),
                 addresses.iter().map(ToString::to_string).collect(),

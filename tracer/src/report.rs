@@ -7,6 +7,7 @@ use rdmalab_bpf::trace::{
     Devices, Exits, Maps, OpenSeries, Raw,
     records::{self, device_facts, series},
 };
+use rdmatrace_fleet::Expected;
 use rdmatrace_model::{
     errno::Errno,
     record::{Event, Incident, Missing, Record, Stats},
@@ -16,8 +17,8 @@ use rustc_hash::FxHashMap;
 use crate::{
     error::Result,
     event::{self, describe},
-    export::sink::Sink,
-    host::{self, cgroup, gid},
+    export::{sink::Sink, spool::warn},
+    host::{self, cgroup, gid, netns},
     incident::{
         Assembler, HostState, benign,
         fold::{Aggregator, Retries},
@@ -25,7 +26,7 @@ use crate::{
         text,
     },
     options::Filters,
-    outcomes::{Expected, Outcomes},
+    outcomes::Outcomes,
 };
 
 struct LiveHost {
@@ -62,22 +63,23 @@ impl HostState for LiveHost {
 
     fn gid(&mut self, device: &str, port: u8, index: u32, pid: u32) -> gid::Gid {
         let key = (device.into(), port, index, pid);
-        self.gids
-            .since(self.failed_ns, key, || gid::read(device, port, index, pid))
+        self.gids.since(self.failed_ns, key, || {
+            netns::of_device(device, || gid::read(device, port, index, pid))
+        })
     }
 
     fn is_roce(&mut self, device: &str, port: u8) -> bool {
         self.roce.since(self.failed_ns, (device.into(), port), || {
-            gid::is_roce(device, port)
+            netns::of_device(device, || gid::is_roce(device, port))
         })
     }
 
     fn is_port_down(&mut self, device: &str, port: u8) -> bool {
-        gid::is_down(device, port)
+        netns::of_device(device, || gid::is_down(device, port))
     }
 
     fn lacks_route(&mut self, device: &str, port: u8, index: u32, peer: IpAddr) -> bool {
-        gid::lacks_route(device, port, index, peer)
+        netns::of_device(device, || gid::lacks_route(device, port, index, peer))
     }
 
     fn is_rdma_address(&mut self, address: IpAddr) -> bool {
@@ -198,7 +200,7 @@ impl Reporter {
                     uid: raw.uid,
                     is_descendant: raw.is_descendant != 0,
                 };
-                self.sink.jobs.begin(raw.pid, known);
+                self.sink.jobs.begin(raw.pid, known).unwrap_or_else(warn);
             }
             Raw::Variable(raw) => _ = self.sink.jobs.learn(raw.pid, &text(&raw.text)),
             Raw::Return(returned) => {
@@ -226,7 +228,7 @@ impl Reporter {
 
     /// Follows the processes that were using a device before the hooks were there.
     pub fn adopt_running(&mut self) {
-        self.outcomes.adopt_running(&self.exits, |it| {
+        let adopted = self.outcomes.adopt_running(&self.exits, |it| {
             let (pid, comm) = (Some(it.pid), Some(it.comm.clone()));
             let (cgroup, device) = (it.cgroup.clone(), it.device.clone());
             self.filters.pass(&Event {
@@ -237,6 +239,9 @@ impl Reporter {
                 ..Event::default()
             })
         });
+        for pid in adopted {
+            self.sink.jobs.adopt(pid).unwrap_or_else(warn);
+        }
     }
 
     /// Looks at the host and at the processes, and writes the records of those that are due by `now_ns`.

@@ -25,7 +25,7 @@ use crate::{
     },
     health::check,
     host::{self, preflight},
-    incident::probe_map::ProbeMap,
+    incident::{benign, probe_map::ProbeMap},
     options::Trace,
     report::Reporter,
 };
@@ -53,6 +53,9 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGINT)
         });
+    }
+    if options.no_signatures {
+        benign::forget_signatures();
     }
     let expected = crate::fleet::expected(&options.known_good)?;
     let answers_checks = options.filters.is_empty() && !options.for_bundle;

@@ -137,6 +137,47 @@ fn the_pods_of_one_job_belong_together() {
 }
 
 #[test]
+fn what_the_runtime_says_of_a_pod_goes_before_its_name() {
+    let pod = |namespace: &str, name: &str, workload: Option<&str>| {
+        json!({"namespace": namespace, "pod": name, "pod_name": name, "workload": workload})
+            .to_string()
+    };
+    let files = [
+        record(
+            "a",
+            1.0,
+            Some(&pod("x", "t-head-9zk", Some("raycluster/t"))),
+            memlock(),
+        ),
+        record(
+            "b",
+            2.0,
+            Some(&pod("x", "t-gpu-4qq", Some("raycluster/t"))),
+            retries(),
+        ),
+        record(
+            "c",
+            3.0,
+            Some(&pod("y", "t-gpu-7ab", Some("raycluster/t"))),
+            retries(),
+        ),
+        record("d", 4.0, Some(&pod("y", "u-worker-0", None)), memlock()),
+        record("e", 5.0, Some(&pod("y", "u-worker-1", None)), retries()),
+    ];
+    assert_eq!(
+        verdicts(&files),
+        [
+            "x/raycluster/t a [] [b] []",
+            "y/raycluster/t c [] [] []",
+            "y/u-worker-0 d [] [] []",
+            "y/u-worker-1 e [] [] []"
+        ]
+    );
+    let chosen = run(&files, &["--job", "t"]).1;
+    assert_eq!(chosen.matches("first:").count(), 2, "{chosen}");
+}
+
+#[test]
 fn a_bad_file_is_named_and_costs_only_itself() {
     let good = record("a\u{1b}[2J", 1.0, JOB, memlock());
     let wide = format!("\u{feff}{}", good.replace('\n', "\r\n"));
@@ -268,6 +309,25 @@ fn an_event_goes_only_to_the_jobs_that_had_the_device_open() {
             outcome(&[fall.clone(), job], &[]),
             expected,
             "{began} {ended}"
+        );
+    }
+}
+
+#[test]
+fn a_port_that_came_back_is_blamed_only_if_it_did_harm() {
+    let back = json!({"type": "event", "event": "PORT_ACTIVE", "benign": true});
+    let flap = record("a", 100.0, None, port_down()) + &record("a", 102.0, None, back);
+    for (records, expected) in [
+        (vec![(130.0, killed())], " | PORT_ERR"),
+        (vec![(130.0, exited(1))], " | PORT_ERR"),
+        (vec![(103.0, exited(1))], "PORT_ERR | "),
+        (vec![(104.0, retries()), (130.0, killed())], "PORT_ERR | "),
+    ] {
+        let job = process("a", 7, &[vec![(1.0, opened())], records].concat());
+        assert_eq!(
+            outcome(&[flap.clone(), job.clone()], &[]),
+            expected,
+            "{job}"
         );
     }
 }

@@ -92,6 +92,7 @@ impl Agent {
         command
             .env("PATH", search_path())
             .env("RDMALAB_DEVICE", &self.device.name)
+            .env("RDMALAB_PORT", self.device.port.to_string())
             .env("RDMALAB_GID_INDEX", self.device.gid_index.to_string())
             .env("RDMALAB_ADDRESS", self.device.ipv4.to_string());
         command

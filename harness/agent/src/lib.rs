@@ -11,6 +11,7 @@ pub mod agent;
 pub mod capabilities;
 pub mod cgroup;
 pub mod check;
+mod clients;
 pub mod clock;
 pub mod conditions;
 pub mod device;

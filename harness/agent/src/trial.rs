@@ -10,11 +10,12 @@ use rdmalab_protocol::{
     Ending, Error, Flood, Limits, Line, Observation, Result, Trial, Wait, exec,
     workload::{Event, Problem},
 };
-use rdmatrace_model::record::Record;
+use rdmatrace_model::record::{ProcessState, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
+    clients,
     clock::{Deadline, limits, monotonic_ns},
     firmware::Baseline,
     group::{Group, Killer},
@@ -28,8 +29,8 @@ const COUNTER_PERIOD: Duration = Duration::from_millis(1200);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a trial waits for records. Later ones still count, unless the next trial crashes.
 const SETTLE_NS: u64 = 500_000_000;
-/// A tracer may look for mismatches only now and then.
-const MISMATCH_SETTLE_NS: u64 = 5_000_000_000;
+/// A tracer may look for mismatches only now and then, and hold a process's end back for late errors.
+const LONG_SETTLE_NS: u64 = 5_000_000_000;
 /// Beyond so many, the workload waits for the host.
 const EVENTS_IN_FLIGHT: usize = 1 << 16;
 const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for more than"];
@@ -60,6 +61,7 @@ impl Job for Run {
                 emit,
                 unreported: 0,
                 mismatches: Vec::new(),
+                running: Vec::new(),
             };
             let ending = run.trial(agent, &self.trial, self.seed);
             instruments.disarm();
@@ -104,6 +106,8 @@ struct TrialRun<'a> {
     /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
     unreported: i128,
     mismatches: Vec<rdmatrace_model::record::MismatchKind>,
+    /// The processes whose start the tracer has recorded, and not yet their end.
+    running: Vec<u32>,
 }
 
 impl TrialRun<'_> {
@@ -190,7 +194,11 @@ impl TrialRun<'_> {
 
     fn program(&mut self, agent: &Agent, trial: &Trial) -> Result<Ending, TrialError> {
         let spec = &trial.workload;
-        let words: Vec<_> = spec.command.iter().map(Into::into).collect();
+        let words = match &spec.client {
+            Some(client) => clients::command(agent, client, spec.iterations)?,
+            None => spec.command.iter().map(Into::into).collect(),
+        };
+        let mut last_line = String::new();
         let mut program = Program::start(agent, &words, &spec.conditions, Streams::Logged)?;
         let mut deadline = Deadline::after(Duration::from_secs(trial.timeout_s.into()));
         let (mut ending, quota) = (
@@ -202,7 +210,11 @@ impl TrialRun<'_> {
                 if let exec::Event::Stdout(chunk) = event
                     && quota.charge(chunk.as_bytes().len()).is_ok()
                 {
-                    let text = String::from_utf8_lossy(chunk.as_bytes()).into();
+                    let text: String = String::from_utf8_lossy(chunk.as_bytes()).into();
+                    text.lines()
+                        .last()
+                        .unwrap_or_default()
+                        .clone_into(&mut last_line);
                     (self.emit)(Observation::Printed { text });
                 }
             })?;
@@ -213,6 +225,9 @@ impl TrialRun<'_> {
                 (ending.timed_out, deadline) = (true, Deadline::of(Wait::Kill));
             }
         }
+        if spec.client.is_some() && ending.exit_code == Some(clients::CANNOT_RUN) {
+            return Err(Error::CannotRun(last_line).into());
+        }
         // Nobody knows how many of its calls failed, so the wait for records is a full one.
         self.unreported = i128::MAX;
         Ok(ending)
@@ -222,21 +237,24 @@ impl TrialRun<'_> {
     fn settle(&mut self, trial: &Trial) -> Result<(), TrialError> {
         // A tracer can only poll for mlx5's completion errors, and one poll must not span two trials.
         if crate::model::process::model().is_some()
-            && trial.expects.iter().any(|expect| expect.report.is_some())
+            && (trial.workload.client.is_some()
+                || trial.expects.iter().any(|expect| expect.report.is_some()))
         {
             thread::sleep(COUNTER_PERIOD);
         }
         let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
-        let patience = if awaited.is_empty() {
-            SETTLE_NS
-        } else {
-            MISMATCH_SETTLE_NS
+        let (began_ns, is_client) = (monotonic_ns(), trial.workload.client.is_some());
+        let patience_ns = |run: &Self| {
+            let lacks_mismatch = awaited.iter().any(|kind| !run.mismatches.contains(kind));
+            let is_slow = !awaited.is_empty() || (is_client && !run.running.is_empty());
+            match (run.unreported > 0 || lacks_mismatch, is_slow) {
+                (false, _) => 0,
+                (true, false) => SETTLE_NS,
+                (true, true) => LONG_SETTLE_NS,
+            }
         };
-        let until_ns = monotonic_ns() + patience;
         self.poll()?;
-        while (self.unreported > 0 || awaited.iter().any(|kind| !self.mismatches.contains(kind)))
-            && monotonic_ns() < until_ns
-        {
+        while monotonic_ns() < began_ns + patience_ns(self) {
             thread::sleep(POLL);
             self.poll()?;
         }
@@ -269,6 +287,11 @@ impl TrialRun<'_> {
                     self.unreported -= i128::from(incident.count);
                 }
                 Ok(Record::Mismatch(mismatch)) => self.mismatches.push(mismatch.kind),
+                Ok(Record::Process(process)) => {
+                    self.running.retain(|&pid| pid != process.pid);
+                    (self.running)
+                        .extend((process.state == ProcessState::Opened).then_some(process.pid));
+                }
                 _ => {}
             },
             _ => {}

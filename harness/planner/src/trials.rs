@@ -47,6 +47,21 @@ pub fn applies(scenario: &Scenario, driver: DriverRelease) -> bool {
 
 /// The trials that a scenario spells out. A campaign has none until its sites are discovered.
 pub fn listed(scenario: &Scenario, driver: DriverRelease) -> Vec<Trial> {
+    let trials = of_workload(scenario, driver);
+    if scenario.clients.is_empty() {
+        return trials;
+    }
+    let of_each_client = |trial: Trial| {
+        scenario.clients.iter().map(move |client| {
+            let mut trial = trial.clone();
+            trial.workload.client = Some(client.clone());
+            trial
+        })
+    };
+    trials.into_iter().flat_map(of_each_client).collect()
+}
+
+fn of_workload(scenario: &Scenario, driver: DriverRelease) -> Vec<Trial> {
     let Work::Listed {
         workload,
         faults,

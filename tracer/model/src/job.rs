@@ -37,6 +37,9 @@ pub struct Job {
     /// The pod's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// What owns the pod, as `KIND/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
     /// The Kubernetes pod's UID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
@@ -59,8 +62,16 @@ impl Job {
         if let Some(id) = self.slurm_array_task.as_ref().or(self.slurm_job.as_ref()) {
             return Some(id.into());
         }
-        // Kubeflow's operators name a job's pods as train-master-0 and train-worker-7. Without the
-        // role, a number shows nothing: bert-1 and bert-2 may be two jobs.
+        if let Some(namespace) = &self.namespace {
+            let name = [&self.workload, &self.pod_name, &self.pod]
+                .into_iter()
+                .flatten()
+                .next()?;
+            return Some(format!("{namespace}/{name}").into());
+        }
+        // Where no runtime was asked, only the host name is known. Kubeflow's operators name a job's
+        // pods as train-master-0 and train-worker-7. Without the role, a number shows nothing: bert-1
+        // and bert-2 may be two jobs.
         let stem = |name| {
             let (rest, _) =
                 str::rsplit_once(name, '-').filter(|(_, end)| end.parse::<u32>().is_ok())?;
@@ -72,10 +83,6 @@ impl Job {
             .pod_name
             .as_deref()
             .map(|name| stem(name).unwrap_or(name));
-        let name = name.or(self.pod.as_deref())?;
-        Some(match &self.namespace {
-            Some(namespace) => format!("{namespace}/{name}").into(),
-            None => name.into(),
-        })
+        name.or(self.pod.as_deref()).map(Into::into)
     }
 }

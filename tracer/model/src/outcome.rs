@@ -169,7 +169,18 @@ impl Suspect {
 /// A grave failure brings others, so the first of them is taken. A program goes past the rest until
 /// one stops it, so of those the last is.
 pub fn culprit(suspects: &[Suspect], ending: Ending, end: i64) -> Option<usize> {
-    let possible = (0..suspects.len()).filter(|&at| suspects[at].could_have_led_to(ending, end));
+    // A port that came back did harm only if the process then failed in something, or at once.
+    let did_harm = |event: &Suspect| {
+        let is_effect = |it: &Suspect| {
+            !it.is_of_device && it.gravity >= Gravity::Plain && it.last >= event.first - DEVICE_LAG
+        };
+        suspects.iter().any(is_effect) || (ending == Ending::Failed && end - event.last <= AT_ONCE)
+    };
+    let is_possible = |it: &Suspect| {
+        it.could_have_led_to(ending, end)
+            && (!it.is_of_device || it.went_on != Some(true) || did_harm(it))
+    };
+    let possible = (0..suspects.len()).filter(|&at| is_possible(&suspects[at]));
     possible.max_by_key(|&at| match suspects[at] {
         Suspect {
             gravity: Gravity::Grave,

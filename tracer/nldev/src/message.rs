@@ -11,6 +11,7 @@ const GET: u16 = 1;
 pub const DEVICE_INDEX: u16 = 1;
 /// The attribute that holds a device's name.
 pub const DEVICE_NAME: u16 = 2;
+const PORT: u16 = 3;
 
 const MESSAGE_HEADER_BYTES: usize = 16;
 const ATTRIBUTE_HEADER_BYTES: usize = 4;
@@ -72,24 +73,39 @@ pub fn ask(
     }
 }
 
+/// A device of the caller's network namespace.
+pub struct Device {
+    pub index: u32,
+    pub name: String,
+    /// The number of its last port.
+    pub ports: u32,
+}
+
+/// Lists the devices.
+pub fn devices() -> io::Result<Vec<Device>> {
+    let mut all = Vec::new();
+    ask(GET, Scope::Dump, &[], |answer| {
+        let found = || {
+            Some(Device {
+                index: number(answer, DEVICE_INDEX)?,
+                name: text(attribute(answer, DEVICE_NAME)?),
+                ports: number(answer, PORT).unwrap_or(0),
+            })
+        };
+        all.extend(found());
+    })?;
+    Ok(all)
+}
+
 /// Looks up the kernel's index of the device `name`.
 pub fn device_index(name: &str) -> io::Result<u32> {
-    let mut found = None;
-    ask(GET, Scope::Dump, &[], |device| {
-        if attribute(device, DEVICE_NAME).map(text).as_deref() == Some(name) {
-            found = attribute(device, DEVICE_INDEX)
-                .and_then(<[u8]>::first_chunk)
-                .copied();
-        }
-    })?;
-    let absent = || io::Error::from_raw_os_error(libc::ENODEV);
-    found.map(u32::from_ne_bytes).ok_or_else(absent)
+    let found = devices()?.into_iter().find(|device| device.name == name);
+    (found.map(|device| device.index)).ok_or_else(|| io::Error::from_raw_os_error(libc::ENODEV))
 }
 
 /// Reads the counters that a port has in sysfs as `hw_counters`.
 pub fn port_counters(device_index: u32, port: u32) -> io::Result<BTreeMap<String, u64>> {
     const GET_STATISTICS: u16 = 17;
-    const PORT: u16 = 3;
     const COUNTERS: u16 = 80;
     const NAME: u16 = 82;
     const VALUE: u16 = 83;
@@ -126,6 +142,13 @@ pub fn is_exclusive() -> io::Result<bool> {
 /// Finds the value of the attribute `wanted` in a message.
 pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
     attributes(bytes).find_map(|(id, body)| (id == wanted).then_some(body))
+}
+
+/// The same for an attribute of 32 bits.
+pub fn number(bytes: &[u8], wanted: u16) -> Option<u32> {
+    Some(u32::from_ne_bytes(
+        *attribute(bytes, wanted)?.first_chunk()?,
+    ))
 }
 
 /// The entries of the list that the attribute `list` holds.

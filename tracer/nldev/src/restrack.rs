@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use crate::message::{self as nldev, DEVICE_INDEX, Scope, attribute, entries};
+use crate::message::{self as nldev, DEVICE_INDEX, Scope, attribute, entries, number};
 
 // From <rdma/rdma_netlink.h>.
 const GET_SUMMARY: u16 = 9;
@@ -29,8 +29,7 @@ pub fn counts(device_index: u32) -> io::Result<BTreeMap<(u32, &'static str), u64
     for (kind, command, list) in TRACKED {
         nldev::ask(command, Scope::Dump, &device, |answer| {
             for one in entries(answer, list).filter(|one| attribute(one, KERNEL_OWNER).is_none()) {
-                let thread = attribute(one, PID).and_then(<[u8]>::first_chunk);
-                let thread = thread.map_or(ENDED_THREAD, |id| u32::from_ne_bytes(*id));
+                let thread = number(one, PID).unwrap_or(ENDED_THREAD);
                 *counts.entry((thread, kind)).or_default() += 1;
             }
         })?;
@@ -46,8 +45,7 @@ pub fn owners(device_index: u32) -> io::Result<Vec<u32>> {
     );
     let mut threads = Vec::new();
     nldev::ask(command, Scope::Dump, &device, |answer| {
-        let thread = |one| Some(u32::from_ne_bytes(*attribute(one, PID)?.first_chunk()?));
-        threads.extend(entries(answer, list).filter_map(thread));
+        threads.extend(entries(answer, list).filter_map(|one| number(one, PID)));
     })?;
     Ok(threads)
 }
@@ -65,16 +63,18 @@ pub fn totals(device_index: u32) -> io::Result<BTreeMap<String, u64>> {
     Ok(totals)
 }
 
-/// A QP in the error state.
-pub struct FailedQp {
+/// A QP that the kernel knows. One that was made with DEVX is not among them.
+pub struct Qp {
     pub number: u32,
+    /// Only a connected QP has one.
     pub peer: Option<u32>,
     /// The thread that created it, or [`ENDED_THREAD`].
     pub thread: u32,
+    pub has_failed: bool,
 }
 
-/// Lists a device's QPs that are in the error state. The kernel asks the driver for each QP's state.
-pub fn failed_qps(device_index: u32) -> io::Result<Vec<FailedQp>> {
+/// Lists a device's QPs. The kernel asks the driver for each one's state.
+pub fn qps(device_index: u32) -> io::Result<Vec<Qp>> {
     const NUMBER: u16 = 21;
     const PEER: u16 = 22;
     const STATE: u16 = 27;
@@ -83,16 +83,14 @@ pub fn failed_qps(device_index: u32) -> io::Result<Vec<FailedQp>> {
         [(DEVICE_INDEX, &device_index.to_ne_bytes()[..])],
         TRACKED[3],
     );
-    let mut failed = Vec::new();
+    let mut all = Vec::new();
     nldev::ask(command, Scope::Dump, &device, |answer| {
-        for qp in entries(answer, list).filter(|qp| attribute(qp, STATE) == Some(&[ERROR])) {
-            let number = |id| Some(u32::from_ne_bytes(*attribute(qp, id)?.first_chunk()?));
-            failed.push(FailedQp {
-                number: number(NUMBER).unwrap_or_default(),
-                peer: number(PEER),
-                thread: number(PID).unwrap_or(ENDED_THREAD),
-            });
-        }
+        all.extend(entries(answer, list).map(|qp| Qp {
+            number: number(qp, NUMBER).unwrap_or_default(),
+            peer: number(qp, PEER),
+            thread: number(qp, PID).unwrap_or(ENDED_THREAD),
+            has_failed: attribute(qp, STATE) == Some(&[ERROR]),
+        }));
     })?;
-    Ok(failed)
+    Ok(all)
 }

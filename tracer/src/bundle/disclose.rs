@@ -92,6 +92,7 @@ fn disclose_record(Stamped { record, stamp }: &mut Stamped, names: &mut Anonymis
     stamp.uid = None;
     let job = stamp.job.take().map(|job| Job {
         namespace: job.namespace.map(|it| names.name("namespace", &it)),
+        workload: job.workload.map(|it| names.name("workload", &it)),
         pod: job.pod.map(|it| names.name("pod", &it)),
         pod_name: job.pod_name.map(|it| names.host(&it)),
         container: job.container.map(|it| names.name("container", &it)),

@@ -8,13 +8,13 @@ use std::{
     process::{Child, ChildStdout, Command, Stdio},
 };
 
+use rdmatrace_fleet::read;
 use rdmatrace_model::{job::Stamp, record::Record};
 use serde::Serialize;
 
 use crate::{
     error::{Error, Result},
     export::spool::warn,
-    fleet::read,
 };
 
 /// Of the records that may be the job's.

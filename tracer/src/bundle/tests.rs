@@ -247,7 +247,7 @@ fn a_bundle_takes_one_jobs_records() {
 
 #[test]
 fn a_record_keeps_its_time_and_job_and_loses_its_names() {
-    let job = json!({"slurm_job": "41", "pod": "0a1b", "pod_name": "alice-train-0", "rank": 3});
+    let job = json!({"slurm_job": "41", "pod": "0a1b", "pod_name": "alice-train-0", "workload": "job/alice-train", "rank": 3});
     let fields = json!({"pid": 7, "uid": 1000, "comm": "alice.py", "cgroup": "/alice", "job": job,
         "device": "mlx5_0", "evidence": {"peer": "10.77.1.7", "interface": "alice0", "opcode": "0x500"}});
     let gathered = Gathered {

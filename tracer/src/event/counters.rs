@@ -1,7 +1,8 @@
-//! Finds mlx5's completion errors in its counters. The NIC writes them straight to the program.
+//! Finds a NIC's completion errors in its counters. The NIC writes them straight to the program.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io,
     path::Path,
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread,
@@ -10,14 +11,14 @@ use std::{
 
 use rdmatrace_model::record::Event;
 use rdmatrace_nldev::{
-    self as nldev,
-    restrack::{self, FailedQp},
+    self as nldev, Device,
+    restrack::{self, Qp},
 };
 
 use super::describe::explain;
 use crate::{
     evidence::evidence,
-    host::{self, files},
+    host::{self, files, netns},
 };
 
 const DEVICES: &str = "/sys/class/infiniband";
@@ -39,6 +40,8 @@ const SIDES: [Side; 2] = [
         totals: ["req_cqe_error", "req_cqe_flush_error"],
         statuses: &[
             ("req_transport_retries_exceeded", "RETRY_EXC_ERR"),
+            // This is bnxt_re's name for the same.
+            ("max_retry_exceeded", "RETRY_EXC_ERR"),
             ("req_rnr_retries_exceeded", "RNR_RETRY_EXC_ERR"),
             ("req_remote_access_errors", "REM_ACCESS_ERR"),
             ("req_remote_invalid_request", "REM_INV_REQ_ERR"),
@@ -67,8 +70,8 @@ pub(crate) type PortErrors = Vec<([String; 3], u64)>;
 type Reading = BTreeMap<&'static str, u64>;
 
 /// One query gives all of a port's counters as of one moment, for three firmware commands at most.
-fn read(device: &str, port: u32) -> Option<Reading> {
-    let all = nldev::port_counters(nldev::device_index(device).ok()?, port).ok()?;
+fn read(device: &Device, port: u32) -> Option<Reading> {
+    let all = nldev::port_counters(device.index, port).ok()?;
     let names = SIDES.iter().flat_map(|side| {
         side.totals
             .into_iter()
@@ -82,28 +85,26 @@ fn read(device: &str, port: u32) -> Option<Reading> {
     )
 }
 
-fn has_counters(device: &str, port: &str) -> bool {
-    Path::new(&format!(
-        "{DEVICES}/{device}/ports/{port}/hw_counters/{}",
-        SIDES[0].totals[0]
-    ))
-    .exists()
-}
-
 /// Why some completion errors show neither in counters nor to a hook.
 pub(crate) fn uncounted() -> Vec<String> {
     let is_hidden = |device: &String| {
         let kind = files::text(format!("{DEVICES}/{device}/node_desc")).unwrap_or_default();
-        !(has_counters(device, "1") || kind == "rxe" || kind.starts_with("Software iWARP"))
+        let total = format!(
+            "{DEVICES}/{device}/ports/1/hw_counters/{}",
+            SIDES[0].totals[0]
+        );
+        !(Path::new(&total).exists() || kind == "rxe" || kind.starts_with("Software iWARP"))
     };
     let hidden = files::names(DEVICES).into_iter().filter(is_hidden);
     let mut whys = Vec::from_iter(
         hidden.map(|device| format!("the driver of {device} does not count completion errors")),
     );
-    if nldev::is_exclusive().unwrap_or(false) {
+    let refusal = netns::others()
+        .first()
+        .and_then(|namespace| netns::within(namespace, || ()).err());
+    if refusal.is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         whys.push(
-            "RDMA namespaces are exclusive, so the counters of a device in a pod cannot be read"
-                .into(),
+            "RDMA namespaces are exclusive, and the tracer may not enter those of pods".into(),
         );
     }
     whys
@@ -136,7 +137,33 @@ fn errors(before: &Reading, now: &Reading) -> Vec<(&'static str, &'static str, u
     found
 }
 
+/// Whether some process has a protection domain and no connected QP that the kernel knows. It may
+/// have made its QPs with DEVX, and the port counts their errors with all the others.
+fn has_unlisted_qps(device: &Device, qps: &[Qp]) -> bool {
+    let processes = |threads: BTreeSet<u32>| {
+        BTreeSet::from_iter(threads.into_iter().filter_map(host::job::process_of))
+    };
+    let listed = processes(
+        qps.iter()
+            .filter(|qp| qp.peer.is_some())
+            .map(|qp| qp.thread)
+            .collect(),
+    );
+    let all = processes(
+        restrack::owners(device.index)
+            .into_iter()
+            .flatten()
+            .collect(),
+    );
+    !all.is_subset(&listed)
+}
+
+/// By the device's index, which it keeps in any namespace, and the port's number.
+type Ports = BTreeMap<(u32, u32), Port>;
+
 struct Port {
+    device: String,
+    /// Empty if the driver has none of the counters, and then the port is not read again.
     reading: Reading,
     read_ns: u64,
     /// The QPs that were in the error state at the last error.
@@ -144,27 +171,34 @@ struct Port {
 }
 
 impl Port {
-    fn update(&mut self, device: &str, port: u32, reading: Reading, began_ns: u64) -> Vec<Event> {
+    fn update(
+        &mut self,
+        device: &Device,
+        port: u32,
+        reading: Reading,
+        began_ns: u64,
+    ) -> Vec<Event> {
         let found = errors(&self.reading, &reading);
         let (first_ns, last_ns) = (self.read_ns, host::now_ns());
         (self.reading, self.read_ns) = (reading, began_ns);
         if found.is_empty() {
             return Vec::new();
         }
-        let mut qps = nldev::device_index(device)
-            .and_then(restrack::failed_qps)
-            .unwrap_or_default();
+        let mut qps = restrack::qps(device.index).unwrap_or_default();
+        let has_unlisted = has_unlisted_qps(device, &qps);
+        qps.retain(|qp| qp.has_failed);
         let known = std::mem::replace(&mut self.failed, qps.iter().map(|qp| qp.number).collect());
         qps.retain(|qp| !known.contains(&qp.number));
         let owners = BTreeSet::from_iter(qps.iter().map(|qp| host::job::process_of(qp.thread)));
         // A QP fails once. More errors than QPs are partly those of a process that has gone.
-        let are_all_here = found.iter().map(|error| error.2).sum::<u64>() <= qps.len() as u64;
+        let are_all_here =
+            found.iter().map(|error| error.2).sum::<u64>() <= qps.len() as u64 && !has_unlisted;
         let pid = owners
             .first()
             .copied()
             .flatten()
             .filter(|_| owners.len() == 1 && are_all_here);
-        let only: Option<&FailedQp> = qps.first().filter(|_| qps.len() == 1 && are_all_here);
+        let only: Option<&Qp> = qps.first().filter(|_| qps.len() == 1 && are_all_here);
         let event = |&(status, side, count): &(&'static str, &'static str, u64)| {
             let mut event = Event {
                 wc_status: Some(status.into()),
@@ -173,7 +207,7 @@ impl Port {
                 first_ns,
                 last_ns,
                 within_ns: Some(last_ns - first_ns),
-                device: Some(device.into()),
+                device: Some(device.name.as_str().into()),
                 port: Some(port),
                 qp_num: only.map(|qp| qp.number),
                 peer_qp_num: only.and_then(|qp| qp.peer),
@@ -184,6 +218,7 @@ impl Port {
                 cgroup: pid.and_then(host::cgroup::of_process).map(Into::into),
                 ..Event::default()
             };
+            (event.evidence).extend(has_unlisted.then(|| ("unlisted_qps".into(), true.into())));
             explain(
                 &mut event,
                 match status {
@@ -198,40 +233,58 @@ impl Port {
     }
 }
 
-fn poll(ports: &mut BTreeMap<(String, u32), Port>) -> Vec<Event> {
-    let (mut events, devices) = (Vec::new(), files::names(DEVICES));
-    ports.retain(|(device, _), _| devices.contains(device));
-    for device in devices {
-        for port in files::names(format!("{DEVICES}/{device}/ports"))
-            .iter()
-            .filter_map(|name| name.parse::<u32>().ok())
-        {
-            let (key, began_ns) = ((device.clone(), port), host::now_ns());
-            let reading = has_counters(&device, &port.to_string()).then(|| read(&device, port));
-            match (reading.flatten(), ports.get_mut(&key)) {
-                (Some(reading), Some(known)) => {
-                    events.extend(known.update(&device, port, reading, began_ns))
+/// Reads the ports of this thread's namespace, and moves each from `before` to `ports`.
+fn poll_namespace(before: &mut Ports, ports: &mut Ports) -> Vec<Event> {
+    let mut events = Vec::new();
+    for device in nldev::devices().unwrap_or_default() {
+        for number in 1..=device.ports {
+            let (key, began_ns) = ((device.index, number), host::now_ns());
+            if ports.contains_key(&key) {
+                continue;
+            }
+            let mut known = before.remove(&key);
+            let is_counted = known.as_ref().is_none_or(|port| !port.reading.is_empty());
+            match (
+                is_counted.then(|| read(&device, number)).flatten(),
+                &mut known,
+            ) {
+                (Some(reading), Some(port)) => {
+                    port.device.clone_from(&device.name);
+                    events.extend(port.update(&device, number, reading, began_ns));
                 }
-                (Some(reading), None) => drop(ports.insert(
-                    key,
-                    Port {
+                (Some(reading), None) => {
+                    known = Some(Port {
+                        device: device.name.clone(),
                         reading,
                         read_ns: began_ns,
                         failed: BTreeSet::new(),
-                    },
-                )),
+                    })
+                }
                 (None, _) => {}
             }
+            ports.extend(known.map(|port| (key, port)));
         }
     }
     events
 }
 
-fn port_errors(ports: &BTreeMap<(String, u32), Port>) -> PortErrors {
-    let of_each = ports.iter().flat_map(|((device, number), port)| {
+fn poll(ports: &mut Ports) -> Vec<Event> {
+    let mut before = std::mem::take(ports);
+    let mut events = poll_namespace(&mut before, ports);
+    for namespace in netns::others() {
+        // A pod may have gone since the list was made.
+        events.extend(
+            netns::within(&namespace, || poll_namespace(&mut before, ports)).unwrap_or_default(),
+        );
+    }
+    events
+}
+
+fn port_errors(ports: &Ports) -> PortErrors {
+    let of_each = ports.iter().flat_map(|((_, number), port)| {
         let labelled = move |name: &str| {
             Some((
-                [device.clone(), number.to_string(), name.into()],
+                [port.device.clone(), number.to_string(), name.into()],
                 *port.reading.get(name)?,
             ))
         };
@@ -248,7 +301,7 @@ pub(crate) struct Poller {
 
 impl Poller {
     /// `publish` is given the error counters at each look.
-    pub(crate) fn start(publish: impl Fn(PortErrors) + Send + 'static) -> std::io::Result<Self> {
+    pub(crate) fn start(publish: impl Fn(PortErrors) + Send + 'static) -> io::Result<Self> {
         let ((sender, found), (stop, stopped)) = (mpsc::sync_channel(MOST_UNREAD), mpsc::channel());
         thread::Builder::new()
             .name("counters".into())
@@ -302,5 +355,11 @@ mod tests {
             [("REM_ACCESS_ERR", 1), ("unknown", 2)]
         );
         assert_eq!(between([5, 4, 1], [6, 0, 0]), []);
+    }
+
+    #[test]
+    fn bnxt_res_exceeded_retries_need_no_total() {
+        let [before, now] = [1, 3].map(|count| Reading::from([("max_retry_exceeded", count)]));
+        assert_eq!(errors(&before, &now), [("RETRY_EXC_ERR", "requester", 2)]);
     }
 }

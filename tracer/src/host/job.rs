@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use rdmatrace_model::job::Job;
 use rustc_hash::FxHashMap;
 
-use super::files;
+use super::{
+    cgroup, files,
+    pods::{Pod, Pods},
+};
 
 /// In each of two generations, of the processes that have ended or have no device.
 const REMEMBERED: usize = 1792;
@@ -25,20 +28,14 @@ const SLURM: [&str; 5] = [
     "SLURM_ARRAY_TASK_ID",
     "SLURM_RESTART_COUNT",
 ];
-/// The kubelet makes a folder here for each pod, as `NAMESPACE_NAME_UID`.
-const POD_LOGS: &str = "/var/log/pods";
-
-/// The namespace and the name of a pod, neither of which can hold an underscore.
-fn pod_in(folders: &[String], uid: &str) -> Option<(String, String)> {
-    let (namespace, name) = folders
-        .iter()
-        .find_map(|it| it.strip_suffix(uid)?.strip_suffix('_')?.split_once('_'))?;
-    Some((namespace.into(), name.into()))
-}
 
 /// The process that a thread belongs to.
 pub(crate) fn process_of(thread: u32) -> Option<u32> {
-    files::words(&files::text(format!("/proc/{thread}/status"))?, "Tgid:")
+    status(thread, "Tgid:")
+}
+
+fn status(thread: u32, key: &str) -> Option<u32> {
+    files::words(&files::text(format!("/proc/{thread}/status"))?, key)
         .next()?
         .parse()
         .ok()
@@ -58,8 +55,7 @@ pub(crate) struct Introduction {
 #[derive(Clone, Default)]
 struct Process {
     known: Introduction,
-    /// As the kubelet had it when the process was first seen.
-    pod: Option<(String, String)>,
+    pod: Option<Arc<Pod>>,
     /// The values of [`SLURM`].
     slurm: [Option<u32>; 5],
     /// With the place of its variable in [`RANKS`].
@@ -72,20 +68,42 @@ pub(crate) struct Jobs {
     recent: [FxHashMap<u32, Process>; 2],
     /// Those that have opened a device and not ended, however long they run.
     running: FxHashMap<u32, Process>,
+    pods: Pods,
 }
 
 impl Jobs {
-    /// Starts anew with a process.
-    pub(crate) fn begin(&mut self, pid: u32, known: Introduction) {
+    /// Starts anew with a process. Gives a warning if its pod cannot be named.
+    pub(crate) fn begin(&mut self, pid: u32, known: Introduction) -> Result<(), String> {
+        let uid = of_cgroup(known.cgroup.as_deref().unwrap_or_default()).pod;
+        let asked = uid.map_or(Ok(None), |uid| self.pods.get(&uid));
+        let pod = asked.clone().unwrap_or_default();
         self.remember(
             pid,
             Process {
-                pod: (of_cgroup(known.cgroup.as_deref().unwrap_or_default()).pod)
-                    .and_then(|uid| pod_in(&files::names(POD_LOGS), &uid)),
+                pod,
                 known,
                 ..Process::default()
             },
         );
+        asked
+            .map(drop)
+            .map_err(|why| format!("records of pods lack their namespace and workload: {why}"))
+    }
+
+    /// The same for a process that was running before the tracer, from /proc.
+    pub(crate) fn adopt(&mut self, pid: u32) -> Result<(), String> {
+        let Some(uid) = status(pid, "Uid:") else {
+            return Ok(());
+        };
+        let cgroup = cgroup::of_process(pid).map(Into::into);
+        self.begin(
+            pid,
+            Introduction {
+                cgroup,
+                uid,
+                ..Introduction::default()
+            },
+        )
     }
 
     fn remember(&mut self, pid: u32, process: Process) {
@@ -153,7 +171,12 @@ impl Jobs {
         if let Some(process) = self.find(pid, cgroup) {
             // A process can set its variables, and not its cgroup.
             let [id, step, array, task, _] = process.slurm.map(|id| id.map(|id| id.to_string()));
-            if job.slurm_job.is_none() {
+            // Users know a job by its number, which a cgroup named by a SLUID does not give.
+            if job
+                .slurm_job
+                .as_deref()
+                .is_none_or(|name| is_sluid(name) && id.is_some())
+            {
                 (job.slurm_job, job.slurm_step) = (id.clone(), job.slurm_step.or(step));
             }
             if id.is_some() && job.slurm_job == id {
@@ -164,10 +187,13 @@ impl Jobs {
             }
             job.descendant = process.known.is_descendant;
             job.rank = process.rank.map(|rank| rank.1);
-            job.pod_name = (job.pod.is_some() && *process.known.host_name != *host)
-                .then(|| process.known.host_name.to_string());
-            if let Some((namespace, name)) = process.pod.clone() {
-                (job.namespace, job.pod_name) = (Some(namespace), Some(name));
+            let own_name = &*process.known.host_name;
+            job.pod_name =
+                (job.pod.is_some() && ![host, ""].contains(&own_name)).then(|| own_name.into());
+            if let Some(pod) = &process.pod {
+                (job.namespace, job.pod_name) =
+                    (Some(pod.namespace.clone()), Some(pod.name.clone()));
+                job.workload = pod.workload.clone();
             }
         }
         (job != Job::default()).then_some(job)
@@ -177,8 +203,17 @@ impl Jobs {
 /// The job of a process that is still there, from its cgroup and its variables.
 pub(crate) fn of_living(cgroup: Option<&str>, variables: &BTreeMap<String, String>) -> Job {
     let mut job = of_cgroup(cgroup.unwrap_or_default());
-    job.slurm_job = job.slurm_job.or(variables.get("SLURM_JOB_ID").cloned());
+    let numbered = job.slurm_job.clone().filter(|name| !is_sluid(name));
+    job.slurm_job = numbered
+        .or(variables.get("SLURM_JOB_ID").cloned())
+        .or(job.slurm_job);
     job
+}
+
+/// From 26.05 Slurm names a job's cgroup by `s` and 13 digits of Crockford's base 32.
+fn is_sluid(name: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit() || (c.is_ascii_uppercase() && !"ILOU".contains(c));
+    (name.strip_prefix('s')).is_some_and(|rest| rest.len() == 13 && rest.chars().all(is_digit))
 }
 
 /// Reads the paths that Slurm makes, and those of the kubelet's two cgroup drivers.
@@ -195,7 +230,8 @@ fn of_cgroup(path: &str) -> Job {
         if path.contains("slurm") {
             let id = part
                 .strip_prefix("job_")
-                .filter(|id| id.parse::<u32>().is_ok());
+                .filter(|id| id.parse::<u32>().is_ok())
+                .or(is_sluid(part).then_some(part));
             job.slurm_job = job.slurm_job.or(id.map(Into::into));
             job.slurm_step = job.slurm_step.or(part
                 .strip_prefix("step_")
@@ -221,22 +257,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_kubelets_folders_name_a_pod() {
-        let folders = ["a_train-worker-0_0a1b", "b_train-worker-0_1b"].map(String::from);
-        assert_eq!(
-            pod_in(&folders, "1b"),
-            Some(("b".into(), "train-worker-0".into()))
-        );
-        assert_eq!(pod_in(&folders, "a1b"), None);
-    }
-
-    #[test]
     fn a_long_job_is_not_forgotten_for_many_short_processes() {
         let mut jobs = Jobs::default();
-        jobs.begin(1, Introduction::default());
+        jobs.begin(1, Introduction::default()).unwrap();
         jobs.learn(1, "RANK=3");
         jobs.keep(1);
-        (2..10_000).for_each(|pid| jobs.begin(pid, Introduction::default()));
+        (2..10_000).for_each(|pid| jobs.begin(pid, Introduction::default()).unwrap());
         assert_eq!(jobs.of(1, None, "a").unwrap().rank, Some(3));
         jobs.release(1);
         assert!(jobs.running.is_empty() && jobs.of(1, None, "a").is_some());
@@ -271,6 +297,16 @@ mod tests {
                 "SLURM_JOB_ID=6 SLURM_ARRAY_JOB_ID=5 SLURM_ARRAY_TASK_ID=7 SLURM_RESTART_COUNT=1",
                 json!({"slurm_job": "6", "slurm_step": "0", "slurm_array_task": "5_7", "slurm_restart": 1}),
             ),
+            (
+                "/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_batch/user/task_0",
+                "SLURM_JOB_ID=9",
+                json!({"slurm_job": "9", "slurm_step": "batch"}),
+            ),
+            (
+                "/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_1",
+                "",
+                json!({"slurm_job": "s5K1KKYAYG5D00", "slurm_step": "1"}),
+            ),
             ("/job_7/podcast", "", json!(null)),
         ] {
             let mut jobs = Jobs::default();
@@ -279,7 +315,8 @@ mod tests {
                 host_name: "train-worker-3".into(),
                 ..Introduction::default()
             };
-            jobs.begin(7, known);
+            // No runtime knows these pods.
+            let _ = jobs.begin(7, known);
             variables
                 .split(' ')
                 .for_each(|variable| _ = jobs.learn(7, variable));

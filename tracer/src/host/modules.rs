@@ -13,7 +13,7 @@ use rdmatrace_kmod::{
 };
 
 use super::{
-    built_in,
+    NODE_RUN, built_in,
     files::{names, text},
 };
 use crate::error::{Error, Result};
@@ -81,11 +81,14 @@ pub fn layout(ib_core: &Types) -> Result<Layout> {
 
 /// The folders to look in: `first`, then where the running kernel's modules are installed.
 pub fn folders(first: &[PathBuf]) -> Vec<PathBuf> {
-    [
-        first,
-        &[Path::new("/lib/modules").join(built_in::release())],
-    ]
-    .concat()
+    // NVIDIA's Network Operator builds the drivers in a container, and shows its files here.
+    let operators = Path::new(NODE_RUN).join("mellanox/drivers/lib/modules");
+    let roots = Some(operators)
+        .filter(|root| root.exists())
+        .into_iter()
+        .chain(["/lib/modules".into()]);
+    let installed = roots.map(|root: PathBuf| root.join(built_in::release()));
+    first.iter().cloned().chain(installed).collect()
 }
 
 /// Reads the files of the loaded modules, looking in the folders `first` before the kernel's own.

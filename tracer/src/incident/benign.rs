@@ -1,5 +1,7 @@
 //! Failures that libraries provoke on purpose. Only these known signatures are benign.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use rdmalab_bpf::trace::records::{self, call, command, request};
 use rdmatrace_model::errno::Errno;
 
@@ -19,6 +21,13 @@ const DEVX_COMMAND: (u16, u16) = (0x1000, 0x1000);
 const ALLOC_UAR: (u16, u16) = (0x1008, 0x1000);
 /// State, address, MTU and RNR timer. Only a DC target reaches RTR with no more than these.
 const DC_TARGET_TO_RTR: u32 = 1 | 1 << 7 | 1 << 8 | 1 << 15;
+
+static IS_IN_USE: AtomicBool = AtomicBool::new(true);
+
+/// From now on no failure matches a signature, which shows what a library's next probe will do.
+pub(crate) fn forget_signatures() {
+    IS_IN_USE.store(false, Relaxed);
+}
 
 /// The probes of libmlx5, NCCL and UCX that a command alone shows.
 fn mlx5_method(command: &command, errno: Errno) -> Option<&'static str> {
@@ -53,7 +62,7 @@ pub fn mlx5_probe(call: &call, errno: Errno, origin: &Origin) -> Option<&'static
         && request.is_global != 0
         && request.address == [0; 16];
     match (verb::of(&call.command)?, errno.0) {
-        _ if call.notes.firmware_failed != 0 => None,
+        _ if call.notes.firmware_failed != 0 || !IS_IN_USE.load(Relaxed) => None,
         // libmlx5 asks for a DEVX context first, and then for a plain one.
         ("open_device", libc::EINVAL) if lacks_devx => Some(DEVX_PROBE),
         ("modify_qp", _)
@@ -67,6 +76,9 @@ pub fn mlx5_probe(call: &call, errno: Errno, origin: &Origin) -> Option<&'static
 
 /// The name of the probe that a failed command is, if it is one.
 pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
+    if !IS_IN_USE.load(Relaxed) {
+        return None;
+    }
     let has = |flag| u32::from(command.flags) & flag != 0;
     let is_method = u32::from(command.route) == records::ROUTE_METHOD;
     let is_core = command.object < FIRST_VENDOR_ID && command.method < FIRST_VENDOR_ID;
@@ -107,7 +119,9 @@ pub const INLINE_PROBE: &str = "inline_probe";
 
 /// Whether the failure could be a search for the largest inline size. Only a later success tells.
 pub fn may_probe_inline(failed: &request, errno: Errno) -> bool {
-    failed.inline_data != 0 && matches!(errno.0, libc::EINVAL | libc::ENOMEM)
+    IS_IN_USE.load(Relaxed)
+        && failed.inline_data != 0
+        && matches!(errno.0, libc::EINVAL | libc::ENOMEM)
 }
 
 /// By how much `next` shrinks the inline size, if it is otherwise the same `create_qp`.

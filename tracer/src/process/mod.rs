@@ -260,8 +260,8 @@ impl Processes {
     }
 
     /// Among those that have closed a device or ended since `since_ns`, the only process to have
-    /// failed, or else the only one at all.
-    pub fn only_one_gone(&self, device: &str, since_ns: u64) -> Option<&Caller> {
+    /// failed, or else the only one at all. `has_rival` rules the second out.
+    pub fn only_one_gone(&self, device: &str, since_ns: u64, has_rival: bool) -> Option<&Caller> {
         let has_closed = |it: &&Tracked| {
             it.devices
                 .get(device)
@@ -281,7 +281,7 @@ impl Processes {
             Ending::of(exit_code, signal) == Ending::Failed
         };
         let mut all = Vec::from_iter(closed.chain(ended.map(|it| (&it.0, has_failed(it.2)))));
-        if all.iter().any(|it| it.1) {
+        if has_rival || all.iter().any(|it| it.1) {
             all.retain(|it| it.1);
         }
         all.first()

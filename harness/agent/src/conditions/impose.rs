@@ -101,6 +101,7 @@ impl Imposed {
         if let Some(far) = &self.wiring.far {
             command.env("RDMALAB_PEER_DEVICE", &far.device);
             command.env("RDMALAB_PEER_GID_INDEX", far.gid_index.to_string());
+            command.env("RDMALAB_PEER_ADDRESS", far.ipv4.to_string());
         }
         let Conditions {
             memlock,

@@ -16,6 +16,10 @@ impl Judge<'_> {
             [only] => Some(only.site.to_string()),
             _ => None,
         };
+        let text = match &self.log.trial.workload.client {
+            Some(client) => format!("{client}: {text}"),
+            None => text,
+        };
         let page = self.totals.scenario(&self.log.trial.scenario);
         page.note_many(verdict, site, text, count);
     }

@@ -1,5 +1,6 @@
 //! Scores a tracer against what the workloads saw.
 
+mod client;
 mod count;
 mod events;
 mod expect;

@@ -45,6 +45,8 @@ pub(crate) struct TrialLog {
     pub symptoms: Vec<Symptom>,
     /// What the tracer said while that ran.
     pub incidents: Vec<Incident>,
+    /// Every line of the tracer's, if a client ran.
+    pub records: Vec<String>,
 }
 
 #[derive(Default)]
@@ -112,6 +114,7 @@ impl Session {
             bystander_harm: Vec::new(),
             printed: String::new(),
             incidents: Vec::new(),
+            records: Vec::new(),
         });
     }
 
@@ -206,6 +209,11 @@ impl Session {
     }
 
     pub(crate) fn line(&mut self, arrived_ns: u64, text: &str) {
+        if let Some(log) =
+            (self.trials.last_mut()).filter(|log| log.trial.workload.client.is_some())
+        {
+            log.records.push(text.into());
+        }
         match serde_json::from_str(text) {
             // A benign incident is no alarm, and so it detects nothing either.
             Ok(Record::Incident(incident)) if !incident.benign => {

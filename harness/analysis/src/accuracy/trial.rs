@@ -8,6 +8,7 @@ use rdmalab_protocol::{
 use rdmatrace_model::record::{Mismatch, MismatchKind};
 
 use super::{
+    client,
     count::{self, Kind, Outcome},
     events, expect,
     judge::Judge,
@@ -79,7 +80,9 @@ impl Judge<'_> {
             return self.note(Inconclusive, format!("skipped: {why}"), 1);
         }
         ending.audit.iter().for_each(|audit| self.audit(audit));
-        if log.trial.workload.is_program() {
+        if log.trial.workload.client.is_some() {
+            return client::check(self, ending);
+        } else if log.trial.workload.is_program() {
             return program::check(self, ending);
         }
         self.faults(ending);

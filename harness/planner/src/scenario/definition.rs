@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rdmalab_protocol::{Capability, Expect, Fault, Goal, Providers, Site, Value, workload::Spec};
+use rdmalab_protocol::{
+    Capability, Expect, Fault, Goal, Providers, Site, Value,
+    workload::{Client, Spec},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,6 +21,8 @@ pub struct Scenario {
     /// It does not apply to a device that lacks one of these.
     pub needs: Vec<Capability>,
     pub work: Work,
+    /// If there are any, each takes the workload's place in turn.
+    pub clients: Vec<Client>,
     /// The same workload also runs outside the faults' reach, and none of its calls may fail.
     pub bystander: bool,
     /// Of each trial.

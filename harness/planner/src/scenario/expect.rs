@@ -9,11 +9,19 @@ use rdmatrace_model::completion as names;
 
 use super::format::{ExpectTable, Word, Words};
 
+/// What a scenario runs, which decides what can be expected of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Runs {
+    Workload,
+    Command,
+    Client,
+}
+
 pub(crate) fn expect(
     source: &Source,
     table: &Located<ExpectTable>,
     injects: bool,
-    is_program: bool,
+    runs: Runs,
 ) -> Result<Expect> {
     let functions = |words: &Maybe<Words>| match words {
         Some(words) => source.check(words, |words| {
@@ -42,10 +50,16 @@ pub(crate) fn expect(
         providers: table.providers.clone(),
         source: source.place(table.span()),
     };
-    let out_of_place = match is_program {
-        true => (expect.benign || expect.mismatch.is_some() || !expect.callers.is_empty())
-            .then_some("`benign`, `callers` and `mismatch` need a built-in workload"),
-        false => expect.exit_code.map(|_| "`exit_code` needs a `command`"),
+    let out_of_place = match runs {
+        Runs::Workload => expect.exit_code.map(|_| "`exit_code` needs a `command`"),
+        _ if expect.benign || expect.mismatch.is_some() || !expect.callers.is_empty() => {
+            Some("`benign`, `callers` and `mismatch` need a built-in workload")
+        }
+        Runs::Command => None,
+        Runs::Client => (expect.count.is_some() || expect.unseen || expect.exit_code.is_some())
+            .then_some(
+                "`count`, `unseen` and `exit_code` do not describe a client's first failure",
+            ),
     };
     match out_of_place.or(contradiction(&expect, injects)) {
         Some(why) => Err(source.error(table.span(), why)),

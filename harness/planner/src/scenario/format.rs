@@ -33,10 +33,13 @@ pub(crate) struct File {
     pub workload: Maybe<String>,
     /// Your own program, in place of a workload.
     pub command: Maybe<CommandLine>,
+    /// Other people's programs, in place of a workload: "perftest", "libfabric", "ucx-debian", "ucx",
+    /// "openmpi", "nccl" or "nvme". Each runs as a job, and an [[expect]] describes its first failure.
+    pub clients: Maybe<Words>,
     pub request: Maybe<Request>,
     pub conditions: Maybe<Conditions>,
     pub remedy: Maybe<RemedyTable>,
-    /// The passes that every thread of every process makes.
+    /// The passes that every thread of every process makes, or the messages that a client sends.
     pub iterations: Maybe<u32>,
     /// In each process. The default is 1.
     pub threads: Maybe<u32>,

@@ -25,6 +25,13 @@ pub fn outline(scenario: &Scenario) -> String {
                 ..
             } = workload;
             let mut text = match workload.is_program() {
+                true if !scenario.clients.is_empty() => {
+                    let names = Vec::from_iter(scenario.clients.iter().map(ToString::to_string));
+                    format!(
+                        "the clients {}, {iterations} messages each",
+                        names.join(", ")
+                    )
+                }
                 true => format!("the command {:?}", workload.command),
                 false => format!(
                     "{name}, iterations {iterations}, threads {threads}, processes {processes}"

@@ -4,12 +4,12 @@ use rdmalab_protocol::{
     Fault, Goal, MOST_FAULTS, Mechanism, Result, Site, Value,
     input::{Located, Maybe, Source},
     parse_errno, parse_values, parse_values_at, within,
-    workload::{self, Kind, Spec, known_workload},
+    workload::{self, Client, Kind, Spec, known_workload},
 };
 
 use super::{
     definition::{Campaign, Listed, Order, Scenario, VERSION, Work},
-    expect::expect,
+    expect::{Runs, expect},
     format::{CampaignTable, CommandLine, FaultTable, File, Words},
     setting,
 };
@@ -32,16 +32,25 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Scenario> {
 /// Reads a scenario from a file's text.
 pub fn read(source: &Source) -> Result<Scenario> {
     let file: File = source.read(VERSION)?;
+    let clients = (file.clients.as_ref())
+        .map(|names| source.check(names, |names| names.each(str::parse::<Client>)))
+        .transpose()?
+        .unwrap_or_default();
     let work = match &file.campaign {
         Some(table) => campaign(source, &file, table)?,
-        None => listed(source, &file)?,
+        None => listed(source, &file, clients.first())?,
     };
     let injects = file.campaign.is_some() || !file.fault.is_empty();
+    let runs = match (&file.clients, &file.command) {
+        (Some(_), _) => Runs::Client,
+        (_, Some(_)) => Runs::Command,
+        _ => Runs::Workload,
+    };
     let bystander = file.bystander.as_ref().filter(|flag| ***flag);
     if let Some(flag) = bystander.filter(|_| !injects) {
         return Err(source.error(flag.span(), "a bystander needs a fault to stand by"));
     }
-    if let Some(flag) = bystander.filter(|_| file.command.is_some() || file.conditions.is_some()) {
+    if let Some(flag) = bystander.filter(|_| runs != Runs::Workload || file.conditions.is_some()) {
         return Err(source.error(
             flag.span(),
             "a bystander goes with a built-in workload, and no conditions",
@@ -56,6 +65,9 @@ pub fn read(source: &Source) -> Result<Scenario> {
         ));
     }
     let remedy = match (&file.remedy, &work) {
+        (Some(table), _) if runs == Runs::Client => {
+            return Err(source.error(table.span(), "clients take no remedy"));
+        }
         (Some(table), Work::Listed { workload, .. }) if !injects => {
             Some(setting::remedy(source, table, workload)?)
         }
@@ -68,12 +80,13 @@ pub fn read(source: &Source) -> Result<Scenario> {
     Ok(Scenario {
         name: source.name.clone(),
         work,
+        clients,
         remedy,
         bystander: bystander.is_some(),
         timeout_s: up_to(source, "timeout_s", &file.timeout_s, LONGEST_TIMEOUT_S)?
             .unwrap_or(DEFAULT_TIMEOUT_S),
         expects: expects
-            .map(|table| expect(source, table, injects, file.command.is_some()))
+            .map(|table| expect(source, table, injects, runs))
             .collect::<Result<_>>()?,
         providers: file.providers,
         needs: file.needs,
@@ -85,17 +98,25 @@ fn up_to(source: &Source, key: &str, number: &Maybe<u32>, most: u32) -> Result<O
     number.as_ref().map(check).transpose()
 }
 
-fn listed(source: &Source, file: &File) -> Result<Work> {
-    let mut workload = match (&file.workload, &file.command) {
-        (Some(name), None) => Spec::new(&source.check(name, |name| known_workload(name))?),
-        (None, Some(command)) => source.check(command, CommandLine::spec)?,
-        (Some(_), Some(command)) => {
+fn listed(source: &Source, file: &File, client: Option<&Client>) -> Result<Work> {
+    let mut workload = match (&file.workload, &file.command, client) {
+        (Some(name), None, None) => Spec::new(&source.check(name, |name| known_workload(name))?),
+        (None, Some(command), None) => source.check(command, CommandLine::spec)?,
+        (None, None, Some(client)) => Spec::client(client.clone()),
+        (Some(_), Some(command), _) => {
             return Err(source.error(command.span(), "give a `workload` or a `command`, not both"));
         }
-        (None, None) => {
+        (None, None, None) => {
             return Err(source.error(
                 0..0,
-                "a scenario needs a `workload`, a `command` or a [campaign]",
+                "a scenario needs a `workload`, a `command`, `clients` or a [campaign]",
+            ));
+        }
+        (.., Some(_)) => {
+            let span = file.clients.as_ref().map_or(0..0, Located::span);
+            return Err(source.error(
+                span,
+                "`clients` takes the place of a `workload` or a `command`",
             ));
         }
     };
@@ -184,6 +205,7 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
     let mut chosen = (counts.into_iter().flatten().map(Located::span))
         .chain(file.workload.iter().map(Located::span))
         .chain(file.command.iter().map(Located::span))
+        .chain(file.clients.iter().map(Located::span))
         .chain(file.request.iter().map(Located::span))
         .chain(file.conditions.iter().map(Located::span))
         .chain(file.size.iter().map(Located::span))

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     catalog::{self, Kind, Quirk, find},
+    client::Client,
     conditions::Conditions,
     port::Wiring,
     request::Request,
@@ -15,6 +16,9 @@ const MAX_PROCESSES: u32 = 256;
 /// Every call is saved, so more would fill a disk.
 const MAX_PASSES: u32 = 10_000_000;
 const MAX_THREADS_IN_ALL: u64 = 4096;
+const DEFAULT_MESSAGES: u32 = 100;
+/// perftest refuses fewer.
+const FEWEST_MESSAGES: u32 = 5;
 
 /// Every thread of every process makes `iterations` passes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +37,9 @@ pub struct Spec {
     /// The user's own program, which takes the place of a built-in workload.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
+    /// So does a program that the lab knows. It sends `iterations` messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<Client>,
     #[serde(default, skip_serializing_if = "Request::is_empty")]
     pub request: Request,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
@@ -60,6 +67,7 @@ impl Spec {
             processes: 1,
             size: None,
             command: Vec::new(),
+            client: None,
             request: Request::default(),
             conditions: Conditions::default(),
             wiring: Wiring::default(),
@@ -74,9 +82,18 @@ impl Spec {
         }
     }
 
-    /// Whether it runs the user's own program.
+    /// One job of a client.
+    pub fn client(client: Client) -> Self {
+        Self {
+            client: Some(client),
+            iterations: DEFAULT_MESSAGES,
+            ..Self::new("client")
+        }
+    }
+
+    /// Whether it runs a program whose calls the lab does not record: the user's own, or a client.
     pub fn is_program(&self) -> bool {
-        !self.command.is_empty()
+        !self.command.is_empty() || self.client.is_some()
     }
 
     /// Whether two hosts run it together.
@@ -95,7 +112,18 @@ impl Spec {
     /// Says what is wrong, if anything is.
     pub fn validate(&self) -> Result<(), String> {
         self.conditions.validate()?;
-        if self.is_program() {
+        if let Some(client) = &self.client {
+            within("iterations", self.iterations, FEWEST_MESSAGES..=MAX_PASSES)?;
+            let plain = Self {
+                conditions: self.conditions.clone(),
+                iterations: self.iterations,
+                ..Self::client(client.clone())
+            };
+            return match *self == plain {
+                true => Ok(()),
+                false => Err("a client takes only `iterations` and [conditions]".into()),
+            };
+        } else if self.is_program() {
             let plain = Self {
                 conditions: self.conditions.clone(),
                 ..Self::program(self.command.clone())

@@ -15,7 +15,7 @@ use rdmalab_lab::{LinkEnd, Place};
 use rdmalab_planner::scenario::{self, Scenario, suite};
 use rdmalab_protocol::{
     Context, Error, Folder, Machine, Observation, Observer, Result, Site, Verdict, did_you_mean,
-    input::Source, read_observations,
+    input::Source, read_observations, workload::Client,
 };
 
 use super::side::Side;
@@ -41,6 +41,7 @@ const EXAMPLES: &str = "Examples:
   rdmalab run                                   the default suite, and overhead
   rdmalab run --show default/mr > mine.toml     a start for a scenario of your own
   rdmalab run --check mine.toml                 read it, and boot nothing
+  rdmalab run clients --client nccl             a real program, healthy and broken
   rdmalab run pair --peer-target lab            two guests
   rdmalab run operations --target ssh://node7 --allow-changes";
 
@@ -53,6 +54,9 @@ pub struct Run {
     /// Run only the trials that have a fault at this function
     #[arg(long, value_name = "FUNCTION")]
     site: Vec<Site>,
+    /// Run only the trials of this client, such as nccl
+    #[arg(long, value_name = "NAME")]
+    client: Vec<Client>,
     /// List the built-in scenarios, and run nothing
     #[arg(long, conflicts_with_all = ["scenarios", "site", "check"])]
     list: bool,
@@ -149,7 +153,8 @@ impl Run {
                 "--gdb takes a sweep's finding, such as findings/1.toml".into(),
             ));
         }
-        let scenarios = (sources.iter().map(scenario::read)).collect::<Result<Vec<_>>>()?;
+        let mut scenarios = (sources.iter().map(scenario::read)).collect::<Result<Vec<_>>>()?;
+        keep_clients(&mut scenarios, &self.client)?;
         if self.check {
             scenarios
                 .iter()
@@ -292,9 +297,29 @@ impl Run {
         let common = self.common.replay_options().into_iter();
         common
             .chain(peer)
+            .chain(
+                self.client
+                    .iter()
+                    .map(|client| format!("--client={client}")),
+            )
             .chain(cpus.into_iter().flatten())
             .collect()
     }
+}
+
+/// Leaves only the trials of these clients, if any are named.
+fn keep_clients(scenarios: &mut Vec<Scenario>, wanted: &[Client]) -> Result<()> {
+    let is_absent = |client: &&Client| scenarios.iter().all(|it| !it.clients.contains(client));
+    if let Some(client) = wanted.iter().find(is_absent) {
+        return Err(Error::BadInput(format!(
+            "--client {client}: no scenario here runs it"
+        )));
+    }
+    scenarios.retain_mut(|scenario| {
+        (scenario.clients).retain(|client| wanted.is_empty() || wanted.contains(client));
+        wanted.is_empty() || !scenario.clients.is_empty()
+    });
+    Ok(())
 }
 
 /// `cost_trouble` is why the overhead pass did not pass.

@@ -57,7 +57,7 @@ pub(super) struct Evidence {
 }
 
 /// Reads a time with its offset from UTC, as microseconds since 1970.
-pub(super) fn microseconds(text: &str) -> Option<i64> {
+pub fn microseconds(text: &str) -> Option<i64> {
     let time =
         DateTime::parse_from_rfc3339(text).or_else(|_| text.parse::<DateTime<FixedOffset>>());
     Some(time.ok()?.timestamp_micros())

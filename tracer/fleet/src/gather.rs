@@ -59,8 +59,6 @@ pub(super) struct Gathered {
     pub returns: FxHashMap<(Word, Option<Word>, Option<u32>), Vec<i64>>,
     pub hosts: FxHashMap<Word, Host>,
     pub records: u64,
-    /// Some file is a tracer's, though it may have seen nothing.
-    pub has_tracer: bool,
     /// What jobs that ended well also did, each with its cause.
     pub expected: FxHashSet<(Word, Word)>,
     words: FxHashSet<Word>,
@@ -108,12 +106,6 @@ impl Gathered {
             self.words.insert(new.clone());
             new
         })
-    }
-
-    /// Every kind of failure that the processes had.
-    pub fn kinds(&self) -> FxHashSet<(Word, Word)> {
-        let all = self.processes.values().flat_map(|it| &it.failures);
-        all.map(|it| (it.what.clone(), it.cause.clone())).collect()
     }
 
     /// Takes a record of a process or of a failure, or says what it lacks.

@@ -6,10 +6,8 @@ use std::{
 };
 
 use super::{
-    episode::Survived,
+    Report,
     failure::{Failure, time_text},
-    judge::Finding,
-    read::Problem,
 };
 
 /// So many of a kind are named. JSON has them all.
@@ -82,64 +80,71 @@ fn write_kinds(out: &mut impl Write, heading: &str, failures: &[Failure]) -> io:
     Ok(())
 }
 
-pub(super) fn write(
-    out: &mut impl Write,
-    (findings, survived): (&[Finding], &[Survived]),
-    problems: &[Problem],
-    skew_ms: u32,
-) -> io::Result<()> {
-    if findings.is_empty() && problems.is_empty() {
-        writeln!(out, "No job failed of RDMA.\n")?;
-    }
-    for finding in findings {
-        let mut heading = heading(finding.job.as_deref(), finding.attempt);
-        heading.extend(finding.uid.map(|uid| format!(", uid {uid}")));
-        heading.extend((finding.outcome == "running").then_some(", which has not ended"));
-        writeln!(out, "{heading}")?;
-        writeln!(out, "  first: {}", describe(&finding.first))?;
-        finding
-            .remedy
-            .iter()
-            .try_for_each(|remedy| writeln!(out, "  remedy: {remedy}"))?;
-        if finding.began_elsewhere {
-            writeln!(
-                out,
-                "  This host only noticed: no record shows what went wrong at its peer, or on the way there."
-            )?;
+impl Report {
+    /// Writes it for people.
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let (findings, survived, problems) = (&self.jobs, &self.survived, &self.problems);
+        let skew_ms = self.clock_skew_ms;
+        if findings.is_empty() && problems.is_empty() {
+            writeln!(out, "No job failed of RDMA.\n")?;
         }
-        if !finding.too_close.is_empty() {
-            writeln!(
-                out,
-                "  These are too close for clocks that may differ by {skew_ms} ms, so any may have been first:"
-            )?;
+        for finding in findings {
+            let mut heading = heading(finding.job.as_deref(), finding.attempt);
+            heading.extend(finding.uid.map(|uid| format!(", uid {uid}")));
+            heading.extend((finding.outcome == "running").then_some(", which has not ended"));
+            writeln!(out, "{heading}")?;
+            writeln!(out, "  first: {}", describe(&finding.first))?;
             finding
-                .too_close
+                .remedy
                 .iter()
-                .take(LISTED)
-                .try_for_each(|failure| writeln!(out, "    {}", describe(failure)))?;
-            write_kinds(
+                .try_for_each(|remedy| writeln!(out, "  remedy: {remedy}"))?;
+            if finding.began_elsewhere {
+                writeln!(
+                    out,
+                    "  This host only noticed: no record shows what went wrong at its peer, or on the way there."
+                )?;
+            }
+            if !finding.too_close.is_empty() {
+                writeln!(
+                    out,
+                    "  These are too close for clocks that may differ by {skew_ms} ms, so any may have been first:"
+                )?;
+                finding
+                    .too_close
+                    .iter()
+                    .take(LISTED)
+                    .try_for_each(|failure| writeln!(out, "    {}", describe(failure)))?;
+                write_kinds(
+                    out,
+                    "  also",
+                    finding.too_close.get(LISTED..).unwrap_or_default(),
+                )?;
+            }
+            write_kinds(out, "consequence", &finding.consequences)?;
+            write_kinds(out, "later, and not explained by it", &finding.others)?;
+            writeln!(out)?;
+        }
+        for one in survived.iter().take(LISTED) {
+            writeln!(out, "{}", heading(one.job.as_deref(), one.attempt))?;
+            write_kinds(out, "did not fail of", &one.failures)?;
+            writeln!(out)?;
+        }
+        if survived.len() > LISTED {
+            writeln!(
                 out,
-                "  also",
-                finding.too_close.get(LISTED..).unwrap_or_default(),
+                "{} more jobs got over failures, which --json lists.\n",
+                survived.len() - LISTED
             )?;
         }
-        write_kinds(out, "consequence", &finding.consequences)?;
-        write_kinds(out, "later, and not explained by it", &finding.others)?;
-        writeln!(out)?;
+        problems
+            .iter()
+            .try_for_each(|problem| writeln!(out, "{problem}"))?;
+        let Self {
+            files,
+            hosts,
+            records,
+            ..
+        } = self;
+        writeln!(out, "Files: {files}; hosts: {hosts}; records: {records}.")
     }
-    for one in survived.iter().take(LISTED) {
-        writeln!(out, "{}", heading(one.job.as_deref(), one.attempt))?;
-        write_kinds(out, "did not fail of", &one.failures)?;
-        writeln!(out)?;
-    }
-    if survived.len() > LISTED {
-        writeln!(
-            out,
-            "{} more jobs got over failures, which --json lists.\n",
-            survived.len() - LISTED
-        )?;
-    }
-    problems
-        .iter()
-        .try_for_each(|problem| writeln!(out, "{problem}"))
 }

@@ -18,7 +18,7 @@ const NOTICING: i64 = 120 * SECOND;
 
 /// The failures that one attempt of a job got over.
 #[derive(Serialize)]
-pub(super) struct Survived {
+pub struct Survived {
     pub job: Option<Word>,
     pub attempt: Option<usize>,
     pub failures: Vec<Failure>,

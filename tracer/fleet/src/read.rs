@@ -19,8 +19,9 @@ const TYPES: [&str; 10] = [
     "stats",
 ];
 
+/// A file that was not read whole, and why.
 #[derive(Serialize)]
-pub(crate) struct Problem {
+pub struct Problem {
     file: String,
     why: String,
 }
@@ -32,11 +33,11 @@ impl fmt::Display for Problem {
 }
 
 /// Takes the JSON of one record, or says what is wrong with it.
-pub(crate) type Take<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), &'static str>;
+pub type Take<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), &'static str>;
 
 /// What came of reading all the files.
 #[derive(Default)]
-pub(crate) struct Reading {
+pub struct Reading {
     pub files: u64,
     pub problems: Vec<Problem>,
 }
@@ -47,7 +48,7 @@ struct Records<'a> {
 }
 
 /// Gives `take` each record in these files and folders. `-` is standard input.
-pub(crate) fn all(paths: &[PathBuf], take: Take) -> Reading {
+pub fn all(paths: &[PathBuf], take: Take) -> Reading {
     let records = Records {
         take,
         reading: Reading::default(),

@@ -15,7 +15,7 @@ pub(super) const AFTERMATH: i64 = 600 * SECOND;
 
 /// What ended or stalled one attempt of a job.
 #[derive(Serialize)]
-pub(super) struct Finding {
+pub struct Finding {
     /// Null for the records that name none.
     pub job: Option<Arc<str>>,
     /// Which of the job's runs in these records it is, from 1.
@@ -36,7 +36,7 @@ pub(super) struct Finding {
 
 impl Finding {
     /// `skew` is in microseconds.
-    pub fn of(
+    pub(super) fn of(
         (job, attempt): (Option<Arc<str>>, Option<usize>),
         uid: Option<u32>,
         ending: Ending,
@@ -104,7 +104,7 @@ impl Finding {
         })
     }
 
-    pub fn into_failures(self) -> Vec<Failure> {
+    pub(super) fn into_failures(self) -> Vec<Failure> {
         [
             vec![self.first],
             self.too_close,

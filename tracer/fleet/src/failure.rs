@@ -38,7 +38,7 @@ impl Reach {
 
 /// The earliest of its kind, with the count of all.
 #[derive(Clone, Serialize)]
-pub(super) struct Failure {
+pub struct Failure {
     pub host: Arc<str>,
     /// In microseconds since 1970.
     #[serde(serialize_with = "as_text")]
@@ -66,7 +66,7 @@ pub(super) struct Failure {
     #[serde(skip)]
     pub addresses: Box<[IpAddr]>,
     #[serde(skip)]
-    pub reach: Reach,
+    pub(super) reach: Reach,
     #[serde(skip)]
     pub gravity: Gravity,
     /// When the last of its kind happened.
