@@ -32,6 +32,16 @@ pub(crate) struct Outcomes {
     vanished: Vec<u32>,
 }
 
+/// Whether a call resets a QP or puts it in the error state, as a program does before it destroys one.
+fn stops_qp(call: &call) -> bool {
+    const HAS_STATE: u32 = 1;
+    const RESET: u8 = 0;
+    const ERROR: u8 = 6;
+    verb::of(&call.command) == Some("modify_qp")
+        && call.request.attr_mask & HAS_STATE != 0
+        && matches!(call.request.qp_state, RESET | ERROR)
+}
+
 impl Outcomes {
     pub fn new(expected: Expected) -> io::Result<Self> {
         let mut health = Health::default();
@@ -104,6 +114,7 @@ impl Outcomes {
                 self.processes
                     .close(call.pid, &crate::incident::text(&call.device), call.time_ns)
             }
+            (None, _) if stops_qp(call) => {}
             (None, _) => self.processes.succeed(
                 call.pid,
                 call.tid,

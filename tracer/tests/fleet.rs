@@ -314,6 +314,34 @@ fn an_event_goes_only_to_the_jobs_that_had_the_device_open() {
 }
 
 #[test]
+fn a_failed_query_is_blamed_only_where_no_rank_has_a_better_reason() {
+    let query = |count| json!({"type": "incident", "verb": "query_gid", "errno": "ENODATA", "count": count});
+    let alone = |count| {
+        process(
+            "a",
+            7,
+            &[(1.0, opened()), (2.0, query(count)), (2.5, exited(1))],
+        )
+    };
+    let other = process(
+        "b",
+        8,
+        &[
+            (1.0, opened()),
+            (2.3, unlisted()),
+            (2.35, query(1)),
+            (2.4, exited(1)),
+        ],
+    );
+    assert_eq!(
+        outcome(&[alone(1), other], &[]),
+        "create_qp EINVAL | query_gid ENODATA, query_gid ENODATA"
+    );
+    assert!(run(&[alone(2)], &[]).1.contains("cause: empty_gid_slot"));
+    assert!(run(&[alone(250)], &[]).1.contains("cause: unknown"));
+}
+
+#[test]
 fn a_port_that_came_back_is_blamed_only_if_it_did_harm() {
     let back = json!({"type": "event", "event": "PORT_ACTIVE", "benign": true});
     let flap = record("a", 100.0, None, port_down()) + &record("a", 102.0, None, back);

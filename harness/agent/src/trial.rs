@@ -29,6 +29,8 @@ const COUNTER_PERIOD: Duration = Duration::from_millis(1200);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a trial waits for records. Later ones still count, unless the next trial crashes.
 const SETTLE_NS: u64 = 500_000_000;
+/// A tracer may gather the devices that a process opens for a second, before it records the process.
+const OPENING_SETTLE_NS: u64 = 2_000_000_000;
 /// A tracer may look for mismatches only now and then, and hold a process's end back for late errors.
 const LONG_SETTLE_NS: u64 = 5_000_000_000;
 /// Beyond so many, the workload waits for the host.
@@ -237,8 +239,7 @@ impl TrialRun<'_> {
     fn settle(&mut self, trial: &Trial) -> Result<(), TrialError> {
         // A tracer can only poll for mlx5's completion errors, and one poll must not span two trials.
         if crate::model::process::model().is_some()
-            && (trial.workload.client.is_some()
-                || trial.expects.iter().any(|expect| expect.report.is_some()))
+            && trial.expects.iter().any(|expect| expect.report.is_some())
         {
             thread::sleep(COUNTER_PERIOD);
         }
@@ -246,11 +247,11 @@ impl TrialRun<'_> {
         let (began_ns, is_client) = (monotonic_ns(), trial.workload.client.is_some());
         let patience_ns = |run: &Self| {
             let lacks_mismatch = awaited.iter().any(|kind| !run.mismatches.contains(kind));
-            let is_slow = !awaited.is_empty() || (is_client && !run.running.is_empty());
-            match (run.unreported > 0 || lacks_mismatch, is_slow) {
-                (false, _) => 0,
-                (true, false) => SETTLE_NS,
-                (true, true) => LONG_SETTLE_NS,
+            match (is_client, run.unreported > 0 || lacks_mismatch) {
+                (true, _) if run.running.is_empty() => OPENING_SETTLE_NS,
+                (false, false) => 0,
+                (false, true) if awaited.is_empty() => SETTLE_NS,
+                _ => LONG_SETTLE_NS,
             }
         };
         self.poll()?;

@@ -157,11 +157,13 @@ impl Runner {
     ) -> Result<Option<Loss>> {
         self.get_ready()?;
         let (journal, discovered) = (self.journal.clone(), trial.discovered);
-        let mut spoils = trial.dirties();
+        let (mut spoils, is_client) = (trial.dirties(), trial.workload.client.is_some());
         let loss = self.attempt(Run { trial, seed }, |observation| {
             if let Observation::End(ending) = &observation {
+                // Jobs hang on a lost peer, and one that could be killed is not stuck in the kernel.
+                let may_be_stuck = ending.timed_out && !(is_client && ending.exit_code.is_some());
                 // A campaign meets too many warnings to boot after each.
-                spoils |= ending.timed_out || !(discovered || ending.warnings.is_empty());
+                spoils |= may_be_stuck || !(discovered || ending.warnings.is_empty());
             }
             see(&observation);
             note(&journal, observation)

@@ -173,9 +173,15 @@ impl Verdicts {
                     }
                 })
                 .max();
-            let kept = Vec::from_iter(episode.iter().filter(|(fatal, life)| {
+            let mut kept = Vec::from_iter(episode.iter().filter(|(fatal, life)| {
                 !is_guess(life) || fatal.gravity == Gravity::Grave || Some(fatal.time) >= cutoff
             }));
+            // A rank that ends because another has failed leaves its last probe unresolved.
+            let is_telling =
+                |fatal: &Failure| fatal.gravity >= Gravity::Plain && fatal.reach != Reach::Remote;
+            if kept.iter().any(|it| is_telling(it.0)) {
+                kept.retain(|it| it.0.gravity >= Gravity::Plain);
+            }
             let mut failures = Vec::new();
             for (fatal, life) in &kept {
                 let follows = |it: &&Failure| it.gravity >= Gravity::Plain && it.time >= fatal.time;

@@ -124,6 +124,9 @@ impl Life {
         };
         let suspects = Vec::from_iter(self.failures.iter().enumerate().map(suspect));
         self.culprit = outcome::culprit(&suspects, self.ending, self.end);
+        if let Some(fatal) = self.culprit.map(|at| &mut self.failures[at]) {
+            fatal.cause = outcome::fatal_cause(&fatal.what, &fatal.cause, fatal.count).into();
+        }
     }
 
     pub fn fatal(&self) -> Option<&Failure> {

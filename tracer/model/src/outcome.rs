@@ -14,7 +14,7 @@ pub const DEVICE_LAG: i64 = 3 * SECOND;
 /// A process that gives up on a failed call has ended by then.
 const GIVING_UP: i64 = 60 * SECOND;
 /// The same for a failure that healthy programs have too, which needs the closer tie.
-const AT_ONCE: i64 = 2 * SECOND;
+pub const AT_ONCE: i64 = 2 * SECOND;
 /// A process that is being killed fails its own work requests for this long.
 const DYING: i64 = SECOND;
 
@@ -67,7 +67,7 @@ pub enum Gravity {
     Nil,
     /// It is a known test for a feature.
     Probe,
-    /// Healthy programs have it too: a missing feature, a failed destroy, or what good jobs did.
+    /// Healthy programs have it too: a missing feature, a failed query or destroy, or what good jobs did.
     Usual,
     /// A call or a connection failed, which may have been on purpose.
     Plain,
@@ -89,7 +89,7 @@ impl Gravity {
         match () {
             () if is_wait => Self::Nil,
             () if NEVER_PROVOKED.contains(&cause) => Self::Grave,
-            () if lacks_feature || is_teardown(verb) => Self::Usual,
+            () if lacks_feature || is_teardown(verb) || verb.starts_with("query_") => Self::Usual,
             () => Self::Plain,
         }
     }
@@ -102,6 +102,16 @@ impl Gravity {
             _ if name.starts_with("CM_") && !NEVER_PROVOKED.contains(&cause) => Self::Plain,
             _ => Self::Grave,
         }
+    }
+}
+
+/// The cause to give once a process is known to have ended on a failure that it had `count` times.
+pub fn fatal_cause<'a>(what: &str, cause: &'a str, count: u64) -> &'a str {
+    /// A program that searches a GID table meets at least so many empty slots.
+    const SCAN: u64 = 8;
+    match what {
+        "query_gid ENODATA" if count < SCAN => "empty_gid_slot",
+        _ => cause,
     }
 }
 

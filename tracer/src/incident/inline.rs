@@ -1,6 +1,7 @@
 //! Tells a search for the largest inline size from a `create_qp` that fails for another reason.
 //!
-//! A failure is part of a search only if the same QP, with less inline data, is then created.
+//! A failure is part of a search only if the same QP, with less inline data, is then created, or if
+//! the thread fails several times in a row, each time with less.
 
 use rdmalab_bpf::trace::records::{call, request};
 use rdmatrace_model::record::Incident;
@@ -13,6 +14,8 @@ use crate::verb;
 const PATIENCE_NS: u64 = 500_000_000;
 /// A search by halving ends long before this.
 const MOST_FAILURES: usize = 64;
+/// So many failures in a row, each with less inline data, are a search that had its successes first.
+const FEWEST_STEPS: usize = 3;
 
 #[derive(Default)]
 struct Search {
@@ -50,6 +53,20 @@ fn explains(created: &request, failed: &request) -> bool {
     benign::inline_shrink(failed, created).is_some()
         && created.send_sge >= failed.send_sge
         && (created.recv_sge >= failed.recv_sge || failed.ignores_receives != 0)
+}
+
+/// Decides the failures that no success followed.
+fn unexplained(failures: Vec<(Incident, request)>) -> impl Iterator<Item = Incident> {
+    let shrinks =
+        |pair: &[(Incident, request)]| benign::inline_shrink(&pair[0].1, &pair[1].1).is_some();
+    let is_search = failures.len() >= FEWEST_STEPS && failures.windows(2).all(shrinks);
+    (failures.into_iter()).map(move |(incident, _)| {
+        if is_search {
+            as_probe(incident)
+        } else {
+            incident
+        }
+    })
 }
 
 impl Searches {
@@ -103,7 +120,7 @@ impl Searches {
             }
             // A search destroys each QP that it gets.
             None if failures.is_empty() && created.is_some() => drop(goes_on(failures, created)),
-            other => decided.extend(failures.into_iter().map(|failure| failure.0).chain(other)),
+            other => decided.extend(unexplained(failures).chain(other)),
         }
         decided
     }
@@ -111,8 +128,7 @@ impl Searches {
     /// Gives the failures that no success followed in time.
     pub(super) fn expire(&mut self, now_ns: u64) -> Vec<Incident> {
         let over = self.0.extract_if(|_, search| search.until_ns <= now_ns);
-        over.flat_map(|(_, search)| search.failures)
-            .map(|failure| failure.0)
+        over.flat_map(|(_, search)| unexplained(search.failures))
             .collect()
     }
 }

@@ -1,6 +1,7 @@
 //! Follows each process that uses RDMA to its end, and finds the failure that it ended on.
 
 mod probes;
+mod progress;
 pub(crate) mod stuck;
 
 use std::{
@@ -14,7 +15,10 @@ use rdmatrace_model::{
 };
 use rustc_hash::FxHashMap;
 
-use self::probes::Probes;
+use self::{
+    probes::Probes,
+    progress::{Aftermath, Progress},
+};
 
 /// The devices that a process opens within this time share one record.
 const OPENING_NS: u64 = 1_000_000_000;
@@ -22,15 +26,12 @@ const OPENING_NS: u64 = 1_000_000_000;
 const LINGER_NS: u64 = 2_000_000_000;
 /// Of one process. The oldest gives way, unless it is grave.
 const MOST_KINDS: usize = 32;
-/// So many successful calls that give nothing back show that a thread has gone on.
-const CALLS_OF_PROGRESS: u32 = 6;
 
 /// One kind of failure of a process.
 struct Kind {
     what: String,
     cause: String,
-    /// For a call: its verb, its thread, and the thread's successful calls since.
-    call: Option<(Arc<str>, u32, u32)>,
+    call: Option<Aftermath>,
     device: Option<Arc<str>>,
     suspect: Suspect,
 }
@@ -76,13 +77,39 @@ fn suspect(gravity: Gravity, time_ns: u64, went_on: Option<bool>) -> Suspect {
     }
 }
 
+impl Kind {
+    /// As of the end of its process. Having looked for another way is no progress if that failed at once.
+    fn at_end(&self, ending: Ending, end: i64) -> Suspect {
+        let has_only_looked = self
+            .call
+            .as_ref()
+            .is_some_and(|it| it.progress == Progress::Looked);
+        let gave_up = has_only_looked
+            && ending == Ending::Failed
+            && end - self.suspect.last <= outcome::AT_ONCE;
+        Suspect {
+            went_on: if gave_up {
+                Some(false)
+            } else {
+                self.suspect.went_on
+            },
+            ..self.suspect
+        }
+    }
+}
+
 impl Tracked {
     fn add(&mut self, mut new: Kind) {
         let is_same = |old: &Kind| {
             (&old.what, &old.cause, &old.device) == (&new.what, &new.cause, &new.device)
         };
         if let Some(at) = self.kinds.iter().position(is_same) {
-            let old = self.kinds.remove(at).suspect;
+            let Kind {
+                suspect: old, call, ..
+            } = self.kinds.remove(at);
+            if let Some((new, last)) = new.call.as_mut().zip(call) {
+                new.follow(&last);
+            }
             if old.went_on != Some(true) && new.suspect.first - old.last <= outcome::LONGEST_STALL {
                 new.suspect.first = old.first;
             }
@@ -135,15 +162,12 @@ impl Tracked {
     fn ended(&self, time_ns: u64, status: i32) -> Process {
         let (exit_code, signal) = decode(status);
         let ending = Ending::of(exit_code, signal);
-        let suspects = Vec::from_iter(self.kinds.iter().map(|it| it.suspect));
-        let culprit =
-            outcome::culprit(&suspects, ending, microseconds(time_ns)).map(|at| &self.kinds[at]);
-        let is_unresolved = |it: &&Kind| it.call.is_some() && it.suspect.went_on == Some(false);
-        let unresolved = self
-            .kinds
-            .iter()
-            .filter(is_unresolved)
-            .map(|it| it.what.clone());
+        let end = microseconds(time_ns);
+        let suspects = Vec::from_iter(self.kinds.iter().map(|it| it.at_end(ending, end)));
+        let culprit = outcome::culprit(&suspects, ending, end).map(|at| &self.kinds[at]);
+        let unresolved = (self.kinds.iter().zip(&suspects))
+            .filter(|(kind, suspect)| kind.call.is_some() && suspect.went_on == Some(false))
+            .map(|(kind, _)| kind.what.clone());
         Process {
             exit_code,
             signal,
@@ -208,13 +232,19 @@ impl Processes {
     }
 
     pub fn close(&mut self, pid: u32, device: &str, time_ns: u64) {
-        if let Some(held) = self
-            .living
-            .get_mut(&pid)
-            .and_then(|it| it.devices.get_mut(device))
-        {
+        let Some(process) = self.living.get_mut(&pid) else {
+            return;
+        };
+        if let Some(held) = process.devices.get_mut(device) {
             *held = (held.0.saturating_sub(1), time_ns);
         }
+        let on_device = process
+            .kinds
+            .iter_mut()
+            .filter(|it| it.device.as_deref() == Some(device));
+        on_device
+            .flat_map(|it| &mut it.call)
+            .for_each(|call| call.has_closed = true);
     }
 
     /// Takes one of the successful calls that follow a thread's failure.
@@ -225,12 +255,9 @@ impl Processes {
             .into_iter()
             .flat_map(|it| &mut it.kinds);
         for kind in kinds {
-            let Some((failed, _, since)) = kind.call.as_mut().filter(|call| call.1 == tid) else {
-                continue;
-            };
-            *since += u32::from(!outcome::is_teardown(verb));
-            if **failed == *verb || outcome::is_building(verb) || *since >= CALLS_OF_PROGRESS {
-                kind.suspect.went_on = Some(true);
+            if let Some(call) = kind.call.as_mut().filter(|call| call.tid == tid) {
+                call.succeed(verb);
+                kind.suspect.went_on = Some(call.progress > Progress::Nothing);
             }
         }
     }
@@ -245,7 +272,7 @@ impl Processes {
         self.track(&incident.caller).add(Kind {
             what: format!("{} {}", incident.verb, incident.errno),
             cause: incident.cause.to_string(),
-            call: Some((incident.verb.clone(), incident.caller.tid, 0)),
+            call: Some(Aftermath::new(incident.verb.clone(), incident.caller.tid)),
             device: incident.caller.device.clone(),
             suspect: suspect(gravity, incident.first_ns, Some(false)),
         });

@@ -52,7 +52,9 @@ pub(crate) fn check(judge: &mut Judge, ending: &Ending) {
             format!("missed: {ended}, and the report has no failed job"),
         ),
         (false, true, Some(first)) => {
-            let unmet = trial.expects.iter().find(|expect| !is_met(expect, first));
+            // A job has one first failure, so several expectations are alternatives.
+            let is_expected = trial.expects.iter().any(|expect| is_met(expect, first));
+            let unmet = trial.expects.first().filter(|_| !is_expected);
             let names_origins = trial
                 .expects
                 .iter()

@@ -70,7 +70,9 @@ pub(crate) fn check(events: &[Event], trials: &[TrialLog], counts: &[Counts], to
             counts: &counts[index],
             totals,
         };
-        for expect in &log.trial.expects {
+        // A client's expectations are about its job, and are judged with that.
+        let is_client = log.trial.workload.client.is_some();
+        for expect in log.trial.expects.iter().filter(|_| !is_client) {
             let Some((name, cause)) = expect.report.as_ref().zip(expect.cause.as_ref()) else {
                 continue;
             };
