@@ -166,6 +166,10 @@ fn only_a_shrinking_inline_size_is_a_probe() {
         [false; 4],
         "no retry succeeds"
     );
+    assert_eq!(
+        benign(&[(1024, -22), (768, -22), (640, -22), (576, -22)]),
+        [true; 4]
+    );
     assert_eq!(benign(&[(4096, -22)]), [false]);
     assert_eq!(benign(&[(64, -12), (64, 0)]), [false]);
     assert_eq!(benign(&[(64, -12), (0, -12)]), [false, false]);

@@ -1,5 +1,6 @@
 //! Scenarios, triggers and scoring, without a kernel.
 
+mod clients;
 mod made_up;
 mod scenarios;
 mod scoring;

@@ -1,7 +1,7 @@
 //! Tells a search for the largest inline size from a `create_qp` that fails for another reason.
 //!
 //! A failure is part of a search only if the same QP, with less inline data, is then created, or if
-//! the thread fails several times in a row, each time with less.
+//! the thread closes in on a size that must have succeeded before.
 
 use rdmalab_bpf::trace::records::{call, request};
 use rdmatrace_model::record::Incident;
@@ -14,7 +14,7 @@ use crate::verb;
 const PATIENCE_NS: u64 = 500_000_000;
 /// A search by halving ends long before this.
 const MOST_FAILURES: usize = 64;
-/// So many failures in a row, each with less inline data, are a search that had its successes first.
+/// A search that doubles the size and then halves the gap ends with at least so many failures.
 const FEWEST_STEPS: usize = 3;
 
 #[derive(Default)]
@@ -59,7 +59,9 @@ fn explains(created: &request, failed: &request) -> bool {
 fn unexplained(failures: Vec<(Incident, request)>) -> impl Iterator<Item = Incident> {
     let shrinks =
         |pair: &[(Incident, request)]| benign::inline_shrink(&pair[0].1, &pair[1].1).is_some();
-    let is_search = failures.len() >= FEWEST_STEPS && failures.windows(2).all(shrinks);
+    let is_search = failures.len() >= FEWEST_STEPS
+        && failures.windows(2).all(shrinks)
+        && failures[failures.len() - 1].1.inline_data > failures[0].1.inline_data / 2;
     (failures.into_iter()).map(move |(incident, _)| {
         if is_search {
             as_probe(incident)

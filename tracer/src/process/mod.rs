@@ -269,7 +269,16 @@ impl Processes {
                 () if is_expected => Gravity::Usual,
                 () => Gravity::Grave,
             });
-        self.track(&incident.caller).add(Kind {
+        let process = self.track(&incident.caller);
+        let mut calls = process
+            .kinds
+            .iter()
+            .filter(|it| it.suspect.gravity >= Gravity::Plain)
+            .flat_map(|it| &it.call);
+        if calls.any(|earlier| earlier.explains(incident)) {
+            return;
+        }
+        process.add(Kind {
             what: format!("{} {}", incident.verb, incident.errno),
             cause: incident.cause.to_string(),
             call: Some(Aftermath::new(incident.verb.clone(), incident.caller.tid)),

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use rdmatrace_model::outcome::{is_building, is_teardown};
+use rdmatrace_model::{
+    outcome::{is_building, is_teardown},
+    record::Incident,
+};
 
 /// So many successful calls that give nothing back show that a thread has gone on.
 const CALLS_OF_PROGRESS: u32 = 6;
@@ -53,6 +56,16 @@ impl Aftermath {
         if last.tid == self.tid && last.calls == 0 {
             self.run = last.run.saturating_add(1);
         }
+    }
+
+    /// A program that ignores a failed step of a QP has its next step refused, as out of order.
+    pub fn explains(&self, later: &Incident) -> bool {
+        let is_next_step = [&self.verb, &later.verb]
+            .iter()
+            .all(|verb| &***verb == "modify_qp");
+        is_next_step
+            && later.errno.0 == libc::EINVAL
+            && (self.tid, self.progress) == (later.caller.tid, Progress::Nothing)
     }
 
     /// Takes one of the thread's successful calls.
