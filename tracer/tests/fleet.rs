@@ -342,6 +342,27 @@ fn a_failed_query_is_blamed_only_where_no_rank_has_a_better_reason() {
 }
 
 #[test]
+fn a_rank_that_outlived_another_ranks_failure_did_not_cause_it() {
+    let gave_up = json!({"type": "process", "state": "ended", "exit_code": 1, "unresolved": ["create_qp EINVAL"]});
+    let other = process(
+        "b",
+        8,
+        &[(1.0, opened()), (5.0, memlock()), (5.1, exited(1))],
+    );
+    for (ended, expected) in [
+        (7.0, "reg_mr ENOMEM | create_qp EINVAL"),
+        (2.1, "create_qp EINVAL | "),
+    ] {
+        let prober = process(
+            "a",
+            7,
+            &[(1.0, opened()), (2.0, unlisted()), (ended, gave_up.clone())],
+        );
+        assert_eq!(outcome(&[prober, other.clone()], &[]), expected);
+    }
+}
+
+#[test]
 fn a_port_that_came_back_is_blamed_only_if_it_did_harm() {
     let back = json!({"type": "event", "event": "PORT_ACTIVE", "benign": true});
     let flap = record("a", 100.0, None, port_down()) + &record("a", 102.0, None, back);

@@ -12,7 +12,7 @@ pub(crate) const CANNOT_RUN: u8 = 77;
 
 /// The command that runs one job of a client.
 pub(crate) fn command(agent: &Agent, client: &Client, messages: u32) -> Result<Vec<OsString>> {
-    if client.needs_lab() && !agent.is_lab() {
+    if client.is_in_kernel() && !agent.is_lab() {
         return Err(Error::CannotRun(format!(
             "{client} would offer a disk to the whole network, so it needs the lab"
         )));

@@ -131,6 +131,26 @@ fn strangers(mut lives: Vec<Life>, skew: i64) -> Vec<Vec<Life>> {
     all
 }
 
+/// A rank that ends because another has failed can leave its last probe unresolved. That is no cause if
+/// it is slight, or if it is unexplained and its rank was still running when the other failed.
+fn drop_bystanders(dead: &mut Vec<&(&Failure, &Life)>) {
+    let is_vague = |it: &Failure| it.gravity < Gravity::Grave && &*it.cause == "unknown";
+    let is_telling = |it: &&&(&Failure, &Life)| {
+        let (fatal, life) = it;
+        fatal.gravity >= Gravity::Plain
+            && fatal.reach != Reach::Remote
+            && (life.ending == Ending::Failed || !is_vague(fatal))
+    };
+    // They are in order of time.
+    let telling = Vec::from_iter(dead.iter().filter(is_telling).map(|it| it.0));
+    dead.retain(|(fatal, life)| {
+        let next = telling.get(telling.partition_point(|it| it.time <= fatal.last));
+        let has_outlived = next.is_some_and(|it| it.time < life.end && it.what != fatal.what);
+        let is_slight = fatal.gravity < Gravity::Plain && !telling.is_empty();
+        !(is_slight || (is_vague(fatal) && fatal.reach == Reach::Local && has_outlived))
+    });
+}
+
 impl Verdicts {
     fn add_attempt(
         &mut self,
@@ -176,12 +196,7 @@ impl Verdicts {
             let mut kept = Vec::from_iter(episode.iter().filter(|(fatal, life)| {
                 !is_guess(life) || fatal.gravity == Gravity::Grave || Some(fatal.time) >= cutoff
             }));
-            // A rank that ends because another has failed leaves its last probe unresolved.
-            let is_telling =
-                |fatal: &Failure| fatal.gravity >= Gravity::Plain && fatal.reach != Reach::Remote;
-            if kept.iter().any(|it| is_telling(it.0)) {
-                kept.retain(|it| it.0.gravity >= Gravity::Plain);
-            }
+            drop_bystanders(&mut kept);
             let mut failures = Vec::new();
             for (fatal, life) in &kept {
                 let follows = |it: &&Failure| it.gravity >= Gravity::Plain && it.time >= fatal.time;

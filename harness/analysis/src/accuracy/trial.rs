@@ -3,7 +3,7 @@
 use rdmalab_protocol::{
     Audit, Ending, Mechanism,
     Verdict::{Fail, Inconclusive, Pass},
-    workload::Problem,
+    workload::{Client, Problem},
 };
 use rdmatrace_model::record::{Mismatch, MismatchKind};
 
@@ -171,7 +171,10 @@ impl Judge<'_> {
                 MismatchKind::OutlivedDestroy | MismatchKind::OutlivedProcess
             )
         };
-        let is_meant = trial.faults.iter().any(|fault| fault.is_lie())
+        // The kernel keeps its own clients' CQs in a pool, until the device goes.
+        let is_pooled = (trial.workload.client.as_ref()).is_some_and(Client::is_in_kernel);
+        let is_meant = is_pooled
+            || trial.faults.iter().any(|fault| fault.is_lie())
             || trial
                 .expects
                 .iter()

@@ -27,8 +27,8 @@ impl Client {
         NAMES
     }
 
-    /// Whether it makes the kernel serve storage to the network, which only a guest may.
-    pub fn needs_lab(&self) -> bool {
+    /// Whether both its ends are in the kernel.
+    pub fn is_in_kernel(&self) -> bool {
         self.0 == "nvme"
     }
 }
