@@ -12,6 +12,7 @@ use rdmatrace_nldev::{self as nldev, restrack};
 use rustc_hash::FxHashSet;
 
 use crate::{
+    event::explain,
     health::{Fault, Health},
     host::{self, cgroup, files, gid, netns},
     process::{
@@ -126,6 +127,10 @@ impl Outcomes {
     /// Takes an event, and adds what the tracer knows of who felt it.
     pub fn event(&mut self, event: &mut Event) {
         let device = event.device.clone().unwrap_or_default();
+        // A driver removes a device that has crashed, and may do so before it reports the fault.
+        if event.cause == "device_removed" && self.health.has_crashed(&device, event.first_ns) {
+            explain(event, Some("device_fault"));
+        }
         let has_no_qp = event
             .evidence
             .get("qps_in_error")
@@ -144,7 +149,7 @@ impl Outcomes {
                 (Some(gone.pid), Some(gone.comm.clone()), gone.cgroup.clone());
         }
         let (falls, mut users) = (self.health.event(event), Vec::new());
-        if matches!(event.name(), "PORT_ERR" | "DEVICE_FATAL") {
+        if event.is_of_device() {
             users = self.processes.users(&device);
             event.evidence.insert("pids".into(), users.clone().into());
         }

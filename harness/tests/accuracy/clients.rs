@@ -1,11 +1,11 @@
 //! Scenarios of clients, and the judge of their jobs.
 
 use rdmalab_analysis::accuracy::score;
-use rdmalab_planner::scenario::{Work, parse};
-use rdmalab_protocol::{Ending, Observation, Trial, Verdict};
+use rdmalab_planner::scenario::parse;
+use rdmalab_protocol::{Ending, Observation, Verdict};
 use serde_json::{Value, json};
 
-use crate::made_up::{SITES, fired};
+use crate::made_up::{SITES, begin_scenario, fired};
 
 const MEMLOCK: &str = "[[expect]]\ncause = 'memlock_limit'";
 
@@ -15,22 +15,6 @@ fn failure(origin: &str, cause: &str) -> Value {
 
 /// The verdict and the notes on a job of one process, which has `failure` and exits with `own_code`.
 fn judged(tables: &str, failure: Value, own_code: u8, jobs_code: u8) -> (Verdict, String) {
-    let scenario = parse("s", format!("clients = 'nccl'\n{tables}").as_bytes()).unwrap();
-    let Work::Listed {
-        workload, faults, ..
-    } = scenario.work
-    else {
-        panic!("not a campaign");
-    };
-    let trial = Box::new(Trial {
-        scenario: scenario.name,
-        workload,
-        faults: faults.into_iter().map(|listed| listed.fault).collect(),
-        expects: scenario.expects,
-        bystander: false,
-        timeout_s: 1,
-        discovered: false,
-    });
     let records = [
         json!({"type": "process", "state": "opened"}),
         failure,
@@ -49,7 +33,10 @@ fn judged(tables: &str, failure: Value, own_code: u8, jobs_code: u8) -> (Verdict
         exit_code: Some(jobs_code),
         ..Ending::default()
     });
-    let begin = [Observation::Begin { trial, at_ns: 0 }, fired(7, 0, 0)];
+    let begin = [
+        begin_scenario(&format!("clients = 'nccl'\n{tables}")),
+        fired(7, 0, 0),
+    ];
     let score = score(Vec::from_iter(begin.into_iter().chain(lines).chain([end])));
     let notes = score.scenarios[0]
         .notes

@@ -19,7 +19,12 @@ pub fn during(call: u64) -> u64 {
 
 /// Begins a trial of a scenario that has these tables.
 pub fn begin(tables: &str) -> Observation {
-    let scenario = parse("s", format!("workload = 'mr'\n{tables}").as_bytes()).unwrap();
+    begin_scenario(&format!("workload = 'mr'\n{tables}"))
+}
+
+/// The same for a whole scenario.
+pub fn begin_scenario(text: &str) -> Observation {
+    let scenario = parse("s", text.as_bytes()).unwrap();
     let Work::Listed {
         workload, faults, ..
     } = scenario.work

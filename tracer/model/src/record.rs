@@ -192,6 +192,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether it is a failure that hits every user of a device.
+    pub fn is_of_device(&self) -> bool {
+        matches!(self.name(), "PORT_ERR" | "DEVICE_FATAL")
+    }
+
     /// Its completion status or its event.
     pub fn name(&self) -> &str {
         self.wc_status

@@ -14,7 +14,7 @@ const SIW: u32 = 18;
 const INVALID_SERVICE_ID: i32 = 8;
 
 /// Gives the event a cause of the catalogue.
-pub(super) fn explain(event: &mut Event, name: Option<&str>) {
+pub(crate) fn explain(event: &mut Event, name: Option<&str>) {
     let found = cause::all().find(|cause| Some(cause.name) == name);
     event.cause = found.map_or("unknown", |cause| cause.name).into();
     event.remedy = found.map(|cause| cause.remedy.into());

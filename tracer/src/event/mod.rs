@@ -4,4 +4,7 @@ pub(crate) mod counters;
 mod describe;
 mod fold;
 
-pub(crate) use self::{describe::describe, fold::Folder};
+pub(crate) use self::{
+    describe::{describe, explain},
+    fold::Folder,
+};

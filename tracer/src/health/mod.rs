@@ -107,6 +107,13 @@ impl Health {
         }
     }
 
+    /// Whether a device has reported a fault, or its firmware gave no answer in the last minute.
+    pub fn has_crashed(&self, device: &Arc<str>, now_ns: u64) -> bool {
+        let until = |reason| self.devices.get(&(device.clone(), reason));
+        until("device_fault").is_some()
+            || until("firmware_silent").is_some_and(|until| until - SILENCE_NS + MINUTE_NS > now_ns)
+    }
+
     pub fn faults(&self, now_ns: u64) -> Vec<Fault> {
         let fault = |reason: &str, device: &str, port| Fault {
             reason: reason.into(),

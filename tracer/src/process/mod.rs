@@ -123,6 +123,11 @@ impl Tracked {
         self.kinds.push(new);
     }
 
+    fn turn(&mut self) {
+        let calls = self.kinds.iter_mut().flat_map(|it| &mut it.call);
+        calls.for_each(|call| call.has_turned = true);
+    }
+
     fn record(&self, state: ProcessState, time_ns: u64) -> Process {
         Process {
             state,
@@ -218,6 +223,7 @@ impl Processes {
 
     pub fn open(&mut self, caller: &Caller, time_ns: u64) {
         let process = self.track(caller);
+        process.turn();
         let Some(device) = caller.device.clone() else {
             return;
         };
@@ -238,13 +244,7 @@ impl Processes {
         if let Some(held) = process.devices.get_mut(device) {
             *held = (held.0.saturating_sub(1), time_ns);
         }
-        let on_device = process
-            .kinds
-            .iter_mut()
-            .filter(|it| it.device.as_deref() == Some(device));
-        on_device
-            .flat_map(|it| &mut it.call)
-            .for_each(|call| call.has_closed = true);
+        process.turn();
     }
 
     /// Takes one of the successful calls that follow a thread's failure.
@@ -332,15 +332,15 @@ impl Processes {
 
     /// Keeps a benign incident for a later record, and gives any other back.
     pub fn hold(&mut self, incident: Incident) -> Option<Incident> {
-        match incident
-            .benign
-            .then(|| self.find(incident.caller.pid))
-            .flatten()
-        {
-            Some(process) => process.probes.add(incident),
-            None => return Some(incident),
+        match self.find(incident.caller.pid) {
+            Some(process) if incident.benign => {
+                process.probes.add(incident);
+                return None;
+            }
+            Some(process) => process.probes.others += 1,
+            None => {}
         }
-        None
+        Some(incident)
     }
 
     /// Gives an event to its process or, if it is of the whole device, to `users`.
@@ -360,7 +360,28 @@ impl Processes {
         } else {
             Gravity::Grave
         });
-        for &pid in event.pid.iter().chain(users).filter(|_| !event.benign) {
+        // A process can end of a lost link before the kernel passes the event on.
+        let has_used = |it: &&Tracked| {
+            event.is_of_device()
+                && event
+                    .device
+                    .iter()
+                    .any(|name| it.devices.contains_key(name))
+        };
+        let gone = Vec::from_iter(
+            self.ended
+                .iter()
+                .map(|it| &it.0)
+                .filter(has_used)
+                .map(|it| it.caller.pid),
+        );
+        for &pid in event
+            .pid
+            .iter()
+            .chain(users)
+            .chain(&gone)
+            .filter(|_| !event.benign)
+        {
             self.find(pid).into_iter().for_each(|process| {
                 process.add(Kind {
                     what: event.name().into(),

@@ -7,34 +7,39 @@ const HOLD_NS: u64 = 60_000_000_000;
 /// With its start and its end, a healthy process then has five records.
 const MOST_RECORDS: usize = 3;
 
-/// One incident of each kind.
 #[derive(Default)]
-pub(super) struct Probes(Vec<Incident>);
+pub(super) struct Probes {
+    /// One incident of each kind.
+    held: Vec<Incident>,
+    /// The process's records of failures that match no signature, which leave less room for these.
+    pub others: usize,
+}
 
 impl Probes {
     pub fn add(&mut self, new: Incident) {
         let is_like = |old: &&mut Incident| {
             (&old.verb, old.errno, &old.cause) == (&new.verb, new.errno, &new.cause)
         };
-        match self.0.iter_mut().find(is_like) {
+        match self.held.iter_mut().find(is_like) {
             Some(old) => {
                 (old.count, old.last_ns) = (old.count + new.count, old.last_ns.max(new.last_ns))
             }
-            None => self.0.push(new),
+            None => self.held.push(new),
         }
     }
 
     /// Gives the records if they are due. The latest kinds have their own, since a process can have
     /// ended on one, and the first of those counts the rest.
     pub fn flush(&mut self, now_ns: u64) -> Vec<Incident> {
-        let mut all = match self.0.first() {
+        let mut all = match self.held.first() {
             Some(first) if first.first_ns.saturating_add(HOLD_NS) <= now_ns => {
-                std::mem::take(&mut self.0)
+                std::mem::take(&mut self.held)
             }
             _ => return Vec::new(),
         };
         all.sort_by_key(|it| it.last_ns);
-        let mut own = all.split_off(all.len().saturating_sub(MOST_RECORDS));
+        let room = MOST_RECORDS.saturating_sub(self.others).max(1);
+        let mut own = all.split_off(all.len().saturating_sub(room));
         let count = |Incident {
                          verb,
                          errno,
@@ -74,5 +79,7 @@ mod tests {
             (records.len(), counts.sum::<u64>(), &*records[2].verb),
             (3, 88, "v3")
         );
+        (probes.held, probes.others) = (records, 1);
+        assert_eq!(probes.flush(u64::MAX).len(), 2);
     }
 }

@@ -26,8 +26,8 @@ pub(super) struct Aftermath {
     verb: Arc<str>,
     pub tid: u32,
     pub progress: Progress,
-    /// The process has closed the call's device since.
-    pub has_closed: bool,
+    /// The process has opened or closed a device since, and so what it opens is no retry of this call.
+    pub has_turned: bool,
     /// The successful calls since, which gave nothing back.
     calls: u32,
     /// The failures of this kind with no such call between them.
@@ -45,7 +45,7 @@ impl Aftermath {
             verb,
             tid,
             progress: Progress::Nothing,
-            has_closed: false,
+            has_turned: false,
             calls: 0,
             run: 1,
         }
@@ -72,7 +72,7 @@ impl Aftermath {
     pub fn succeed(&mut self, verb: &str) {
         self.calls += u32::from(!is_teardown(verb));
         let may_have_given_up =
-            self.run < SEARCH && (self.has_closed || builds_on_device(&self.verb));
+            self.run < SEARCH && (self.has_turned || builds_on_device(&self.verb));
         let shown = match () {
             () if *self.verb == *verb || builds_on_device(verb) => Progress::WentOn,
             () if !is_building(verb) && self.calls < CALLS_OF_PROGRESS => Progress::Nothing,
@@ -96,13 +96,13 @@ mod tests {
             ("create_cq", "open_device alloc_pd", WentOn),
             ("create_qp", "AGAIN AGAIN destroy_cq rdma_create_id", WentOn),
             ("query_device", "open_device", WentOn),
-            ("query_gid", "CLOSE open_device", Looked),
+            ("query_gid", "TURN open_device", Looked),
             ("rdma_bind_addr", "rdma_destroy_id rdma_create_id", WentOn),
         ] {
             let mut last = Aftermath::new(failed.into(), 7);
             for call in calls.split(' ') {
                 match call {
-                    "CLOSE" => last.has_closed = true,
+                    "TURN" => last.has_turned = true,
                     "AGAIN" => {
                         let before = std::mem::replace(&mut last, Aftermath::new(failed.into(), 7));
                         last.follow(&before);
