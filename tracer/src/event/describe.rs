@@ -59,7 +59,7 @@ pub(crate) fn describe(raw: &event) -> Option<Event> {
         device: (raw.device[0] != 0).then(|| text(&raw.device).into()),
         port: known(raw.port),
         qp_num: known(raw.qp_num),
-        peer: (raw.peer != [0; 16]).then(|| Ipv6Addr::from(raw.peer).to_canonical()),
+        peer: Some(Ipv6Addr::from(raw.peer).to_canonical()).filter(|peer| !peer.is_unspecified()),
         peer_qp_num: known(raw.peer_qp_num),
         pid: known(raw.pid),
         comm: known(raw.pid).map(|_| text(&raw.comm).into()),
@@ -81,6 +81,8 @@ pub(crate) fn describe(raw: &event) -> Option<Event> {
         event
             .evidence
             .insert("kernel_client".into(), text(&raw.comm).into());
+        // A kernel's listener is told of each device that goes, and has lost no connection.
+        event.benign |= name == "CM_DEVICE_REMOVAL" && event.peer.is_none();
     }
     explain(&mut event, cause_of(name, raw));
     Some(event)
@@ -91,6 +93,19 @@ mod tests {
     use bytemuck::Zeroable;
 
     use super::*;
+
+    #[test]
+    fn a_removal_is_a_failure_only_of_a_kernel_client_that_had_a_peer() {
+        for (peer, is_benign) in [("::ffff:0.0.0.0", true), ("::ffff:192.0.2.7", false)] {
+            let mut raw = event {
+                kind: records::EVENT_CM,
+                code: 11,
+                ..Zeroable::zeroed()
+            };
+            (raw.comm[0], raw.peer) = (b'n', peer.parse::<Ipv6Addr>().unwrap().octets());
+            assert_eq!(describe(&raw).unwrap().benign, is_benign);
+        }
+    }
 
     #[test]
     fn a_cause_is_given_only_where_no_other_fits() {
