@@ -100,7 +100,8 @@ pub fn probe(command: &command, errno: Errno) -> Option<&'static str> {
         (Some("reg_dmabuf_mr" | "reg_dm_mr" | "alloc_dm" | "advise_mr" | "create_counters"), _) => {
             None
         }
-        (Some(_), libc::EPROTONOSUPPORT) if is_method && is_core => Some("method_probe"),
+        // A method that has no name here is newer than the tracer.
+        (_, libc::EPROTONOSUPPORT) if is_method && is_core => Some("method_probe"),
         (Some("query_gid"), libc::ENODATA) => Some("gid_scan"),
         (Some("rdma_get_cm_event"), libc::EAGAIN) if has(records::COMMAND_NONBLOCKING) => {
             Some("event_poll")
@@ -137,4 +138,28 @@ pub fn inline_shrink(failed: &request, next: &request) -> Option<u32> {
         .inline_data
         .checked_sub(next.inline_data)
         .filter(|&by| by != 0 && is_same_qp)
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn a_core_method_that_neither_kernel_nor_tracer_knows_is_a_probe() {
+        let method = |method| command {
+            route: records::ROUTE_METHOD as _,
+            method,
+            ..Zeroable::zeroed()
+        };
+        let (newer, vendors) = (method(900), method(FIRST_VENDOR_ID + 900));
+        assert_eq!(verb::of(&newer), None);
+        assert_eq!(
+            probe(&newer, Errno(libc::EPROTONOSUPPORT)),
+            Some("method_probe")
+        );
+        assert_eq!(probe(&newer, Errno(libc::EINVAL)), None);
+        assert_eq!(probe(&vendors, Errno(libc::EPROTONOSUPPORT)), None);
+    }
 }
