@@ -29,8 +29,8 @@ const COUNTER_PERIOD: Duration = Duration::from_millis(1200);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a trial waits for records. Later ones still count, unless the next trial crashes.
 const SETTLE_NS: u64 = 500_000_000;
-/// A tracer may gather the devices that a process opens for a second, before it records the process.
-const OPENING_SETTLE_NS: u64 = 2_000_000_000;
+/// A tracer may hold back all the records of a process that ends at once.
+const OPENING_SETTLE_NS: u64 = 3_000_000_000;
 /// A tracer may look for mismatches only now and then, and hold a process's end back for late errors.
 const LONG_SETTLE_NS: u64 = 5_000_000_000;
 /// Beyond so many, the workload waits for the host.

@@ -16,7 +16,7 @@ use crate::{agent::Agent, device::Device, software::PEER as FAR_NETDEV, system::
 
 const FAR_DEVICE: &str = "rxe1";
 const FAR_IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
-/// So many show that QPs are connected and sending. ARP alone takes a few.
+/// So many, received by the far device, show that QPs are connected and sending.
 const PACKETS_BEFORE_CUT: u64 = 32;
 /// More than connecting two hosts takes, and fewer than the workload moves.
 const PACKETS_BEFORE_OUTAGE: u64 = 200;
@@ -100,7 +100,8 @@ impl Changes {
         let ignores_arp = format!("/proc/sys/net/ipv4/conf/{FAR_NETDEV}/arp_ignore");
         self.write(ignores_arp.clone().into(), "0", None)?;
         let forget = format!("ip neighbour flush dev {netdev}");
-        self.watch = Some(Watch::new(FAR_NETDEV, PACKETS_BEFORE_CUT, move || {
+        let received = format!("/sys/class/infiniband/{FAR_DEVICE}/ports/1/hw_counters/rcvd_pkts");
+        self.watch = Some(Watch::new(received, PACKETS_BEFORE_CUT, move || {
             let ignore = |level| fs::write(&ignores_arp, level).or_cannot_run("set arp_ignore");
             // A lost carrier takes the queue away too. Packets that wait for ARP never reach it.
             if wire != Wire::Dropping {
@@ -139,7 +140,8 @@ impl Changes {
         self.run(&netem("add", loss), undo)?;
         // The wire goes dead. Taking the interface down would take its GIDs and routes too.
         self.watch = conditions.outage_ms.map(|ms| {
-            Watch::new(&device.netdev, PACKETS_BEFORE_OUTAGE, move || {
+            let received = format!("/sys/class/net/{}/statistics/rx_packets", device.netdev);
+            Watch::new(received, PACKETS_BEFORE_OUTAGE, move || {
                 run(&netem("change", 100))?;
                 thread::sleep(Duration::from_millis(ms.into()));
                 run(&netem("change", loss))

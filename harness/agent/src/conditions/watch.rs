@@ -17,12 +17,12 @@ const POLL: Duration = Duration::from_millis(2);
 pub(crate) struct Watch(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Watch {
+    /// `path` is a file that counts packets.
     pub(crate) fn new(
-        netdev: &str,
+        path: String,
         packets: u64,
         act: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Self {
-        let path = format!("/sys/class/net/{netdev}/statistics/rx_packets");
         let received = move || {
             let text = fs::read_to_string(&path).unwrap_or_default();
             text.trim().parse().unwrap_or(0_u64)

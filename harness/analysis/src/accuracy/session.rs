@@ -11,6 +11,8 @@ use rdmatrace_model::{
     errno::Errno,
     record::{self, Incident, Mismatch, Record},
 };
+use serde::Deserialize;
+
 #[derive(Default)]
 pub(crate) struct Session {
     pub trials: Vec<TrialLog>,
@@ -208,12 +210,30 @@ impl Session {
         }
     }
 
-    pub(crate) fn line(&mut self, arrived_ns: u64, text: &str) {
-        if let Some(log) =
-            (self.trials.last_mut()).filter(|log| log.trial.workload.client.is_some())
-        {
+    /// A process's records can come after its trial has ended, so they go by their own time.
+    fn keep_for_client(&mut self, arrived_ns: u64, text: &str) {
+        #[derive(Default, Deserialize)]
+        struct Times {
+            last_ns: Option<u64>,
+            time_ns: Option<u64>,
+        }
+        let is_client = |log: &TrialLog| log.trial.workload.client.is_some();
+        if !self.trials.iter().rev().take(2).any(is_client) {
+            return;
+        }
+        let times: Times = serde_json::from_str(text).unwrap_or_default();
+        let trial = trial_at(
+            &self.trials,
+            times.last_ns.or(times.time_ns).unwrap_or(arrived_ns),
+        );
+        let log = &mut self.trials[trial];
+        if is_client(log) {
             log.records.push(text.into());
         }
+    }
+
+    pub(crate) fn line(&mut self, arrived_ns: u64, text: &str) {
+        self.keep_for_client(arrived_ns, text);
         match serde_json::from_str(text) {
             // A benign incident is no alarm, and so it detects nothing either.
             Ok(Record::Incident(incident)) if !incident.benign => {
