@@ -8,14 +8,16 @@ mod judge;
 mod life;
 mod line;
 pub mod read;
+mod report;
 mod text;
 
 use std::{path::PathBuf, sync::Arc};
 
 use rustc_hash::FxHashSet;
-use serde::Serialize;
 
-pub use self::{episode::Survived, failure::Failure, judge::Finding, line::microseconds};
+pub use self::{
+    episode::Survived, failure::Failure, judge::Finding, line::microseconds, report::Report,
+};
 use self::{
     gather::Gathered,
     line::Line,
@@ -71,21 +73,6 @@ impl Query<'_> {
         };
         (self.job).is_none_or(|id| job.as_deref().is_some_and(|name| is_it(name, id)))
     }
-}
-
-/// What the records say of each job.
-#[derive(Serialize)]
-pub struct Report {
-    schema: u32,
-    files: u64,
-    hosts: usize,
-    records: u64,
-    clock_skew_ms: u32,
-    /// The attempts that failed.
-    pub jobs: Vec<Finding>,
-    pub survived: Vec<Survived>,
-    /// The files that were not read whole, or whose tracer missed something.
-    pub problems: Vec<Problem>,
 }
 
 /// The records that a report is made of.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    Report,
     failure::{Failure, time_text},
+    report::Report,
 };
 
 /// So many of a kind are named. JSON has them all.
