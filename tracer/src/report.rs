@@ -199,6 +199,7 @@ impl Reporter {
                     host_name: (*text(&raw.text)).into(),
                     uid: raw.uid,
                     is_descendant: raw.is_descendant != 0,
+                    is_repeated: self.outcomes.processes.is_living(raw.pid),
                 };
                 self.sink.jobs.begin(raw.pid, known).unwrap_or_else(warn);
             }

@@ -50,6 +50,8 @@ pub(crate) struct Introduction {
     pub host_name: Box<str>,
     pub uid: u32,
     pub is_descendant: bool,
+    /// It has been introduced before, and has not ended since.
+    pub is_repeated: bool,
 }
 
 #[derive(Clone, Default)]
@@ -77,12 +79,17 @@ impl Jobs {
         let uid = of_cgroup(known.cgroup.as_deref().unwrap_or_default()).pod;
         let asked = uid.map_or(Ok(None), |uid| self.pods.get(&uid));
         let pod = asked.clone().unwrap_or_default();
+        // Its variables follow, and a record may be due before they have all come again.
+        let before = self
+            .find(pid, known.cgroup.as_deref())
+            .filter(|_| known.is_repeated);
+        let before = before.cloned().unwrap_or_default();
         self.remember(
             pid,
             Process {
                 pod,
                 known,
-                ..Process::default()
+                ..before
             },
         );
         asked
@@ -142,11 +149,11 @@ impl Jobs {
         match SLURM.iter().position(|known| *known == name) {
             Some(at) => process.slurm[at] = Some(value),
             None => {
+                let place = RANKS.iter().position(|known| *known == name)?;
                 process.rank = process
                     .rank
-                    .into_iter()
-                    .chain([(RANKS.iter().position(|known| *known == name)?, value)])
-                    .min()
+                    .filter(|old| old.0 < place)
+                    .or(Some((place, value)));
             }
         }
         Some(())
@@ -266,6 +273,24 @@ mod tests {
         assert_eq!(jobs.of(1, None, "a").unwrap().rank, Some(3));
         jobs.release(1);
         assert!(jobs.running.is_empty() && jobs.of(1, None, "a").is_some());
+    }
+
+    #[test]
+    fn a_process_keeps_its_job_as_it_opens_another_device_and_its_successor_does_not() {
+        let mut jobs = Jobs::default();
+        jobs.begin(1, Introduction::default()).unwrap();
+        jobs.learn(1, "SLURM_JOB_ID=3");
+        for is_repeated in [true, false] {
+            jobs.begin(
+                1,
+                Introduction {
+                    is_repeated,
+                    ..Introduction::default()
+                },
+            )
+            .unwrap();
+            assert_eq!(jobs.of(1, None, "a").is_some(), is_repeated);
+        }
     }
 
     #[test]

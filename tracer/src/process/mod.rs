@@ -34,6 +34,10 @@ impl Processes {
         self.living.keys().copied()
     }
 
+    pub fn is_living(&self, pid: u32) -> bool {
+        self.living.contains_key(&pid)
+    }
+
     pub fn caller(&self, pid: u32) -> Option<&Caller> {
         let ended = || {
             self.ended
