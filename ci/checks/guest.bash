@@ -92,6 +92,11 @@ nothing_is_armed() {
     prints_nothing armed
 }
 
+# The interface of the lab's device.
+netdev() {
+    cat "/sys/class/infiniband/$RDMALAB_DEVICE/ports/1/gid_attrs/ndevs/0"
+}
+
 add_device() {
     rdma link add "$1" type rxe netdev "$2"
 }

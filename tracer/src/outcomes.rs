@@ -136,14 +136,11 @@ impl Outcomes {
             .get("qps_in_error")
             .is_some_and(|count| count == 0);
         // The QPs of a process go with it, and only the port's counters keep their errors.
-        if let Some(gone) = self
-            .processes
-            .only_one_gone(
-                &device,
-                event.first_ns,
-                event.evidence.contains_key("unlisted_qps"),
-            )
-            .filter(|_| has_no_qp)
+        let has_rival = event.evidence.contains_key("unlisted_qps");
+        if has_no_qp
+            && let Some(gone) = self
+                .processes
+                .only_one_gone(&device, event.first_ns, has_rival)
         {
             (event.pid, event.comm, event.cgroup) =
                 (Some(gone.pid), Some(gone.comm.clone()), gone.cgroup.clone());
