@@ -120,21 +120,37 @@ impl Kprobes {
     /// Reads how often each probe has been hit and missed since it was defined, by event and place.
     /// A probe is missed inside another's program, and a return when too many threads wait for it.
     pub fn counts(self) -> BTreeMap<(String, String), Counts> {
+        let own = |(line, counts): (String, Counts)| {
+            let (event, place) = parse(&line).next()??;
+            Some(((event.to_owned(), place.to_owned()), counts))
+        };
+        self.profile().into_iter().filter_map(own).collect()
+    }
+
+    /// The hits of every tool's probes, by the function that they are in.
+    pub fn hits_by_function(self) -> BTreeMap<String, u64> {
+        let mut hits = BTreeMap::new();
+        for (line, counts) in self.profile() {
+            let place = line.split(' ').nth(1).unwrap_or_default();
+            let symbol = place.rsplit(':').next().unwrap_or(place);
+            let function = symbol.split('+').next().unwrap_or(symbol);
+            *hits.entry(function.to_owned()).or_default() += counts.hits;
+        }
+        hits
+    }
+
+    /// Each probe's definition, with its counts.
+    fn profile(self) -> Vec<(String, Counts)> {
         let read = |file| fs::read_to_string(self.0.join(file)).unwrap_or_default();
         // The profile gives no group or place, but lists the probes in the order of their definitions.
         let (listed, profile) = (read(DEFINITIONS), read("kprobe_profile"));
-        let hit = |(probe, line): (Option<(&str, &str)>, &str)| {
-            let (event, place) = probe?;
+        let counted = |(definition, line): (&str, &str)| {
             let mut numbers = line.split_whitespace().skip(1).map(str::parse);
             let (hits, misses) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
-            Some((
-                (event.to_owned(), place.to_owned()),
-                Counts { hits, misses },
-            ))
+            Some((definition.to_owned(), Counts { hits, misses }))
         };
-        parse(&listed)
-            .zip(profile.lines())
-            .filter_map(hit)
+        (listed.lines().zip(profile.lines()))
+            .filter_map(counted)
             .collect()
     }
 }

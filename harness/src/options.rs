@@ -83,6 +83,11 @@ impl Common {
         self.wanted_provider.unwrap_or_default()
     }
 
+    /// What `--link-layer` says.
+    pub(crate) fn link_layer(&self) -> LinkLayer {
+        self.link_layer.unwrap_or_default()
+    }
+
     /// Whether the target is one of the lab's guests.
     pub fn is_lab(&self) -> bool {
         self.target == Place::Lab
@@ -133,7 +138,8 @@ impl Common {
 
     /// The usual workloads, less those that move data if the device is a model.
     pub(crate) fn measurable<'a>(&self, names: &[&'a str]) -> Vec<&'a str> {
-        let moves_data = |name: &str| name == "data" || name.ends_with("_lat");
+        let moves_data =
+            |name: &str| name == "data" || name.contains("_lat") || name.contains("_bw");
         names
             .iter()
             .copied()
@@ -289,7 +295,7 @@ impl Common {
             Place::Lab => Targets::Guests(Guests {
                 kernel: self.kernel()?,
                 provider: self.provider(),
-                link_layer: self.link_layer.unwrap_or_default(),
+                link_layer: self.link_layer(),
                 link: self.link.clone(),
                 kernel_args: self.kernel_args.clone(),
                 gdb: self.gdb.clone(),

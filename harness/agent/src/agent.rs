@@ -38,6 +38,11 @@ impl Agent {
         &self.cgroup
     }
 
+    /// The cgroup that holds all of a tracer's processes.
+    pub(crate) fn tracer_cgroup(&self) -> Result<Cgroup> {
+        self.cgroup.sibling(crate::cgroup::TRACER)
+    }
+
     /// What the user has allowed on this target.
     pub fn licence(&self) -> Licence {
         self.licence

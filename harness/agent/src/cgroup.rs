@@ -1,4 +1,4 @@
-//! The cgroup that holds workloads, and so marks the processes that faults may reach.
+//! The cgroups that tell workloads, which faults may reach, from the tracer and the measuring process.
 
 use std::{
     collections::HashSet,
@@ -20,10 +20,19 @@ const HIERARCHY: &str = "/sys/fs/cgroup";
 
 pub(crate) const ON_A_HOST: &str = "rdmalab";
 
+/// What follows the name of the workloads' cgroup in those of the two others.
+pub(crate) const METER: &str = "_meter";
+pub(crate) const TRACER: &str = "_tracer";
+
 /// Kills its members, and says whether it is gone.
 pub fn remove(name: &str) -> bool {
+    let _ = kill_members(&Path::new(HIERARCHY).join(name));
+    remove_if_empty(name)
+}
+
+/// Says whether it is gone.
+pub(crate) fn remove_if_empty(name: &str) -> bool {
     let path = Path::new(HIERARCHY).join(name);
-    let _ = kill_members(&path);
     fs::remove_dir(&path).is_ok() || !path.exists()
 }
 
@@ -54,6 +63,32 @@ impl Cgroup {
         ))
     }
 
+    /// The cgroup whose name is this one's and then `suffix`.
+    pub(crate) fn sibling(&self, suffix: &str) -> Result<Self> {
+        let name = self.path.file_name().unwrap_or_default().display();
+        Self::create(&format!("{name}{suffix}"))
+    }
+
+    /// The ids of its processes.
+    pub(crate) fn members(&self) -> Vec<u32> {
+        let listed = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
+        listed.lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// The CPU time of all that have ever been in it, on the target's clock.
+    pub(crate) fn cpu_ns(&self) -> Result<u64> {
+        let (path, doing) = (self.path.join("cpu.stat"), "read a cgroup's CPU time");
+        let counts = fs::read_to_string(path).or_cannot_run(doing)?;
+        let used = counts
+            .lines()
+            .find_map(|line| line.strip_prefix("usage_usec "));
+        Ok(used
+            .unwrap_or_default()
+            .parse::<u64>()
+            .or_cannot_run(doing)?
+            * 1000)
+    }
+
     /// Its folder.
     pub fn path(&self) -> &Path {
         &self.path
@@ -82,7 +117,7 @@ impl Cgroup {
 
     /// Sends SIGKILL to every member, and does not wait.
     pub fn kill_all(&self) -> Result<()> {
-        kill_members(&self.path).or_cannot_run("cannot end the workload")
+        kill_members(&self.path).or_cannot_run(format_args!("cannot empty {}", self.path.display()))
     }
 
     /// Whether no process is in it.

@@ -61,7 +61,7 @@ impl Job for Probe {
             lockdown(),
             "boot with lockdown=integrity or none",
         ));
-        tracer().into_iter().for_each(emit);
+        tracer(agent.tracer_cgroup()?).into_iter().for_each(emit);
         if let Ok(types) = &types {
             mechanisms(agent, types).into_iter().for_each(emit);
         }
@@ -104,13 +104,13 @@ impl Job for Probe {
 }
 
 /// Starts the tracer, and gives a check for each thing that it says it cannot see here.
-fn tracer() -> Vec<Check> {
+fn tracer(cgroup: crate::cgroup::Cgroup) -> Vec<Check> {
     #[derive(Default, Deserialize)]
     struct Ready {
         missing: Vec<Missing>,
     }
     // The branch probes are most of its start, and have no bearing on what is missing.
-    let started = Tracer::start(&TracerCommand::builtin(&["--probes", "none"]));
+    let started = Tracer::start(&TracerCommand::builtin(&["--probes", "none"]), &cgroup);
     let mut checks = vec![Check::new(
         "tracer",
         started.as_ref().map(|_| "it starts"),

@@ -36,7 +36,7 @@ impl Job for Equip {
     type Event = Observation;
 
     fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::Job) + limits.of(Wait::TracerStart)
+        limits.of(Wait::Job) + limits.of(Wait::BusyTracerStart)
     }
 
     fn run(self, agent: &mut Agent, emit: &(dyn Fn(Observation) + Sync)) -> Result<()> {
@@ -87,7 +87,7 @@ impl Instruments {
                 // A guest is thrown away, so its tracer need not take seconds to remove its probes.
                 let mut command = command.clone();
                 command.keeps_probes = agent.is_lab();
-                self.tracer = Some(Tracer::start(&command)?);
+                self.tracer = Some(Tracer::start(&command, &agent.tracer_cgroup()?)?);
                 emit(Observation::TracerStarted);
             }
             (None, Some(running)) => stop(running, emit)?,

@@ -21,7 +21,7 @@ pub fn main(args: Vec<OsString>) -> Result<u8> {
     match serde_json::from_str(task).or_bad_input("this command is for the agent: its task")? {
         Task::Record(spec, port) => record(&spec, &port)?,
         Task::Sweep(port) => crate::sweep::worker::serve(&port)?,
-        Task::Measure(port, clock, model) => crate::meter::serve::serve(port, clock, model)?,
+        Task::Measure(setup) => crate::meter::serve::serve(setup)?,
     }
     Ok(0)
 }

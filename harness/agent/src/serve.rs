@@ -20,7 +20,7 @@ use crate::{
     exec::{Exchange, Exec},
     instruments::Equip,
     job::Job,
-    overhead::{perftest, turn},
+    overhead::{perftest, turn, warm_up},
     setup::{Describe, Introduce, PrepareOptIn, SPEED_TEST, Setup, speed_test},
     sweep::{abilities, costs, survey},
     trial,
@@ -56,6 +56,7 @@ impl Request<'_> {
             .or_else(|| self.run::<discover::FindCallers>())
             .or_else(|| self.run::<trial::Run>())
             .or_else(|| self.run::<discover::Discover>())
+            .or_else(|| self.run::<warm_up::WarmUp>())
             .or_else(|| self.run::<turn::Turn>())
             .or_else(|| self.run::<perftest::Perftest>())
             .or_else(|| self.run::<crate::sweep::trial::Try>())

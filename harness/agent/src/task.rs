@@ -8,7 +8,7 @@ use rdmalab_protocol::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{quota, wire::LONGEST_MESSAGE};
+use crate::{meter::message::MeterSetup, quota, wire::LONGEST_MESSAGE};
 /// The last line of a workload that did all its work.
 pub(crate) const DONE: &str = "done";
 
@@ -16,8 +16,8 @@ pub(crate) const DONE: &str = "done";
 pub(crate) enum Task {
     /// Waits for a line, makes and records the calls, and waits for the end of its input.
     Record(Box<Spec>, Port),
-    /// Answers requests for measurements. The number is the firmware model's process.
-    Measure(Port, rdmalab_protocol::Clock, Option<u32>),
+    /// Answers requests for measurements.
+    Measure(MeterSetup),
     /// Forks a process for each case of a sweep.
     Sweep(Port),
 }

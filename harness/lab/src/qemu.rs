@@ -89,8 +89,10 @@ impl Qemu {
         qemu.args(["-m", &machine.memory_mib.to_string()]);
         qemu.args(match accelerator {
             Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            // One thread runs every CPU in turn. With a thread each, one CPU can run a stale
-            // breakpoint while another patches kernel code, as every probe does, and oops.
+            // With a thread each, one CPU can run a stale breakpoint while another patches kernel
+            // code, as every probe does, and oops. That is safe enough only if no probe comes or
+            // goes while a workload runs.
+            _ if machine.is_parallel => ["-accel", "tcg,thread=multi", "-cpu", board.emulated_cpu],
             _ => ["-accel", "tcg,thread=single", "-cpu", board.emulated_cpu],
         });
         let mut arguments = format!("{} {KERNEL_ARGUMENTS}", board.arguments);

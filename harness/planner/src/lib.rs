@@ -3,6 +3,7 @@
 #![warn(unreachable_pub)]
 
 pub mod changes;
+pub mod gate;
 pub mod repro;
 pub mod scenario;
 pub mod selection;

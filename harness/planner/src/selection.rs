@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rdmalab_protocol::{
     Clock, Error, Machine, Result, Size,
-    overhead::{Case, OPERATIONS, Operation, Parameter},
+    overhead::{Case, Control, OPERATIONS, Operation, Parameter},
     within,
 };
 const MOST_CASES: usize = 1000;
@@ -36,7 +36,7 @@ const VARIANTS: [&str; 19] = [
 /// Each flag takes a list, and applies to the workloads that have such a parameter.
 #[derive(clap::Args, Debug)]
 pub struct Selection {
-    /// Workloads, such as reg_mr or write_bw/4KiB/qps=4, or the suites control, data and full
+    /// Workloads, such as reg_mr or write_bw/4KiB/qps=4, or the suites control, calls, data and full
     #[arg(value_name = "WORKLOAD|SUITE")]
     pub names: Vec<String>,
     /// Sizes of messages and registrations
@@ -156,16 +156,38 @@ pub fn parse(names: &[&str]) -> Result<Vec<Case>> {
             .map(|(_, operation)| Case::new(operation))
     };
     let is_control = |case: &Case| matches!(case.operation, Operation::Control(_));
+    // The verbs that work on an object that is there already.
+    let is_call = |case: &Case| {
+        use Control::*;
+        matches!(
+            case.operation,
+            Operation::Control(
+                ModifyQp | Query | ModifySrq | ResizeCq | ReregMr | AttachMcast | GetCqEvent
+            )
+        )
+    };
     let mut cases = Vec::new();
     for &name in names {
         match name {
-            "control" => cases.extend(all().filter(is_control)),
+            "control" => cases.extend(all().filter(|case| is_control(case) && !is_call(case))),
+            "calls" => cases.extend(all().filter(is_call)),
             "data" => cases.extend(all().filter(|case| !is_control(case))),
             "full" => cases.extend(all().chain(parse(&VARIANTS)?)),
             _ => cases.push(name.parse().map_err(Error::BadInput)?),
         }
     }
     Ok(cases)
+}
+
+/// The cases that show how these scale: each that has several threads, and the same on one.
+pub fn scaling(cases: &[Case]) -> Vec<Case> {
+    let threaded = cases
+        .iter()
+        .filter(|case| case.threads > 1 && case.rate.is_none());
+    threaded
+        .flat_map(|&case| [Case { threads: 1, ..case }, case])
+        .unique()
+        .collect()
 }
 
 /// A guest with room for every case's buffers, which all last through the run.

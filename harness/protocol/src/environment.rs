@@ -34,6 +34,8 @@ pub struct Machine {
     pub clock: Clock,
     /// The allocator poisons what is freed, and checks each free.
     pub checks_memory: bool,
+    /// Emulated CPUs run at the same time, each on a thread of the host, and not in turn.
+    pub is_parallel: bool,
 }
 
 impl Default for Machine {
@@ -43,6 +45,7 @@ impl Default for Machine {
             memory_mib: 1024,
             clock: Clock::Wall,
             checks_memory: false,
+            is_parallel: false,
         }
     }
 }

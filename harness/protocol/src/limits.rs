@@ -26,7 +26,10 @@ pub enum Wait {
     SweepSilence,
     /// A real host puts everything back.
     Farewell,
+    /// A tracer that is not busy becomes ready.
     TracerStart,
+    /// A tracer becomes ready, however much work it has.
+    BusyTracerStart,
     TracerStop,
     /// A sweep's workload answers.
     Answer,
@@ -53,7 +56,7 @@ impl Wait {
             Self::TracerStart => 12,
             Self::Job => 18,
             Self::Boot | Self::Measurement => 30,
-            Self::LongJob | Self::Connect => 60,
+            Self::LongJob | Self::Connect | Self::BusyTracerStart => 60,
             Self::Reset => 90,
         }
     }
@@ -126,7 +129,7 @@ impl Limits {
     pub fn of(&self, wait: Wait) -> Duration {
         let fixed = match wait {
             Wait::Silence | Wait::SweepSilence => self.silence_s,
-            Wait::TracerStart | Wait::TracerStop => self.tracer_s,
+            Wait::TracerStart | Wait::BusyTracerStart | Wait::TracerStop => self.tracer_s,
             _ => None,
         };
         let seconds = fixed.unwrap_or_else(|| self.stretch(10 * wait.sixths()));

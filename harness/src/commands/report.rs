@@ -96,7 +96,9 @@ impl Command {
 /// What a CI server and a merge request show of a gate.
 pub fn write_for_ci(report: &Report, folder: &Folder) -> Result<()> {
     let mut summary = document(&[], report);
-    summary.sections.retain(|section| section.name == "gate");
+    summary
+        .sections
+        .retain(|section| section.name.starts_with("gate"));
     folder.write("summary.md", plain::markdown(&summary))?;
     folder.write("junit.xml", junit::xml(report)?)
 }

@@ -59,12 +59,20 @@ pub fn in_child(work: impl FnOnce()) -> Result<Option<i32>> {
     }
 }
 
-/// Lets a thread take the CPU from any ordinary one as soon as it wakes.
-pub fn make_real_time(tid: i32) -> Result<()> {
-    let priority = libc::sched_param { sched_priority: 1 };
+/// Lets a thread take the CPU, as soon as it wakes, from any with a lower priority. Priority 0
+/// makes it an ordinary thread, and `tid` 0 is the caller.
+pub fn set_real_time_priority(tid: i32, priority: i32) -> Result<()> {
+    let policy = if priority == 0 {
+        libc::SCHED_OTHER
+    } else {
+        libc::SCHED_FIFO
+    };
+    let priority = libc::sched_param {
+        sched_priority: priority,
+    };
     // SAFETY: the pointer is valid.
-    let returned = unsafe { libc::sched_setscheduler(tid, libc::SCHED_FIFO, &priority) };
-    check("set SCHED_FIFO", returned.into())
+    let returned = unsafe { libc::sched_setscheduler(tid, policy, &priority) };
+    check("set a thread's priority", returned.into())
 }
 
 /// Has the kernel take `bytes` from vmalloc and free them untouched, if the caller may load modules.

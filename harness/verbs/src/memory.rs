@@ -7,7 +7,7 @@ use rdma_sys::*;
 use crate::{
     Buffer, Context,
     call::{create, status},
-    error::Result,
+    error::{Error, Result},
     handle::{Handle, destructor, owned},
 };
 
@@ -133,6 +133,24 @@ impl Mr {
         // SAFETY: the MR is valid.
         (self.local_key, self.remote_key) = unsafe { ((*mr).lkey, (*mr).rkey) };
         Ok(())
+    }
+
+    /// Changes only the region's rights. No capability bit announces this verb, so EOPNOTSUPP is
+    /// [`Error::Unsupported`].
+    pub fn change_access(&self, access: Access) -> Result<()> {
+        const ACCESS: i32 = 4;
+        let (mr, null) = (self.handle.raw()?, ptr::null_mut());
+        // SAFETY: the MR is valid, and no memory is named. Any failure sets errno.
+        let outcome = status("rereg_mr", || unsafe {
+            ibv_rereg_mr(mr, ACCESS, null, ptr::null_mut(), 0, access.0 as i32).signum()
+        });
+        outcome.map_err(|error| match error {
+            Error::Verb {
+                errno: libc::EOPNOTSUPP,
+                ..
+            } => Error::Unsupported("rereg_mr"),
+            other => other,
+        })
     }
 
     /// Returns the memory that is registered.

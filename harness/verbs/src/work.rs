@@ -5,7 +5,7 @@ use std::{ptr, thread, time::Duration};
 use rdma_sys::*;
 
 use crate::{
-    Ah, Qp, Remote, Slice,
+    Ah, Mr, Qp, Remote, Slice,
     call::{status, zeroed},
     error::{Error, Result},
     qp::QKEY,
@@ -102,6 +102,22 @@ impl Qp {
         } else {
             Ok(())
         }
+    }
+
+    /// Posts a signalled send or write that carries the first `length` bytes of `memory` in the
+    /// request itself. The queue pair must have been created with room for them.
+    pub fn post_inline(&self, operation: Operation, memory: &Mr, length: usize) -> Result<()> {
+        let (qp, mut request) = (self.handle.raw()?, zeroed!(ibv_send_wr));
+        let mut segment = memory.slice(0, length.min(memory.buffer().size())).0;
+        (request.sg_list, request.num_sge) = (&mut segment, 1);
+        request.send_flags =
+            (ibv_send_flags::IBV_SEND_SIGNALED | ibv_send_flags::IBV_SEND_INLINE).0;
+        self.describe(operation, &mut request)?;
+        // SAFETY: the request and its segment outlive the call, and the segment lies within the
+        // buffer, from which the library copies.
+        status("post_send", || unsafe {
+            ibv_post_send(qp, &mut request, &mut ptr::null_mut())
+        })
     }
 
     fn describe(&self, operation: Operation, request: &mut ibv_send_wr) -> Result<()> {

@@ -4,10 +4,13 @@ use std::rc::Rc;
 
 use rdmalab_protocol::overhead::Control;
 use rdmalab_verbs as verbs;
-use rdmalab_verbs::{Access, Ah, Buffer, CompChannel, Context, Cq, Mr, Mw, Pd, Qp, QpShape, Srq};
+use rdmalab_verbs::{
+    Access, Ah, Buffer, CompChannel, Context, Cq, Mr, Mw, Pd, Qp, QpShape, Srq, Transition,
+};
 
 use super::step::{Step, step};
 use crate::workload::{
+    lifecycle,
     link::Connection,
     session::{Outcome, Session, Stop, require},
 };
@@ -52,6 +55,63 @@ pub(crate) fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Out
         }
         Control::CmConnect => step(move || Connection::new(&session, &shape)?.disconnect()),
         Control::ErrorPath => step(move || refused_cq(&session).map(drop)),
+        Control::ModifyQp => {
+            session.require_addressing()?;
+            let qp = Qp::new(&pd, &session.cq()?, &shape)?;
+            step(move || {
+                session.bring_up(&qp, qp.number())?;
+                Ok(qp.modify(Transition::Reset)?)
+            })
+        }
+        Control::Query => {
+            let qp = Qp::new(&pd, &session.cq()?, &shape)?;
+            step(move || {
+                context.query_device()?;
+                context.query_port(session.port.number)?;
+                context.query_gid(session.port.number, session.port.gid_index.into())?;
+                Ok(qp.query().map(drop)?)
+            })
+        }
+        Control::ModifySrq => {
+            // Software iWARP's library has no query_srq.
+            let limits = session.limits;
+            require(
+                limits.srq_requests > 0 && !limits.is_iwarp,
+                "queries of shared receive queues",
+            )?;
+            let srq = Srq::new(&pd, 16)?;
+            step(move || Ok(srq.set_low_mark(0).and_then(|()| srq.query()).map(drop)?))
+        }
+        Control::ResizeCq => {
+            let cq = session.cq()?;
+            step(move || Ok(cq.resize(256).and_then(|()| cq.resize(64))?))
+        }
+        Control::ReregMr => {
+            let mr = session.mr(&pd, Access::READ_WRITE)?;
+            step(move || {
+                Ok(mr
+                    .change_access(Access::LOCAL_WRITE)
+                    .and_then(|()| mr.change_access(Access::READ_WRITE))?)
+            })
+        }
+        Control::AttachMcast => {
+            let qp = lifecycle::multicast_qp(&session)?;
+            step(move || Ok(qp.visit_group(lifecycle::GROUP)?))
+        }
+        Control::GetCqEvent => {
+            let channel = Rc::new(CompChannel::new(&context)?);
+            let cq = Rc::new(Cq::new(&context, 16, Some(&channel))?);
+            let (qp, mr) = (
+                Qp::new(&pd, &cq, &shape)?,
+                session.mr(&pd, Access::LOCAL_WRITE)?,
+            );
+            step(move || {
+                lifecycle::flush_a_receive(&session, &qp, &mr, (&cq, &channel))?;
+                // The flushed receive is an error.
+                let _ = cq.poll(1, drop);
+                Ok(qp.modify(Transition::Reset)?)
+            })
+        }
     })
 }
 

@@ -7,7 +7,8 @@ use rdmalab_verbs::{Buffer, Mr, Operation, QpShape, Transport};
 
 use super::step::{Step, step};
 use crate::workload::{
-    link::{End, Link, Waiter},
+    link::{End, Link},
+    polling::{Polling, Waiter},
     session::{Outcome, Session, require},
 };
 
@@ -22,6 +23,8 @@ struct Lane {
     server_memory: Mr,
     verb: Verb,
     size: usize,
+    is_inline: bool,
+    polling: Polling,
 }
 
 /// Like perftest, cut a datagram down to the MTU.
@@ -32,8 +35,19 @@ pub(crate) fn message_size(session: &Session, case: &Case) -> usize {
     }
 }
 
+/// Like perftest on a NIC, put a latency test's small message in the request itself.
+fn is_inline(case: &Case, verb: Verb) -> bool {
+    let most_bytes = match (verb, case.datagram) {
+        (Verb::Write, _) => 220,
+        (Verb::Send, false) => 236,
+        (Verb::Send, true) => 188,
+        (Verb::Read | Verb::Atomic, _) => 0,
+    };
+    !case.is_bandwidth() && case.size.0 <= most_bytes
+}
+
 impl Lane {
-    fn new(session: &Session, case: &Case, verb: Verb) -> Outcome<Self> {
+    fn new(session: &Session, case: &Case, verb: Verb, polling: Polling) -> Outcome<Self> {
         require(
             verb != Verb::Atomic || session.limits.has_atomics,
             "atomics",
@@ -49,7 +63,22 @@ impl Lane {
             receive_requests: case.depth,
             ..QpShape::default()
         };
-        let (link, size) = (Link::new(session, &shape)?, message_size(session, case));
+        let size = message_size(session, case);
+        let inline_bytes = size as u32;
+        // No attribute gives a device's limit, so a refusal is the only way to learn it.
+        let inline = is_inline(case, verb).then(|| {
+            Link::new(
+                session,
+                &QpShape {
+                    inline_bytes,
+                    ..shape
+                },
+            )
+        });
+        let (link, is_inline) = match inline {
+            Some(Ok(link)) => (link, true),
+            _ => (Link::new(session, &shape)?, false),
+        };
         let memory = || {
             let buffer = Rc::new(Buffer::new(link.header_bytes() + size)?);
             Mr::new(&link.pd, &buffer, session.full_access())
@@ -60,6 +89,8 @@ impl Lane {
             link,
             verb,
             size,
+            is_inline,
+            polling,
         })
     }
 
@@ -78,6 +109,9 @@ impl Lane {
             Verb::Read => Operation::Read(to.1.remote(0)),
             Verb::Atomic => Operation::FetchAdd(to.1.remote(0), 1),
         };
+        if self.is_inline {
+            return Ok(from.0.qp.post_inline(operation, from.1, self.size)?);
+        }
         let local = from.1.slice(0, self.size);
         Ok((from.0.qp).post_send(id.into(), operation, local, signalled)?)
     }
@@ -96,13 +130,13 @@ impl Lane {
             Verb::Read | Verb::Atomic => {}
         }
         self.post(from, to, 0, true)?;
-        from.0.await_completion()?;
-        let mut waiter = Waiter::default();
+        from.0.poll_until_complete(self.polling)?;
+        let mut waiter = Waiter::new(self.polling);
         while self.verb == Verb::Write && to.1.buffer().peek(self.size - 1) != tag {
             waiter.pause()?;
         }
         if self.verb == Verb::Send {
-            to.0.await_completion()?;
+            to.0.poll_until_complete(self.polling)?;
         }
         Ok(())
     }
@@ -113,8 +147,13 @@ pub(crate) fn is_ping_pong(verb: Verb) -> bool {
     matches!(verb, Verb::Send | Verb::Write)
 }
 
-pub(crate) fn latency(session: &Session, case: &Case, verb: Verb) -> Outcome<Step> {
-    let (lane, mut tag) = (Lane::new(session, case, verb)?, 0u8);
+pub(crate) fn latency(
+    session: &Session,
+    case: &Case,
+    verb: Verb,
+    polling: Polling,
+) -> Outcome<Step> {
+    let (lane, mut tag) = (Lane::new(session, case, verb, polling)?, 0u8);
     Ok(step(move || {
         tag = tag.wrapping_add(2);
         lane.hop(lane.client(), lane.server(), tag)?;
@@ -170,10 +209,11 @@ pub(crate) fn bandwidth(
     case: &Case,
     verb: Verb,
     messages: u32,
+    polling: Polling,
 ) -> Outcome<Step> {
     let mut lanes = Vec::new();
     for _ in 0..case.qps {
-        let lane = Lane::new(session, case, verb)?;
+        let lane = Lane::new(session, case, verb, polling)?;
         if verb == Verb::Send {
             (0..case.depth).try_for_each(|_| Lane::post_recv(lane.server()))?;
         }
@@ -184,7 +224,7 @@ pub(crate) fn bandwidth(
         lanes
             .iter_mut()
             .for_each(|(_, flow)| *flow = Flow::default());
-        let mut waiter = Waiter::default();
+        let mut waiter = Waiter::new(polling);
         while lanes
             .iter()
             .any(|(lane, flow)| flow.settled(lane) < messages)
@@ -194,7 +234,7 @@ pub(crate) fn bandwidth(
                 moved |= flow.advance(lane, messages, depth)?;
             }
             match moved {
-                true => waiter = Waiter::default(),
+                true => waiter = Waiter::new(polling),
                 false => waiter.pause()?,
             }
         }

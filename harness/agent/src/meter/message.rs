@@ -1,8 +1,22 @@
 //! What the agent and the measuring process say to each other.
 
-use rdmalab_protocol::overhead::{Case, Sample};
+use rdmalab_protocol::{
+    Clock,
+    overhead::{Case, Sample},
+    workload::Port,
+};
 use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
+
+/// What the measuring process is told at its start.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MeterSetup {
+    pub port: Port,
+    pub clock: Clock,
+    /// The firmware model's process.
+    pub model: Option<u32>,
+    pub is_software: bool,
+}
 
 /// A call that fails on any device, with no injection, and that a tracer must notice.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -22,6 +36,7 @@ impl Canary {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
+    Prepare { case: Case, iterations: u32 },
     Measure { case: Case, iterations: u32 },
     Settle,
     Fail(Canary),
@@ -30,7 +45,7 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
     Measured(Sample),
-    Settled,
+    Done,
     Failed(Errno),
     Unsupported(String),
     Broken(String),

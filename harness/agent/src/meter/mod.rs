@@ -3,6 +3,7 @@
 pub(crate) mod control;
 pub(crate) mod data;
 pub(crate) mod message;
+mod pace;
 pub(crate) mod serve;
 pub(crate) mod settle;
 pub(crate) mod step;

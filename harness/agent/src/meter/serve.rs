@@ -6,16 +6,15 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Clock, Context, Result,
+    Context, Result,
     overhead::{Case, Operation, Sample},
-    workload::Port,
 };
 use rdmalab_verbs as verbs;
 use rdmatrace_model::errno::Errno;
 
 use super::{
     control, data,
-    message::{Canary, Reply, Request},
+    message::{Canary, MeterSetup, Reply, Request},
     stopwatch::Stopwatch,
     worker::{Timings, Worker},
 };
@@ -24,19 +23,20 @@ use crate::workload::session::{Outcome, Stop, require};
 type Order = (Case, u32, Arc<Barrier>, mpsc::Sender<Outcome<Timings>>);
 
 struct Workers {
-    port: Port,
+    setup: MeterSetup,
     stopwatch: Stopwatch,
     first: Worker,
     others: Vec<mpsc::Sender<Order>>,
 }
 
 /// Answers requests until its input ends.
-pub(crate) fn serve(port: Port, clock: Clock, model: Option<u32>) -> Result<()> {
-    let stopwatch = Stopwatch::new(clock, model)?;
+pub(crate) fn serve(setup: MeterSetup) -> Result<()> {
+    let stopwatch = Stopwatch::new(setup.clock, setup.model)?;
+    let first = Worker::new(&setup.port, stopwatch, setup.is_software);
     let mut workers = Workers {
-        first: Worker::new(&port, stopwatch).or_cannot_run(format_args!("open {}", port.device))?,
+        first: first.or_cannot_run(format_args!("open {}", setup.port.device))?,
         others: Vec::new(),
-        port,
+        setup,
         stopwatch,
     };
     for line in std::io::stdin().lock().lines() {
@@ -60,22 +60,35 @@ impl Workers {
             Request::Measure { case, iterations } => {
                 return self.measure(case, iterations).map(Reply::Measured);
             }
-            Request::Settle => return self.first.settle().map(|()| Reply::Settled),
+            Request::Prepare { case, iterations } => {
+                return self.prepare(case, iterations).map(|()| Reply::Done);
+            }
+            Request::Settle => return self.first.settle().map(|()| Reply::Done),
             Request::Fail(Canary::PdInUse) => control::refused_dealloc,
             Request::Fail(Canary::CqBeyondLimit) => control::refused_cq,
         };
         Ok(Reply::Failed(Errno(refused(&self.first.session)?)))
     }
 
-    fn measure(&mut self, case: Case, iterations: u32) -> Outcome<Sample> {
+    fn prepare(&mut self, case: Case, iterations: u32) -> Outcome {
         let is_control = matches!(case.operation, Operation::Control(_));
         require(
             is_control || !self.stopwatch.has_model(),
             "bandwidth or latency of its own, as it is a model",
         )?;
+        match case.threads {
+            1 => self.first.prepare(case, iterations),
+            // Each thread makes its objects as it first measures.
+            _ => self
+                .measure(case, if case.is_bandwidth() { iterations } else { 1 })
+                .map(drop),
+        }
+    }
+
+    fn measure(&mut self, case: Case, iterations: u32) -> Outcome<Sample> {
         let threads = case.threads as usize;
         while self.others.len() + 1 < threads {
-            self.others.push(spawn(self.port.clone(), self.stopwatch)?);
+            self.others.push(spawn(self.setup.clone(), self.stopwatch)?);
         }
         let (start, (reply, replies)) = (Arc::new(Barrier::new(threads)), mpsc::channel());
         for other in &self.others[..threads - 1] {
@@ -123,17 +136,19 @@ impl Workers {
 }
 
 /// Starts a thread with a device context of its own.
-fn spawn(port: Port, stopwatch: Stopwatch) -> Outcome<mpsc::Sender<Order>> {
+fn spawn(setup: MeterSetup, stopwatch: Stopwatch) -> Outcome<mpsc::Sender<Order>> {
     let ((orders, inbox), (opened, outcome)) = (mpsc::channel::<Order>(), mpsc::channel());
-    std::thread::spawn(move || match Worker::new(&port, stopwatch) {
-        Err(stop) => drop(opened.send(Err(stop))),
-        Ok(mut worker) => {
-            drop(opened.send(Ok(())));
-            for (case, iterations, start, reply) in inbox {
-                drop(reply.send(worker.measure(case, iterations, &start)));
+    std::thread::spawn(
+        move || match Worker::new(&setup.port, stopwatch, setup.is_software) {
+            Err(stop) => drop(opened.send(Err(stop))),
+            Ok(mut worker) => {
+                drop(opened.send(Ok(())));
+                for (case, iterations, start, reply) in inbox {
+                    drop(reply.send(worker.measure(case, iterations, &start)));
+                }
             }
-        }
-    });
+        },
+    );
     outcome.recv().expect("the thread reports first")?;
     Ok(orders)
 }

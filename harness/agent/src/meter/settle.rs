@@ -1,24 +1,44 @@
 //! Moves the measuring process out of states in which its costs would change from round to round.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
-use rdmalab_protocol::overhead::Control;
+use rdmalab_protocol::overhead::{Case, Control, Operation};
 use rdmalab_verbs::{Buffer, monotonic_ns, page_size};
 
 use super::{control, step::Step};
 use crate::workload::session::{Outcome, Session};
 
-/// The kernel keeps object ids in trees with this many to a leaf, and hands them out in turn.
-const IDS_PER_LEAF: usize = 64;
-/// Each uses up an id, and ids beyond 4,096 cost more.
+/// The kernel hands out object ids in turn, and keeps them in trees of 64 to a node. Those from
+/// here to 262,144 have three levels, and none shares a leaf with a long-lived object.
+const IDS_TO_SKIP: usize = 64 * 64 + 64;
 const SPARE_OBJECTS: usize = 96;
 const LEAST_LAYOUTS: usize = 4;
 const MOST_LAYOUTS: usize = 24;
 
-/// Uses up the ids that share a leaf with a long-lived object. They are cheaper, since their leaf
-/// need not be made and freed.
-pub(crate) fn object_ids(step: &mut Step) -> Outcome {
-    (0..IDS_PER_LEAF).try_for_each(|_| step())
+/// Uses up the low ids of each kind of object that the cases make. They are cheaper, so a cost would
+/// otherwise rise by up to 15% in the round in which they ran out.
+pub(crate) fn object_ids<'a>(
+    session: &Rc<Session>,
+    cases: impl Iterator<Item = &'a Case>,
+) -> Outcome {
+    use Control::*;
+    let kinds = cases.flat_map(|case| match case.operation {
+        Operation::Control(CmConnect) => vec![AllocPd, CreateCq, CreateQp],
+        Operation::Control(QpBringUp) => vec![CreateQp],
+        Operation::Control(
+            which @ (RegMr | AllocPd | CreateQp | CreateCq | CreateSrq | CreateAh | AllocMw
+            | OpenDevice),
+        ) => vec![which],
+        _ => Vec::new(),
+    });
+    // All are made before any id is used up, since each holds objects of other kinds.
+    let steps = BTreeSet::from_iter(kinds)
+        .into_iter()
+        .map(|which| control::prepare(session, which, page_size()));
+    for mut step in steps.collect::<Outcome<Vec<_>>>()? {
+        (0..IDS_TO_SKIP).try_for_each(|_| step())?;
+    }
+    Ok(())
 }
 
 /// A tracer's start and stop leave slabs with one free slot each. A step can then take the

@@ -3,9 +3,10 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
+    num::NonZero,
     rc::Rc,
     sync::Barrier,
-    time::Duration,
+    thread,
 };
 
 use rdmalab_protocol::{
@@ -13,23 +14,36 @@ use rdmalab_protocol::{
     overhead::{Case, Control, Operation},
     workload::Port,
 };
-use rdmalab_verbs::Buffer;
+use rdmalab_verbs::{Buffer, host::set_real_time_priority};
 
-use super::{control, data, settle, step::Step, stopwatch::Stopwatch};
-use crate::workload::session::{Outcome, Session};
+use super::{
+    control, data,
+    pace::{self, Pace, Ticks},
+    settle,
+    step::Step,
+    stopwatch::Stopwatch,
+};
+use crate::workload::{
+    polling::Polling,
+    session::{Outcome, Session},
+};
 
-/// Outlasts an RCU grace period, so that what one step freed is there for the next. Without it,
-/// steps grow the kernel's slab caches at odd intervals. The instruction clock skips idle time.
-const REST: Duration = Duration::from_millis(40);
+/// Of the measuring thread, on the instruction clock. What does the device's work has a higher one.
+pub(crate) const METER_PRIORITY: i32 = 1;
 
 /// One run of a bandwidth workload can meet a timer or a slab that grows, and their median does not.
-const RESTED_RUNS: usize = 9;
+const RESTED_RUNS: usize = 3;
+/// With more, so many steps take the slab allocator's slow path that the median moves.
+const OBJECTS_IN_A_BURST: usize = 2;
 
 pub(crate) struct Worker {
     pub session: Rc<Session>,
     stopwatch: Stopwatch,
+    /// Only on the instruction clock.
+    ticks: Option<Ticks>,
     spacers: Vec<Buffer>,
-    prepared: HashMap<(Case, u32), Step>,
+    prepared: HashMap<Case, Step>,
+    is_software: bool,
 }
 
 pub(crate) struct Timings {
@@ -41,12 +55,20 @@ pub(crate) struct Timings {
 }
 
 impl Worker {
-    pub(crate) fn new(port: &Port, stopwatch: Stopwatch) -> Outcome<Self> {
+    pub(crate) fn new(port: &Port, stopwatch: Stopwatch, is_software: bool) -> Outcome<Self> {
         Ok(Self {
             session: Rc::new(Session::open(port, rdmalab_verbs::page_size())?),
             stopwatch,
+            ticks: (stopwatch.clock == Clock::Instructions)
+                .then(Ticks::find)
+                .transpose()
+                .map_err(|errno| rdmalab_verbs::Error::Host {
+                    what: "read the coarse clock",
+                    errno,
+                })?,
             spacers: Vec::new(),
             prepared: HashMap::new(),
+            is_software,
         })
     }
 
@@ -57,55 +79,102 @@ impl Worker {
         iterations: u32,
         start: &Barrier,
     ) -> Outcome<Timings> {
-        let pace = Pace::of(&case, self.stopwatch.clock);
-        let stopwatch = self.stopwatch;
+        let (pace, stopwatch) = (self.pace(&case), self.stopwatch);
         let steps = match (case.is_bandwidth(), pace) {
-            (true, Pace::Rested) => RESTED_RUNS,
+            (true, Pace::Bursts(..)) => RESTED_RUNS,
             (true, _) => 1,
             (false, _) => iterations as usize,
         };
-        let (session, rehearsals, mut settling_steps) = (self.session.clone(), steps / 8, 0);
-        let warm = self.step(case, iterations).and_then(|step| {
-            if matches!(pace, Pace::Rested)
-                && case.operation == Operation::Control(Control::AllocPd)
-            {
-                settling_steps = settle::slabs(&session)?;
-            }
-            (0..rehearsals).try_for_each(|_| step())?;
-            Ok(step)
-        });
+        let rehearsals = if matches!(pace, Pace::Bursts(..)) {
+            steps.div_ceil(8)
+        } else {
+            steps / 8
+        };
         // Filled now, so that the loop neither allocates nor takes a page fault.
         let mut costs = vec![u64::MAX; steps];
+        let warm = Priority::raise(pace).and_then(|priority| {
+            Ok((
+                priority,
+                self.rehearse(case, iterations, &mut costs[..rehearsals])?,
+            ))
+        });
         start.wait();
-        let (start, end) = time(warm?, pace, &mut costs, || stopwatch.now())?;
+        let (_priority, warm_up_steps) = warm?;
+        let step = self.step(case, iterations)?;
+        let (start, end) = pace::time(step, pace, &mut costs, || stopwatch.now())?;
         Ok(Timings {
             costs,
-            warm_up_steps: settling_steps + rehearsals,
+            warm_up_steps,
             start,
             end,
         })
     }
 
+    /// Makes the objects that the case keeps, and takes a first step.
+    pub(crate) fn prepare(&mut self, case: Case, iterations: u32) -> Outcome {
+        let _priority = Priority::raise(self.pace(&case))?;
+        self.step(case, iterations).map(drop)
+    }
+
     /// Due once, when every case has made the objects that it keeps.
     pub(crate) fn settle(&mut self) -> Outcome {
-        self.spacers = settle::address_space(&self.session)?;
-        for ((case, _), step) in &mut self.prepared {
-            if matches!(case.operation, Operation::Control(_)) && case.size.0 <= 1 << 20 {
-                settle::object_ids(step)?;
-            }
+        if self.ticks.is_some() {
+            self.spacers = settle::address_space(&self.session)?;
+            settle::object_ids(&self.session, self.prepared.keys())?;
         }
         Ok(())
     }
 
+    fn pace(&self, case: &Case) -> Pace {
+        match (case.rate, self.ticks) {
+            (Some(rate), _) => Pace::Fixed(rate),
+            (None, Some(ticks)) if case.threads == 1 => Pace::Bursts(
+                ticks,
+                if case.makes_objects() {
+                    OBJECTS_IN_A_BURST
+                } else {
+                    usize::MAX
+                },
+            ),
+            (None, _) => Pace::BackToBack,
+        }
+    }
+
+    /// Takes a step for each of `costs`, and gives how many it took in all.
+    fn rehearse(&mut self, case: Case, iterations: u32, costs: &mut [u64]) -> Outcome<usize> {
+        let pace = match self.pace(&case) {
+            Pace::Fixed(_) => Pace::BackToBack,
+            pace => pace,
+        };
+        let mut spares = 0;
+        if let Pace::Bursts(ticks, _) = pace
+            && case.operation == Operation::Control(Control::AllocPd)
+        {
+            ticks.rest();
+            spares = settle::slabs(&self.session)?;
+        }
+        pace::time(self.step(case, iterations)?, pace, costs, || 0)?;
+        Ok(spares + costs.len())
+    }
+
     fn step(&mut self, case: Case, iterations: u32) -> Outcome<&mut Step> {
+        let polling = match self.pace(&case) {
+            Pace::Bursts(..) => Polling::YieldFrom(METER_PRIORITY),
+            _ => {
+                let cpus = thread::available_parallelism().map_or(1, NonZero::get);
+                Polling::for_threads(case.threads as usize, cpus, self.is_software)
+            }
+        };
         let session = &self.session;
-        Ok(match self.prepared.entry((case, iterations)) {
+        Ok(match self.prepared.entry(case) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let mut step = match case.operation {
                     Operation::Control(which) => control::prepare(session, which, case.size.0),
-                    Operation::Latency(verb) => data::latency(session, &case, verb),
-                    Operation::Bandwidth(verb) => data::bandwidth(session, &case, verb, iterations),
+                    Operation::Latency(verb) => data::latency(session, &case, verb, polling),
+                    Operation::Bandwidth(verb) => {
+                        data::bandwidth(session, &case, verb, iterations, polling)
+                    }
                 }?;
                 // The first step faults in pages and code.
                 step()?;
@@ -115,89 +184,19 @@ impl Worker {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Pace {
-    BackToBack,
-    /// Steps a second. Each is timed from when it was due, so a stall counts against every step
-    /// that it held up.
-    Fixed(u32),
-    /// A [`REST`] before each step, which is not counted.
-    Rested,
-}
+/// While this lives, no process of the tracer's or the agent's takes the one CPU in the middle of a
+/// burst. A host has other CPUs for them, and the tracer's are counted by themselves.
+struct Priority;
 
-impl Pace {
-    fn of(case: &Case, clock: Clock) -> Self {
-        match (case.rate, case.operation, clock) {
-            (Some(rate), ..) => Self::Fixed(rate),
-            (None, Operation::Control(_) | Operation::Bandwidth(_), Clock::Instructions)
-                if case.threads == 1 =>
-            {
-                Self::Rested
-            }
-            _ => Self::BackToBack,
-        }
+impl Priority {
+    fn raise(pace: Pace) -> Outcome<Option<Self>> {
+        let raise = || set_real_time_priority(0, METER_PRIORITY).map(|()| Self);
+        Ok(matches!(pace, Pace::Bursts(..)).then(raise).transpose()?)
     }
 }
 
-/// Fills `costs`, and returns the start, and the end as it would be with no rests.
-fn time(
-    step: &mut dyn FnMut() -> Outcome,
-    pace: Pace,
-    costs: &mut [u64],
-    now: impl Fn() -> u64,
-) -> Outcome<(u64, u64)> {
-    let start = now();
-    let (mut last, mut rested) = (start, 0);
-    for (index, cost) in costs.iter_mut().enumerate() {
-        let began = match pace {
-            Pace::BackToBack => last,
-            Pace::Fixed(rate) => {
-                let due = start + index as u64 * 1_000_000_000 / u64::from(rate);
-                while now() < due {
-                    std::hint::spin_loop();
-                }
-                due
-            }
-            Pace::Rested => {
-                std::thread::sleep(REST);
-                let awake = now();
-                rested += awake - last;
-                awake
-            }
-        };
-        step()?;
-        last = now();
-        *cost = last - began;
-    }
-    Ok((start, last - rested))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-
-    use super::*;
-
-    /// Six steps that cost 10, but for the second, which stalls for 350. Reading the clock costs 1.
-    fn costs_at(pace: Pace) -> [u64; 6] {
-        let clock = Cell::new(0);
-        let pass = |ns| clock.replace(clock.get() + ns);
-        let mut durations = [10, 350, 10, 10, 10, 10].into_iter();
-        let mut step = || {
-            pass(durations.next().unwrap());
-            Ok(())
-        };
-        let mut costs = [0; 6];
-        time(&mut step, pace, &mut costs, || pass(1)).unwrap();
-        costs
-    }
-
-    #[test]
-    fn at_a_fixed_rate_a_stall_counts_against_the_steps_that_it_delays() {
-        assert_eq!(costs_at(Pace::BackToBack), [11, 351, 11, 11, 11, 11]);
-        assert_eq!(
-            costs_at(Pace::Fixed(10_000_000)),
-            [12, 351, 263, 175, 87, 11]
-        );
+impl Drop for Priority {
+    fn drop(&mut self) {
+        let _ = set_real_time_priority(0, 0);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdmalab_protocol::{
-    Result,
+    Line, Observation, Result, Trial,
     overhead::{How, PID, Proof, Subject},
 };
 use rdmatrace_model::{errno::Errno, record::Record};
@@ -13,7 +13,10 @@ use super::{
     peers::{self, FunctionGraph},
     usage,
 };
-use crate::{agent::Agent, meter::message::Canary, tracer::Tracer};
+use crate::{
+    agent::Agent, instruments::Instruments, job::Job, meter::message::Canary, tracer::Tracer,
+    trial::Run,
+};
 
 /// How long a tracer may take to say something about a failed call, on the target's clock.
 const REACTION: Duration = Duration::from_secs(5);
@@ -32,7 +35,7 @@ impl Attached {
         subject: &Subject,
         keeps_probes: bool,
         agent: &Agent,
-        meter: &mut Meter,
+        meter: &Meter,
     ) -> Result<Self> {
         let mut command = match &subject.how {
             How::Command(command) => command.clone(),
@@ -47,32 +50,63 @@ impl Attached {
                 *word = word.replace(PID, &meter.pid().to_string());
             }
         }
-        if command.prints_records() {
-            let tracer = Tracer::start_as(&command, subject.is_peer)?;
-            let mut canaries = Canaries {
-                tid: meter.pid(),
-                unseen: Vec::new(),
-            };
-            canaries.send(Canary::CqBeyondLimit, &tracer, meter)?;
-            return Ok(Self::Reporting(tracer, canaries));
-        }
-        let hooks = usage::hooks(meter.pid());
-        Ok(Self::Opaque(
-            Tracer::start_as(&command, subject.is_peer)?,
-            hooks,
-        ))
+        let hooks = (!command.prints_records()).then(|| usage::hooks(meter.pid()));
+        let tracer = Tracer::start_as(&command, &agent.tracer_cgroup()?, subject.is_peer)?;
+        Ok(match hooks {
+            Some(hooks) => Self::Opaque(tracer, hooks),
+            None => Self::Reporting(tracer, Canaries::from_thread(meter.pid())),
+        })
     }
 
-    pub(crate) fn pid(&self) -> Option<u32> {
+    pub(crate) fn has_process(&self) -> bool {
+        !matches!(self, Self::FunctionGraph(_))
+    }
+
+    pub(crate) fn send_first_canary(&mut self, meter: &mut Meter) -> Result<()> {
         match self {
-            Self::Reporting(tracer, _) | Self::Opaque(tracer, _) => Some(tracer.pid()),
-            Self::FunctionGraph(_) => None,
+            Self::Reporting(tracer, canaries) => {
+                canaries.send(Canary::CqBeyondLimit, tracer, meter)
+            }
+            Self::Opaque(..) | Self::FunctionGraph(_) => Ok(()),
         }
     }
 
-    pub(crate) fn stop(self, meter: &mut Meter) -> Result<Proof> {
+    /// Runs scenarios' trials under a tracer that prints records.
+    pub(crate) fn run_trials(
+        self,
+        trials: &[Trial],
+        agent: &mut Agent,
+        emit: &(dyn Fn(Observation) + Sync),
+    ) -> Result<Self> {
+        let Self::Reporting(tracer, mut canaries) = self else {
+            return Ok(self);
+        };
+        tracer
+            .drain()
+            .iter()
+            .for_each(|line| canaries.read(&line.text));
+        Instruments::with(agent, |_, instruments| instruments.tracer = Some(tracer));
+        let run = |trial: &Trial| {
+            Run {
+                trial: trial.clone(),
+                seed: 0,
+            }
+            .run(agent, emit)
+        };
+        let outcome = trials.iter().try_for_each(run);
+        let tracer = Instruments::with(agent, |_, instruments| instruments.tracer.take());
+        outcome.map(|()| {
+            Self::Reporting(
+                tracer.expect("a trial leaves the tracer in place"),
+                canaries,
+            )
+        })
+    }
+
+    /// `pass_on` gets the lines that a tracer prints from now on, which may be about the trials.
+    pub(crate) fn stop(self, meter: &mut Meter, pass_on: impl Fn(Line)) -> Result<Proof> {
         match self {
-            Self::Reporting(tracer, canaries) => stop_reporting(tracer, canaries, meter),
+            Self::Reporting(tracer, canaries) => stop_reporting(tracer, canaries, meter, pass_on),
             Self::Opaque(tracer, hooks) => stop_opaque(tracer, hooks, meter),
             Self::FunctionGraph(graph) => {
                 let before = graph.events();
@@ -90,13 +124,24 @@ impl Attached {
 pub(crate) struct Canaries {
     tid: u32,
     unseen: Vec<(Canary, Errno)>,
+    /// Every line that came while the last canary was awaited.
+    lines: Vec<Line>,
 }
 
 impl Canaries {
+    fn from_thread(tid: u32) -> Self {
+        Self {
+            tid,
+            unseen: Vec::new(),
+            lines: Vec::new(),
+        }
+    }
+
     /// Makes the call until it is reported, for a while. A tool can say that it is ready just before
     /// it is, or be stopped with the record still in a pipe. One that prints only as it ends is
     /// judged then.
     fn send(&mut self, canary: Canary, tracer: &Tracer, meter: &mut Meter) -> Result<()> {
+        self.lines.clear();
         self.unseen.push((canary, meter.fail(canary)?));
         for _ in 0..CANARY_TRIES {
             let deadline = Instant::now() + REACTION / CANARY_TRIES;
@@ -104,6 +149,7 @@ impl Canaries {
                 tracer.next_line(deadline.saturating_duration_since(Instant::now()))
             {
                 self.read(&line.text);
+                self.lines.push(line);
                 if self
                     .unseen
                     .iter()
@@ -143,7 +189,12 @@ impl Canaries {
     }
 }
 
-fn stop_reporting(tracer: Tracer, mut canaries: Canaries, meter: &mut Meter) -> Result<Proof> {
+fn stop_reporting(
+    tracer: Tracer,
+    mut canaries: Canaries,
+    meter: &mut Meter,
+    pass_on: impl Fn(Line),
+) -> Result<Proof> {
     canaries.send(Canary::PdInUse, &tracer, meter)?;
     let stopped = tracer.stop_within_limits()?;
     if let Some(how) = stopped.died_early {
@@ -153,7 +204,13 @@ fn stop_reporting(tracer: Tracer, mut canaries: Canaries, meter: &mut Meter) -> 
         .lines
         .iter()
         .for_each(|line| canaries.read(&line.text));
-    Ok(canaries.proof())
+    let proof = canaries.proof();
+    canaries
+        .lines
+        .into_iter()
+        .chain(stopped.lines)
+        .for_each(pass_on);
+    Ok(proof)
 }
 
 fn stop_opaque(tracer: Tracer, hooks_before: usize, meter: &mut Meter) -> Result<Proof> {
@@ -187,7 +244,10 @@ mod tests {
                 "benign":{benign},"first_ns":0,"last_ns":0}}"#
             );
             let unseen = vec![(Canary::PdInUse, Errno(libc::EBUSY))];
-            let mut canaries = Canaries { tid: 7, unseen };
+            let mut canaries = Canaries {
+                unseen,
+                ..Canaries::from_thread(7)
+            };
             ["incident", &line]
                 .into_iter()
                 .for_each(|line| canaries.read(line));

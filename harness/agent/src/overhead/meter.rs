@@ -13,7 +13,8 @@ use rdmatrace_model::errno::Errno;
 
 use crate::{
     agent::Agent,
-    meter::message::{Canary, Reply, Request},
+    cgroup,
+    meter::message::{Canary, MeterSetup, Reply, Request},
     model::process::model,
     task::{Task, replies},
 };
@@ -26,9 +27,19 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub(crate) fn start(agent: &Agent, clock: Clock) -> Result<Self> {
-        let model = model().map(|model| model.pid);
-        let mut child =
-            Task::Measure(agent.device().into(), clock, model).spawn(agent.workload_command())?;
+        let setup = MeterSetup {
+            port: agent.device().into(),
+            clock,
+            model: model().map(|model| model.pid),
+            is_software: agent.device().provider.is_software(),
+        };
+        // Outside the workloads' cgroup, which a scenario may limit or empty.
+        let mut command = agent.bystander_command();
+        agent
+            .workload_cgroup()
+            .sibling(cgroup::METER)?
+            .adopt(&mut command);
+        let mut child = Task::Measure(setup).spawn(command)?;
         Ok(Self {
             requests: child.stdin.take().expect("stdin is piped"),
             replies: Box::new(replies(child.stdout.take().expect("stdout is piped"))),
@@ -40,22 +51,25 @@ impl Meter {
         self.child.id()
     }
 
-    /// The inner error says what the device lacks.
-    pub(crate) fn measure(
-        &mut self,
-        case: Case,
-        iterations: u32,
-    ) -> Result<Result<Sample, String>> {
+    /// Makes the objects that a case keeps, or says what the device lacks for it.
+    pub(crate) fn prepare(&mut self, case: Case, iterations: u32) -> Result<Option<String>> {
+        match self.ask(&Request::Prepare { case, iterations })? {
+            Reply::Done => Ok(None),
+            Reply::Unsupported(why) => Ok(Some(why)),
+            other => Err(broken(case, other)),
+        }
+    }
+
+    pub(crate) fn measure(&mut self, case: Case, iterations: u32) -> Result<Sample> {
         match self.ask(&Request::Measure { case, iterations })? {
-            Reply::Measured(sample) => Ok(Ok(sample)),
-            Reply::Unsupported(why) => Ok(Err(why)),
+            Reply::Measured(sample) => Ok(sample),
             other => Err(broken(case, other)),
         }
     }
 
     pub(crate) fn settle(&mut self) -> Result<()> {
         match self.ask(&Request::Settle)? {
-            Reply::Settled => Ok(()),
+            Reply::Done => Ok(()),
             other => Err(broken("warming up", other)),
         }
     }

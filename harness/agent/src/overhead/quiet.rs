@@ -1,8 +1,14 @@
 //! Puts a guest on the instruction clock into the same state before each measurement. Runs in the agent.
 
-use std::{fs, sync::mpsc, thread, time::Duration};
+use std::{fs, path::Path, sync::mpsc, thread, time::Duration};
 
 use rdmalab_protocol::{Context, Result};
+use rdmalab_verbs::host::set_real_time_priority;
+
+use crate::{meter::worker::METER_PRIORITY, model::process::model, system::TRACEFS};
+
+/// Of the threads that do a device's work, which must not wait for the measuring thread.
+const DEVICE_PRIORITY: i32 = METER_PRIORITY + 1;
 
 /// With one CPU, the kernel keeps up to 32 MiB of freed vmalloc areas in a tree.
 const LAZY_VMALLOC_BYTES: usize = 33 << 20;
@@ -13,6 +19,34 @@ const SPARE_STACK_BYTES: usize = 64 << 10;
 /// Lets the kernel finish what it deferred: turning kprobes into jumps, and freeing through RCU.
 pub(crate) fn await_deferred_work() {
     thread::sleep(Duration::from_millis(300));
+}
+
+/// Stops the housekeeping that would land on a few calls of each measurement. Due once for a guest.
+pub(crate) fn stop_housekeeping() -> Result<()> {
+    let set = |file: &Path, value| fs::write(file, value).or_cannot_run(file.display());
+    // Each second the vmstat worker gives the CPU's spare pages back, and the next call that needs a
+    // page then fetches a whole batch.
+    set(Path::new("/proc/sys/vm/stat_interval"), "1000000")?;
+    // A cache that gives its empty slabs back has to make new ones. Not every kernel lists them.
+    for cache in fs::read_dir("/sys/kernel/slab")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if cache.file_type().is_ok_and(|kind| kind.is_dir()) {
+            set(&cache.path().join("min_partial"), "1000")?;
+        }
+    }
+    let hurry = |pid| set_real_time_priority(pid as i32, DEVICE_PRIORITY);
+    model().map_or(Ok(()), |model| {
+        hurry(model.pid).or_cannot_run("prepare the guest")
+    })
+}
+
+/// Makes a tracer's next start like the first on a guest, with no probe left defined.
+pub(crate) fn forget_tracers() -> Result<()> {
+    fs::write(Path::new(TRACEFS).join("kprobe_events"), "")
+        .or_cannot_run("clear an earlier tracer's probes")
 }
 
 pub(crate) fn prepare() -> Result<()> {
@@ -39,7 +73,7 @@ fn hurry_kernel_workers() -> Result<()> {
             && fs::read(entry.path().join("comm")).is_ok_and(|name| name.starts_with(b"kworker/"))
         {
             // It fails only for a worker that has just ended.
-            let _ = rdmalab_verbs::host::make_real_time(pid);
+            let _ = set_real_time_priority(pid, DEVICE_PRIORITY);
         }
     }
     Ok(())

@@ -1,24 +1,31 @@
 //! The job that measures every case once, under one tracer or none.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use rdmalab_protocol::{
-    Clock, Limits, Result, Wait,
-    overhead::{BpfCost, Case, Footprint, Proof, Sample, Subject},
+    Clock, Error, Limits, Line, Observation, Result, Trial, Wait,
+    overhead::{BpfCost, Case, Footprint, Hooks, Proof, Sample, Subject, Usage},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
     attached::Attached,
     meter::Meter,
+    profile::Profiler,
     quiet::{self, VmallocLayout},
-    usage::{self, BpfStats},
+    usage::Account,
 };
-use crate::{agent::Agent, job::Job};
+use crate::{agent::Agent, cgroup::Cgroup, job::Job};
 
-const VMALLOC_LAYOUTS: u32 = 3;
+/// On the instruction clock a sample is taken in parts. Each has another layout of vmalloc areas, and
+/// a tracer's rare periodic work falls into only one.
+const PARTS: u32 = 3;
+/// A tracer that has used so much CPU while idle need not be watched any longer.
+const MOST_IDLE_CPU: u64 = 1_000_000_000;
 
-/// The job that measures every case once.
+type Emit<'a> = &'a (dyn Fn(Event) + Sync);
+
+/// The job that measures every case once. [`super::warm_up::WarmUp`] comes first.
 #[derive(Serialize, Deserialize)]
 pub struct Turn {
     pub clock: Clock,
@@ -26,17 +33,30 @@ pub struct Turn {
     /// Each with its number of iterations.
     pub cases: Vec<(Case, u32)>,
     pub keep_probes: bool,
-    /// Runs the cases once more, with the kernel's BPF statistics on.
-    pub profile: bool,
+    pub inspection: Inspection,
+}
+
+/// What a traced turn finds out besides the cost of each case.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Inspection {
+    /// The tracer's start gains nothing from an earlier tracer's.
+    pub starts_cold: bool,
+    pub watches_idle: bool,
+    /// A tracer that uses more CPU in an idle second has its turn ended there. Emulating it through
+    /// every rest would take many minutes.
+    pub idle_ceiling: Option<f64>,
+    /// These cases run once more, with the kernel's BPF statistics on.
+    pub profiled: Vec<Case>,
+    pub trials: Vec<Trial>,
 }
 
 /// How far a turn has got, and what it measured.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Ready,
-    Measured(Case, Sample),
-    Skipped(Case, String),
-    Profiled(Case, BpfCost),
+    Measured(Case, Sample, Vec<Usage>),
+    Profiled(Case, Option<BpfCost>, Hooks),
+    Trial(Box<Observation>),
     Stopping(Footprint),
     Stopped(Proof),
 }
@@ -46,18 +66,25 @@ impl Job for Turn {
     type Event = Event;
 
     fn deadline(&self, limits: &Limits) -> Duration {
-        // Four more are for the tracer's start and stop.
-        limits.of(Wait::Measurement) * (self.cases.len() as u32 + 4)
+        // Four more are for the idle time, the trials and the tracer's stop.
+        let measurements = self.cases.len() + self.inspection.profiled.len() + 4;
+        limits.of(Wait::BusyTracerStart) + limits.of(Wait::Measurement) * measurements as u32
     }
 
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Event) + Sync)) -> Result<()> {
-        let running = agent.take();
-        let is_first = running.is_none();
-        let mut meter = running.map_or_else(|| Meter::start(agent, self.clock), Ok)?;
+    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
+        let no_meter = || Error::CannotRun("the target has not been warmed up".into());
+        let mut meter: Meter = agent.take().ok_or_else(no_meter)?;
         let outcome = match &self.subject {
-            Some(subject) => self.traced(subject, agent, &mut meter, emit),
-            None if is_first => self.measure(&mut meter, emit).and_then(|()| meter.settle()),
-            None => self.measure(&mut meter, emit),
+            Some(subject) => {
+                let outcome = self.traced(subject, agent, &mut meter, emit);
+                agent
+                    .tracer_cgroup()
+                    .and_then(|cgroup| end_stragglers(&cgroup))
+                    .and(outcome)
+            }
+            None => Account::open(agent)
+                .and_then(|account| self.measure(&account, &mut meter, emit))
+                .map(drop),
         };
         agent.keep(meter);
         outcome
@@ -68,87 +95,146 @@ impl Turn {
     fn traced(
         &self,
         subject: &Subject,
-        agent: &Agent,
+        agent: &mut Agent,
         meter: &mut Meter,
-        emit: &dyn Fn(Event),
+        emit: Emit,
     ) -> Result<()> {
-        let attached = Attached::start(subject, self.keep_probes, agent, meter)?;
+        let inspection = &self.inspection;
+        if inspection.starts_cold && self.keep_probes {
+            quiet::forget_tracers()?;
+        }
+        let account = Account::open(agent)?;
+        let (mut attached, start) =
+            account.during(|| Attached::start(subject, self.keep_probes, agent, meter))?;
+        attached.send_first_canary(meter)?;
         emit(Event::Ready);
-        let pid = attached.pid();
-        let startup_cpu = pid.and_then(usage::cpu);
-        self.measure(meter, emit)?;
-        let footprint = Footprint {
-            startup_cpu,
-            running_cpu: (pid.and_then(usage::cpu).zip(startup_cpu)).map(|(now, then)| now - then),
-            resident_bytes: pid.and_then(usage::resident_bytes),
-            bpf_map_bytes: pid.and_then(usage::bpf_map_bytes),
+        let idle = inspection
+            .watches_idle
+            .then(|| self.idle(&account))
+            .transpose()?;
+        let mut ceilings = idle.iter().zip(inspection.idle_ceiling);
+        let goes_on = ceilings.all(|((idle, _), ceiling)| idle.per_second(idle.cpu) <= ceiling);
+        let running_cpu = goes_on
+            .then(|| self.measure(&account, meter, emit))
+            .transpose()?;
+        let footprint = attached.has_process().then(|| Footprint {
+            startup_cpu: Some(start.cpu),
+            startup_firmware_commands: start.firmware_commands,
+            running_cpu,
+            idle: idle.map(|(whole, _)| whole),
+            usual_idle_cpu: idle.map(|(_, usual)| usual),
+            ..account.memory()
+        });
+        let note = |seen| emit(Event::Trial(Box::new(seen)));
+        let has_trials = goes_on && !inspection.trials.is_empty();
+        if goes_on && attached.has_process() {
+            self.profile(&account, meter, emit)?;
+        }
+        if has_trials {
+            attached = attached.run_trials(&inspection.trials, agent, &note)?;
+        }
+        emit(Event::Stopping(footprint.unwrap_or_default()));
+        let pass_on = |Line { at_ns, text }| {
+            if has_trials {
+                note(Observation::Line { at_ns, text });
+            }
         };
-        if let Some(pid) = pid.filter(|_| self.profile) {
-            self.profile(pid, meter, emit)?;
-        }
-        emit(Event::Stopping(footprint));
-        emit(Event::Stopped(attached.stop(meter)?));
+        emit(Event::Stopped(attached.stop(meter, pass_on)?));
         Ok(())
     }
 
-    fn measure(&self, meter: &mut Meter, emit: &dyn Fn(Event)) -> Result<()> {
+    /// Gives what was used in all, and the CPU of the median second.
+    fn idle(&self, account: &Account) -> Result<(Usage, u64)> {
+        let second = || thread::sleep(Duration::from_secs(1));
+        // The tracer may still be busy with the canary.
+        second();
+        // The instruction clock skips idle time, so it can wait for work that comes once a minute.
+        let most_seconds = match self.clock {
+            Clock::Instructions => 60,
+            Clock::Wall => 5,
+        };
+        let watch = || {
+            let mut seconds = Vec::new();
+            while seconds.len() < most_seconds && seconds.iter().sum::<u64>() < MOST_IDLE_CPU {
+                let before = account.cgroup.cpu_ns()?;
+                second();
+                seconds.push(account.cgroup.cpu_ns()? - before);
+            }
+            seconds.sort_unstable();
+            Ok(seconds[seconds.len() / 2])
+        };
+        account.during(watch).map(|(usual, whole)| (whole, usual))
+    }
+
+    /// Gives the CPU that the tracer used meanwhile.
+    fn measure(&self, account: &Account, meter: &mut Meter, emit: Emit) -> Result<u64> {
+        let began = account.cgroup.cpu_ns()?;
         for &(case, iterations) in &self.cases {
-            emit(match self.sample(meter, case, iterations)? {
-                Ok(sample) => Event::Measured(case, sample),
-                Err(why) => Event::Skipped(case, why),
-            });
+            let (sample, usage) = self.sample(account, meter, case, iterations)?;
+            emit(Event::Measured(case, sample, usage));
         }
-        Ok(())
+        Ok(account.cgroup.cpu_ns()? - began)
     }
 
-    /// How many parts a measurement has, and the iterations of each.
-    fn parts(&self, case: Case, iterations: u32) -> (u32, u32) {
-        match self.clock == Clock::Instructions && case.makes_queues() && case.rate.is_none() {
-            true => (VMALLOC_LAYOUTS, iterations.div_ceil(VMALLOC_LAYOUTS)),
-            false => (1, iterations),
-        }
-    }
-
-    /// The inner error says what the device lacks.
     fn sample(
         &self,
+        account: &Account,
         meter: &mut Meter,
         case: Case,
         iterations: u32,
-    ) -> Result<Result<Sample, String>> {
-        let (parts, iterations) = self.parts(case, iterations);
-        let mut whole = Sample::default();
+    ) -> Result<(Sample, Vec<Usage>)> {
+        let is_emulated = self.clock == Clock::Instructions;
+        let parts = if is_emulated && case.rate.is_none() && case.threads == 1 {
+            PARTS
+        } else {
+            1
+        };
+        // A bandwidth run is one step, which has to keep its length.
+        let iterations = if case.is_bandwidth() {
+            iterations
+        } else {
+            iterations.div_ceil(parts)
+        };
+        let (mut whole, mut usage) = (Sample::default(), Vec::new());
         for part in 0..parts {
-            let layout = (parts > 1).then(|| VmallocLayout::new(part.into()));
-            let _layout = layout.transpose()?;
-            if self.clock == Clock::Instructions {
-                quiet::prepare()?;
+            let layout =
+                (parts > 1 && case.makes_queues()).then(|| VmallocLayout::new(part.into()));
+            let layout = layout.transpose()?;
+            if part == 0 || layout.is_some() {
+                is_emulated.then(quiet::prepare).transpose()?;
+                quiet::await_deferred_work();
             }
-            quiet::await_deferred_work();
-            match meter.measure(case, iterations)? {
-                Ok(sample) => whole = whole.followed_by(sample),
-                lack => return Ok(lack),
-            }
+            let (sample, used) = account.during(|| meter.measure(case, iterations))?;
+            whole = whole.followed_by(sample);
+            usage.push(used);
         }
-        Ok(Ok(whole))
+        Ok((whole, usage))
     }
 
-    fn profile(&self, pid: u32, meter: &mut Meter, emit: &dyn Fn(Event)) -> Result<()> {
-        let Some(stats) = BpfStats::enable() else {
+    fn profile(&self, account: &Account, meter: &mut Meter, emit: Emit) -> Result<()> {
+        let wanted = &self.inspection.profiled;
+        let Some(profiler) = (!wanted.is_empty())
+            .then(|| Profiler::new(account))
+            .flatten()
+        else {
             return Ok(());
         };
-        for &(case, iterations) in &self.cases {
-            let Some(before) = stats.of(pid) else { break };
-            let sample = meter.measure(case, self.parts(case, iterations).1)?;
-            if let (Ok(sample), Some(after)) = (sample, stats.of(pid)) {
-                let operations = (sample.operations() + sample.warm_up_operations) as f64;
-                let cost = BpfCost {
-                    runs: after.0.saturating_sub(before.0) as f64 / operations,
-                    cost: after.1.saturating_sub(before.1) as f64 / operations,
-                };
-                emit(Event::Profiled(case, cost));
-            }
+        for &(case, iterations) in self.cases.iter().filter(|(case, _)| wanted.contains(case)) {
+            let (cost, hooks) = profiler.profile(|| meter.measure(case, iterations))?;
+            emit(Event::Profiled(case, cost, hooks));
         }
         Ok(())
     }
+}
+
+/// Ends the processes that a tracer left behind, which would count as the next one's. A helper that
+/// is tidying up gets a few seconds.
+fn end_stragglers(cgroup: &Cgroup) -> Result<()> {
+    for _ in 0..50 {
+        if cgroup.is_empty() {
+            break;
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    cgroup.kill_all()
 }

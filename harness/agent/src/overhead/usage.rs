@@ -1,12 +1,19 @@
-//! What the kernel says a tracer uses. Runs in the agent.
+//! What the kernel says a tracer uses, over all of its processes. Runs in the agent.
 
-use std::{collections::BTreeMap, fs, os::fd::OwnedFd, time::Duration};
+use std::{collections::BTreeSet, fs};
 
-use nix::{time::clock_getcpuclockid, unistd::Pid};
+use rdmalab_bpf::statistics::{self, ProgramAccount};
+use rdmalab_firmware::Request;
+use rdmalab_protocol::{
+    Result,
+    overhead::{Footprint, Usage},
+};
 
-use crate::system::TRACEFS;
+use crate::{
+    agent::Agent, cgroup::Cgroup, clock::monotonic_ns, model::process::model, system::TRACEFS,
+};
 
-/// The number after `key` in a file of `key: number` lines.
+/// The number after `key` in a text of `key: number` lines.
 fn field(text: &str, key: &str) -> Option<u64> {
     let value = |line: &str| {
         let rest = line.strip_prefix(key)?.strip_prefix(':')?;
@@ -15,57 +22,101 @@ fn field(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(value)
 }
 
-fn status(pid: u32, key: &str) -> Option<u64> {
-    field(
-        &fs::read_to_string(format!("/proc/{pid}/status")).ok()?,
-        key,
-    )
+/// A file of a process, which is empty if the process has ended.
+fn of_process(pid: u32, file: &str) -> String {
+    fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
 }
 
-/// In nanoseconds of the target's clock.
-pub(crate) fn cpu(pid: u32) -> Option<u64> {
-    let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?;
-    Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
+/// The KiB of BPF maps that are resident in a process, from its `smaps`.
+fn mapped_kib(smaps: &str) -> u64 {
+    let mappings = smaps.split("anon_inode:bpf-map").skip(1);
+    mappings.filter_map(|mapping| field(mapping, "Rss")).sum()
 }
 
-pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
-    status(pid, "VmRSS").map(|kib| kib << 10)
+/// Tells what belongs to the tracer that starts next.
+pub(crate) struct Account {
+    pub cgroup: Cgroup,
+    /// A guest has nobody else, so there a pinned program counts, though no process holds it.
+    is_alone: bool,
+    earlier_programs: BTreeSet<u32>,
+    earlier_maps: BTreeSet<u32>,
 }
 
-fn descriptors(pid: u32) -> impl Iterator<Item = String> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fdinfo"))
-        .into_iter()
-        .flatten();
-    entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
-}
-
-/// Each map counts once, however often it is open.
-pub(crate) fn bpf_map_bytes(pid: u32) -> Option<u64> {
-    let sizes =
-        descriptors(pid).filter_map(|info| field(&info, "map_id").zip(field(&info, "memlock")));
-    let maps: BTreeMap<u64, u64> = sizes.collect();
-    (!maps.is_empty()).then(|| maps.values().sum())
-}
-
-/// The kernel's BPF statistics, switched on. They cost something themselves, so they are never on
-/// while a row is measured.
-pub(crate) struct BpfStats {
-    _on: OwnedFd,
-}
-
-impl BpfStats {
-    pub(crate) fn enable() -> Option<Self> {
-        Some(Self {
-            _on: rdmalab_bpf::statistics::enable().ok()?,
+impl Account {
+    pub(crate) fn open(agent: &Agent) -> Result<Self> {
+        Ok(Self {
+            cgroup: agent.tracer_cgroup()?,
+            is_alone: agent.is_lab(),
+            earlier_programs: statistics::programs().map(|program| program.id).collect(),
+            earlier_maps: statistics::maps().collect(),
         })
     }
 
-    /// How often the programs that a process holds, or holds a link to, have run, and for how long.
-    pub(crate) fn of(&self, pid: u32) -> Option<(u64, u64)> {
-        let ids: Vec<_> = descriptors(pid)
-            .filter_map(|info| field(&info, "prog_id"))
-            .collect();
-        (!ids.is_empty()).then(|| rdmalab_bpf::statistics::totals(|id| ids.contains(&id.into())))
+    /// Runs `work`, and gives what was used meanwhile.
+    pub(crate) fn during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Usage)> {
+        let list = |goes_on| {
+            model()
+                .map(|model| model.ask(Request::List(goes_on)))
+                .transpose()
+        };
+        list(true)?;
+        let (began_ns, cpu) = (monotonic_ns(), self.cgroup.cpu_ns()?);
+        let outcome = work()?;
+        let usage = Usage {
+            nanoseconds: monotonic_ns() - began_ns,
+            cpu: self.cgroup.cpu_ns()? - cpu,
+            firmware_commands: list(false)?.map(|reply| reply.commands.len() as u64),
+        };
+        Ok((outcome, usage))
+    }
+
+    /// The tracer's BPF programs.
+    pub(crate) fn programs(&self) -> Vec<ProgramAccount> {
+        let held = self.held("prog_id");
+        let is_own =
+            |id| held.contains(&id) || self.is_alone && !self.earlier_programs.contains(&id);
+        statistics::programs()
+            .filter(|program| is_own(program.id))
+            .collect()
+    }
+
+    /// The tracer's memory now.
+    pub(crate) fn memory(&self) -> Footprint {
+        let mut maps = self.held("map_id");
+        maps.extend(self.programs().into_iter().flat_map(|program| program.maps));
+        maps.extend(
+            statistics::maps().filter(|id| self.is_alone && !self.earlier_maps.contains(id)),
+        );
+        let size = |&id: &u32| field(&statistics::describe_map(id)?, "memlock");
+        let map_bytes: u64 = maps.iter().filter_map(size).sum();
+        let members = self.cgroup.members();
+        let bytes = |file, kib: &dyn Fn(&str) -> u64| {
+            members
+                .iter()
+                .map(|&pid| kib(&of_process(pid, file)) << 10)
+                .sum::<u64>()
+        };
+        let status = |key| bytes("status", &|text| field(text, key).unwrap_or(0));
+        let resident = status("VmRSS");
+        Footprint {
+            resident_bytes: Some(resident),
+            bpf_map_bytes: (!maps.is_empty()).then_some(map_bytes),
+            memory_bytes: Some(resident.saturating_sub(bytes("smaps", &mapped_kib)) + map_bytes),
+            peak_resident_bytes: Some(status("VmHWM")),
+            ..Footprint::default()
+        }
+    }
+
+    /// The values of `key` in the descriptors of the tracer's processes.
+    fn held(&self, key: &str) -> BTreeSet<u32> {
+        let folders = (self.cgroup.members().into_iter())
+            .filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fdinfo")).ok());
+        let infos = folders
+            .flatten()
+            .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+        infos
+            .filter_map(|info| field(&info, key)?.try_into().ok())
+            .collect()
     }
 }
 
@@ -75,11 +126,24 @@ pub(crate) fn hooks(workload: u32) -> usize {
     let functions = read(&format!("{TRACEFS}/enabled_functions"));
     let events = read(&format!("{TRACEFS}/set_event"));
     let kprobes = read("/sys/kernel/debug/kprobes/list");
-    let is_ptraced = status(workload, "TracerPid").is_some_and(|tracer| tracer != 0);
+    let tracer = field(&of_process(workload, "status"), "TracerPid");
     let live = |text: String| {
         text.lines()
             .filter(|line| !line.contains("[DISABLED]"))
             .count()
     };
-    [functions, events, kprobes].map(live).iter().sum::<usize>() + usize::from(is_ptraced)
+    [functions, events, kprobes].map(live).iter().sum::<usize>()
+        + usize::from(tracer.is_some_and(|pid| pid != 0))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_mappings_of_maps_are_summed() {
+        let smaps = "1000-2000 r-xp 0 00:1c 7 /usr/bin/tracer\nSize: 64 kB\nRss: 60 kB\n\
+                     3000-4000 rw-s 0 00:0e 9 anon_inode:bpf-map\nSize: 4 kB\nRss: 4 kB\n\
+                     5000-9000 r--s 0 00:0e 9 anon_inode:bpf-map\nSize: 8196 kB\nRss: 8196 kB\n\
+                     a000-b000 rw-p 0 00:00 0 [stack]\nSize: 132 kB\nRss: 20 kB\n";
+        assert_eq!(super::mapped_kib(smaps), 8200);
+    }
 }

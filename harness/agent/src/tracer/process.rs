@@ -16,7 +16,8 @@ use rdmalab_verbs::child::Preparation;
 
 use super::output::Output;
 use crate::{
-    clock::{Deadline, limits, monotonic_ns},
+    cgroup::Cgroup,
+    clock::{Deadline, host_seconds, monotonic_ns},
     quota::Quota,
 };
 
@@ -31,17 +32,22 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Returns once the tracer is ready.
-    pub fn start(command: &TracerCommand) -> Result<Self> {
-        Self::start_as(command, false)
+    /// Starts the tracer in `cgroup`, and returns once it is ready.
+    pub fn start(command: &TracerCommand, cgroup: &Cgroup) -> Result<Self> {
+        Self::start_as(command, cgroup, false)
     }
 
     /// The same for a benchmark's subject, which may be a peer of the tracer under test.
-    pub(crate) fn start_as(command: &TracerCommand, is_peer: bool) -> Result<Self> {
+    pub(crate) fn start_as(
+        command: &TracerCommand,
+        cgroup: &Cgroup,
+        is_peer: bool,
+    ) -> Result<Self> {
         let ready_pattern = command.ready_pattern()?;
         let started_ns = monotonic_ns();
         let mut process = Command::new(command.program());
         Preparation::SignalAtParentsEnd(Signal::SIGINT).add_to(&mut process);
+        cgroup.adopt(&mut process);
         let mut child = process
             .env("PATH", crate::system::search_path())
             .envs(
@@ -60,11 +66,12 @@ impl Tracer {
             child,
             startup_ns: 0,
         };
-        let patience = limits().of(Wait::TracerStart);
-        wait(Wait::TracerStart, || {
+        let (began_s, mut activity) = (host_seconds(), Activity::of(cgroup));
+        let is_over = wait(Wait::BusyTracerStart, || {
             tracer.output.ready_ns().is_some()
                 || !tracer.is_running()
                 || tracer.quota().check().is_err()
+                || activity.has_stalled()
         });
         let ended = tracer.exit_status();
         if ended.is_some() {
@@ -72,7 +79,12 @@ impl Tracer {
         }
         let Some(ready_ns) = tracer.output.ready_ns() else {
             tracer.quota().check()?;
-            return Err(tracer.never_ready(command, ended, patience));
+            return Err(tracer.never_ready(
+                command,
+                ended,
+                host_seconds() - began_s,
+                !is_over && activity.is_busy,
+            ));
         };
         tracer.startup_ns = ready_ns - started_ns;
         Ok(tracer)
@@ -82,13 +94,16 @@ impl Tracer {
         &self,
         command: &TracerCommand,
         ended: Option<String>,
-        waited: Duration,
+        waited_s: u64,
+        is_busy: bool,
     ) -> Error {
         let how = match ended {
             Some(status) => format!("it ended first ({status})"),
-            None => format!("{} s passed", waited.as_secs()),
+            None => format!("{waited_s} s passed"),
         };
-        let sign = if command.prints_records() {
+        let sign = if is_busy {
+            "It was still using the CPU: RDMALAB_TRACER_SECONDS gives it more time."
+        } else if command.prints_records() {
             r#"A tracer must print {"type":"ready"}; for other tools use --tracer-ready."#
         } else {
             "No line matched --tracer-ready."
@@ -191,6 +206,42 @@ impl Tracer {
 impl Drop for Tracer {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// Tells a tracer that is still working towards being ready from one that only waits.
+struct Activity<'a> {
+    cgroup: &'a Cgroup,
+    /// The target's clock and the tracer's CPU time, at the last look.
+    seen_ns: (u64, u64),
+    is_busy: bool,
+    deadline: Deadline,
+}
+
+impl<'a> Activity<'a> {
+    const LOOK_EVERY_NS: u64 = 1_000_000_000;
+
+    fn of(cgroup: &'a Cgroup) -> Self {
+        Self {
+            cgroup,
+            seen_ns: (monotonic_ns(), cgroup.cpu_ns().unwrap_or_default()),
+            is_busy: false,
+            deadline: Deadline::of(Wait::TracerStart),
+        }
+    }
+
+    /// Whether it has used less than a quarter of a CPU for all of [`Wait::TracerStart`].
+    fn has_stalled(&mut self) -> bool {
+        let passed_ns = monotonic_ns() - self.seen_ns.0;
+        if passed_ns >= Self::LOOK_EVERY_NS {
+            let cpu_ns = self.cgroup.cpu_ns().unwrap_or_default();
+            self.is_busy = cpu_ns.saturating_sub(self.seen_ns.1) > passed_ns / 4;
+            self.seen_ns = (monotonic_ns(), cpu_ns);
+            if self.is_busy {
+                self.deadline = Deadline::of(Wait::TracerStart);
+            }
+        }
+        self.deadline.passed()
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::{rc::Rc, time::Duration};
 
-use rdmalab_verbs::{Access, Ah, CompChannel, Cq, Gid, Qp, QpShape, Srq, Transition, Transport};
+use rdmalab_verbs::{
+    Access, Ah, CompChannel, Cq, Gid, Mr, Qp, QpShape, Srq, Transition, Transport,
+};
 
 use super::session::{Outcome, PATIENCE, Session, require};
 
@@ -29,13 +31,22 @@ pub(crate) fn cq_resize(session: &Session) -> Outcome {
     Ok(session.cq()?.resize(256)?)
 }
 
-/// A receive that is flushed makes a completion, and so an event, with no peer.
 pub(crate) fn channel(session: &Session) -> Outcome {
     let channel = Rc::new(CompChannel::new(&session.context)?);
     let cq = Rc::new(Cq::new(&session.context, 16, Some(&channel))?);
     let pd = session.pd()?;
     let mr = session.mr(&pd, Access::LOCAL_WRITE)?;
     let qp = Qp::new(&pd, &cq, &QpShape::default())?;
+    flush_a_receive(session, &qp, &mr, (&cq, &channel))
+}
+
+/// A receive that is flushed makes a completion, and so an event, with no peer.
+pub(crate) fn flush_a_receive(
+    session: &Session,
+    qp: &Qp,
+    mr: &Mr,
+    (cq, channel): (&Cq, &CompChannel),
+) -> Outcome {
     qp.modify(session.init())?;
     qp.post_recv(0, mr.slice(0, 1))?;
     cq.request_event()?;
@@ -111,6 +122,11 @@ pub(crate) fn raw_qp(session: &Session) -> Outcome {
 pub(crate) const GROUP: Gid = Gid::new(0xff01, 0, 0, 0, 0, 0, 0, 0x114);
 
 pub(crate) fn multicast(session: &Session) -> Outcome {
+    Ok(multicast_qp(session)?.visit_group(GROUP)?)
+}
+
+/// A QP that can join groups.
+pub(crate) fn multicast_qp(session: &Session) -> Outcome<Qp> {
     require(
         !session.limits.is_iwarp && session.info.is_ethernet,
         "RoCE multicast",
@@ -120,5 +136,5 @@ pub(crate) fn multicast(session: &Session) -> Outcome {
         ..QpShape::default()
     })?;
     qp.modify(session.init())?;
-    Ok(qp.visit_group(GROUP)?)
+    Ok(qp)
 }

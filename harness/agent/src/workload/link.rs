@@ -1,14 +1,16 @@
 //! Two connected QPs on one port.
 
-use std::{net::SocketAddr, rc::Rc, time::Duration};
+use std::{net::SocketAddr, rc::Rc};
 
 use rdmalab_verbs as verbs;
 use rdmalab_verbs::{
     Ah, CmChannel, CmEvent, CmId, Completion, Context, Cq, Operation, Pd, Qp, QpShape, Transport,
-    monotonic_ns,
 };
 
-use super::session::{Outcome, PATIENCE, Session};
+use super::{
+    polling::{Polling, Waiter},
+    session::{Outcome, PATIENCE, Session},
+};
 
 /// The room that a datagram's receiver must leave for the routing header.
 pub(crate) const GRH_BYTES: usize = 40;
@@ -62,7 +64,11 @@ impl End {
     }
 
     pub(crate) fn await_completion(&self) -> Outcome<Completion> {
-        let (mut next, mut waiter) = (None, Waiter::default());
+        self.poll_until_complete(Polling::default())
+    }
+
+    pub(crate) fn poll_until_complete(&self, polling: Polling) -> Outcome<Completion> {
+        let (mut next, mut waiter) = (None, Waiter::new(polling));
         loop {
             self.cq.poll(1, |completion| next = Some(completion))?;
             match next {
@@ -156,35 +162,6 @@ impl Connection {
         self.server.expect(CmEvent::Disconnected)?;
         self.server.id.disconnect()?;
         self.client.expect(CmEvent::Disconnected)?;
-        Ok(())
-    }
-}
-
-/// Paces a polling loop, and ends it when nothing comes.
-#[derive(Default)]
-pub(crate) struct Waiter {
-    pauses: u32,
-    since_ns: u64,
-}
-
-impl Waiter {
-    /// Spinning for all of [`PATIENCE`] would take minutes on the instruction clock.
-    const SPINS: u32 = 20_000;
-
-    pub(crate) fn pause(&mut self) -> Outcome {
-        self.pauses += 1;
-        if self.pauses < Self::SPINS {
-            // Software drivers do their work in kernel threads, which may need this CPU.
-            std::thread::yield_now();
-            return Ok(());
-        }
-        if self.pauses == Self::SPINS {
-            self.since_ns = monotonic_ns();
-        }
-        if Duration::from_nanos(monotonic_ns() - self.since_ns) > PATIENCE {
-            return Err(verbs::Error::Timeout("completion").into());
-        }
-        std::thread::sleep(Duration::from_micros(200));
         Ok(())
     }
 }

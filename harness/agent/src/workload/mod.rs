@@ -7,6 +7,7 @@ pub(crate) mod mishap;
 pub(crate) mod misuse;
 pub(crate) mod pair;
 pub(crate) mod passes;
+pub(crate) mod polling;
 pub(crate) mod probing;
 pub(crate) mod recorder;
 pub(crate) mod requested;

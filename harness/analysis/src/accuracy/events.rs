@@ -62,7 +62,10 @@ pub(crate) fn check(events: &[Event], trials: &[TrialLog], counts: &[Counts], to
         );
         for name in seen_in(log) {
             totals.events_seen += 1;
-            totals.events_found += u64::from(own.iter().any(|event| tells_of(event, name)));
+            let found = u64::from(own.iter().any(|event| tells_of(event, name)));
+            totals.events_found += found;
+            let events = &mut totals.scenario(&log.trial.scenario).events;
+            (events.right, events.of) = (events.right + found, events.of + 1);
             totals.events_named += u64::from(own.iter().any(|event| event.name() == name));
         }
         let mut judge = Judge {
@@ -77,6 +80,13 @@ pub(crate) fn check(events: &[Event], trials: &[TrialLog], counts: &[Counts], to
                 continue;
             };
             let told = Vec::from_iter(own.iter().filter(|event| tells_of(event, name)));
+            if seen_in(log).any(|seen| seen == name) {
+                judge.count_causes(
+                    cause,
+                    told.iter().any(|event| event.cause == *cause).into(),
+                    1,
+                );
+            }
             match told.first() {
                 None if seen_in(log).any(|seen| seen == name)
                     || log.trial.workload.is_program() =>

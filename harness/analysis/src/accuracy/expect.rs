@@ -70,6 +70,14 @@ fn calls(judge: &mut Judge, expect: &Expect) {
     for (kind, outcome) in selected {
         failed += outcome.tally.faults;
         let failure = format!("{} {}", kind.verb, kind.errno);
+        if let Some(cause) = &expect.cause {
+            let right = outcome.said.iter().filter(|(said, _)| said.cause == *cause);
+            judge.count_causes(
+                cause,
+                right.map(|(_, count)| count).sum(),
+                outcome.tally.faults,
+            );
+        }
         for (said, &count) in &outcome.said {
             let origin = said.origin.as_deref().map_or("none", plain_name);
             if !expect.origins.is_empty() && !expect.origins.iter().any(|name| name == origin) {

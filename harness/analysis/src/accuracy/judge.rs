@@ -30,6 +30,15 @@ impl Judge<'_> {
         self.note(Fail, format!("false alarm: {claim}"), count);
     }
 
+    /// Counts `right` right causes for `of` failures whose true cause is `cause`. Any tracer gets
+    /// `unknown` right by saying nothing, so that is not counted.
+    pub(crate) fn count_causes(&mut self, cause: &str, right: u64, of: u64) {
+        if cause != "unknown" {
+            let causes = &mut self.totals.scenario(&self.log.trial.scenario).causes;
+            (causes.right, causes.of) = (causes.right + right, causes.of + of);
+        }
+    }
+
     /// A campaign's site may absorb its faults, or crash the kernel, without failing the trial.
     pub(crate) fn unless_discovered(&self, verdict: Verdict) -> Verdict {
         if self.log.trial.discovered {

@@ -29,9 +29,18 @@ pub(crate) struct ScenarioTotals {
     pub trials: usize,
     pub tally: Tally,
     pub false_alarms: u64,
+    pub events: Hits,
+    pub causes: Hits,
     pub sites: BTreeMap<String, Tally>,
     notes: Vec<Note>,
     noted: HashMap<(Option<String>, String), usize>,
+}
+
+/// How often the tracer was right, of how often it could have been.
+#[derive(Default)]
+pub(crate) struct Hits {
+    pub right: u64,
+    pub of: u64,
 }
 
 impl ScenarioTotals {
@@ -112,6 +121,8 @@ impl ScenarioTotals {
                 .map_or(Verdict::Pass, |note| note.verdict),
             tally: self.tally,
             false_alarms: self.false_alarms,
+            events: Share::new(self.events.right, self.events.of),
+            causes: Share::new(self.causes.right, self.causes.of),
             notes: self.notes,
         }
     }

@@ -5,44 +5,99 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Context, Environment, Error, Result,
+    Context, Environment, Error, Result, did_you_mean,
     input::{Located, Source},
-    overhead::Case,
+    overhead::{Case, Hooks},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::factors::{self, Factors, Purpose};
+use super::{
+    abilities::Abilities,
+    levels::{Levels, OF_TRACER},
+};
+use crate::{
+    factors::{self, Factors, Purpose},
+    result::Measure,
+};
 
-const SCHEMA: u32 = 1;
+/// Version 1 had only `[environment]` and `[added]`.
+const SCHEMA: u32 = 2;
 /// Release 0.1.0 did not write these, so a budget without them holds for any value.
 const LATER_FACTORS: [&str; 2] = ["kernel_args", "link_layer"];
 const REMEDY: &str = "measure new ones with --update-budget";
-const HEADING: &str = "# Written by `rdmalab gate --update-budget`. Under [added] is what the tracer may add\n\
-                       # to one operation, on the clock named below.\n";
+const HEADING: &str = "# Written by `rdmalab gate --update-budget`. Costs are on the clock named below.\n\
+                       # The gate judges only what has a line here.\n";
+
+/// The tables that have a line for each workload, each with its measure and its comment.
+const TABLES: [(&str, Measure, &str); 6] = [
+    (
+        "added",
+        Measure::Median,
+        "What the tracer adds to the median of one operation.",
+    ),
+    ("added_mean", Measure::Mean, "What it adds to the mean."),
+    (
+        "added_tail",
+        Measure::Tail,
+        "What it adds to the 99.5th percentile.",
+    ),
+    (
+        "bpf",
+        Measure::Bpf,
+        "The time in its BPF programs, for one operation.",
+    ),
+    (
+        "load_cpu",
+        Measure::LoadCpu,
+        "The CPU time of its processes for one operation, beyond their idle use.",
+    ),
+    (
+        "load_firmware",
+        Measure::LoadFirmware,
+        "The firmware commands that it adds to one operation.",
+    ),
+];
+
+type Figures = BTreeMap<String, Located<f64>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    schema: u32,
+    #[serde(rename = "schema")]
+    _schema: u32,
     environment: BTreeMap<String, String>,
-    added: Located<BTreeMap<String, Located<f64>>>,
+    #[serde(default)]
+    tracer: Figures,
+    added: Located<Figures>,
+    #[serde(default)]
+    added_mean: Figures,
+    #[serde(default)]
+    added_tail: Figures,
+    #[serde(default)]
+    bpf: Figures,
+    #[serde(default)]
+    load_cpu: Figures,
+    #[serde(default)]
+    load_firmware: Figures,
+    #[serde(default)]
+    accuracy: Abilities,
+    #[serde(default)]
+    hooks: BTreeMap<Case, Hooks>,
 }
 
-/// What a tracer may add to each workload, in one environment.
-#[derive(Debug, PartialEq, Serialize)]
+/// What a tracer may cost and must report, in one environment.
+#[derive(Debug, PartialEq)]
 pub struct Budget {
-    schema: u32,
     environment: BTreeMap<String, String>,
-    pub added: BTreeMap<Case, f64>,
+    pub levels: Levels,
 }
 
 impl Budget {
-    /// Budgets that were measured in this environment.
-    pub fn new(environment: &Environment, added: BTreeMap<Case, f64>) -> Self {
+    /// Levels that were measured in this environment.
+    pub fn new(environment: &Environment, levels: Levels) -> Self {
         Self {
-            schema: SCHEMA,
             environment: Factors::of(environment, Purpose::Budget).0,
-            added,
+            levels,
         }
     }
 
@@ -59,30 +114,53 @@ impl Budget {
 
     fn read(source: &Source) -> Result<Self> {
         let file: File = source.read(SCHEMA)?;
-        let mut added = BTreeMap::new();
-        for (name, cost) in file.added.iter() {
-            source.check(cost, |&cost| {
-                let case: Case = name.parse()?;
-                match added.insert(case, cost) {
-                    Some(_) => Err(format!("{case} has two budgets")),
-                    None if cost.is_finite() && cost >= 0.0 => Ok(()),
-                    None => Err(format!("{case} = {cost} is not a cost")),
-                }
+        let cost = |name: &str, figure: f64| match figure.is_finite() && figure >= 0.0 {
+            true => Ok(figure),
+            false => Err(format!("{name} = {figure} is not a cost")),
+        };
+        let mut levels = Levels {
+            abilities: file.accuracy,
+            hooks: file.hooks,
+            ..Levels::default()
+        };
+        for (name, figure) in &file.tracer {
+            let level = source.check(figure, |&figure| {
+                Ok((tracer_measure(name)?, cost(name, figure)?))
             })?;
+            levels.tracer.extend([level]);
         }
-        if added.is_empty() {
+        let tables = [
+            &*file.added,
+            &file.added_mean,
+            &file.added_tail,
+            &file.bpf,
+            &file.load_cpu,
+            &file.load_firmware,
+        ];
+        for ((_, measure, _), table) in TABLES.into_iter().zip(tables) {
+            for (name, figure) in table {
+                source.check(figure, |&figure| {
+                    let case: Case = name.parse()?;
+                    match levels.added.insert((measure, case), cost(name, figure)?) {
+                        Some(_) => Err(format!("{case} has two budgets")),
+                        None => Ok(()),
+                    }
+                })?;
+            }
+        }
+        if file.added.is_empty() {
             return Err(source.error(file.added.span(), "[added] names no workload"));
         }
         Ok(Self {
-            schema: file.schema,
             environment: file.environment,
-            added,
+            levels,
         })
     }
 
-    /// Whether it was measured on the series of this kernel release.
-    pub fn is_for_kernel(&self, release: &str) -> bool {
-        self.environment.get("kernel") == Some(&factors::series(release))
+    /// Whether it was measured with this provider, on the series of this kernel release.
+    pub fn is_for(&self, provider: &str, release: &str) -> bool {
+        let has = |key, value: &str| self.environment.get(key).is_some_and(|own| own == value);
+        has("provider", provider) && has("kernel", &factors::series(release))
     }
 
     fn differences(&self, here: &BTreeMap<String, String>) -> Vec<String> {
@@ -109,17 +187,56 @@ impl Budget {
     }
 
     /// Keeps the budgets of the workloads that were not measured again, if they still apply.
-    pub fn inherit(mut self, old: Option<Self>) -> Self {
-        let old = old.filter(|old| old.differences(&self.environment).is_empty());
-        for (case, added) in old.into_iter().flat_map(|old| old.added) {
-            self.added.entry(case).or_insert(added);
+    pub fn inherit(mut self, old: &Self) -> Self {
+        if old.differences(&self.environment).is_empty() {
+            let measured = self.levels.cases();
+            let added = old
+                .levels
+                .added
+                .iter()
+                .filter(|(key, _)| !measured.contains(&key.1));
+            self.levels.added.extend(added);
+            let hooks = old.levels.hooks.clone().into_iter();
+            self.levels
+                .hooks
+                .extend(hooks.filter(|(case, _)| !measured.contains(case)));
         }
         self
     }
 
+    /// One line for each level, so that a change reads well in a diff.
+    fn text(&self) -> String {
+        let levels = &self.levels;
+        let mut text = format!("{HEADING}schema = {SCHEMA}\n");
+        text += &table(
+            "environment",
+            "A gate anywhere else refuses this file.",
+            &self.environment,
+        );
+        let comment = "All of its processes: CPU time, bytes and firmware commands. Idle figures are for a second.";
+        text += &table(
+            "tracer",
+            comment,
+            levels
+                .tracer
+                .iter()
+                .map(|(measure, level)| (key(*measure), level)),
+        );
+        for (name, measure, comment) in TABLES {
+            let own = levels.added.iter().filter(|(key, _)| key.0 == measure);
+            text += &table(name, comment, own.map(|(key, level)| (key.1, level)));
+        }
+        text += &table(
+            "accuracy",
+            "What it gets right for every failure of each scenario.",
+            &levels.abilities,
+        );
+        let comment = "Not judged. These say where a rise is: the time in each program, and the kprobes' hits in each function.";
+        text + &table("hooks", comment, &levels.hooks)
+    }
+
     /// Replaces the file in one step.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let text = toml::to_string(self).expect("a budget is plain data");
         let write = || {
             let folder = path.parent().unwrap_or(path);
             std::fs::create_dir_all(folder)?;
@@ -127,7 +244,7 @@ impl Budget {
             let mut draft = draft
                 .permissions(Permissions::from_mode(0o666))
                 .tempfile_in(folder)?;
-            write!(draft, "{HEADING}{text}")?;
+            draft.write_all(self.text().as_bytes())?;
             draft.as_file().sync_all()?;
             draft.persist(path).map(drop).map_err(std::io::Error::from)
         };
@@ -135,7 +252,47 @@ impl Budget {
     }
 }
 
+fn key(measure: Measure) -> String {
+    serde_json::json!(measure)
+        .as_str()
+        .unwrap_or_default()
+        .into()
+}
+
+fn tracer_measure(name: &str) -> Result<Measure, String> {
+    let found = OF_TRACER.into_iter().find(|measure| key(*measure) == name);
+    found.ok_or_else(|| {
+        format!(
+            "[tracer] has no `{name}`{}",
+            did_you_mean(name, OF_TRACER.map(key))
+        )
+    })
+}
+
+/// A TOML table whose values are all inline, or nothing if it has none.
+fn table<K: ToString, V: Serialize>(
+    name: &str,
+    comment: &str,
+    entries: impl IntoIterator<Item = (K, V)>,
+) -> String {
+    let line = |(key, value): (K, V)| {
+        let (key, value) = (
+            key.to_string(),
+            toml::Value::try_from(value).expect("a budget is plain data"),
+        );
+        match key.contains(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_') {
+            true => format!("{} = {value}\n", toml::Value::from(key)),
+            false => format!("{key} = {value}\n"),
+        }
+    };
+    match String::from_iter(entries.into_iter().map(line)) {
+        lines if lines.is_empty() => lines,
+        lines => format!("\n# {comment}\n[{name}]\n{lines}"),
+    }
+}
+
 #[cfg(test)]
+
 mod tests {
     use super::*;
 
@@ -161,13 +318,38 @@ mod tests {
             let text = format!("schema = 1\n[environment]\nclock = '{clock}'\n[added]\n{added}");
             parse(&text).unwrap()
         };
-        let old = |clock| Some(budget(clock, "reg_mr = 1\nalloc_pd = 2"));
+        let old = |clock| {
+            budget(
+                clock,
+                "reg_mr = 1\nalloc_pd = 2\n[bpf]\nreg_mr = 4\nalloc_pd = 5",
+            )
+        };
         let new = || budget("wall", "reg_mr = 3");
         assert_eq!(
-            new().inherit(old("wall")),
-            budget("wall", "reg_mr = 3\nalloc_pd = 2")
+            new().inherit(&old("wall")),
+            budget("wall", "reg_mr = 3\nalloc_pd = 2\n[bpf]\nalloc_pd = 5")
         );
-        assert_eq!(new().inherit(old("instructions")), new());
+        assert_eq!(new().inherit(&old("instructions")), new());
+    }
+
+    #[test]
+    fn a_budget_is_read_as_it_was_written() {
+        let budget = parse(
+            r#"schema = 2
+            environment = { clock = "instructions" }
+            tracer = { memory = 1e7, idle_firmware = 1.05 }
+            added = { "write_bw/64B/qps=2" = 147, reg_mr = 999 }
+            added_mean = { reg_mr = 1 }
+            added_tail = { reg_mr = 2 }
+            bpf = { reg_mr = 3 }
+            load_cpu = { reg_mr = 4 }
+            load_firmware = { reg_mr = 5 }
+            accuracy = { "natural/storm" = ["failure", "cause"] }
+            hooks.reg_mr = { programs = { "" = 7, 'a"\b' = 8 }, kprobes = { "f.part.0" = 0.5 } }"#,
+        );
+        let budget = budget.unwrap();
+        assert_eq!(budget.levels.added.len(), 7);
+        assert_eq!(parse(&budget.text()).unwrap(), budget);
     }
 
     #[test]
@@ -175,7 +357,16 @@ mod tests {
         let file = |schema, added| format!("schema = {schema}\n[environment]\n[added]\n{added}");
         assert!(parse(&file(1, "reg_mr = 300\n\"reg_mr/4KiB\" = 1.5")).is_ok());
         for (text, complaint) in [
-            (file(2, "[future]"), "b:1: version 2 needs a newer rdmalab"),
+            (file(3, "[future]"), "b:1: version 3 needs a newer rdmalab"),
+            (
+                file(2, "reg_mr = 1\n[tracer]\nmemroy = 1"),
+                "b:6: [tracer] has no `memroy`; did you mean `memory`?",
+            ),
+            (
+                file(2, "reg_mr = 1\n[added_tail]\nreg_mr = nan"),
+                "b:6: reg_mr = NaN is not a cost",
+            ),
+            (file(2, "reg_mr = 1\n[accuracy]\na = ['origins']"), "origin"),
             (file(1, ""), "names no workload"),
             (
                 file(1, "reg_rm = 1"),

@@ -1,5 +1,12 @@
-//! Decides whether a tracer is within its budgets, or as cheap as a baseline.
+//! Decides whether a tracer is within its budgets, or as cheap and as accurate as a baseline.
 
+mod abilities;
 pub mod budget;
+pub mod explain;
 pub mod judge;
+pub mod levels;
+mod readings;
 pub mod render;
+pub mod thresholds;
+pub mod update;
+mod wording;

@@ -1,63 +1,171 @@
-//! The gate's report, for a terminal.
+//! The gate's tables, and its report for a terminal.
 
-use rdmalab_protocol::Verdict;
-
+use super::explain;
 use crate::{
     overhead::measured::percent,
-    result::{GateReport, GateRow},
+    result::{GateCheck, GateReport, GateRow, Measure},
     text::{printable, table},
 };
 
-const HEADER: [&str; 6] = [
+/// The columns of [`workloads`].
+pub const WORKLOAD_COLUMNS: [&str; 11] = [
     "workload",
     "verdict",
     "baseline",
     "candidate",
     "change",
     "interval",
+    "mean",
+    "p99.5",
+    "own cost",
+    "BPF time",
+    "CPU",
+];
+/// The columns of [`whole_tracer`].
+pub const TRACER_COLUMNS: [&str; 6] = [
+    "the whole tracer",
+    "verdict",
+    "baseline",
+    "candidate",
+    "limit",
+    "note",
 ];
 
-fn cells(row: &GateRow) -> [String; 6] {
-    let [baseline, candidate, share, interval] = match row.change {
-        Some(change) => [
-            format!("{:.0}", change.baseline_p50),
-            format!("{:.0}", change.candidate_p50),
-            percent(change.share),
-            change.interval.map(percent).join(" to "),
-        ],
-        None => ["-"; 4].map(String::from),
-    };
-    let verdict = row.verdict.to_string();
-    [
-        row.workload.clone(),
-        verdict,
-        baseline,
-        candidate,
-        share,
-        interval,
-    ]
-}
-
-/// The table of a gate's rows.
-pub fn text(gate: &GateReport) -> String {
+/// What the table of workloads holds.
+pub fn caption(gate: &GateReport) -> String {
     format!(
-        "Median {} per operation, over {} paired rounds. The threshold is {}.\n{}\ncandidate: {}",
+        "Median {} per operation, over {} paired rounds, with a threshold of {}. The last five columns are changes too.",
         gate.unit,
         gate.rounds,
-        percent(gate.threshold),
-        table(HEADER, 2, gate.rows.iter().map(cells)),
-        printable(&gate.canary_evidence)
+        percent(gate.threshold)
     )
 }
 
-/// The reason for a gate's verdict, in words.
-pub fn outcome(gate: &GateReport) -> String {
-    let rows = gate.rows.iter().filter(|row| row.verdict == gate.verdict);
-    let names = Vec::from_iter(rows.map(|row| row.workload.as_str())).join(", ");
-    match (gate.verdict, gate.canary) {
-        (Verdict::Pass, _) => "every workload is within the threshold".into(),
-        (_, Verdict::Fail) => "the candidate missed its canary".into(),
-        (Verdict::Fail, _) => format!("over the threshold: {names}"),
-        (Verdict::Inconclusive, _) => format!("undecided: {names}"),
+/// A row for each workload.
+pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
+    gate.rows.iter().map(|row: &GateRow| {
+        let [baseline, candidate, share, interval] = match row.change {
+            Some(change) => [
+                format!("{:.0}", change.baseline_p50),
+                format!("{:.0}", change.candidate_p50),
+                percent(change.share),
+                change.interval.map(percent).join(" to "),
+            ],
+            None => ["-"; 4].map(String::from),
+        };
+        let of = |measure, show: fn(&GateCheck) -> Option<String>| {
+            let check = row.checks.iter().find(|check| check.measure == measure);
+            check.and_then(show).unwrap_or("-".into())
+        };
+        let [mean, tail] = [Measure::Mean, Measure::Tail]
+            .map(|measure| of(measure, |check| check.share().map(percent)));
+        let [own, bpf, cpu] = [Measure::OwnCost, Measure::Bpf, Measure::LoadCpu].map(|measure| {
+            of(measure, |check| {
+                Some(format!(
+                    "{:+}",
+                    (check.candidate - check.baseline).round() as i64
+                ))
+            })
+        });
+        [
+            row.workload.clone(),
+            row.verdict.to_string(),
+            baseline,
+            candidate,
+            share,
+            interval,
+            mean,
+            tail,
+            own,
+            bpf,
+            cpu,
+        ]
+    })
+}
+
+/// A row for each check that is of no one workload.
+pub fn whole_tracer(gate: &GateReport) -> impl Iterator<Item = [String; 6]> {
+    let footprint = gate.tracer.iter().map(|check| {
+        let measure = check.measure;
+        let [baseline, candidate, limit] = [
+            check.baseline,
+            check.candidate,
+            check.baseline + check.allowed,
+        ]
+        .map(|value| measure.figure(value));
+        [
+            measure.label().into(),
+            check.verdict.to_string(),
+            baseline,
+            candidate,
+            limit,
+            measure.unit(gate.unit),
+        ]
+    });
+    let abilities = gate
+        .accuracy
+        .iter()
+        .flat_map(|accuracy| &accuracy.abilities)
+        .map(|check| {
+            let kept = check
+                .scenarios
+                .saturating_sub(check.lost.len() + check.untried.len());
+            let [all, kept] = [check.scenarios, kept].map(|count| count.to_string());
+            [
+                check.ability.label().into(),
+                check.verdict().to_string(),
+                all.clone(),
+                kept,
+                all,
+                "scenarios".into(),
+            ]
+        });
+    let blank = String::new;
+    let canary = [
+        "canary".into(),
+        gate.canary.to_string(),
+        blank(),
+        blank(),
+        blank(),
+        printable(&gate.canary_evidence),
+    ];
+    footprint.chain(abilities).chain([canary])
+}
+
+/// What got worse and what to do, and then every figure.
+pub fn text(gate: &GateReport) -> String {
+    let mut worse = Vec::new();
+    for regression in explain::regressions(gate) {
+        let places = regression.places.iter().map(|place| format!("in {place}"));
+        worse.push(regression.subject);
+        worse.extend(
+            regression
+                .changes
+                .into_iter()
+                .chain(places)
+                .map(|line| format!("  {line}")),
+        );
     }
+    let lists = [
+        ("What got worse", worse),
+        ("What to do", explain::advice(gate)),
+        ("Notes", explain::notes(gate)),
+    ];
+    let lists = lists
+        .into_iter()
+        .filter(|(_, lines)| !lines.is_empty())
+        .map(|(heading, lines)| {
+            lines.iter().fold(heading.to_owned(), |text, line| {
+                format!("{text}\n  {}", printable(line))
+            })
+        });
+    let tables = [
+        format!(
+            "{}\n{}",
+            caption(gate),
+            table(WORKLOAD_COLUMNS, 2, workloads(gate))
+        ),
+        table(TRACER_COLUMNS, 2, whole_tracer(gate)),
+    ];
+    Vec::from_iter(lists.chain(tables)).join("\n\n")
 }

@@ -2,9 +2,9 @@
 
 use rdmalab_protocol::{Accelerator, Clock, Environment, Verdict, overhead::Observation};
 
-use super::summary::Observed;
+use super::{scaling::scaling, summary::Observed};
 use crate::{
-    result::{CrossCheck, Details, Distribution, Report, Row, TracerRow, Unit},
+    result::{CrossCheck, Details, Distribution, Report, Row, ScalingRow, TracerRow, Unit},
     text::{printable, table},
 };
 
@@ -36,6 +36,7 @@ impl Measured {
             tracers: observed.tracers(),
             skipped_workloads: observed.skipped(),
             overhead_warning: is_untrustworthy(environment).then(|| TCG_WARNING.into()),
+            scaling: scaling(observed, environment),
             ..Details::default()
         };
         let mut detached = details.tracers.iter().filter(|row| !row.attached);
@@ -119,7 +120,10 @@ impl Measured {
             let table = distribution_table(&self.rows);
             println!("\nTraced latency in {unit}, and throughput per {per}\n{table}");
             let table = tracer_table(&self.details.tracers);
-            println!("\nThe tracers' own processes, with CPU in {unit}\n{table}");
+            println!("\nAll of each tracer's processes, with CPU in {unit}\n{table}");
+        }
+        if let Some(scaling) = &self.details.scaling {
+            println!("\n{}\n{}", scaling.caveat(), scaling_table(&scaling.rows));
         }
         if !self.details.perftest.is_empty() {
             let table = perftest_table(&self.details.perftest);
@@ -166,7 +170,7 @@ fn distribution_table(rows: &[Row]) -> String {
         "tracer",
         "p50",
         "p99",
-        "p99.99",
+        "p99.5",
         "operations",
         "MiB",
         "BPF runs",
@@ -182,8 +186,8 @@ fn distribution_table(rows: &[Row]) -> String {
             row.workload.clone(),
             row.tracer.clone(),
             or_dash(latency.map(|latency| latency.p50)),
-            or_dash(latency.map(|latency| latency.p99)),
-            or_dash(latency.map(|latency| latency.p99_99)),
+            or_dash(latency.and_then(|latency| latency.p99)),
+            or_dash(latency.and_then(|latency| latency.p99_5)),
             format!("{:.0}", row.traced.operations_per_giga_unit),
             or_dash((bytes > 0.0).then(|| format!("{:.2}", bytes / f64::from(1 << 20)))),
             or_dash(row.bpf.map(|bpf| format!("{:.1}", bpf.runs))),
@@ -217,6 +221,31 @@ fn tracer_table(rows: &[TracerRow]) -> String {
         ]
     };
     table(header, 1, rows.iter().filter(|row| row.attached).map(cells))
+}
+
+fn scaling_table(rows: &[ScalingRow]) -> String {
+    let share = |share: f64| format!("{:.0}%", share * 100.0);
+    let cells = |row: &ScalingRow| {
+        [
+            row.workload.clone(),
+            row.tracer.clone(),
+            row.threads.to_string(),
+            format!("{:.0}", row.untraced_per_second),
+            format!("{:.0}", row.traced_per_second),
+            or_dash(row.speedup_kept.map(share)),
+            or_dash(row.ci95.map(|ends| ends.map(share).join(" to "))),
+        ]
+    };
+    let header = [
+        "workload",
+        "tracer",
+        "threads",
+        "untraced",
+        "traced",
+        "speed-up kept",
+        "95% interval",
+    ];
+    table(header, 2, rows.iter().map(cells))
 }
 
 fn perftest_table(rows: &[CrossCheck]) -> String {

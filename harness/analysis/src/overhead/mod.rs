@@ -2,5 +2,6 @@
 
 pub mod measured;
 pub mod perftest;
+pub mod scaling;
 pub mod stats;
 pub mod summary;

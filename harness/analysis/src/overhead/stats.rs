@@ -59,35 +59,42 @@ pub fn interval(values: &[f64], risk: f64, resolution: f64) -> Option<Interval> 
     })
 }
 
-/// Decides after each round whether a row's cost is within a threshold.
+/// Decides after each round whether one of a gate's costs is within a threshold.
+///
+/// A gate fails if any check does, so its checks share the risk of a wrong failure. It passes only
+/// if all do, so a wrong pass needs the one check that should fail to pass, and each has that risk whole.
 #[derive(Clone, Copy, Debug)]
 pub struct SequentialTest {
     pub threshold: f64,
-    pub rows: usize,
+    /// How many checks the gate has.
+    pub checks: usize,
 }
 
 impl SequentialTest {
-    /// The chance that any interval of any row, at any look, misses the truth.
+    /// For the gate as a whole, the chance of a wrong pass, and that of a wrong failure.
     pub const RISK: f64 = 0.05;
     /// Two rounds agree by chance too often to be believed.
     pub const FIRST_LOOK: usize = 3;
 
-    /// Look k spends 1/(k(k+1)) of the risk, which sums to no more than all of it.
-    fn risk_at(&self, rounds: usize) -> f64 {
+    /// Look k spends 1/(k(k+1)) of the risk, which sums to no more than all of it. Only one end of an
+    /// interval can give a wrong verdict, so the interval's own risk is twice that.
+    fn risk_at(rounds: usize) -> f64 {
         let look = (rounds + 1 - Self::FIRST_LOOK) as f64;
-        Self::RISK / self.rows as f64 / (look * (look + 1.0))
+        2.0 * Self::RISK / (look * (look + 1.0))
     }
 
-    /// The first look at which the interval clears the threshold decides. Otherwise the last
+    /// The first look at which an interval clears the threshold decides. Otherwise the last
     /// interval is given, as inconclusive.
-    pub fn decide(&self, shares: &[f64], resolution: f64) -> (Verdict, Option<Interval>) {
+    pub fn decide(&self, rises: &[f64], resolution: f64) -> (Verdict, Option<Interval>) {
         let mut last = None;
-        for rounds in Self::FIRST_LOOK..=shares.len() {
-            last = interval(&shares[..rounds], self.risk_at(rounds), resolution);
-            match last {
-                Some(found) if found.high < self.threshold => return (Verdict::Pass, last),
-                Some(found) if found.low > self.threshold => return (Verdict::Fail, last),
-                _ => {}
+        for rounds in Self::FIRST_LOOK..=rises.len() {
+            let (seen, risk) = (&rises[..rounds], Self::risk_at(rounds));
+            last = interval(seen, risk, resolution);
+            let wide = interval(seen, risk / self.checks as f64, resolution);
+            if last.is_some_and(|found| found.high < self.threshold) {
+                return (Verdict::Pass, last);
+            } else if wide.is_some_and(|found| found.low > self.threshold) {
+                return (Verdict::Fail, wide);
             }
         }
         (Verdict::Inconclusive, last)

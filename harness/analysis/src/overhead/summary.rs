@@ -23,7 +23,7 @@ use crate::result::{Distribution, Percentiles, Row, SkippedWorkload, TracerRow, 
 pub struct Observed<'a>(pub &'a [Observation]);
 
 impl<'a> Observed<'a> {
-    fn attachments(self) -> impl Iterator<Item = &'a Attachment> {
+    pub(crate) fn attachments(self) -> impl Iterator<Item = &'a Attachment> {
         self.0.iter().filter_map(|observation| match observation {
             Observation::Attachment(turn) => Some(turn),
             _ => None,
@@ -37,6 +37,7 @@ impl<'a> Observed<'a> {
                 tracer,
                 workload,
                 sample,
+                ..
             } => Some((*round, tracer.as_deref(), *workload, sample)),
             _ => None,
         })
@@ -70,14 +71,14 @@ impl<'a> Observed<'a> {
             .collect()
     }
 
-    fn cases(self) -> Vec<Case> {
+    pub(crate) fn cases(self) -> Vec<Case> {
         self.all_samples()
             .map(|(_, _, case, _)| case)
             .unique()
             .collect()
     }
 
-    fn tracer_names(self) -> Vec<&'a str> {
+    pub(crate) fn tracer_names(self) -> Vec<&'a str> {
         self.attachments()
             .map(|turn| &*turn.tracer)
             .unique()
@@ -105,7 +106,8 @@ impl<'a> Observed<'a> {
                 tracer: who,
                 workload,
                 cost,
-            } if who == tracer && *workload == case => Some(*cost),
+                ..
+            } if who == tracer && *workload == case => *cost,
             _ => None,
         });
         Some(Row {
@@ -142,13 +144,17 @@ impl<'a> Observed<'a> {
             operations: total(Sample::operations),
             operations_per_giga_unit: rate(total(Sample::operations)),
             bytes_per_giga_unit: rate(total(|s| s.operations() * s.bytes)),
-            latency: (!case.is_bandwidth()).then(|| Percentiles {
-                p50: at(50.0),
-                p90: at(90.0),
-                p99: at(99.0),
-                p99_9: at(99.9),
-                p99_99: at(99.99),
-                max: histogram.max(),
+            latency: (!case.is_bandwidth()).then(|| {
+                let all = Percentiles {
+                    p50: at(50.0),
+                    p90: Some(at(90.0)),
+                    p99: Some(at(99.0)),
+                    p99_5: Some(at(99.5)),
+                    p99_9: Some(at(99.9)),
+                    p99_99: Some(at(99.99)),
+                    max: histogram.max(),
+                };
+                all.supported_by(histogram.len())
             }),
         }
     }
@@ -210,11 +216,11 @@ impl<'a> Observed<'a> {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
 
     /// One turn of `alloc_pd` whose steps all cost `cost`.
-    pub fn turn(round: usize, tracer: Option<&str>, cost: u64, attached: bool) -> Vec<Observation> {
+    fn turn(round: usize, tracer: Option<&str>, cost: u64, attached: bool) -> Vec<Observation> {
         let sample = Observation::Sample {
             round,
             tracer: tracer.map(str::to_owned),
@@ -225,6 +231,7 @@ pub mod tests {
                 elapsed: cost * 100,
                 ..Sample::default()
             },
+            usage: Vec::new(),
         };
         let attachment = tracer.map(|tracer| {
             Observation::Attachment(Attachment {
@@ -264,5 +271,11 @@ pub mod tests {
         assert_eq!((row.baseline_p50, row.traced_p50), (11_000.0, 11_300.0));
         assert!(1.0 < row.ci95[0] && row.ci95[0] < row.ratio && row.ratio < row.ci95[1]);
         assert_eq!(row.traced.operations_per_giga_unit.round(), 88_496.0);
+        let percentiles = row.traced.latency.unwrap().listed();
+        assert_eq!(
+            percentiles.iter().flatten().count(),
+            2,
+            "300 calls show no p99"
+        );
     }
 }

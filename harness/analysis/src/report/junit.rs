@@ -3,8 +3,7 @@
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use rdmalab_protocol::{Context, Result, Verdict};
 
-use super::section::percent;
-use crate::result::{GateReport, Report};
+use crate::result::Report;
 
 /// What is inconclusive is an error and not a skipped test, which CI servers show as a success.
 fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
@@ -40,16 +39,19 @@ pub fn xml(report: &Report) -> Result<String> {
     whole.to_string().or_cannot_run("write JUnit")
 }
 
-/// A name, its verdict, and why.
-type Check = (String, Verdict, String);
-
 fn suite(report: &Report) -> TestSuite {
     let scenarios = report.accuracy.iter().flat_map(|score| &score.scenarios);
     let mut checks = Vec::from_iter(scenarios.map(|scenario| {
         let notes = Vec::from_iter(scenario.notes.iter().map(|note| note.text.as_str()));
         (scenario.name.clone(), scenario.verdict, notes.join("\n"))
     }));
-    checks.extend(report.overhead_details.gate.iter().flat_map(gate));
+    checks.extend(
+        report
+            .overhead_details
+            .gate
+            .iter()
+            .flat_map(super::gate::checks),
+    );
     let findings = report
         .findings
         .iter()
@@ -93,23 +95,4 @@ fn suite(report: &Report) -> TestSuite {
             .map(|(name, verdict, why)| case(name, *verdict, why)),
     );
     suite
-}
-
-fn gate(gate: &GateReport) -> impl Iterator<Item = Check> {
-    let rows = gate.rows.iter().map(|row| {
-        let message = row.change.map_or("not measured".into(), |change| {
-            let [low, high] = change.interval.map(percent);
-            format!(
-                "{:.0} to {:.0} {}: {}% ({low} to {high}), with a threshold of {}%",
-                change.baseline_p50,
-                change.candidate_p50,
-                gate.unit,
-                percent(change.share),
-                percent(gate.threshold)
-            )
-        });
-        (row.workload.clone(), row.verdict, message)
-    });
-    let canary = ("canary".into(), gate.canary, gate.canary_evidence.clone());
-    [canary].into_iter().chain(rows)
 }

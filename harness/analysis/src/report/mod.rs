@@ -3,6 +3,7 @@
 pub(crate) mod accuracy;
 pub(crate) mod chart;
 pub mod document;
+pub mod gate;
 pub(crate) mod hosts;
 pub mod html;
 pub mod junit;

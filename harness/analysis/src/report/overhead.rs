@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rdmalab_protocol::Size;
 
 use super::{
     chart::{Bar, Chart, Series},
     section::{Section, or_blank, percent, row},
 };
-use crate::result::{Distribution, GateReport, Report, Row, Unit};
+use crate::result::{Distribution, Percentiles, Report, Row, Scaling, Unit};
 
 const UNTRACED: &str = "untraced";
-const PERCENTILES: [&str; 5] = ["p50", "p90", "p99", "p99.9", "p99.99"];
 
 pub(crate) fn sections(report: &Report) -> Vec<Section> {
     let (details, unit) = (
@@ -19,11 +19,12 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
         Unit::from(report.environment.clock),
     );
     let tracers = details.tracers.iter().map(|tracer| {
-        let resident = tracer.footprint.resident_bytes.map(|bytes| bytes >> 10);
+        let kib = |bytes: Option<u64>| or_blank(bytes.map(|bytes| bytes >> 10));
         row![
             tracer.tracer,
             tracer.attached,
-            or_blank(resident),
+            kib(tracer.footprint.resident_bytes),
+            kib(tracer.footprint.bpf_map_bytes),
             tracer.evidence
         ]
     });
@@ -40,15 +41,16 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
         .skipped_workloads
         .iter()
         .map(|skipped| row![skipped.workload, skipped.why]);
-    let mut sections = Vec::from_iter(details.gate.as_ref().map(gate));
+    let mut sections = Vec::from_iter(details.gate.iter().flat_map(super::gate::sections));
     sections.extend([
         added(&report.overhead, unit),
         latency(&report.overhead, unit),
         throughput(&report.overhead, unit),
+        details.scaling.as_ref().map(scaling).unwrap_or_default(),
         Section::table(
             "tracers",
             "Tracers",
-            ["tracer", "attached", "resident KiB", "evidence"],
+            ["tracer", "attached", "resident KiB", "maps KiB", "evidence"],
             tracers,
         ),
         Section::table(
@@ -81,48 +83,6 @@ fn grouped<'a>(
         }
     }
     groups
-}
-
-fn gate(gate: &GateReport) -> Section {
-    let measured = || gate.rows.iter().filter_map(|row| Some((row, row.change?)));
-    let bars = measured().map(|(row, change)| Bar {
-        label: row.workload.clone(),
-        value: change.share * 100.0,
-        interval: Some(change.interval.map(|share| share * 100.0)),
-    });
-    let rows = gate.rows.iter().map(|row| {
-        let of = |part: fn(crate::result::Change) -> String| or_blank(row.change.map(part));
-        row![
-            row.workload,
-            row.verdict,
-            of(|change| change.baseline_p50.round().to_string()),
-            of(|change| change.candidate_p50.round().to_string()),
-            of(|change| percent(change.share)),
-            of(|change| percent(change.interval[0])),
-            of(|change| percent(change.interval[1])),
-        ]
-    });
-    let header = [
-        "workload",
-        "verdict",
-        "baseline",
-        "candidate",
-        "change %",
-        "low %",
-        "high %",
-    ];
-    let chart = Chart::bars("Change, and the threshold", "%", bars).marking(gate.threshold * 100.0);
-    Section::table("gate", "The gate", header, rows)
-        .showing([chart])
-        .noting(format!(
-            "{} against {}, in {} over {} paired rounds. The threshold is {}%. The canary: {}.",
-            gate.candidate,
-            gate.against,
-            gate.unit,
-            gate.rounds,
-            percent(gate.threshold),
-            gate.canary_evidence
-        ))
 }
 
 fn added(rows: &[Row], unit: Unit) -> Section {
@@ -184,41 +144,112 @@ fn sides<'a>(peers: &[&'a Row]) -> impl Iterator<Item = (&'a str, &'a Distributi
 fn latency(rows: &[Row], unit: Unit) -> Section {
     let (mut charts, mut cells) = (Vec::new(), Vec::new());
     for (workload, peers) in grouped(rows, |row| row.workload.clone()) {
-        let mut series = Vec::new();
+        let mut shown = Vec::new();
         for (name, side) in sides(&peers) {
             let Some(at) = side.latency else { continue };
-            let points = [at.p50, at.p90, at.p99, at.p99_9, at.p99_99];
-            series.push(Series {
-                name: name.into(),
-                points: points.map(|cost| Some(cost as f64)).into(),
-            });
+            // Release 0.1.0 saved every percentile, however few the calls.
+            let costs = at.supported_by(side.operations).listed();
+            let [p50, p90, p99, p99_5, p99_9, p99_99] = costs.map(or_blank);
             cells.push(row![
                 workload,
                 name,
                 side.operations,
-                at.p50,
-                at.p90,
-                at.p99,
-                at.p99_9,
-                at.p99_99
+                p50,
+                p90,
+                p99,
+                p99_5,
+                p99_9,
+                p99_99
             ]);
+            shown.push((name, costs));
         }
-        let steps = PERCENTILES.map(String::from).into();
-        charts.extend((!series.is_empty()).then(|| Chart::lines(&workload, steps, series)));
+        let steps = (0..Percentiles::NAMES.len())
+            .filter(|&step| shown.iter().any(|(_, costs)| costs[step].is_some()));
+        let series = shown.iter().map(|(name, costs)| Series {
+            name: name.to_string(),
+            points: steps
+                .clone()
+                .map(|step| costs[step].map(|cost| cost as f64))
+                .collect(),
+        });
+        let names = steps
+            .clone()
+            .map(|step| Percentiles::NAMES[step].into())
+            .collect();
+        charts
+            .extend((!shown.is_empty()).then(|| Chart::lines(&workload, names, series.collect())));
     }
+    let [p50, p90, p99, p99_5, p99_9, p99_99] = Percentiles::NAMES;
     let header = [
         "workload",
         "tracer",
         "operations",
-        "p50",
-        "p90",
-        "p99",
-        "p99.9",
-        "p99.99",
+        p50,
+        p90,
+        p99,
+        p99_5,
+        p99_9,
+        p99_99,
     ];
-    Section::table("latency", "Latency", header, cells).showing(charts).noting(format!(
-        "In {unit}. Where there are too few operations for a percentile, it is the slowest of them."
-    ))
+    Section::table("latency", "Latency by percentile", header, cells)
+        .showing(charts)
+        .noting(format!(
+            "In {unit}. A percentile is shown only if five calls lie beyond it."
+        ))
+}
+
+fn scaling(scaling: &Scaling) -> Section {
+    let chart = |workload: &String| {
+        let rows = scaling.rows.iter().filter(|row| row.workload == *workload);
+        let threads = Vec::from_iter(rows.clone().map(|row| row.threads).unique());
+        let mut series = Vec::new();
+        for (step, &count) in threads.iter().enumerate() {
+            for row in rows.clone().filter(|row| row.threads == count) {
+                for (name, rate) in [
+                    (UNTRACED, row.untraced_per_second),
+                    (&row.tracer, row.traced_per_second),
+                ] {
+                    Series::named(&mut series, name, threads.len()).points[step] = Some(rate);
+                }
+            }
+        }
+        let label = |count: &u32| format!("{count} thread{}", if *count == 1 { "" } else { "s" });
+        Chart::lines(workload, threads.iter().map(label).collect(), series)
+    };
+    let cells = scaling.rows.iter().map(|row| {
+        let [low, high] = [0, 1].map(|end| or_blank(row.ci95.map(|ends| percent(ends[end]))));
+        let kept = or_blank(row.speedup_kept.map(percent));
+        row![
+            row.workload,
+            row.tracer,
+            row.threads,
+            row.untraced_per_second.round(),
+            row.traced_per_second.round(),
+            kept,
+            low,
+            high
+        ]
+    });
+    let header = [
+        "workload",
+        "tracer",
+        "threads",
+        UNTRACED,
+        "traced",
+        "speed-up kept %",
+        "low %",
+        "high %",
+    ];
+    Section::table("scaling", "Throughput by threads", header, cells)
+        .showing(
+            scaling
+                .rows
+                .iter()
+                .map(|row| &row.workload)
+                .unique()
+                .map(chart),
+        )
+        .noting(scaling.caveat())
 }
 
 fn throughput(rows: &[Row], unit: Unit) -> Section {

@@ -36,7 +36,13 @@ pub fn markdown(document: &Document) -> String {
             .iter()
             .map(|warning| format!("**{}**", literal(warning.trim()))),
     );
-    for section in &document.sections {
+    blocks.join("\n\n") + "\n\n" + &sections(&document.sections)
+}
+
+/// Sections as Markdown, with no title or verdict above them.
+pub fn sections(sections: &[Section]) -> String {
+    let mut blocks = Vec::new();
+    for section in sections {
         blocks.push(format!("## {}", literal(&section.title)));
         blocks.extend((!section.note.is_empty()).then(|| literal(&section.note)));
         blocks.push(table(section));

@@ -185,6 +185,12 @@ pub struct ScenarioScore {
     #[serde(flatten)]
     pub tally: Tally,
     pub false_alarms: u64,
+    /// Completion errors and events that the tracer reported, of those that the workload saw.
+    #[serde(default, skip_serializing_if = "Share::is_empty")]
+    pub events: Share,
+    /// Right causes, of the failures and events whose cause the scenario states.
+    #[serde(default, skip_serializing_if = "Share::is_empty")]
+    pub causes: Share,
     pub notes: Vec<Note>,
 }
 

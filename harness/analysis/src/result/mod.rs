@@ -4,8 +4,9 @@ mod accuracy;
 mod bisect;
 mod comparison;
 mod exec;
+mod gate;
 mod overhead;
 mod report;
 pub mod sweep;
 
-pub use self::{accuracy::*, bisect::*, comparison::*, exec::*, overhead::*, report::*};
+pub use self::{accuracy::*, bisect::*, comparison::*, exec::*, gate::*, overhead::*, report::*};

@@ -69,15 +69,47 @@ pub struct Distribution {
     pub latency: Option<Percentiles>,
 }
 
-/// To three digits.
+/// To three digits. A percentile is absent unless five of the timed calls lie beyond it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Percentiles {
     pub p50: u64,
-    pub p90: u64,
-    pub p99: u64,
-    pub p99_9: u64,
-    pub p99_99: u64,
+    pub p90: Option<u64>,
+    pub p99: Option<u64>,
+    #[serde(default)]
+    pub p99_5: Option<u64>,
+    pub p99_9: Option<u64>,
+    pub p99_99: Option<u64>,
     pub max: u64,
+}
+
+impl Percentiles {
+    /// The names of those that [`Self::listed`] gives.
+    pub const NAMES: [&str; 6] = ["p50", "p90", "p99", "p99.5", "p99.9", "p99.99"];
+
+    /// Leaves out the percentiles that so few calls cannot show.
+    pub fn supported_by(self, calls: u64) -> Self {
+        let kept = |value: Option<u64>, one_in: u64| value.filter(|_| calls >= 5 * one_in);
+        Self {
+            p90: kept(self.p90, 10),
+            p99: kept(self.p99, 100),
+            p99_5: kept(self.p99_5, 200),
+            p99_9: kept(self.p99_9, 1000),
+            p99_99: kept(self.p99_99, 10_000),
+            ..self
+        }
+    }
+
+    /// In ascending order.
+    pub fn listed(self) -> [Option<u64>; 6] {
+        [
+            Some(self.p50),
+            self.p90,
+            self.p99,
+            self.p99_5,
+            self.p99_9,
+            self.p99_99,
+        ]
+    }
 }
 
 /// One tracer, in its first round, or in the round in which it was not attached.
@@ -113,41 +145,29 @@ pub struct CrossCheck {
     pub note: String,
 }
 
-/// A gate's verdict, and what it rests on.
+/// Throughput against threads, on the wall clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct GateReport {
-    pub verdict: Verdict,
-    /// The baseline's command, or the budget file.
-    pub against: String,
-    pub candidate: String,
-    /// A share of an operation's whole cost under the baseline.
-    pub threshold: f64,
-    pub unit: Unit,
-    pub rounds: usize,
-    pub canary: Verdict,
-    pub canary_evidence: String,
-    pub rows: Vec<GateRow>,
+pub struct Scaling {
+    pub cpus: u32,
+    /// Each CPU was an emulator's thread, so only the ratios say anything.
+    pub emulated: bool,
+    pub rows: Vec<ScalingRow>,
 }
 
-/// A gate's verdict on one workload.
+/// One workload on so many threads, under one tracer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct GateRow {
+pub struct ScalingRow {
+    /// Without its number of threads.
     pub workload: String,
-    pub verdict: Verdict,
-    /// Absent if too few rounds were measured.
-    pub change: Option<Change>,
-}
-
-/// How much costlier one workload is under the candidate.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Change {
-    /// Under the baseline tracer, or untraced plus the budget.
-    pub baseline_p50: f64,
-    pub candidate_p50: f64,
-    /// What the candidate adds, as a share of the baseline.
-    pub share: f64,
-    /// Holds together with every other row's and every earlier look's, with 95% confidence.
-    pub interval: [f64; 2],
+    pub tracer: String,
+    pub threads: u32,
+    /// Of all threads together: the median over rounds.
+    pub untraced_per_second: f64,
+    pub traced_per_second: f64,
+    /// The traced speed-up over one thread, as a share of the untraced one. Absent for one thread.
+    pub speedup_kept: Option<f64>,
+    /// A 95% confidence interval for `speedup_kept`.
+    pub ci95: Option<[f64; 2]>,
 }
 
 /// Further top-level keys of `result.json`.
@@ -164,7 +184,9 @@ pub struct Details {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub perftest: Vec<CrossCheck>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gate: Option<GateReport>,
+    pub gate: Option<super::gate::GateReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaling: Option<Scaling>,
     /// Why the overhead figures cannot be trusted, if they cannot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overhead_warning: Option<String>,

@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use super::sample::STEPS_FOR_TAIL;
 use crate::{
     environment::Clock,
     size::Size,
@@ -26,6 +27,13 @@ pub enum Control {
     QpBringUp,
     CmConnect,
     ErrorPath,
+    ModifyQp,
+    Query,
+    ModifySrq,
+    ResizeCq,
+    ReregMr,
+    AttachMcast,
+    GetCqEvent,
 }
 
 /// An operation of the data path.
@@ -46,7 +54,7 @@ pub enum Operation {
 }
 
 /// Every operation, by name.
-pub const OPERATIONS: [(&str, Operation); 20] = {
+pub const OPERATIONS: [(&str, Operation); 27] = {
     use Control::*;
     use Operation::{Bandwidth, Latency};
     use Verb::*;
@@ -66,6 +74,13 @@ pub const OPERATIONS: [(&str, Operation); 20] = {
         ("qp_bring_up", control(QpBringUp)),
         ("cm_connect", control(CmConnect)),
         ("error_path", control(ErrorPath)),
+        ("modify_qp", control(ModifyQp)),
+        ("query", control(Query)),
+        ("modify_srq", control(ModifySrq)),
+        ("resize_cq", control(ResizeCq)),
+        ("rereg_mr", control(ReregMr)),
+        ("attach_mcast", control(AttachMcast)),
+        ("get_cq_event", control(GetCqEvent)),
         ("send_lat", Latency(Send)),
         ("write_lat", Latency(Write)),
         ("read_lat", Latency(Read)),
@@ -180,23 +195,37 @@ impl Case {
         self.size.0 * buffers * self.threads as usize
     }
 
+    /// Whether each operation creates an object.
+    pub fn makes_objects(&self) -> bool {
+        use Control::{AllocMw, AllocPd, CreateAh, CreateCompChannel, OpenDevice, RegMr};
+        self.makes_queues()
+            || matches!(
+                self.operation,
+                Operation::Control(
+                    RegMr | AllocPd | CreateAh | AllocMw | CreateCompChannel | OpenDevice
+                )
+            )
+    }
+
     /// Whether each operation creates a queue.
     pub fn makes_queues(&self) -> bool {
-        use Control::{CreateCq, CreateQp, CreateSrq, QpBringUp};
+        use Control::{CmConnect, CreateCq, CreateQp, CreateSrq, QpBringUp, ResizeCq};
         matches!(
             self.operation,
-            Operation::Control(CreateQp | CreateCq | CreateSrq | QpBringUp)
+            Operation::Control(CreateQp | CreateCq | CreateSrq | QpBringUp | ResizeCq | CmConnect)
         )
     }
 
-    /// For each thread and QP, in one round. The instruction clock repeats itself so well that
-    /// a few suffice, which matters because the guest is emulated.
+    /// For each thread and QP, in one round. On the instruction clock they are just enough for the
+    /// tail, because the guest is emulated.
     pub fn default_iterations(&self, clock: Clock) -> u32 {
         let (few, many, bytes) = match self.operation {
-            Operation::Control(Control::OpenDevice | Control::CmConnect) => (15, 200, usize::MAX),
-            _ if self.makes_queues() => (45, 5000, usize::MAX),
-            Operation::Control(_) => (41, 5000, 32 << 20),
-            Operation::Latency(_) => (101, 1000, 1 << 20),
+            Operation::Control(Control::OpenDevice | Control::CmConnect) => {
+                (STEPS_FOR_TAIL, STEPS_FOR_TAIL, usize::MAX)
+            }
+            Operation::Control(Control::RegMr) => (STEPS_FOR_TAIL, 5000, 64 << 20),
+            Operation::Control(_) => (STEPS_FOR_TAIL, 5000, usize::MAX),
+            Operation::Latency(_) => (STEPS_FOR_TAIL, 1000, 4 << 20),
             Operation::Bandwidth(_) => (256 / self.qps.min(16), 5000, 2 << 20),
         };
         let (count, bytes) = match clock {

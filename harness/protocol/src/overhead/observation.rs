@@ -1,5 +1,7 @@
 //! What a benchmark observes.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +17,25 @@ pub enum Observation {
         tracer: Option<String>,
         workload: Case,
         sample: Sample,
+        /// During each of the equal parts in which the sample was taken.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        usage: Vec<Usage>,
     },
+    /// From a run of the workload that is not timed.
     Bpf {
+        #[serde(default)]
+        round: usize,
         tracer: String,
         workload: Case,
-        cost: BpfCost,
+        /// None if the tracer has no BPF program.
+        cost: Option<BpfCost>,
+        #[serde(default)]
+        hooks: Hooks,
+    },
+    /// From a scenario that ran under the tracer, to show what it can report.
+    Trial {
+        tracer: String,
+        seen: Box<crate::observation::Observation>,
     },
     Skipped {
         workload: Case,
@@ -41,6 +57,20 @@ pub struct Attachment {
     pub stop_seconds: f64,
 }
 
+impl Attachment {
+    /// A turn of which nothing is known yet.
+    pub fn unstarted(round: usize, tracer: &str) -> Self {
+        Self {
+            round,
+            tracer: tracer.into(),
+            proof: Err("it did not start".into()),
+            footprint: Footprint::default(),
+            start_seconds: 0.0,
+            stop_seconds: 0.0,
+        }
+    }
+}
+
 /// What showed that a tracer was attached, or what showed that it was not.
 pub type Proof = std::result::Result<String, String>;
 
@@ -52,12 +82,58 @@ pub struct BpfCost {
     pub cost: f64,
 }
 
-/// What a tracer's own process used. CPU is in the rows' unit.
+/// Where a tracer's cost for one operation is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    /// The time in each BPF program, by its name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub programs: BTreeMap<String, f64>,
+    /// The hits of the kprobes that tracefs lists, by the function that they are in.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kprobes: BTreeMap<String, f64>,
+}
+
+/// What was used outside a workload's calls during a stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// On the target's clock.
+    pub nanoseconds: u64,
+    /// Of all the tracer's processes, in the rows' unit.
+    pub cpu: u64,
+    /// From anyone. Only the firmware model counts them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware_commands: Option<u64>,
+}
+
+/// What all of a tracer's processes used. CPU is in the rows' unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Footprint {
     pub startup_cpu: Option<u64>,
     /// While every workload ran once.
     pub running_cpu: Option<u64>,
+    /// The sum of the processes' resident sets.
     pub resident_bytes: Option<u64>,
     pub bpf_map_bytes: Option<u64>,
+    /// The two together. A map that is mapped into a process counts once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+    /// The sum of each process's largest resident set so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_resident_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub startup_firmware_commands: Option<u64>,
+    /// While no workload ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle: Option<Usage>,
+    /// In the median second of that time, which leaves out work that comes rarely.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usual_idle_cpu: Option<u64>,
+}
+
+impl Usage {
+    /// What becomes of an amount in one second.
+    pub fn per_second(&self, amount: u64) -> f64 {
+        amount as f64 * 1e9 / self.nanoseconds.max(1) as f64
+    }
 }

@@ -3,6 +3,9 @@
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+/// With so many, three chance events leave the tail alone, and a cost on one step in a hundred does not.
+pub const STEPS_FOR_TAIL: u32 = 600;
+
 /// Costs are in nanoseconds of the target's clock, which on the instruction clock are instructions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
@@ -35,7 +38,8 @@ impl Sample {
         next
     }
 
-    fn step_count(&self) -> u64 {
+    /// How many steps were timed.
+    pub fn step_count(&self) -> u64 {
         self.steps.iter().map(|(_, count)| count).sum()
     }
 
@@ -46,12 +50,44 @@ impl Sample {
 
     /// The exact median cost of one operation. A histogram would round it.
     pub fn median(&self) -> f64 {
-        let (half, mut seen) = (self.step_count().div_ceil(2), 0);
-        let middle = self.steps.iter().find(|(_, count)| {
+        self.ranked(self.step_count().div_ceil(2))
+    }
+
+    /// The median as the gate estimates it: the mean of the middle half of the steps. Where about half
+    /// take the allocator's slow path, the exact median jumps by 1% from one round to the next.
+    pub fn steady_median(&self) -> f64 {
+        let all = self.step_count() as f64;
+        let (mut seen, mut total) = (0.0, 0.0);
+        for &(cost, count) in &self.steps {
+            let [from, to] =
+                [seen, seen + count as f64].map(|rank: f64| rank.clamp(all / 4.0, all * 3.0 / 4.0));
+            (seen, total) = (seen + count as f64, total + (to - from) * cost as f64);
+        }
+        total / (all / 2.0) / self.operations_per_step as f64
+    }
+
+    /// The mean cost of one operation, which for one thread is the inverse of its throughput.
+    pub fn mean(&self) -> f64 {
+        let costs = self.steps.iter();
+        let total: f64 = costs.map(|&(cost, count)| cost as f64 * count as f64).sum();
+        total / self.operations() as f64
+    }
+
+    /// The 99.5th percentile, if there are enough steps for it. A cost on one step in a hundred
+    /// moves it, and would just miss the 99th.
+    pub fn tail(&self) -> Option<f64> {
+        let steps = self.step_count();
+        (steps >= STEPS_FOR_TAIL.into()).then(|| self.ranked(steps - steps / 200))
+    }
+
+    /// The cost of one operation in the step of this rank, from 1 for the cheapest.
+    fn ranked(&self, rank: u64) -> f64 {
+        let mut seen = 0;
+        let found = self.steps.iter().find(|(_, count)| {
             seen += count;
-            seen >= half
+            seen >= rank
         });
-        middle.map_or(f64::NAN, |(cost, _)| *cost as f64) / self.operations_per_step as f64
+        found.map_or(f64::NAN, |(cost, _)| *cost as f64) / self.operations_per_step as f64
     }
 
     /// Adds each step's cost for one operation to a histogram.
@@ -76,6 +112,39 @@ mod tests {
             ..Sample::default()
         };
         assert_eq!((sample.median(), sample.operations()), (66_001.5, 10));
+    }
+
+    #[test]
+    fn one_slow_step_in_a_hundred_moves_the_mean_and_the_tail() {
+        let sample = |usual, slow| Sample {
+            steps: vec![(1000, usual), (5000, slow)],
+            operations_per_step: 1,
+            ..Sample::default()
+        };
+        let rare = sample(594, 6);
+        assert_eq!(
+            (rare.median(), rare.mean(), rare.tail()),
+            (1000.0, 1040.0, Some(5000.0))
+        );
+        assert_eq!(sample(597, 3).tail(), Some(1000.0));
+        assert_eq!(sample(99, 1).tail(), None);
+    }
+
+    #[test]
+    fn the_steady_median_ignores_the_ends_and_does_not_jump() {
+        let median = |fast, slow| {
+            let steps = vec![(1, 10), (1000, fast), (1200, slow), (90_000, 10)];
+            Sample {
+                steps,
+                operations_per_step: 1,
+                ..Sample::default()
+            }
+            .steady_median()
+        };
+        assert_eq!(
+            [median(80, 0), median(41, 39), median(39, 41)],
+            [1000.0, 1096.0, 1104.0]
+        );
     }
 
     #[test]

@@ -1,12 +1,15 @@
 //! `rdmalab bench`, and the short pass that `rdmalab run` makes.
 
+use std::{num::NonZero, thread};
+
+use rdmalab_agent::overhead::turn::Inspection;
 use rdmalab_analysis::{
     overhead::{measured::Measured, summary::Observed},
-    result::Report,
+    result::{Report, TracerRow},
 };
 use rdmalab_planner::selection::{self, Selection};
 use rdmalab_protocol::{
-    Clock, Error, Folder, Licence, Result, Verdict,
+    Clock, Error, Folder, Licence, Machine, Result, Verdict,
     overhead::{Case, PEERS, Subject},
 };
 
@@ -14,10 +17,14 @@ use super::{perftest, rounds::Rounds};
 use crate::options::Common;
 
 const SHORT_PASS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
+/// The workloads whose scaling a benchmark with no named workload measures.
+const SCALED: [&str; 2] = ["reg_mr", "alloc_pd"];
+/// The most CPUs that it gives a guest for them.
+const MOST_CPUS: u32 = 8;
 
 #[derive(clap::Args, Debug)]
 #[command(
-    after_help = "Examples:\n  rdmalab bench reg_mr alloc_pd --peers\n  rdmalab bench write_bw -s 64,4KiB,64KiB --perftest"
+    after_help = "Examples:\n  rdmalab bench reg_mr alloc_pd --peers\n  rdmalab bench write_bw -s 64,4KiB,64KiB --perftest\n  rdmalab bench reg_mr --threads 1,2,4 --clock wall"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -44,6 +51,7 @@ pub struct Args {
     common: Common,
 }
 
+#[derive(Clone)]
 struct Plan {
     cases: Vec<Case>,
     iterations: Option<u32>,
@@ -59,7 +67,7 @@ struct Plan {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let plan = Plan {
+        let mut plan = Plan {
             cases: self
                 .selection
                 .cases(&self.common.measurable(&["control", "data"]))?,
@@ -71,6 +79,16 @@ impl Args {
             profile: true,
             perftest: self.perftest,
         };
+        let scaled = self.scaled_cases(&plan.cases)?;
+        if plan.clock == Clock::Wall {
+            let further = Vec::from_iter(
+                scaled
+                    .iter()
+                    .filter(|case| !plan.cases.contains(case))
+                    .copied(),
+            );
+            plan.cases.extend(further);
+        }
         if plan.perftest && self.common.is_modelled() {
             return Err(Error::BadInput(
                 "the firmware model gives no bandwidth or latency for --perftest to check".into(),
@@ -99,7 +117,11 @@ impl Args {
             return Ok(0);
         }
         let folder = self.common.folder("bench")?;
-        let (measured, ending) = plan.measure(&self.common, &folder)?;
+        let (mut measured, mut ending) = plan.measure(&self.common, &folder)?;
+        if plan.clock == Clock::Instructions && ending.is_ok() && measured.verdict != Verdict::Fail
+        {
+            ending = plan.add_scaling(scaled, &self.common, &folder, &mut measured);
+        }
         measured.print();
         measured.print_details();
         let mut report = Report::new(
@@ -110,6 +132,24 @@ impl Args {
         let what = measured.outcome();
         measured.add_to(&mut report);
         super::conclude::conclude(&folder, report, &what, ending)
+    }
+
+    /// The cases whose throughput is measured against threads. The model's wall time is its own.
+    fn scaled_cases(&self, cases: &[Case]) -> Result<Vec<Case>> {
+        let named = selection::scaling(cases);
+        if self.common.is_modelled() {
+            return Ok(Vec::new());
+        } else if !named.is_empty() || !self.selection.names.is_empty() || !self.common.is_lab() {
+            return Ok(named);
+        }
+        let counts = (1..=host_cpus().min(MOST_CPUS).ilog2()).map(|power| 1 << power);
+        let with_threads = |case| counts.clone().map(move |threads| Case { threads, ..case });
+        let usual = Vec::from_iter(
+            selection::parse(&SCALED)?
+                .into_iter()
+                .flat_map(with_threads),
+        );
+        Ok(selection::scaling(&usual))
     }
 
     fn subjects(&self) -> Result<Vec<Subject>> {
@@ -138,10 +178,66 @@ impl Args {
     }
 }
 
+fn host_cpus() -> u32 {
+    thread::available_parallelism().map_or(1, NonZero::get) as u32
+}
+
 impl Plan {
+    /// On the wall clock each thread gets a CPU of its own, as far as the host has them.
+    fn machine(&self) -> Machine {
+        let machine = selection::machine(self.clock, &self.cases);
+        match self.cases.iter().map(|case| case.threads).max() {
+            Some(threads @ 2..) if self.clock == Clock::Wall => Machine {
+                cpus: threads.min(host_cpus()),
+                is_parallel: true,
+                ..machine
+            },
+            _ => machine,
+        }
+    }
+
+    /// The instruction clock has one CPU, so `cases` run again in a guest on the wall clock.
+    fn add_scaling(
+        &self,
+        mut cases: Vec<Case>,
+        common: &Common,
+        folder: &Folder,
+        measured: &mut Measured,
+    ) -> Result<()> {
+        let skipped = &measured.details.skipped_workloads;
+        cases.retain(|case| skipped.iter().all(|row| row.workload != case.to_string()));
+        if cases.is_empty() {
+            return Ok(());
+        }
+        let is_attached = |subject: &&Subject| {
+            measured
+                .details
+                .tracers
+                .iter()
+                .any(|row| row.tracer == subject.name && row.attached)
+        };
+        let plan = Self {
+            cases,
+            clock: Clock::Wall,
+            subjects: self.subjects.iter().filter(is_attached).cloned().collect(),
+            reboots: false,
+            profile: false,
+            perftest: false,
+            ..self.clone()
+        };
+        let (scaled, ending) =
+            plan.measure(common, &Folder::open(&folder.path().join("scaling"))?)?;
+        measured.details.scaling = scaled.details.scaling;
+        let detached = scaled.details.tracers.into_iter().find(|row| !row.attached);
+        let complaint = |row: TracerRow| {
+            Error::CannotRun(format!("on several CPUs, {}: {}", row.tracer, row.evidence))
+        };
+        ending.and(detached.map(complaint).map_or(Ok(()), Err))
+    }
+
     /// Gives what was measured even if the run was cut short, with the error that cut it.
     fn measure(&self, common: &Common, folder: &Folder) -> Result<(Measured, Result<()>)> {
-        let runner = common.runner(selection::machine(self.clock, &self.cases))?;
+        let runner = common.runner(self.machine())?;
         let mut rounds = Rounds::new(runner, folder, &self.cases, self.iterations)?;
         let mut ending = self.play(&mut rounds);
         let mut measured = rounds.measured(&self.subjects[0].name, folder)?;
@@ -174,8 +270,12 @@ impl Plan {
                 rounds.runner.start_afresh();
                 rounds.warm_up()?;
             }
-            let profile = self.profile && round + 1 == self.rounds;
-            if !rounds.has_cases() || !rounds.round(round, &order, profile)? {
+            let profiles = self.profile && round + 1 == self.rounds;
+            let inspection = Inspection {
+                profiled: if profiles { rounds.cases() } else { Vec::new() },
+                ..Inspection::default()
+            };
+            if !rounds.has_cases() || !rounds.round(round, &order, |_, _| inspection.clone())? {
                 break;
             }
         }

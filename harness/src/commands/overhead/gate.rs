@@ -1,13 +1,15 @@
-//! `rdmalab gate`: is the tracer within its budgets, or as cheap as a baseline tracer?
+//! `rdmalab gate`: is the tracer within its budgets, or as good as a baseline tracer?
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rdmalab_analysis::{
-    factors::series,
     gate::{
         budget::Budget,
-        judge::{self, Against, BASELINE, CANDIDATE, Gate},
+        explain,
+        judge::{Against, BASELINE, CANDIDATE, Gate},
+        levels::Levels,
         render,
+        thresholds::Thresholds,
     },
     overhead::{
         measured::{TCG_WARNING, is_untrustworthy},
@@ -16,17 +18,17 @@ use rdmalab_analysis::{
     },
     result::Report,
 };
-use rdmalab_planner::selection::{self, Selection};
+use rdmalab_planner::{
+    gate::WORKLOADS,
+    selection::{self, Selection},
+};
 use rdmalab_protocol::{
-    Error, Result, TracerCommand, Verdict,
+    Error, Licence, Result, TracerCommand, Verdict,
     overhead::{Case, Subject},
 };
-use std::path::Path;
 
-use super::rounds::Rounds;
+use super::{budget_file, conclude::conclude, gate_rounds::Contest, rounds::Rounds};
 use crate::options::Common;
-
-const DEFAULT_WORKLOADS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
 
 #[derive(clap::Args, Debug)]
 #[command(
@@ -38,15 +40,24 @@ pub struct Args {
     /// Compare with this tracer, not with budgets
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["budget", "update_budget"])]
     baseline: Option<String>,
-    /// The budget file [default: results/budget.toml or, if that is of another kernel, results/budget-SERIES.toml]
+    /// The budget file [default: results/budget.toml or, if that is of another kernel or provider, results/budget-[PROVIDER-]SERIES.toml]
     #[arg(long, value_name = "FILE")]
     budget: Option<PathBuf>,
-    /// Measure the tracer, and rewrite the budget file
+    /// Measure the tracer, rewrite the budget file, and say what changed in it
     #[arg(long)]
     update_budget: bool,
-    /// How much costlier an operation may get, as a share of its whole cost under the baseline
+    /// How much an operation's median and mean may rise, as a share of its whole cost under the baseline
     #[arg(long, default_value = "1%", value_parser = parse_threshold)]
     threshold: f64,
+    /// The same for its 99.5th percentile
+    #[arg(long, default_value = "20%", value_parser = parse_threshold, value_name = "THRESHOLD")]
+    tail_threshold: f64,
+    /// How much the tracer's own part of an operation may rise
+    #[arg(long, default_value = "10%", value_parser = parse_threshold, value_name = "THRESHOLD")]
+    own_threshold: f64,
+    /// How much the CPU time, the memory and the firmware commands of its processes may rise
+    #[arg(long, default_value = "20%", value_parser = parse_threshold, value_name = "THRESHOLD")]
+    footprint_threshold: f64,
     /// Give up as inconclusive after this many paired rounds
     #[arg(long, default_value_t = 20, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(SequentialTest::FIRST_LOOK as i64..=1000))]
@@ -72,135 +83,128 @@ impl Args {
                 "the gate needs a tracer that reports its canary: for --tracer-ready, use bench";
             return Err(Error::BadInput(why.into()));
         }
-        let file = self.budget_file()?;
-        let gate = self.gate(&file)?;
+        let file = match (&self.budget, &self.baseline) {
+            (None, None) => budget_file::choose(&self.common)?,
+            (named, _) => named.clone().unwrap_or_default(),
+        };
+        let has_budget = self.baseline.is_none() && (file.exists() || !self.update_budget);
+        let budget = has_budget.then(|| Budget::load(&file)).transpose()?;
+        let mut gate = self.gate(budget.as_ref(), &file)?;
+        let baseline = self
+            .baseline
+            .as_ref()
+            .map(|text| TracerCommand::parse(text, None));
+        let contest = Contest {
+            baseline: baseline
+                .transpose()?
+                .map(|command| Subject::named(BASELINE, command)),
+            candidate: Subject::named(CANDIDATE, candidate.clone()),
+            sets_budget: self.update_budget,
+            most_rounds: self.max_rounds.into(),
+        };
         let step = format!(
-            "measuring {} workloads under {}",
+            "measuring {} workloads, and making calls fail, under {}",
             gate.cases.len(),
             candidate.text()
         );
-        if !self
-            .common
-            .go_ahead([(step, rdmalab_protocol::Licence::Observe)])?
-        {
+        if !self.common.go_ahead([(step, Licence::Observe)])? {
             return Ok(0);
         }
         let folder = self.common.folder("gate")?;
-        let mut runner = (self.common).runner(selection::machine(
-            self.common.clock(&self.selection)?,
-            &gate.cases,
-        ))?;
+        let machine = selection::machine(self.common.clock(&self.selection)?, &gate.cases);
+        let mut runner = self.common.runner(machine)?;
         let environment = runner.target()?.environment().clone();
         if is_untrustworthy(&environment) {
             return Err(Error::CannotRun(TCG_WARNING.into()));
         }
-        if let Against::Budget(budget) = &gate.against {
+        if let Some(budget) = budget.as_ref().filter(|_| !self.update_budget) {
             budget.check_environment(&environment)?;
         }
 
         let mut rounds = Rounds::new(runner, &folder, &gate.cases, self.selection.iters)?;
-        let subject = Subject::named(CANDIDATE, candidate.clone());
-        let mut ending = play(&gate, &mut rounds, &subject, self.max_rounds.into());
+        let mut ending = rounds.warm_up().and_then(|()| {
+            // Nobody has asked for a default workload that the device lacks.
+            if self.selection.names.is_empty() && (self.baseline.is_some() || self.update_budget) {
+                gate.cases = rounds.cases();
+            }
+            contest.play(&mut gate, &mut rounds)
+        });
         let observations = rounds.journal.observer().clone();
-
         let mut measured = rounds.measured(CANDIDATE, &folder)?;
         drop(rounds);
-        let tracers = &measured.details.tracers;
-        if let Some(baseline) = tracers
-            .iter()
-            .find(|row| row.tracer == BASELINE && !row.attached)
-        {
+        let mut tracers = measured.details.tracers.iter();
+        if let Some(baseline) = tracers.find(|row| row.tracer == BASELINE && !row.attached) {
             ending = Err(Error::BadInput(format!(
                 "the baseline: {}",
                 baseline.evidence
             )));
         }
         let against = self.baseline.clone().unwrap_or(file.display().to_string());
-        let names = [against, candidate.text().to_string()];
-        let outcome = gate.report(&observations, names, environment.clock.into());
-        println!("{}", render::text(&outcome));
+        let outcome = gate.report(Observed(&observations), [against, candidate.text()]);
         for skipped in &measured.details.skipped_workloads {
             println!("skipped: {}: {}", skipped.workload, skipped.why);
         }
-        if self.update_budget && outcome.verdict == Verdict::Pass && ending.is_ok() {
-            let added = judge::measured_allowances(Observed(&observations), &gate.cases);
-            let old = Budget::load(&file).ok();
-            ending = Budget::new(&environment, added).inherit(old).save(&file);
-            ending = ending.inspect(|()| println!("wrote {}", file.display()));
-        }
-        let what = render::outcome(&outcome);
+        let mut report = Report::new(Verdict::Pass, environment.clone(), self.common.seed);
         measured.verdict = outcome.verdict;
-        measured.details.gate = Some(outcome);
-        let mut report = Report::new(Verdict::Pass, environment, self.common.seed);
-        measured.add_to(&mut report);
-        super::conclude::conclude(&folder, report, &what, ending)
-    }
-
-    fn budget_file(&self) -> Result<PathBuf> {
-        let usual = PathBuf::from("results/budget.toml");
-        let boots_kernel = self.common.is_lab() && !self.common.hosts.dry_run;
-        if self.budget.is_some() || self.baseline.is_some() || !boots_kernel || !usual.exists() {
-            return Ok(self.budget.clone().unwrap_or(usual));
+        if let Against::Budget(levels) = gate.against
+            && self.update_budget
+            && outcome.verdict == Verdict::Pass
+            && ending.is_ok()
+        {
+            measured.add_to(&mut report);
+            folder.finish(&report)?;
+            budget_file::rewrite(&file, budget.as_ref(), levels, &environment, &folder)?;
+            environment.caveat().inspect(|caveat| println!("{caveat}"));
+            println!(
+                "wrote {}; the measurements are in {}",
+                file.display(),
+                folder.path().display()
+            );
+            return Ok(0);
         }
-        let (budget, release) = (Budget::load(&usual)?, self.common.kernel()?.release);
-        let own = usual.with_file_name(format!("budget-{}.toml", series(&release)));
-        Ok(match !budget.is_for_kernel(&release) && own.exists() {
-            true => own,
-            false => usual,
-        })
+        println!("{}", render::text(&outcome));
+        let mut what = explain::outcome(&outcome);
+        if self.update_budget {
+            what = format!("no budget was written; {what}");
+        }
+        measured.details.gate = Some(outcome);
+        measured.add_to(&mut report);
+        conclude(&folder, report, &what, ending)
     }
 
-    fn gate(&self, file: &Path) -> Result<Gate> {
-        let budget = match (&self.baseline, self.update_budget && !file.exists()) {
-            (None, false) => Some(Budget::load(file)?),
-            _ => None,
-        };
-        let listed: Vec<String> = match &budget {
-            Some(budget) => budget.added.keys().map(Case::to_string).collect(),
-            None => self
-                .common
-                .measurable(&DEFAULT_WORKLOADS)
-                .into_iter()
-                .map(String::from)
-                .collect(),
-        };
-        let cases =
-            (self.selection).cases(&listed.iter().map(String::as_str).collect::<Vec<_>>())?;
-        let against = match (&self.baseline, budget.filter(|_| !self.update_budget)) {
-            (Some(text), _) => {
-                Against::Tracer(Subject::named(BASELINE, TracerCommand::parse(text, None)?))
-            }
-            (None, None) => Against::Itself,
-            (None, Some(budget)) => {
-                if let Some(case) = cases.iter().find(|case| !budget.added.contains_key(case)) {
+    fn gate(&self, budget: Option<&Budget>, file: &Path) -> Result<Gate> {
+        let levels = budget.map(|budget| &budget.levels);
+        let budgeted = levels.map(Levels::cases).unwrap_or_default();
+        let listed = Vec::from_iter(budgeted.iter().map(Case::to_string));
+        // An update brings a budget of medians alone up to all that the gate can judge.
+        let mut usual =
+            match levels.is_none_or(|levels| self.update_budget && levels.tracer.is_empty()) {
+                true => self.common.measurable(&WORKLOADS),
+                false => Vec::new(),
+            };
+        usual.extend(listed.iter().map(String::as_str));
+        let cases = self.selection.cases(&usual)?;
+        let against = match levels {
+            _ if self.update_budget => Against::Budget(Levels::default()),
+            None => Against::Baseline,
+            Some(levels) => {
+                if let Some(case) = cases.iter().find(|case| !budgeted.contains(case)) {
                     let file = file.display();
                     return Err(Error::BadInput(format!("{file} has no budget for {case}")));
                 }
-                Against::Budget(budget)
+                Against::Budget(levels.clone())
             }
         };
         Ok(Gate {
             against,
             cases,
-            threshold: self.threshold,
+            thresholds: Thresholds {
+                operation: self.threshold,
+                tail: self.tail_threshold,
+                own_cost: self.own_threshold,
+                footprint: self.footprint_threshold,
+            },
+            unit: self.common.clock(&self.selection)?.into(),
         })
     }
-}
-
-/// The candidate goes first, so that its canary is the first thing judged.
-fn play(gate: &Gate, rounds: &mut Rounds, candidate: &Subject, most: usize) -> Result<()> {
-    let baseline = match &gate.against {
-        Against::Tracer(baseline) => Some(baseline),
-        Against::Budget(_) | Against::Itself => None,
-    };
-    rounds.warm_up()?;
-    for round in 0..most {
-        if !rounds.has_cases()
-            || !rounds.round(round, &[Some(candidate), baseline], false)?
-            || gate.is_decided(Observed(&rounds.journal.observer()))
-        {
-            break;
-        }
-    }
-    Ok(())
 }

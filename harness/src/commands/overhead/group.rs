@@ -9,7 +9,7 @@ use super::{bench, gate};
 pub enum Command {
     /// Measure what a tracer adds to latency and throughput
     Bench(Box<bench::Args>),
-    /// Check a tracer's cost against budgets, or against a baseline tracer
+    /// Check a tracer's cost and accuracy against budgets, or against a baseline tracer
     Gate(Box<gate::Args>),
 }
 

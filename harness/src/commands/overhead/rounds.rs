@@ -2,14 +2,18 @@
 
 use std::{sync::Arc, time::Instant};
 
-use rdmalab_agent::overhead::turn::{Event, Turn};
+use rdmalab_agent::overhead::{
+    turn::{Event, Inspection, Turn},
+    warm_up::WarmUp,
+};
 use rdmalab_analysis::overhead::{measured::Measured, summary::Observed};
 use rdmalab_kernel::Progress;
-use rdmalab_lab::{Journal, Runner, survived};
+use rdmalab_lab::{Journal, Place, Runner, survived};
 use rdmalab_protocol::{
-    Clock, Environment, Error, Folder, Result,
-    overhead::{Attachment, Case, Footprint, Observation, Subject},
+    Environment, Error, Folder, Result,
+    overhead::{Attachment, Case, Observation, Subject},
 };
+
 pub struct Rounds {
     pub runner: Runner,
     pub environment: Environment,
@@ -32,7 +36,7 @@ impl Rounds {
         runner.record_in(&journal);
         Ok(Self {
             cases: cases.iter().map(|case| (*case, count(case))).collect(),
-            keep_probes: environment.clock == Clock::Instructions,
+            keep_probes: environment.target == Place::Lab.to_string(),
             progress: Progress::stages("warming up"),
             runner,
             environment,
@@ -42,14 +46,23 @@ impl Rounds {
 
     /// Makes every case's objects before any tracer runs, and drops the cases that the device lacks.
     pub fn warm_up(&mut self) -> Result<()> {
-        for event in self.runner.collect(self.job(None, false))? {
-            if let Event::Skipped(workload, why) = event {
-                self.cases.retain(|(case, _)| *case != workload);
-                self.journal
-                    .record(Observation::Skipped { workload, why })?;
-            }
+        let (clock, cases) = (self.environment.clock, self.cases.clone());
+        for (workload, why) in self.runner.collect(WarmUp { clock, cases })? {
+            self.cases.retain(|(case, _)| *case != workload);
+            self.journal
+                .record(Observation::Skipped { workload, why })?;
         }
         Ok(())
+    }
+
+    /// The cases that the next round will measure.
+    pub fn cases(&self) -> Vec<Case> {
+        self.cases.iter().map(|(case, _)| *case).collect()
+    }
+
+    /// Leaves the other cases out of later rounds.
+    pub fn keep_cases(&mut self, is_wanted: impl Fn(Case) -> bool) {
+        self.cases.retain(|(case, _)| is_wanted(*case));
     }
 
     /// Judges the rounds so far, and saves their histograms.
@@ -72,12 +85,13 @@ impl Rounds {
 
     /// Gives each a turn, `None` meaning no tracer. Odd rounds run backwards, so that drift
     /// favours nobody. One that has failed to prove itself attached gets no more turns, and
-    /// unless it is a peer the round ends there and this returns false.
+    /// unless it is a peer the round ends there and this returns false. `inspect` says, from the
+    /// observations so far, what else a subject's turn is to find out.
     pub fn round(
         &mut self,
         round: usize,
         order: &[Option<&Subject>],
-        profile: bool,
+        inspect: impl Fn(&Subject, Observed) -> Inspection,
     ) -> Result<bool> {
         let mut order = order.to_vec();
         if round % 2 == 1 {
@@ -87,7 +101,9 @@ impl Rounds {
         self.keep_probes &= !order.iter().flatten().any(|subject| subject.is_peer);
         for subject in order {
             if !subject.is_some_and(|subject| self.is_discredited(subject)) {
-                self.turn(round, subject, profile)?;
+                let inspection =
+                    subject.map(|subject| inspect(subject, Observed(&self.journal.observer())));
+                self.turn(round, subject, inspection.unwrap_or_default())?;
             }
             if subject.is_some_and(|subject| !subject.is_peer && self.is_discredited(subject)) {
                 return Ok(false);
@@ -96,17 +112,12 @@ impl Rounds {
         Ok(true)
     }
 
-    fn job(&self, subject: Option<&Subject>, profile: bool) -> Turn {
-        Turn {
-            clock: self.environment.clock,
-            subject: subject.cloned(),
-            cases: self.cases.clone(),
-            keep_probes: self.keep_probes,
-            profile,
-        }
-    }
-
-    fn turn(&mut self, round: usize, subject: Option<&Subject>, profile: bool) -> Result<()> {
+    fn turn(
+        &mut self,
+        round: usize,
+        subject: Option<&Subject>,
+        inspection: Inspection,
+    ) -> Result<()> {
         let tracer = subject.map(|subject| subject.name.clone());
         let label = format!(
             "round {}, {}",
@@ -114,35 +125,41 @@ impl Rounds {
             tracer.as_deref().unwrap_or("untraced")
         );
         self.progress.stage(&label);
-        let mut turn = Attachment {
-            round,
-            tracer: tracer.clone().unwrap_or_default(),
-            proof: Err("it did not start".into()),
-            footprint: Footprint::default(),
-            start_seconds: 0.0,
-            stop_seconds: 0.0,
+        let mut turn = Attachment::unstarted(round, tracer.as_deref().unwrap_or_default());
+        let job = Turn {
+            clock: self.environment.clock,
+            subject: subject.cloned(),
+            cases: self.cases.clone(),
+            keep_probes: self.keep_probes,
+            inspection,
         };
-        let (job, mut since) = (self.job(subject, profile), Instant::now());
+        let mut since = Instant::now();
         let keep = |observation| self.journal.record(observation);
         let outcome = self.runner.attempt(job, |event| {
             match event {
                 Event::Ready => turn.start_seconds = since.elapsed().as_secs_f64(),
-                Event::Measured(workload, sample) => {
+                Event::Measured(workload, sample, usage) => {
                     let tracer = tracer.clone();
                     keep(Observation::Sample {
                         round,
                         tracer,
                         workload,
                         sample,
+                        usage,
                     })?;
                 }
-                Event::Skipped(workload, why) => keep(Observation::Skipped { workload, why })?,
-                Event::Profiled(workload, cost) => {
+                Event::Trial(seen) => keep(Observation::Trial {
+                    tracer: turn.tracer.clone(),
+                    seen,
+                })?,
+                Event::Profiled(workload, cost, hooks) => {
                     let tracer = turn.tracer.clone();
                     keep(Observation::Bpf {
                         tracer,
                         workload,
                         cost,
+                        round,
+                        hooks,
                     })?;
                 }
                 Event::Stopping(footprint) => (turn.footprint, since) = (footprint, Instant::now()),
