@@ -48,7 +48,7 @@ impl Noise {
     fn rate_of(&mut self, verdict: Verdict, truths: &[f64]) -> f64 {
         let test = SequentialTest {
             threshold: THRESHOLD,
-            rows: truths.len(),
+            checks: truths.len(),
         };
         let mut gate = || {
             let row = |truth: &f64| test.decide(&self.shares(*truth, MOST_ROUNDS), RESOLUTION).0;
@@ -101,6 +101,17 @@ proptest! {
         truths[0] = THRESHOLD;
         let false_passes = noise.rate_of(Verdict::Pass, &truths);
         prop_assert!(false_passes <= SequentialTest::RISK, "{false_passes}");
+    }
+
+    #[test]
+    fn a_gate_with_many_checks_is_no_flakier(mut noise in noise(0.0001..0.05)) {
+        // Whole steps can agree three times by chance, which no share of the risk allows for.
+        prop_assume!(!matches!(noise.shape, Shape::Stepped));
+        let test = SequentialTest { threshold: THRESHOLD, checks: 150 };
+        let fails = |_: &u32| test.decide(&noise.shares(THRESHOLD, 5), RESOLUTION).0 == Verdict::Fail;
+        // These are the checks of 20 gates, of which one may fail on average.
+        let false_fails = (0..150 * 20).filter(fails).count();
+        prop_assert!(false_fails <= 3, "{false_fails}");
     }
 
     #[test]

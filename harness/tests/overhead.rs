@@ -3,14 +3,14 @@
 
 mod common;
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
-use common::{rdmalab, script};
+use common::{rdmalab, rdmalab_with, script};
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use serde_json::Value;
 
 /// Reports both canaries, with a kprobe on each of the functions that it is given. The canaries
-/// come from the one process in the workload's cgroup.
+/// come from the one process in the meter's cgroup.
 const PROBING: &str = r#"
 cd /sys/kernel/tracing
 echo 0 > options/record-cmd
@@ -19,7 +19,7 @@ echo 1 > events/standin/enable
 finish() {
     echo 0 > events/standin/enable
     : > kprobe_events
-    for file in /sys/fs/cgroup/*/cgroup.procs; do read -r pid < "$file" && break; done
+    read -r pid < /sys/fs/cgroup/workload_meter/cgroup.procs
     for call in '"create_cq","errno":"EINVAL"' '"dealloc_pd","errno":"EBUSY"'; do
         echo "{\"type\":\"incident\",\"verb\":$call,\"tid\":$pid,\"first_ns\":0,\"last_ns\":0}"
     done
@@ -109,7 +109,13 @@ fn budgets_pass_their_own_tracer_and_fail_a_costlier_one() {
         |more: &[&str]| rdmalab(&[&["gate", "--budget", budget.to_str().unwrap()], more].concat());
 
     assert!(gate(&[]).exits(2).stderr.contains("--update-budget"));
-    gate(&["alloc_pd", "--update-budget", "--tracer", &free]).exits(0);
+    let run = gate(&["alloc_pd", "--update-budget", "--tracer", &free]).exits(0);
+    assert!(
+        run.stdout.contains("alloc_pd, p99.5") && !run.stdout.contains("PASS"),
+        "{}",
+        run.stdout
+    );
+    assert!(run.result()["gate"].is_null() && !run.out.join("junit.xml").exists());
     let written = fs::read_to_string(&budget).unwrap();
     assert!(
         gate(&["reg_mr"])
@@ -122,6 +128,12 @@ fn budgets_pass_their_own_tracer_and_fail_a_costlier_one() {
     assert_eq!(run.result()["gate"]["rows"][0]["verdict"], "fail");
     assert!(run.file("junit.xml").contains(r#"failures="1""#));
     assert!(run.file("summary.md").contains(r"| alloc\_pd | fail |"));
+    assert!(
+        run.stdout
+            .contains("in kprobes in rxe_alloc_pd, from 0.00 to 1.00 hits"),
+        "{}",
+        run.stdout
+    );
 
     let run = gate(&["--update-budget", "--tracer", IDLE]).exits(1);
     assert!(
@@ -174,6 +186,19 @@ fn the_canary_waits_for_a_slow_tracer() {
         .exits(0)
         .result();
     assert_eq!(result["rounds_rebooted"], true);
+    // The tracer is a child of the script, and its maps count all the same.
+    assert!(result["tracers"][0]["bpf_map_bytes"].as_u64().unwrap() > 4 << 20);
+}
+
+#[test]
+fn a_tracer_that_is_still_working_gets_longer_to_start() {
+    let folder = tempfile::tempdir().unwrap();
+    // A patience of 12 s gives a tracer that only waits 24 s, on a host that is not slow.
+    let busy =
+        r#"timeout 30 sh -c 'while :; do :; done'; echo '{"type":"ready"}'; exec sleep 1000"#;
+    let busy = script(folder.path(), "busy", busy);
+    let patience = |command: &mut Command| _ = command.env("RDMALAB_PATIENCE_SECONDS", "12");
+    rdmalab_with(&["exec", "--tracer", &busy, "--", "true"], patience).exits(0);
 }
 
 #[test]

@@ -22,6 +22,9 @@ const KERNEL_ARGUMENTS: &str = "loglevel=5 panic=-1 oops=panic dummy.numdummies=
 /// An idle guest's clock leaps, which these watchdogs would take for a stall.
 const INSTRUCTION_CLOCK_ARGUMENTS: &str = "rcupdate.rcu_cpu_stall_suppress=1 \
      sysctl.kernel.hung_task_timeout_secs=0 nowatchdog";
+/// One CPU would get slabs so small that a verb's cost moves with the room left in them. A kprobe's
+/// cost depends on its place in a table that is hashed by address.
+const STEADY_COST_ARGUMENTS: &str = "slub_min_objects=64 nokaslr";
 /// `readonly` is enforced by QEMU, so that not even the guest's kernel can write.
 const HOST_FILES: &str = "local,security_model=none,readonly=on,multidevs=remap";
 
@@ -111,6 +114,8 @@ impl Qemu {
         }
         if machine.checks_memory {
             arguments += " slub_debug=FZP,kmalloc-*";
+        } else if machine.clock == Clock::Instructions {
+            arguments = format!("{arguments} {STEADY_COST_ARGUMENTS}");
         }
         // Last, so that they override ours.
         arguments.extend(

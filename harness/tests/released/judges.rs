@@ -6,9 +6,10 @@ use rdmalab_analysis::{
     gate::{
         budget::Budget,
         judge::{Against, Gate},
+ thresholds::Thresholds,
     },
-    overhead::measured::Measured,
-    result::{Report},
+    overhead::{measured::Measured, summary::Observed},
+    result::{GateReport, Report},
     sweep::{journal::Journal, judge},
 };
 use rdmalab_protocol::overhead;
@@ -49,7 +50,11 @@ fn sweeps_replays_merges_and_comparisons_are_judged_as_they_were() {
 #[test]
 fn a_benchmark_and_a_gate_are_judged_as_they_were() {
     let measurements = |name| observe(&saved(name), Vec::<overhead::Observation>::new());
-    let old = Report::read(&saved("bench")).unwrap();
+    let mut old = Report::read(&saved("bench")).unwrap();
+    // It saved percentiles that its few calls could not show.
+    for side in old.overhead.iter_mut().flat_map(|row| [&mut row.baseline, &mut row.traced]) {
+        side.latency = side.latency.map(|all| all.supported_by(side.operations));
+    }
     let measured = Measured::new(&measurements("bench"), "rdmatrace", &old.environment);
     assert_eq!((measured.verdict, measured.rows.len()), (old.verdict, 2));
     assert_holds(&json!(measured.rows), &json!(old.overhead), "bench");
@@ -59,14 +64,20 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
     budget.check_environment(&old.environment).unwrap();
     let old = old.overhead_details.gate.unwrap();
     let gate = Gate {
-        cases: budget.added.keys().copied().collect(),
-        against: Against::Budget(budget),
-        threshold: old.threshold,
+        cases: budget.levels.cases(),
+        against: Against::Budget(budget.levels),
+        thresholds: Thresholds { operation: old.threshold, ..Thresholds::default() },
+        unit: old.unit,
     };
-    let names = [old.against.clone(), old.candidate.clone()];
-    assert_holds(
-        &json!(gate.report(&measurements("gate"), names, old.unit)),
-        &json!(old),
-        "gate",
-    );
+    let new = gate.report(Observed(&measurements("gate")), Default::default());
+    let verdicts = |gate: &GateReport| {
+        let rows = gate.rows.iter().map(|row| (row.workload.clone(), row.verdict));
+        (gate.verdict, gate.canary, gate.rounds, Vec::from_iter(rows))
+    };
+    assert_eq!(verdicts(&new), verdicts(&old));
+    for (new, old) in new.rows.iter().zip(&old.rows) {
+        let [new, old] = [new, old].map(|row| row.change.unwrap().share);
+        assert!((new - old).abs() < 0.001, "{new}, not {old}");
+    }
+    assert!(new.tracer.is_empty() && new.accuracy.is_none());
 }

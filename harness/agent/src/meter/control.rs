@@ -54,6 +54,14 @@ pub(crate) fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Out
             })
         }
         Control::CmConnect => step(move || Connection::new(&session, &shape)?.disconnect()),
+        // libmlx5 would clear a CQ's 256 MiB before the kernel refused it.
+        Control::ErrorPath if session.limits.is_connectx => {
+            let user = session.mr(&pd, Access::LOCAL_WRITE)?;
+            step(move || {
+                let _in_use = &user;
+                refusal(pd.destroy()).map(drop)
+            })
+        }
         Control::ErrorPath => step(move || refused_cq(&session).map(drop)),
         Control::ModifyQp => {
             session.require_addressing()?;

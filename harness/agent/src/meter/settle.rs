@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use rdmalab_protocol::overhead::{Case, Control, Operation};
-use rdmalab_verbs::{Buffer, monotonic_ns, page_size};
+use rdmalab_verbs::{Ah, Buffer, monotonic_ns, page_size};
 
 use super::{control, step::Step};
 use crate::workload::session::{Outcome, Session};
@@ -16,7 +16,8 @@ const LEAST_LAYOUTS: usize = 4;
 const MOST_LAYOUTS: usize = 24;
 
 /// Uses up the low ids of each kind of object that the cases make. They are cheaper, so a cost would
-/// otherwise rise by up to 15% in the round in which they ran out.
+/// otherwise rise by up to 15% in the round in which they ran out. It also grows the slab caches, which
+/// the first round would otherwise do.
 pub(crate) fn object_ids<'a>(
     session: &Rc<Session>,
     cases: impl Iterator<Item = &'a Case>,
@@ -26,8 +27,8 @@ pub(crate) fn object_ids<'a>(
         Operation::Control(CmConnect) => vec![AllocPd, CreateCq, CreateQp],
         Operation::Control(QpBringUp) => vec![CreateQp],
         Operation::Control(
-            which @ (RegMr | AllocPd | CreateQp | CreateCq | CreateSrq | CreateAh | AllocMw
-            | OpenDevice),
+            which @ (RegMr | AllocPd | CreateQp | CreateCq | CreateSrq | AllocMw
+            | CreateCompChannel | OpenDevice),
         ) => vec![which],
         _ => Vec::new(),
     });
@@ -41,12 +42,34 @@ pub(crate) fn object_ids<'a>(
     Ok(())
 }
 
+/// rxe has only 32,768 ids for address handles, and rdma_cm uses them up within a few rounds. While
+/// these handles live, each branch of the tree exists, so all ids cost the same.
+pub(crate) fn address_handles(session: &Session) -> Outcome<Vec<Ah>> {
+    const IDS_IN_A_BRANCH: usize = 64 * 64;
+    let (pd, mut anchors) = (session.pd()?, Vec::new());
+    for id in 0..8 * IDS_IN_A_BRANCH {
+        let handle = Ah::new(&pd, &session.loopback())?;
+        anchors.extend((id % IDS_IN_A_BRANCH == 0).then_some(handle));
+    }
+    Ok(anchors)
+}
+
 /// A tracer's start and stop leave slabs with one free slot each. A step can then take the
-/// allocator's slow path every time, which is 1% of `alloc_pd`. This leaves slabs with room, and
-/// gives how many PDs it made and destroyed.
-pub(crate) fn slabs(session: &Session) -> Outcome<usize> {
-    let spares: Outcome<Vec<_>> = (0..SPARE_OBJECTS).map(|_| session.pd()).collect();
-    spares.map(|spares| spares.len())
+/// allocator's slow path every time, which is 1% of the smallest verbs. For those this leaves slabs
+/// with room, and gives how many objects it made and destroyed.
+pub(crate) fn slabs(session: &Session, operation: Operation) -> Outcome<usize> {
+    fn spares<T>(make: impl Fn() -> Outcome<T>) -> Outcome<usize> {
+        let spares: Outcome<Vec<_>> = (0..SPARE_OBJECTS).map(|_| make()).collect();
+        spares.map(|spares| spares.len())
+    }
+    match operation {
+        Operation::Control(Control::AllocPd) => spares(|| session.pd()),
+        Operation::Control(Control::CreateAh) => {
+            let pd = session.pd()?;
+            spares(|| Ok(Ah::new(&pd, &session.loopback())?))
+        }
+        _ => Ok(0),
+    }
 }
 
 /// In some layouts of the address space, mapping and unmapping a queue costs a fifth more and

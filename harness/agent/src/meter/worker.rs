@@ -14,7 +14,7 @@ use rdmalab_protocol::{
     overhead::{Case, Control, Operation},
     workload::Port,
 };
-use rdmalab_verbs::{Buffer, host::set_real_time_priority};
+use rdmalab_verbs::{Ah, Buffer, host::set_real_time_priority};
 
 use super::{
     control, data,
@@ -42,6 +42,7 @@ pub(crate) struct Worker {
     /// Only on the instruction clock.
     ticks: Option<Ticks>,
     spacers: Vec<Buffer>,
+    anchors: Vec<Ah>,
     prepared: HashMap<Case, Step>,
     is_software: bool,
 }
@@ -67,6 +68,7 @@ impl Worker {
                     errno,
                 })?,
             spacers: Vec::new(),
+            anchors: Vec::new(),
             prepared: HashMap::new(),
             is_software,
         })
@@ -119,6 +121,14 @@ impl Worker {
     /// Due once, when every case has made the objects that it keeps.
     pub(crate) fn settle(&mut self) -> Outcome {
         if self.ticks.is_some() {
+            if self.is_software
+                && self
+                    .prepared
+                    .keys()
+                    .any(|case| case.operation == Operation::Control(Control::CreateAh))
+            {
+                self.anchors = settle::address_handles(&self.session)?;
+            }
             self.spacers = settle::address_space(&self.session)?;
             settle::object_ids(&self.session, self.prepared.keys())?;
         }
@@ -147,11 +157,9 @@ impl Worker {
             pace => pace,
         };
         let mut spares = 0;
-        if let Pace::Bursts(ticks, _) = pace
-            && case.operation == Operation::Control(Control::AllocPd)
-        {
+        if let Pace::Bursts(ticks, _) = pace {
             ticks.rest();
-            spares = settle::slabs(&self.session)?;
+            spares = settle::slabs(&self.session, case.operation)?;
         }
         pace::time(self.step(case, iterations)?, pace, costs, || 0)?;
         Ok(spares + costs.len())

@@ -204,7 +204,12 @@ impl Turn {
                 is_emulated.then(quiet::prepare).transpose()?;
                 quiet::await_deferred_work();
             }
-            let (sample, used) = account.during(|| meter.measure(case, iterations))?;
+            let (sample, used) = account.during(|| {
+                let sample = meter.measure(case, iterations);
+                // The tracer may have work left from the last burst.
+                thread::sleep(Duration::from_millis(100));
+                sample
+            })?;
             whole = whole.followed_by(sample);
             usage.push(used);
         }

@@ -15,6 +15,17 @@ pub struct Thresholds {
     pub footprint: f64,
 }
 
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self {
+            operation: 0.01,
+            tail: 0.2,
+            own_cost: 0.1,
+            footprint: 0.2,
+        }
+    }
+}
+
 /// What decides how small a rise can be told from noise.
 #[derive(Clone, Copy)]
 pub(super) struct Scale {
@@ -54,7 +65,7 @@ impl Thresholds {
             OwnCost => own(0.0025 * scale.whole),
             Bpf => own(25.0),
             // A tracer's periodic work falls into one part of a sample, and not into the next.
-            LoadCpu => footprint((1e5 + scale.idle_cpu) / scale.operations),
+            LoadCpu => footprint((1e5 + 2.0 * scale.idle_cpu) / scale.operations),
             LoadFirmware => footprint(0.05 + 5.0 / scale.operations),
             StartCpu => footprint(5e7),
             IdleCpu if scale.unit == Unit::Nanoseconds => footprint(1e6),

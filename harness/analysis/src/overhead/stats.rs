@@ -77,10 +77,11 @@ impl SequentialTest {
     pub const FIRST_LOOK: usize = 3;
 
     /// Look k spends 1/(k(k+1)) of the risk, which sums to no more than all of it. Only one end of an
-    /// interval can give a wrong verdict, so the interval's own risk is twice that.
+    /// interval can give a wrong verdict, so the interval's own risk could be twice that. A fifth is
+    /// kept back for noise that is not normal.
     fn risk_at(rounds: usize) -> f64 {
         let look = (rounds + 1 - Self::FIRST_LOOK) as f64;
-        2.0 * Self::RISK / (look * (look + 1.0))
+        1.6 * Self::RISK / (look * (look + 1.0))
     }
 
     /// The first look at which an interval clears the threshold decides. Otherwise the last

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    overhead::Unit,
     sweep::{Finding, Reached},
+    unit::Unit,
 };
 
 /// The `comparison` section of `result.json`. What is new or changed is in `findings`.

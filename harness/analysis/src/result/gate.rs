@@ -4,7 +4,7 @@ use rdmalab_protocol::Verdict;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::overhead::Unit;
+use super::unit::Unit;
 
 /// A gate's verdict, and what it rests on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

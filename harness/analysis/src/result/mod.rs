@@ -8,5 +8,8 @@ mod gate;
 mod overhead;
 mod report;
 pub mod sweep;
+mod unit;
 
-pub use self::{accuracy::*, bisect::*, comparison::*, exec::*, gate::*, overhead::*, report::*};
+pub use self::{
+    accuracy::*, bisect::*, comparison::*, exec::*, gate::*, overhead::*, report::*, unit::*,
+};

@@ -1,39 +1,13 @@
 //! The overhead part of `result.json`.
 
-use std::fmt;
-
 use rdmalab_protocol::{
-    Clock, Verdict,
+    Verdict,
     overhead::{BpfCost, Footprint},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What a cost is counted in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Unit {
-    Instructions,
-    Nanoseconds,
-}
-
-impl From<Clock> for Unit {
-    fn from(clock: Clock) -> Self {
-        match clock {
-            Clock::Instructions => Self::Instructions,
-            Clock::Wall => Self::Nanoseconds,
-        }
-    }
-}
-
-impl fmt::Display for Unit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Instructions => "instructions",
-            Self::Nanoseconds => "nanoseconds",
-        })
-    }
-}
+use super::{gate::GateReport, unit::Unit};
 
 /// One workload under one tracer. Costs are for one operation, in `unit`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -184,7 +158,7 @@ pub struct Details {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub perftest: Vec<CrossCheck>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gate: Option<super::gate::GateReport>,
+    pub gate: Option<GateReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<Scaling>,
     /// Why the overhead figures cannot be trusted, if they cannot.

@@ -1,6 +1,10 @@
 //! `rdmalab gate`: is the tracer within its budgets, or as good as a baseline tracer?
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use rdmalab_analysis::{
     gate::{
@@ -47,17 +51,17 @@ pub struct Args {
     #[arg(long)]
     update_budget: bool,
     /// How much an operation's median and mean may rise, as a share of its whole cost under the baseline
-    #[arg(long, default_value = "1%", value_parser = parse_threshold)]
-    threshold: f64,
+    #[arg(long, default_value_t = Percentage(Thresholds::default().operation))]
+    threshold: Percentage,
     /// The same for its 99.5th percentile
-    #[arg(long, default_value = "20%", value_parser = parse_threshold, value_name = "THRESHOLD")]
-    tail_threshold: f64,
+    #[arg(long, default_value_t = Percentage(Thresholds::default().tail), value_name = "THRESHOLD")]
+    tail_threshold: Percentage,
     /// How much the tracer's own part of an operation may rise
-    #[arg(long, default_value = "10%", value_parser = parse_threshold, value_name = "THRESHOLD")]
-    own_threshold: f64,
+    #[arg(long, default_value_t = Percentage(Thresholds::default().own_cost), value_name = "THRESHOLD")]
+    own_threshold: Percentage,
     /// How much the CPU time, the memory and the firmware commands of its processes may rise
-    #[arg(long, default_value = "20%", value_parser = parse_threshold, value_name = "THRESHOLD")]
-    footprint_threshold: f64,
+    #[arg(long, default_value_t = Percentage(Thresholds::default().footprint), value_name = "THRESHOLD")]
+    footprint_threshold: Percentage,
     /// Give up as inconclusive after this many paired rounds
     #[arg(long, default_value_t = 20, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(SequentialTest::FIRST_LOOK as i64..=1000))]
@@ -66,13 +70,28 @@ pub struct Args {
     common: Common,
 }
 
-/// The sign is required, since a bare 1 could mean 1% or 100%.
-fn parse_threshold(text: &str) -> Result<f64, String> {
-    let number = text
-        .strip_suffix('%')
-        .and_then(|number| number.trim().parse::<f64>().ok());
-    let number = number.filter(|number| number.is_finite() && *number > 0.0);
-    Ok(number.ok_or("give a positive percentage, such as 1% or 0.5%")? / 100.0)
+/// A share, written with a percent sign, since a bare 1 could mean 1% or 100%.
+#[derive(Clone, Copy, Debug)]
+struct Percentage(f64);
+
+impl FromStr for Percentage {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text
+            .strip_suffix('%')
+            .and_then(|number| number.trim().parse::<f64>().ok());
+        let number = number.filter(|number| number.is_finite() && *number > 0.0);
+        Ok(Self(
+            number.ok_or("give a positive percentage, such as 1% or 0.5%")? / 100.0,
+        ))
+    }
+}
+
+impl fmt::Display for Percentage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", self.0 * 100.0)
+    }
 }
 
 impl Args {
@@ -199,10 +218,10 @@ impl Args {
             against,
             cases,
             thresholds: Thresholds {
-                operation: self.threshold,
-                tail: self.tail_threshold,
-                own_cost: self.own_threshold,
-                footprint: self.footprint_threshold,
+                operation: self.threshold.0,
+                tail: self.tail_threshold.0,
+                own_cost: self.own_threshold.0,
+                footprint: self.footprint_threshold.0,
             },
             unit: self.common.clock(&self.selection)?.into(),
         })
