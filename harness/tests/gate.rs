@@ -306,6 +306,34 @@ fn two_rounds_decide_no_timing_and_a_decided_workload_is_not_measured_again() {
 }
 
 #[test]
+fn a_gate_that_has_failed_goes_on_only_with_what_looks_worse() {
+    let gate = gate(Against::Budget(USUAL.levels()));
+    let open = |rare| {
+        gate.open(Observed(
+            &Tracer {
+                rare,
+                memory: 330 * MIB,
+                ..USUAL
+            }
+            .rounds(CANDIDATE, 1),
+        ))
+    };
+    assert_eq!(
+        (open(0), open(6_000)),
+        (vec![], vec![(case(), vec![Measure::Tail])])
+    );
+}
+
+#[test]
+fn a_budget_allows_for_where_the_kernel_put_its_probes_and_a_baseline_need_not() {
+    let [usual, moved] = [10_000, 10_400].map(|added| Tracer { added, ..USUAL });
+    let seen = [usual.rounds(BASELINE, 3), moved.rounds(CANDIDATE, 3)].concat();
+    let verdicts = [Against::Budget(usual.levels()), Against::Baseline]
+        .map(|against| judged(against, &seen).verdict);
+    assert_eq!(verdicts, [Verdict::Pass, Verdict::Fail]);
+}
+
+#[test]
 fn a_scenario_that_did_not_run_is_no_pass() {
     let mut levels = USUAL.levels();
     levels

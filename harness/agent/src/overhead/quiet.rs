@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path, sync::mpsc, thread, time::Duration};
 
+use nix::unistd::gettid;
 use rdmalab_protocol::{Context, Result};
 use rdmalab_verbs::host::set_real_time_priority;
 
@@ -37,10 +38,16 @@ pub(crate) fn stop_housekeeping() -> Result<()> {
             set(&cache.path().join("min_partial"), "1000")?;
         }
     }
-    let hurry = |pid| set_real_time_priority(pid as i32, DEVICE_PRIORITY);
-    model().map_or(Ok(()), |model| {
-        hurry(model.pid).or_cannot_run("prepare the guest")
-    })
+    let Some(model) = model() else {
+        return Ok(());
+    };
+    // Reading the model's clock looks up its process, which costs more while any process has an id
+    // over 4,096. The measuring process comes next, and so gets such an id for good.
+    while thread::spawn(gettid)
+        .join()
+        .is_ok_and(|id| id.as_raw() <= 4096)
+    {}
+    set_real_time_priority(model.pid as i32, DEVICE_PRIORITY).or_cannot_run("prepare the guest")
 }
 
 /// Makes a tracer's next start like the first on a guest, with no probe left defined.

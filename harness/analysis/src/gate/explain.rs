@@ -169,8 +169,17 @@ pub fn notes(gate: &GateReport) -> Vec<String> {
     let request = (!slack.is_empty() && gate.verdict != Verdict::Fail).then(|| {
         format!("Far below the budget: {}. Write a new one with --update-budget, or these can rise again unseen.", some_of(&slack))
     });
+    let undecided = gate
+        .rows
+        .iter()
+        .filter(|row| row.verdict == Verdict::Inconclusive)
+        .count();
+    let cut_short = (gate.verdict == Verdict::Fail && undecided > 0).then(|| {
+        format!("The gate had failed, so it left {undecided} of the workloads undecided.")
+    });
     request
         .into_iter()
+        .chain(cut_short)
         .chain(gate.not_judged.iter().cloned())
         .collect()
 }

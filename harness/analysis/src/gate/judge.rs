@@ -27,7 +27,7 @@ const OF_WORKLOAD: [Measure; 7] = {
     use Measure::*;
     [Median, Mean, Tail, OwnCost, Bpf, LoadCpu, LoadFirmware]
 };
-/// A gate that has failed plays up to so many rounds, to say what else got worse.
+/// A gate that has failed goes on with the checks that look worse too, for up to so many rounds.
 const ROUNDS_AFTER_FAILURE: usize = 6;
 /// An idle tracer may use so much of a CPU, and still be emulated through the workloads in good time.
 const BEARABLE_IDLE_CPU: f64 = 1e7;
@@ -90,8 +90,7 @@ impl Gate {
     /// What another round should measure: each case, with the measures that are still open for it.
     pub fn open(&self, observed: Observed) -> Vec<(Case, Vec<Measure>)> {
         let report = self.report(observed, Default::default());
-        let has_failed =
-            report.verdict == Verdict::Fail && report.rounds >= SequentialTest::FIRST_LOOK;
+        let has_failed = report.verdict == Verdict::Fail;
         let is_open = |check: &&GateCheck| {
             let could_add = check.severity() > 1.0 && report.rounds < ROUNDS_AFTER_FAILURE;
             check.verdict == Verdict::Inconclusive && (!has_failed || could_add)
@@ -198,6 +197,7 @@ impl<'a> Judge<'a> {
             unit: self.gate.unit,
             whole: untraced + level,
             makes_queues: case.makes_queues(),
+            is_across_boots: self.baseline.is_none(),
             operations: self.candidate.operations(case),
             idle_cpu: self.candidate.usual_idle_cpu().unwrap_or(0.0),
         };

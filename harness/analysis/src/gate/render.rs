@@ -34,7 +34,7 @@ pub const TRACER_COLUMNS: [&str; 6] = [
 /// What the table of workloads holds.
 pub fn caption(gate: &GateReport) -> String {
     format!(
-        "Median {} per operation, over {} paired rounds, with a threshold of {}. The last five columns are changes too.",
+        "Median {} per operation, in paired rounds (up to {}), with a threshold of {}. The last five columns are changes too.",
         gate.unit,
         gate.rounds,
         percent(gate.threshold)
@@ -44,6 +44,10 @@ pub fn caption(gate: &GateReport) -> String {
 /// A row for each workload.
 pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
     gate.rows.iter().map(|row: &GateRow| {
+        let of = |measure, show: fn(&GateCheck) -> Option<String>| {
+            let check = row.checks.iter().find(|check| check.measure == measure);
+            check.and_then(show).unwrap_or("-".into())
+        };
         let [baseline, candidate, share, interval] = match row.change {
             Some(change) => [
                 format!("{:.0}", change.baseline_p50),
@@ -51,11 +55,16 @@ pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
                 percent(change.share),
                 change.interval.map(percent).join(" to "),
             ],
-            None => ["-"; 4].map(String::from),
-        };
-        let of = |measure, show: fn(&GateCheck) -> Option<String>| {
-            let check = row.checks.iter().find(|check| check.measure == measure);
-            check.and_then(show).unwrap_or("-".into())
+            None => [
+                of(Measure::Median, |check| {
+                    Some(format!("{:.0}", check.baseline))
+                }),
+                of(Measure::Median, |check| {
+                    Some(format!("{:.0}", check.candidate))
+                }),
+                of(Measure::Median, |check| check.share().map(percent)),
+                "-".into(),
+            ],
         };
         let [mean, tail] = [Measure::Mean, Measure::Tail]
             .map(|measure| of(measure, |check| check.share().map(percent)));

@@ -33,6 +33,8 @@ pub(super) struct Scale {
     /// The operation's figure under the baseline, the untraced part included.
     pub whole: f64,
     pub makes_queues: bool,
+    /// The level is from another boot than the reading.
+    pub is_across_boots: bool,
     /// Of one part of a sample.
     pub operations: f64,
     /// The candidate's, in a second.
@@ -45,6 +47,7 @@ impl Scale {
             unit,
             whole: 0.0,
             makes_queues: false,
+            is_across_boots: false,
             operations: 1.0,
             idle_cpu: 0.0,
         }
@@ -58,6 +61,10 @@ impl Thresholds {
         let own = |least: f64| least.max(self.own_cost * level);
         let footprint = |least: f64| least.max(self.footprint * level);
         match measure {
+            // A kprobe is found in a table that is hashed by address, and modules move between boots.
+            Median | Mean if scale.is_across_boots => {
+                (self.operation * scale.whole).max(0.08 * level)
+            }
             Median | Mean => self.operation * scale.whole,
             Tail => self.tail * scale.whole,
             // A queue's cost depends on the kernel's tree of vmalloc areas, which each tracer changes.

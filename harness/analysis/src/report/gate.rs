@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     gate::{explain, render, update},
-    result::GateReport,
+    result::{GateReport, GateRow},
 };
 
 /// What got worse and what to do come first. Empty ones are left out.
@@ -100,7 +100,10 @@ pub(super) fn checks(gate: &GateReport) -> impl Iterator<Item = (String, Verdict
             check.describe(gate.unit),
         )
     });
-    let rows = gate.rows.iter().map(|row| {
+    // A gate that has failed leaves workloads undecided, and those are no errors of their own.
+    let is_listed =
+        |row: &&GateRow| (gate.verdict, row.verdict) != (Verdict::Fail, Verdict::Inconclusive);
+    let rows = gate.rows.iter().filter(is_listed).map(|row| {
         let lines = explain::describe_row(row, gate.unit);
         let message = if lines.is_empty() {
             "not measured".into()

@@ -74,10 +74,8 @@ impl Contest {
                 .iter()
                 .filter(|(_, measures)| measures.contains(&Measure::Bpf));
             profiled = needs_profile.map(|(case, _)| *case).collect();
-            if !self.sets_budget {
+            if !self.sets_budget || round + 1 >= ROUNDS_FOR_BUDGET {
                 rounds.keep_cases(|case| open.iter().any(|(open, _)| *open == case));
-            } else if open.is_empty() && round + 1 >= ROUNDS_FOR_BUDGET {
-                break;
             }
         }
         Ok(())
