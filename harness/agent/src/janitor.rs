@@ -55,14 +55,14 @@ fn tidy() {
     let [workloads, meter, tracer] =
         ["", cgroup::METER, cgroup::TRACER].map(|suffix| format!("{}{suffix}", cgroup::ON_A_HOST));
     patiently(|| cgroup::remove(&workloads) & cgroup::remove(&meter));
-    // The agent's end has interrupted the tracer, which needs time to remove its probes.
-    if !patiently(|| cgroup::remove_if_empty(&tracer)) {
-        patiently(|| cgroup::remove(&tracer));
-    }
     function_trace::remove_instance();
     take_back_all();
     for module in crate::inject::module::ALL {
         module.unload();
+    }
+    // The agent's end has interrupted the tracer, which needs time to remove its probes.
+    if !patiently(|| cgroup::remove_if_empty(&tracer)) {
+        patiently(|| cgroup::remove(&tracer));
     }
 }
 

@@ -1,17 +1,15 @@
 //! Arms faults in the model, and reads their firings.
 
-use std::fs;
-
 use rdmalab_firmware::{Answer, Request, Rule, made_up_syndrome};
 use rdmalab_protocol::{
     Error, Fault, Firing, Layer, Mechanism, Misbehaviour, NEEDS_MODEL, Result, Value,
 };
 use rdmatrace_model::firmware::Opcode;
 
-use crate::model::process::{Running, model};
-
-/// The driver's key cache, with a folder for each size of key.
-const KEY_CACHE: &str = "/sys/kernel/debug/mlx5/0001:00:00.0/mr_cache";
+use crate::model::{
+    key_cache,
+    process::{Running, model},
+};
 
 /// Faults that hit the commands of every process, and the driver's own.
 pub(crate) struct Armed {
@@ -38,7 +36,8 @@ impl Armed {
             .iter()
             .any(|rule| rule.opcode.name() == Some("CREATE_MKEY"))
         {
-            empty_key_cache();
+            // A region that gets a key from the cache sends no command.
+            key_cache::empty();
         }
         model.ask(Request::Arm(rules.clone()))?;
         Ok(Some(Self {
@@ -72,13 +71,6 @@ impl Armed {
             callers: Vec::new(),
         };
         reply.firings.into_iter().map(firing).collect()
-    }
-}
-
-/// A region that gets a key from the cache sends no command. A key that stays only delays the fault.
-fn empty_key_cache() {
-    for size in fs::read_dir(KEY_CACHE).into_iter().flatten().flatten() {
-        let _ = fs::write(size.path().join("size"), "0");
     }
 }
 

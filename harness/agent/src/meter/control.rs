@@ -92,7 +92,11 @@ pub(crate) fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Out
         }
         Control::ResizeCq => {
             let cq = session.cq()?;
-            step(move || Ok(cq.resize(256).and_then(|()| cq.resize(64))?))
+            step(move || {
+                cq.resize(256).and_then(|()| cq.resize(64))?;
+                // On mlx5 a resize takes an entry, and only a poll tells the device that it is free again.
+                Ok(cq.poll(1, drop).map(drop)?)
+            })
         }
         Control::ReregMr => {
             let mr = session.mr(&pd, Access::READ_WRITE)?;

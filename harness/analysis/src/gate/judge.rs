@@ -242,7 +242,10 @@ impl<'a> Judge<'a> {
             threshold: allowed,
             checks: self.levels.added.len() + self.gate.cases.len() + self.levels.tracer.len(),
         };
-        let resolution = (allowed / 100.0).min(1.0);
+        let resolution = match measure {
+            Measure::LoadFirmware | Measure::IdleFirmware => 0.001,
+            _ => 1.0,
+        };
         let (tested, interval) = test.decide(&Vec::from_iter(rises.values().copied()), resolution);
         // What the kernel counts for the tracer repeats itself on the instruction clock, so it needs
         // no rounds to pass. A first start comes only once, so the whole tracer needs none to fail.

@@ -160,9 +160,10 @@ impl Args {
         }
         let against = self.baseline.clone().unwrap_or(file.display().to_string());
         let outcome = gate.report(Observed(&observations), [against, candidate.text()]);
-        for skipped in &measured.details.skipped_workloads {
-            println!("skipped: {}: {}", skipped.workload, skipped.why);
-        }
+        let skipped = measured.details.skipped_workloads.iter();
+        let skipped = String::from_iter(
+            skipped.map(|row| format!("skipped: {}: {}\n", row.workload, row.why)),
+        );
         let mut report = Report::new(Verdict::Pass, environment.clone(), self.common.seed);
         measured.verdict = outcome.verdict;
         if let Against::Budget(levels) = gate.against
@@ -173,6 +174,7 @@ impl Args {
             measured.add_to(&mut report);
             folder.finish(&report)?;
             budget_file::rewrite(&file, budget.as_ref(), levels, &environment, &folder)?;
+            print!("{skipped}");
             environment.caveat().inspect(|caveat| println!("{caveat}"));
             println!(
                 "wrote {}; the measurements are in {}",
@@ -181,7 +183,7 @@ impl Args {
             );
             return Ok(0);
         }
-        println!("{}", render::text(&outcome));
+        print!("{}\n{skipped}", render::text(&outcome));
         let mut what = explain::outcome(&outcome);
         if self.update_budget {
             what = format!("no budget was written; {what}");
