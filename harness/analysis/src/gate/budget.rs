@@ -292,7 +292,6 @@ fn table<K: ToString, V: Serialize>(
 }
 
 #[cfg(test)]
-
 mod tests {
     use super::*;
 
