@@ -6,13 +6,17 @@ const LINES_BEFORE_CAUSE: usize = 5;
 /// What the init script prints when the agent has ended.
 const AGENT_ENDED: &str = "rdmalab: the agent ended";
 
+/// The start of an oops on a breakpoint that no probe owns.
+pub(crate) const STRAY_BREAKPOINT: &str = "int3: 0000 [#";
+
 /// In order of precedence: an oops is followed by a panic.
-const CAUSES: [(&str, &str); 8] = [
+const CAUSES: [(&str, &str); 9] = [
     ("BUG: kernel NULL pointer", "the guest kernel oopsed"),
     ("BUG: unable to handle", "the guest kernel oopsed"),
     ("Unable to handle kernel", "the guest kernel oopsed"),
     ("kernel BUG at", "the guest kernel oopsed"),
     ("general protection fault", "the guest kernel oopsed"),
+    (STRAY_BREAKPOINT, "the guest kernel oopsed"),
     ("Oops:", "the guest kernel oopsed"),
     (AGENT_ENDED, "the agent in the guest ended"),
     ("Kernel panic", "the guest kernel panicked"),

@@ -26,6 +26,7 @@ mod runner;
 mod session;
 mod shares;
 mod source;
+pub mod stale_code;
 mod target;
 mod tsc;
 mod userland;

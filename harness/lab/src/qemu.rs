@@ -92,9 +92,8 @@ impl Qemu {
         qemu.args(["-m", &machine.memory_mib.to_string()]);
         qemu.args(match accelerator {
             Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            // With a thread each, one CPU can run a stale breakpoint while another patches kernel
-            // code, as every probe does, and oops. That is safe enough only if no probe comes or
-            // goes while a workload runs.
+            // A thread for each CPU has the race that `stale_code` describes, so only a measurement
+            // of scaling gets that.
             _ if machine.is_parallel => ["-accel", "tcg,thread=multi", "-cpu", board.emulated_cpu],
             _ => ["-accel", "tcg,thread=single", "-cpu", board.emulated_cpu],
         });

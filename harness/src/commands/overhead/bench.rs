@@ -7,9 +7,10 @@ use rdmalab_analysis::{
     overhead::{measured::Measured, summary::Observed},
     result::{Report, TracerRow},
 };
+use rdmalab_lab::stale_code;
 use rdmalab_planner::selection::{self, Selection};
 use rdmalab_protocol::{
-    Clock, Error, Folder, Licence, Machine, Result, Verdict,
+    Accelerator, Clock, Error, Folder, Licence, Machine, Result, Verdict,
     overhead::{Case, PEERS, Subject},
 };
 
@@ -237,7 +238,10 @@ impl Plan {
 
     /// Gives what was measured even if the run was cut short, with the error that cut it.
     fn measure(&self, common: &Common, folder: &Folder) -> Result<(Measured, Result<()>)> {
-        let runner = common.runner(self.machine())?;
+        let mut runner = common.runner(self.machine())?;
+        if self.machine().is_parallel {
+            stale_code::retry(|| runner.target().map(drop))?;
+        }
         let mut rounds = Rounds::new(runner, folder, &self.cases, self.iterations)?;
         let mut ending = self.play(&mut rounds);
         let mut measured = rounds.measured(&self.subjects[0].name, folder)?;
@@ -261,21 +265,37 @@ impl Plan {
     }
 
     fn play(&self, rounds: &mut Rounds) -> Result<()> {
-        rounds.warm_up()?;
         // The untraced turn is always next to the tracer under test, whose cost is the smallest.
         let mut order: Vec<_> = self.subjects.iter().map(Some).collect();
         order.insert(1, None);
+        let may_race =
+            self.machine().is_parallel && rounds.environment.accelerator == Accelerator::Tcg;
+        // A round that is played again gets a new number, so that no pair spans two guests.
+        let mut next_number = 0;
         for round in 0..self.rounds {
-            if round > 0 && self.reboots && rounds.has_cases() {
+            if round > 0 && self.reboots {
                 rounds.runner.start_afresh();
-                rounds.warm_up()?;
             }
             let profiles = self.profile && round + 1 == self.rounds;
-            let inspection = Inspection {
-                profiled: if profiles { rounds.cases() } else { Vec::new() },
-                ..Inspection::default()
+            let mut play_round =
+                || {
+                    if rounds.runner.is_fresh() {
+                        rounds.warm_up()?;
+                    }
+                    let inspection = Inspection {
+                        profiled: if profiles { rounds.cases() } else { Vec::new() },
+                        ..Inspection::default()
+                    };
+                    let number = next_number;
+                    next_number += 1;
+                    Ok(rounds.has_cases()
+                        && rounds.round(number, &order, |_, _| inspection.clone())?)
+                };
+            let goes_on = match may_race {
+                true => stale_code::retry(play_round),
+                false => play_round(),
             };
-            if !rounds.has_cases() || !rounds.round(round, &order, |_, _| inspection.clone())? {
+            if !goes_on? {
                 break;
             }
         }
