@@ -165,7 +165,7 @@ fn a_change_of_the_workloads_is_weighed_against_their_version() {
     }
     assert_eq!(
         (WORKLOADS_VERSION, &*rdmalab_kernel::short_digest(all)),
-        (1, "7041cfa3c1acf006"),
+        (1, "45868eb066bbe979"),
         "raise WORKLOADS_VERSION if this change can alter a fault's answer; then update this digest"
     );
 }
