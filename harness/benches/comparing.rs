@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use rdmalab_analysis::{
+use rdmalab_protocol::sweep::Case;
+use rdmalab_suites::{
     result::{Report, sweep::Sweep},
     sweep::compare::compare,
 };
-use rdmalab_protocol::sweep::Case;
 
 /// So many copies of a saved sweep's faults and findings. With `renamed` each copy has functions of
 /// its own, and otherwise it has later calls of the same ones.

@@ -7,8 +7,8 @@ use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 use made_up::{SITES, TWO_FAULTS, begin, call, fired, incident};
-use rdmalab_analysis::accuracy::score;
 use rdmalab_protocol::{Ending, Observation};
+use rdmalab_suites::accuracy::score;
 use serde_json::json;
 
 const THREADS: u64 = 8;

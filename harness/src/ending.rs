@@ -2,8 +2,8 @@
 
 use std::{env, path::Path};
 
-use rdmalab_analysis::{result::Report, text::word};
 use rdmalab_protocol::Verdict;
+use rdmalab_suites::{result::Report, text::word};
 
 /// Prints a command's last line.
 pub fn print_verdict(verdict: Verdict, what: &str, folder: &Path) {

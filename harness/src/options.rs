@@ -4,11 +4,11 @@ use std::{env, path::PathBuf};
 
 use rdmalab_agent::{inject::KernelFiles, model::Parts, wishes::Wishes};
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
-use rdmalab_lab::{Guests, HostAccess, LinkEnd, Place, Runner, Target, Targets, kernel_error};
-use rdmalab_planner::selection::Selection;
+use rdmalab_lab::{Guests, HostAccess, LinkEnd, Place, Target, Targets, kernel_error};
 use rdmalab_protocol::{
     Clock, Error, Folder, Licence, Limits, LinkLayer, Machine, Provider, Result, TracerCommand,
 };
+use rdmalab_suites::{Setting, overhead::selection::Selection};
 
 use crate::host_options::HostOptions;
 
@@ -309,8 +309,14 @@ impl Common {
         })
     }
 
-    pub(crate) fn runner(&self, machine: Machine) -> Result<Runner> {
-        Ok(Runner::new(self.targets()?, machine))
+    /// Where the options say that trials run, and under which tracer.
+    pub(crate) fn setting(&self) -> Result<Setting> {
+        Ok(Setting {
+            targets: self.targets()?,
+            tracer: self.tracer()?,
+            seed: self.seed,
+            options: self.replay_options(),
+        })
     }
 
     /// Boots a guest, or reaches the real host, which is what it is whatever `machine` asks for.

@@ -26,7 +26,7 @@ Exit codes: 0 passed, 1 a check failed, 2 bad input, 3 this machine cannot run i
 #[command(name = "rdmalab", version = env!("BUILD_VERSION"), about, after_help = EXAMPLES)]
 enum Command {
     #[command(flatten)]
-    Accuracy(commands::run::command::Command),
+    Accuracy(commands::run::Command),
     Exec(Box<commands::exec::Command>),
     Repro(Box<commands::repro::command::Command>),
     #[command(flatten)]

@@ -1,8 +1,8 @@
 //! The gate's statistics keep their promised error rates on synthetic noise.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use rdmalab_analysis::overhead::stats::{SequentialTest, interval};
 use rdmalab_protocol::Verdict;
+use rdmalab_suites::overhead::stats::{SequentialTest, interval};
 
 const THRESHOLD: f64 = 0.01;
 const RESOLUTION: f64 = 1e-4;

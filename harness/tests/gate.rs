@@ -1,6 +1,10 @@
 //! The gate's judge and its reports, on made-up observations.
 
-use rdmalab_analysis::{
+use rdmalab_protocol::{
+    Verdict,
+    overhead::{Attachment, Case, Footprint, Hooks, Observation, Sample, Usage},
+};
+use rdmalab_suites::{
     gate::{
         explain,
         judge::{Against, BASELINE, CANDIDATE, Gate},
@@ -11,10 +15,6 @@ use rdmalab_analysis::{
     },
     overhead::summary::Observed,
     result::{Ability, GateReport, Measure, Unit},
-};
-use rdmalab_protocol::{
-    Verdict,
-    overhead::{Attachment, Case, Footprint, Hooks, Observation, Sample, Usage},
 };
 
 const UNTRACED: u64 = 20_000;

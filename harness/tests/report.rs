@@ -1,10 +1,8 @@
 //! Reports of the reference results, and of results that hold hostile text.
 
-mod common;
-
 use std::fs;
 
-use common::{Run, project_root, rdmalab};
+use rdmalab_testing::{Run, project_root, rdmalab};
 use serde_json::{Value, json};
 
 const HOSTILE: &str = "=1+1 <script>x</script> | [a](b) \"q\" ]]>\n# heading\u{1}\u{ffff}";
@@ -147,7 +145,8 @@ fn a_trend_never_takes_a_peer_for_the_tracer() {
 fn an_earlier_report_moves_aside() {
     let site = tempfile::tempdir().unwrap();
     for folder in ["results/sweep-rxe", "results/peers"] {
-        let mut report = common::command(&["report", folder, "--format=markdown,csv"], site.path());
+        let mut report =
+            rdmalab_testing::command(&["report", folder, "--format=markdown,csv"], site.path());
         assert!(report.output().unwrap().status.success());
     }
     let earlier = fs::read_to_string(site.path().join("earlier-1/report.md"));

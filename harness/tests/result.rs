@@ -1,11 +1,9 @@
 //! The result folder, and the published schema of `result.json`.
 
-mod common;
-
 use std::{env, fs, io::Write};
 
-use rdmalab_analysis::result::Report;
 use rdmalab_protocol::{Folder, read_observations};
+use rdmalab_suites::result::Report;
 
 #[test]
 fn nothing_is_overwritten() {
@@ -56,31 +54,12 @@ fn observations_survive_a_torn_line_and_refuse_a_newer_schema() {
 }
 
 #[test]
-fn a_full_disk_is_named_and_loses_nothing() {
-    let script = r#"
-        mkdir /tmp/small && mount -t tmpfs -o size=1m,nr_inodes=16 none /tmp/small
-        cp results/peers/result.json /tmp/small && cd /tmp/small
-        rdmalab report . >/dev/null
-        cksum * >/tmp/before
-        cat /dev/zero >.filler 2>/dev/null
-        rdmalab report .
-        echo "exit $?"
-        for name in $(seq 16); do mkdir ".$name" 2>/dev/null; done
-        rdmalab report . --out new
-        echo "exit $?"
-        cksum * | cmp - /tmp/before && echo unchanged"#;
-    let run = common::rdmalab(&["exec", "--no-tracer", "sh", "-c", script]).exits(0);
-    assert_eq!(run.stdout, "exit 3\nexit 3\nunchanged\n");
-    assert!(run.stderr.contains("report.html: No space left"), "{run:?}");
-}
-
-#[test]
 fn the_published_schemas_are_current() {
     for (name, schema) in [
         ("result", schemars::schema_for!(Report)),
-        ("scenario", rdmalab_planner::scenario::schema()),
+        ("scenario", rdmalab_suites::scenario::schema()),
     ] {
-        let path = common::project_root().join(format!("docs/{name}.schema.json"));
+        let path = rdmalab_testing::project_root().join(format!("docs/{name}.schema.json"));
         let current = serde_json::to_string_pretty(&schema).unwrap() + "\n";
         if env::var_os("UPDATE_SCHEMA").is_some() {
             fs::write(&path, &current).unwrap();

@@ -45,6 +45,14 @@ impl Targets {
         }
     }
 
+    /// The guests' kernel. A real host runs its own.
+    pub fn kernel(&self) -> Option<&rdmalab_kernel::Kernel> {
+        match self {
+            Self::Guests(guests) => Some(&guests.kernel),
+            Self::Host { .. } => None,
+        }
+    }
+
     pub(crate) fn can_reboot(&self) -> bool {
         !matches!(
             self,

@@ -10,16 +10,17 @@ use rdmalab_agent::{
     exec::{Exec, Faults},
     program::Streams,
 };
-use rdmalab_analysis::result::{Executed, Report};
 use rdmalab_lab::{Journal, Runner, survived};
 use rdmalab_protocol::{
     Context, Error, Fault, Folder, Licence, Log, Machine, Result,
     exec::Event,
     workload::{Conditions, overridden},
 };
+use rdmalab_suites::result::{Executed, Report};
 
 use super::keyboard::{self, Keyboard};
 use crate::options::Common;
+
 const INCIDENTS: &str = "incidents.jsonl";
 
 /// Run your own program or a shell on the target, traced, under faults and conditions
@@ -103,10 +104,10 @@ impl Command {
                 ..Machine::default()
             },
         };
-        let mut runner = self.common.runner(Machine {
+        let mut runner = self.common.setting()?.runner(Machine {
             memory_mib: self.memory,
             ..machine
-        })?;
+        });
 
         let mut firmware_faults = (Vec::new(), self.common.seed);
         let faults = if self.faults.iter().all(Fault::is_firmware) {

@@ -4,11 +4,9 @@
 
 use std::path::PathBuf;
 
-use rdmalab_analysis::{
-    report::{document::document, html, junit, mail, plain},
-    result::Report,
-};
 use rdmalab_protocol::{Error, Folder, Result};
+use rdmalab_report::{document::document, html, junit, mail, plain};
+use rdmalab_suites::result::Report;
 
 const MOST_RESULTS: usize = 200;
 const EXAMPLES: &str = "Examples:

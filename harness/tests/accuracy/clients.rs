@@ -1,8 +1,7 @@
 //! Scenarios of clients, and the judge of their jobs.
 
-use rdmalab_analysis::accuracy::score;
-use rdmalab_planner::scenario::parse;
 use rdmalab_protocol::{Ending, Observation, Verdict};
+use rdmalab_suites::{accuracy::score, scenario::parse};
 use serde_json::{Value, json};
 
 use crate::made_up::{SITES, begin_scenario, fired};

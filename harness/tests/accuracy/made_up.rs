@@ -1,10 +1,10 @@
 //! Made-up observations, for testing and timing the scorer.
 
-use rdmalab_planner::scenario::{Work, parse};
 use rdmalab_protocol::{
     Firing, Layer, Mechanism, Observation, Trial,
     workload::{Call, Event},
 };
+use rdmalab_suites::scenario::{Work, parse};
 use serde_json::{Value, json};
 
 pub const PID: u32 = 7;

@@ -1,9 +1,9 @@
 use proptest::prelude::*;
-use rdmalab_planner::scenario::{Scenario, Work, parse, suite};
 use rdmalab_protocol::{
     Fault,
     workload::{self, Kind},
 };
+use rdmalab_suites::scenario::{Scenario, Work, parse, suite};
 
 const GOOD: &str = r#"version = 1
 workload = "mr"
@@ -257,10 +257,10 @@ fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names()
     let read = |site: &str, value: &str| {
         let text =
             format!("workload = 'qp'\n[[fault]]\nsite = '{site}@firmware'\nvalue = '{value}'");
-        let scenario = rdmalab_planner::scenario::parse("s", text.as_bytes());
+        let scenario = rdmalab_suites::scenario::parse("s", text.as_bytes());
         scenario.map_or_else(
             |error| error.to_string(),
-            |scenario| rdmalab_planner::scenario::outline(&scenario),
+            |scenario| rdmalab_suites::scenario::outline(&scenario),
         )
     };
     for (site, value, expected) in [
@@ -293,12 +293,13 @@ fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names()
 fn a_built_in_origin_holds_only_for_a_driver_that_it_was_read_from() {
     use rdmalab_protocol::{DriverRelease, Provider};
     let source = suite::find("natural/memlock_limit").unwrap().remove(0);
-    let built_in = rdmalab_planner::scenario::read(&source).unwrap();
+    let built_in = rdmalab_suites::scenario::read(&source).unwrap();
     let mut users = built_in.clone();
     users.name = "mine.toml".into();
     let origins = |scenario, provider| {
         let series = (6, 12);
-        let trials = rdmalab_planner::trials::listed(scenario, DriverRelease { provider, series });
+        let trials =
+            rdmalab_suites::scenario::trials::listed(scenario, DriverRelease { provider, series });
         assert!(trials[0].expects[0].cause.is_some());
         trials[0].expects[0].origins.len()
     };

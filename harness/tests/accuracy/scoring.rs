@@ -1,11 +1,11 @@
-use rdmalab_analysis::{
-    accuracy::score,
-    result::{Accuracy, Share},
-};
 use rdmalab_protocol::{
     Ending, Firing, Goal, Layer, Mechanism, Observation,
     Verdict::{self, Fail, Inconclusive, Pass},
     workload::{Event, Problem},
+};
+use rdmalab_suites::{
+    accuracy::score,
+    result::{Accuracy, Share},
 };
 use serde_json::{Value, json};
 

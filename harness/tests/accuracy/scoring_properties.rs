@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use rdmalab_analysis::{accuracy::score, result::Accuracy};
 use rdmalab_protocol::{Ending, Observation};
+use rdmalab_suites::{accuracy::score, result::Accuracy};
 use serde_json::json;
 
 use crate::made_up::*;

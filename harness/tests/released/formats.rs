@@ -2,21 +2,19 @@
 
 use std::{fs, process::Command};
 
-use rdmalab_analysis::{
+use rdmalab_protocol::{Observation, input::Source, overhead, read_observations};
+use rdmalab_suites::{
     result::Report,
+    scenario::{self, finding as replay},
     sweep::{journal, waiver},
 };
-use rdmalab_planner::scenario::{self, finding as replay};
-use rdmalab_protocol::{Observation, input::Source, overhead, read_observations};
+use rdmalab_testing::{program, rdmalab};
 use rdmatrace_model::{bundle::Part, job::Stamp, record::Record};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{
-    assert_holds,
-    common::{RDMALAB, rdmalab},
-};
 use super::{json, saved, text, word};
+use crate::assert_holds;
 
 #[test]
 fn the_result_of_each_command_opens_whole_and_gives_a_report() {
@@ -87,17 +85,23 @@ fn scenarios_mean_what_they_did() {
     let environment = Report::read(&saved("run")).unwrap().environment;
     for trial in trials {
         let read = scenario::parse(&trial.scenario, text(&trial.scenario).as_bytes()).unwrap();
-        let planned = rdmalab_planner::trials::listed(&read, (&environment).into());
+        let planned = rdmalab_suites::scenario::trials::listed(&read, (&environment).into());
         assert_eq!(json!(planned), json!([trial]));
     }
-    let mut check = Command::new(RDMALAB);
+    let mut check = Command::new(program("rdmalab"));
     check.args(["run", "--check", &word("scenarios"), &word("repro")]);
     let output = check.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let files = ["scenarios", "repro"].map(|name| fs::read_dir(saved(name)).unwrap());
-    let files = files.into_iter().flatten().map(|entry| entry.unwrap().path());
+    let files = files
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path());
     let scenarios = files.filter(|path| path.extension().is_some_and(|end| end == "toml"));
-    assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), scenarios.count());
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout).lines().count(),
+        scenarios.count()
+    );
 }
 
 #[test]

@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeSet, os::unix::process::CommandExt, process::Command};
 
+use rdmalab_testing::{program, rdmalab, rdmalab_with};
 use serde_json::Value;
 
-use crate::{
-    assert_holds,
-    common::{RDMALAB, rdmalab, rdmalab_with},
-};
 use super::{exit_code, json, saved, text, word};
+use crate::assert_holds;
 
 #[test]
 fn every_command_takes_its_flags() {
@@ -17,7 +15,7 @@ fn every_command_takes_its_flags() {
     assert!(rows.len() > 200);
     for rows in rows.chunk_by(|one, next| one.0 == next.0) {
         let mut words = rows[0].0.split(' ');
-        let mut command = Command::new(RDMALAB);
+        let mut command = Command::new(program("rdmalab"));
         command
             .arg0(words.next().unwrap())
             .args(words)

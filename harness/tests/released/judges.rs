@@ -1,22 +1,22 @@
 //! With no kernel, every judge gives saved observations the result that was saved with them.
 
-
-use rdmalab_analysis::{
+use rdmalab_protocol::overhead;
+use rdmalab_suites::{
     accuracy::Scorer,
     gate::{
         budget::Budget,
         judge::{Against, Gate},
- thresholds::Thresholds,
+        thresholds::Thresholds,
     },
     overhead::{measured::Measured, summary::Observed},
     result::{GateReport, Report},
     sweep::{journal::Journal, judge},
 };
-use rdmalab_protocol::overhead;
+use rdmalab_testing::rdmalab;
 use serde_json::json;
 
 use super::{exit_code, json, saved, word};
-use crate::{assert_holds, common::rdmalab, observe};
+use crate::{assert_holds, observe};
 
 #[test]
 fn a_run_is_scored_as_it_was() {
@@ -52,7 +52,11 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
     let measurements = |name| observe(&saved(name), Vec::<overhead::Observation>::new());
     let mut old = Report::read(&saved("bench")).unwrap();
     // It saved percentiles that its few calls could not show.
-    for side in old.overhead.iter_mut().flat_map(|row| [&mut row.baseline, &mut row.traced]) {
+    for side in old
+        .overhead
+        .iter_mut()
+        .flat_map(|row| [&mut row.baseline, &mut row.traced])
+    {
         side.latency = side.latency.map(|all| all.supported_by(side.operations));
     }
     let measured = Measured::new(&measurements("bench"), "rdmatrace", &old.environment);
@@ -66,12 +70,18 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
     let gate = Gate {
         cases: budget.levels.cases(),
         against: Against::Budget(budget.levels),
-        thresholds: Thresholds { operation: old.threshold, ..Thresholds::default() },
+        thresholds: Thresholds {
+            operation: old.threshold,
+            ..Thresholds::default()
+        },
         unit: old.unit,
     };
     let new = gate.report(Observed(&measurements("gate")), Default::default());
     let verdicts = |gate: &GateReport| {
-        let rows = gate.rows.iter().map(|row| (row.workload.clone(), row.verdict));
+        let rows = gate
+            .rows
+            .iter()
+            .map(|row| (row.workload.clone(), row.verdict));
         (gate.verdict, gate.canary, gate.rounds, Vec::from_iter(rows))
     };
     assert_eq!(verdicts(&new), verdicts(&old));

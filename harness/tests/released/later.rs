@@ -2,39 +2,48 @@
 
 use std::{fs, os::unix::process::CommandExt, process::Command};
 
-use rdmalab_analysis::{
-    repro::{self, Seen},
+use rdmalab_protocol::{Observation, Observer, Verdict, read_observations};
+use rdmalab_suites::{
+    repro::judge::Seen,
     result::{Executed, Report},
     sweep::bisection::{self, Bisection},
 };
-use rdmalab_protocol::{Observation, Observer, Verdict, read_observations};
+use rdmalab_testing::{program, rdmalab, rdmalab_with};
 use serde_json::{Value, json};
 
 use super::{json, saved, text, word};
-use crate::{
-    assert_holds,
-    common::{RDMALAB, rdmalab, rdmalab_with},
-    observe,
-};
+use crate::{assert_holds, observe};
 
 #[test]
 fn recognisers_read_a_log_as_they_did() {
-    let words = ["repro", "store.log", "--recognisers=recognisers.toml", "--json"];
+    let words = [
+        "repro",
+        "store.log",
+        "--recognisers=recognisers.toml",
+        "--json",
+    ];
     let run = rdmalab_with(&words, |command| {
         command.current_dir(saved(""));
     });
     let [new, old] = [&run.exits(0).stdout, &text("recognised.json")].map(|text| {
         let mut failure = serde_json::from_str::<Value>(text).unwrap()["failures"][0].take();
-        json!([failure["verb"].take(), failure["errno"].take(), failure["candidates"][0]["why"]])
+        json!([
+            failure["verb"].take(),
+            failure["errno"].take(),
+            failure["candidates"][0]["why"]
+        ])
     });
     assert_eq!((&new, &old[0]), (&old, &json!("reg_mr")));
 }
 
 #[test]
 fn a_fleets_report_keeps_its_fields() {
-    let mut command = Command::new(RDMALAB);
+    let mut command = Command::new(program("rdmalab"));
     command.arg0("rdmatrace").current_dir(saved(""));
-    let output = command.args(["report", "--json", "records.jsonl"]).output().unwrap();
+    let output = command
+        .args(["report", "--json", "records.jsonl"])
+        .output()
+        .unwrap();
     let new = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(json("report.json")["jobs"].as_array().unwrap().len(), 1);
     assert_holds(&new, &json("report.json"), "report.json");
@@ -48,7 +57,10 @@ fn a_bisection_opens_whole_and_can_go_on() {
     let journal = format!("bisect/{}", Bisection::FILE);
     let read: Vec<bisection::Observation> = read_observations(&saved(&journal)).unwrap();
     let text = text(&journal);
-    let lines = text.lines().skip(1).map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let lines = text
+        .lines()
+        .skip(1)
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
     assert_holds(&json!(read), &lines.collect(), &journal);
 
     let bisection = observe(&saved("bisect"), Bisection::default());
@@ -63,11 +75,13 @@ fn a_bisection_opens_whole_and_can_go_on() {
 fn a_cached_kernel_is_found_under_the_same_key_and_is_not_built_again() {
     let cache = tempfile::tempdir().unwrap();
     let mut tar = Command::new("tar");
-    tar.arg("-xf").arg(saved("cache.tar.xz")).current_dir(&cache);
+    tar.arg("-xf")
+        .arg(saved("cache.tar.xz"))
+        .current_dir(&cache);
     assert!(tar.status().unwrap().success());
     let mut entries = fs::read_dir(cache.path().join("kernels")).unwrap();
     let entry = entries.next().unwrap().unwrap().path();
-    let mut command = Command::new(RDMALAB);
+    let mut command = Command::new(program("rdmalab"));
     command.args(["kernel", "--kernel", &word("linux")]);
     let output = command.env("RDMALAB_CACHE", cache.path()).output().unwrap();
     let said = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -101,9 +115,15 @@ fn exec_and_repro_are_judged_as_they_were() {
     let trials = observations.chunk_by(|_, next| !matches!(next, Observation::Begin { .. }));
     let mut trials = trials.skip(1).map(Seen::of);
     let mut natural = trials.next().unwrap().compare(&failure);
-    assert_eq!(repro::verdict(&[(&natural, false)]), Verdict::Fail);
+    assert_eq!(
+        rdmalab_suites::repro::judge::verdict(&[(&natural, false)]),
+        Verdict::Fail
+    );
     natural.add_remedy(trials.next().unwrap());
-    assert_eq!(repro::verdict(&[(&natural, false)]), Verdict::Pass);
+    assert_eq!(
+        rdmalab_suites::repro::judge::verdict(&[(&natural, false)]),
+        Verdict::Pass
+    );
     let outcomes = [natural]
         .into_iter()
         .chain(trials.map(|seen| seen.compare(&failure)));

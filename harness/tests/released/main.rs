@@ -1,9 +1,6 @@
 //! What each release saved and promised still holds. `save` made the files, with the programs of
 //! the commit that names their folder.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 use std::path::Path;
 
 use rdmalab_protocol::{Observer, read_observations};

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 
-use rdmalab_analysis::sweep::bisection::{Bisection, History, Next, Observation, Terms};
 use rdmalab_protocol::{Observer, sweep::Case};
+use rdmalab_suites::sweep::bisection::{Bisection, History, Next, Observation, Terms};
 
 use crate::made_up::{crash, journal, leak};
 

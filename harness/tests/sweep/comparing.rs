@@ -1,6 +1,6 @@
 //! What `compare` calls a difference, and what it doubts.
 
-use rdmalab_analysis::{
+use rdmalab_suites::{
     result::{
         Comparison,
         sweep::{Finding, Kind},

@@ -1,12 +1,10 @@
 //! From what a case showed to its symptoms, the exits that were reached, and a bug report.
 
-use rdmalab_analysis::{
-    report::mail,
-    sweep::{compare::compare, journal::Observation, judge, symptom::Examiner},
-};
 use rdmalab_protocol::sweep::{
     COMMAND, Call, Case, Ended, Exit, FaultKind, Firing, REFUSALS, Seen,
 };
+use rdmalab_report::mail;
+use rdmalab_suites::sweep::{compare::compare, journal::Observation, judge, symptom::Examiner};
 
 use crate::made_up::{crash, first_case, journal};
 

@@ -2,18 +2,16 @@
 
 use std::fs;
 
-use rdmalab_analysis::sweep::{
+use rdmalab_protocol::{Verdict, sweep::FaultKind};
+use rdmalab_suites::sweep::{
     journal::{Journal, Observation},
     judge,
     symptom::{Outcome, Symptom},
 };
-use rdmalab_protocol::{Verdict, sweep::FaultKind};
+use rdmalab_testing::rdmalab;
 use serde_json::json;
 
-use crate::{
-    common::rdmalab,
-    made_up::{add_control, crash, first_case, journal, leak, save_shard},
-};
+use crate::made_up::{add_control, crash, first_case, journal, leak, save_shard};
 
 /// The site and the place of each finding that fails the verdict.
 fn failing(journal: &Journal) -> Vec<String> {

@@ -2,16 +2,14 @@
 
 use std::{fs, path::Path};
 
-use rdmalab_analysis::sweep::{
+use rdmalab_protocol::{Folder, LinkLayer, TracerCommand, WORKLOADS_VERSION};
+use rdmalab_suites::sweep::{
     journal::{Journal, Start},
     judge,
 };
-use rdmalab_protocol::{Folder, LinkLayer, TracerCommand, WORKLOADS_VERSION};
+use rdmalab_testing::{Run, project_root, rdmalab};
 
-use crate::{
-    common::{Run, project_root, rdmalab},
-    made_up::{Row, first_case, journal, leak, save_shard},
-};
+use crate::made_up::{Row, first_case, journal, leak, save_shard};
 
 type Change = fn(&mut Start);
 
@@ -160,7 +158,10 @@ fn sources(folder: &Path) -> Vec<Vec<u8>> {
 fn a_change_of_the_workloads_is_weighed_against_their_version() {
     let harness = project_root().join("harness");
     let mut all = sources(&harness.join("agent/src/workload"));
-    for file in ["agent/src/sweep/routines.rs", "planner/src/sweep.rs"] {
+    for file in [
+        "agent/src/sweep/routines.rs",
+        "suites/src/sweep/planning.rs",
+    ] {
         all.push(fs::read(harness.join(file)).unwrap());
     }
     assert_eq!(

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use rdmalab_analysis::{
+use rdmalab_protocol::{
+    Folder,
+    sweep::{Case, FaultKind, Plan, Planned},
+};
+use rdmalab_suites::{
     result::sweep::{Kind, Shard},
     sweep::{
         journal::{self, Journal, Observation, Tried},
         symptom::{Outcome, Symptom},
     },
-};
-use rdmalab_protocol::{
-    Folder,
-    sweep::{Case, FaultKind, Plan, Planned},
 };
 use serde_json::json;
 

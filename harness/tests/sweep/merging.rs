@@ -1,13 +1,11 @@
 //! Joining shards.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use rdmalab_analysis::sweep::{journal::Journal, judge};
+use rdmalab_suites::sweep::{journal::Journal, judge};
+use rdmalab_testing::rdmalab;
 use serde_json::json;
 
-use crate::{
-    common::rdmalab,
-    made_up::{add_control, crash, first_case, journal, save_shard},
-};
+use crate::made_up::{add_control, crash, first_case, journal, save_shard};
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]

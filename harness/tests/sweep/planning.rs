@@ -1,7 +1,7 @@
 //! Which cases a narrowed sweep keeps.
 
-use rdmalab_planner::{changes::Changes, sweep::Planner};
 use rdmalab_protocol::sweep::{Command, Plan, Reach};
+use rdmalab_suites::sweep::{changes::Changes, planning::Planner};
 use rdmatrace_model::firmware::Opcode;
 
 #[test]

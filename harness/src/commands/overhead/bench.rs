@@ -1,20 +1,18 @@
 //! `rdmalab bench`, and the short pass that `rdmalab run` makes.
 
-use std::{num::NonZero, thread};
-
-use rdmalab_agent::overhead::turn::Inspection;
-use rdmalab_analysis::{
-    overhead::{measured::Measured, summary::Observed},
-    result::{Report, TracerRow},
-};
-use rdmalab_lab::stale_code;
-use rdmalab_planner::selection::{self, Selection};
 use rdmalab_protocol::{
-    Accelerator, Clock, Error, Folder, Licence, Machine, Result, Verdict,
+    Clock, Error, Folder, Licence, Result, Verdict,
     overhead::{Case, PEERS, Subject},
 };
+use rdmalab_suites::{
+    overhead::{
+        benchmark::{Benchmark, has_twin, host_cpus},
+        measured::Measured,
+        selection::{self, Selection},
+    },
+    result::Report,
+};
 
-use super::{perftest, rounds::Rounds};
 use crate::options::Common;
 
 const SHORT_PASS: [&str; 4] = ["reg_mr", "alloc_pd", "create_qp", "write_lat"];
@@ -52,23 +50,9 @@ pub struct Args {
     common: Common,
 }
 
-#[derive(Clone)]
-struct Plan {
-    cases: Vec<Case>,
-    iterations: Option<u32>,
-    clock: Clock,
-    /// The tracer under test, then its peers.
-    subjects: Vec<Subject>,
-    rounds: usize,
-    /// Each round has a fresh target, so that the intervals cover what varies between boots.
-    reboots: bool,
-    profile: bool,
-    perftest: bool,
-}
-
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let mut plan = Plan {
+        let mut plan = Benchmark {
             cases: self
                 .selection
                 .cases(&self.common.measurable(&["control", "data"]))?,
@@ -94,7 +78,7 @@ impl Args {
             return Err(Error::BadInput(
                 "the firmware model gives no bandwidth or latency for --perftest to check".into(),
             ));
-        } else if plan.perftest && !plan.cases.iter().any(perftest::has_twin) {
+        } else if plan.perftest && !plan.cases.iter().any(has_twin) {
             let why = "--perftest needs a data workload with one thread and no fixed rate";
             return Err(Error::BadInput(why.into()));
         }
@@ -118,10 +102,11 @@ impl Args {
             return Ok(0);
         }
         let folder = self.common.folder("bench")?;
-        let (mut measured, mut ending) = plan.measure(&self.common, &folder)?;
+        let setting = self.common.setting()?;
+        let (mut measured, mut ending) = plan.measure(&setting, &folder)?;
         if plan.clock == Clock::Instructions && ending.is_ok() && measured.verdict != Verdict::Fail
         {
-            ending = plan.add_scaling(scaled, &self.common, &folder, &mut measured);
+            ending = plan.add_scaling(scaled, &setting, &folder, &mut measured);
         }
         measured.print();
         measured.print_details();
@@ -179,134 +164,10 @@ impl Args {
     }
 }
 
-fn host_cpus() -> u32 {
-    thread::available_parallelism().map_or(1, NonZero::get) as u32
-}
-
-impl Plan {
-    /// On the wall clock each thread gets a CPU of its own, as far as the host has them.
-    fn machine(&self) -> Machine {
-        let machine = selection::machine(self.clock, &self.cases);
-        match self.cases.iter().map(|case| case.threads).max() {
-            Some(threads @ 2..) if self.clock == Clock::Wall => Machine {
-                cpus: threads.min(host_cpus()),
-                is_parallel: true,
-                ..machine
-            },
-            _ => machine,
-        }
-    }
-
-    /// The instruction clock has one CPU, so `cases` run again in a guest on the wall clock.
-    fn add_scaling(
-        &self,
-        mut cases: Vec<Case>,
-        common: &Common,
-        folder: &Folder,
-        measured: &mut Measured,
-    ) -> Result<()> {
-        let skipped = &measured.details.skipped_workloads;
-        cases.retain(|case| skipped.iter().all(|row| row.workload != case.to_string()));
-        if cases.is_empty() {
-            return Ok(());
-        }
-        let is_attached = |subject: &&Subject| {
-            measured
-                .details
-                .tracers
-                .iter()
-                .any(|row| row.tracer == subject.name && row.attached)
-        };
-        let plan = Self {
-            cases,
-            clock: Clock::Wall,
-            subjects: self.subjects.iter().filter(is_attached).cloned().collect(),
-            reboots: false,
-            profile: false,
-            perftest: false,
-            ..self.clone()
-        };
-        let (scaled, ending) =
-            plan.measure(common, &Folder::open(&folder.path().join("scaling"))?)?;
-        measured.details.scaling = scaled.details.scaling;
-        let detached = scaled.details.tracers.into_iter().find(|row| !row.attached);
-        let complaint = |row: TracerRow| {
-            Error::CannotRun(format!("on several CPUs, {}: {}", row.tracer, row.evidence))
-        };
-        ending.and(detached.map(complaint).map_or(Ok(()), Err))
-    }
-
-    /// Gives what was measured even if the run was cut short, with the error that cut it.
-    fn measure(&self, common: &Common, folder: &Folder) -> Result<(Measured, Result<()>)> {
-        let mut runner = common.runner(self.machine())?;
-        if self.machine().is_parallel {
-            stale_code::retry(|| runner.target().map(drop))?;
-        }
-        let mut rounds = Rounds::new(runner, folder, &self.cases, self.iterations)?;
-        let mut ending = self.play(&mut rounds);
-        let mut measured = rounds.measured(&self.subjects[0].name, folder)?;
-        let observations = rounds.journal.observer().clone();
-        measured.details.rounds_rebooted = self.reboots && rounds.runner.can_reboot();
-        if self.perftest && ending.is_ok() {
-            let checks = &mut measured.details.perftest;
-            ending = self.cases.iter().try_for_each(|&case| {
-                checks.extend(perftest::check(
-                    &mut rounds.runner,
-                    case,
-                    self.iterations,
-                    Observed(&observations),
-                )?);
-                Ok(())
-            });
-            let verdicts = checks.iter().map(|check| check.verdict);
-            measured.verdict = verdicts.fold(measured.verdict, Verdict::max);
-        }
-        Ok((measured, ending))
-    }
-
-    fn play(&self, rounds: &mut Rounds) -> Result<()> {
-        // The untraced turn is always next to the tracer under test, whose cost is the smallest.
-        let mut order: Vec<_> = self.subjects.iter().map(Some).collect();
-        order.insert(1, None);
-        let may_race =
-            self.machine().is_parallel && rounds.environment.accelerator == Accelerator::Tcg;
-        // A round that is played again gets a new number, so that no pair spans two guests.
-        let mut next_number = 0;
-        for round in 0..self.rounds {
-            if round > 0 && self.reboots {
-                rounds.runner.start_afresh();
-            }
-            let profiles = self.profile && round + 1 == self.rounds;
-            let mut play_round =
-                || {
-                    if rounds.runner.is_fresh() {
-                        rounds.warm_up()?;
-                    }
-                    let inspection = Inspection {
-                        profiled: if profiles { rounds.cases() } else { Vec::new() },
-                        ..Inspection::default()
-                    };
-                    let number = next_number;
-                    next_number += 1;
-                    Ok(rounds.has_cases()
-                        && rounds.round(number, &order, |_, _| inspection.clone())?)
-                };
-            let goes_on = match may_race {
-                true => stale_code::retry(play_round),
-                false => play_round(),
-            };
-            if !goes_on? {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
 /// Boots a guest on the instruction clock, and measures the tracer on three control workloads and
 /// one data workload.
 pub fn short_pass(common: &Common, folder: &Folder) -> Result<Measured> {
-    let plan = Plan {
+    let plan = Benchmark {
         cases: selection::parse(&common.measurable(&SHORT_PASS))?,
         iterations: None,
         clock: Clock::Instructions,
@@ -316,6 +177,6 @@ pub fn short_pass(common: &Common, folder: &Folder) -> Result<Measured> {
         profile: false,
         perftest: false,
     };
-    let (measured, ending) = plan.measure(common, folder)?;
+    let (measured, ending) = plan.measure(&common.setting()?, folder)?;
     ending.map(|()| measured)
 }

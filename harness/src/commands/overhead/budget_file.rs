@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use rdmalab_analysis::{
+use rdmalab_protocol::{Environment, Folder, LinkLayer, Provider, Result};
+use rdmalab_report::{gate, plain};
+use rdmalab_suites::{
     factors::series,
     gate::{
         budget::Budget,
         levels::Levels,
         update::{self, Update},
     },
-    report::{gate, plain},
     text::{printable, table},
 };
-use rdmalab_protocol::{Environment, Folder, LinkLayer, Provider, Result};
 
 use crate::options::Common;
 

@@ -1,7 +1,7 @@
 //! The end of a benchmark or a gate.
 
-use rdmalab_analysis::result::Report;
 use rdmalab_protocol::{Folder, Result, Verdict};
+use rdmalab_suites::result::Report;
 
 use crate::ending;
 

@@ -6,32 +6,32 @@ use std::{
     str::FromStr,
 };
 
-use rdmalab_analysis::{
+use rdmalab_protocol::{
+    Error, Licence, Result, TracerCommand, Verdict,
+    overhead::{Case, Subject},
+};
+use rdmalab_suites::{
     gate::{
         budget::Budget,
+        contest::Contest,
         explain,
         judge::{Against, BASELINE, CANDIDATE, Gate},
         levels::Levels,
         render,
         thresholds::Thresholds,
+        workloads::WORKLOADS,
     },
     overhead::{
         measured::{TCG_WARNING, is_untrustworthy},
+        rounds::Rounds,
+        selection::{self, Selection},
         stats::SequentialTest,
         summary::Observed,
     },
     result::Report,
 };
-use rdmalab_planner::{
-    gate::WORKLOADS,
-    selection::{self, Selection},
-};
-use rdmalab_protocol::{
-    Error, Licence, Result, TracerCommand, Verdict,
-    overhead::{Case, Subject},
-};
 
-use super::{budget_file, conclude::conclude, gate_rounds::Contest, rounds::Rounds};
+use super::{budget_file, conclude::conclude};
 use crate::options::Common;
 
 #[derive(clap::Args, Debug)]
@@ -131,7 +131,7 @@ impl Args {
         }
         let folder = self.common.folder("gate")?;
         let machine = selection::machine(self.common.clock(&self.selection)?, &gate.cases);
-        let mut runner = self.common.runner(machine)?;
+        let mut runner = self.common.setting()?.runner(machine);
         let environment = runner.target()?.environment().clone();
         if is_untrustworthy(&environment) {
             return Err(Error::CannotRun(TCG_WARNING.into()));

@@ -5,22 +5,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rdmalab_analysis::result::Report;
 use rdmalab_logs::{
     DEFAULT_UNPACKED_BYTES, Diagnosis, Reader,
     recogniser::{self, Recogniser},
 };
-use rdmalab_planner::repro::Provoked;
 use rdmalab_protocol::{
     Context, Error, Folder, Result, Size, Verdict,
     input::{Located, Source},
 };
-
-use super::{
-    attempt::Reproducer,
-    document::{Case, Document},
-    render,
+use rdmalab_suites::{
+    repro::{
+        Provoked,
+        attempt::Reproducer,
+        document::{Case, Document},
+    },
+    result::Report,
 };
+
+use super::render;
 use crate::options::Common;
 
 const EXAMPLES: &str = "Examples:
@@ -159,7 +161,7 @@ impl Command {
             return Ok(Verdict::Pass);
         }
         let mut reproducer = Reproducer::open(
-            &self.common,
+            &self.common.setting()?,
             folder,
             hypotheses().flat_map(|hypothesis| &hypothesis.drafts),
         )?;
@@ -180,7 +182,8 @@ impl Command {
             .filter_map(|one| one.run.as_ref());
         let summary = match verdict {
             Verdict::Pass
-                if runs.all(|run| run.shows != Some(rdmalab_analysis::repro::Shown::Cause)) =>
+                if runs
+                    .all(|run| run.shows != Some(rdmalab_suites::repro::judge::Shown::Cause)) =>
             {
                 "reproduced only the symptom, by injection. That shows what follows the failure, and nothing of its cause"
             }
@@ -253,7 +256,7 @@ fn verdict(case: &Case) -> Verdict {
             hypothesis.provoked? == Provoked::Simulated,
         ))
     });
-    rdmalab_analysis::repro::verdict(&Vec::from_iter(runs))
+    rdmalab_suites::repro::judge::verdict(&Vec::from_iter(runs))
 }
 
 /// A file's name is a number and a name from the table of causes.

@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
-use rdmalab_analysis::repro::{Outcome, Shown};
 use rdmalab_logs::{Kind, Order, Standing};
-use rdmalab_planner::repro::Provoked;
-
-use super::document::{Case, Document, Hypothesis};
+use rdmalab_suites::repro::{
+    Provoked,
+    document::{Case, Document, Hypothesis},
+    judge::{Outcome, Shown},
+};
 
 /// Of the failures after the first, only so many are listed.
 const LISTED: usize = 10;

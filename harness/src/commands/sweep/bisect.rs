@@ -5,19 +5,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rdmalab_analysis::{
-    result::{Bisect, Report},
-    sweep::bisection::{Bisection, History, Next, Observation, Terms},
-    text::printable,
-};
 use rdmalab_lab::{Journal, interrupted};
-use rdmalab_planner::scenario::finding::{self, Replay};
 use rdmalab_protocol::{
     Context, Error, Folder, Observer, Result, Verdict, input::Source, read_observations,
     sweep::FaultKind,
 };
+use rdmalab_suites::{
+    result::{Bisect, Report},
+    scenario::finding::{self, Replay},
+    sweep::{
+        bisection::{Bisection, Next, Observation, Terms},
+        git::Git,
+        sweeper::Sweeper,
+    },
+    text::printable,
+};
 
-use super::{cases::Sweeper, git::Git};
 use crate::{ending::print_result, options::Common};
 
 const EXAMPLES: &str = "Examples:
@@ -44,36 +47,6 @@ pub struct Args {
     bad: String,
     #[command(flatten)]
     common: Common,
-}
-
-impl History for Git<'_> {
-    type Error = Error;
-
-    fn between(&self, good: &[&str], bad: &str) -> Result<Vec<String>> {
-        // A commit that leaves the driver's folder as it was cannot be the first.
-        let listed = self.run(
-            &[
-                &["rev-list", "--bisect-all", bad, "--not"],
-                good,
-                &["--", "."],
-            ]
-            .concat(),
-        )?;
-        Ok(listed
-            .lines()
-            .filter_map(|line| line.split(' ').next())
-            .map(String::from)
-            .collect())
-    }
-
-    fn parents(&self, commit: &str) -> Result<Vec<String>> {
-        let listed = self.run(&["rev-list", "--parents", "-1", commit, "--", "."])?;
-        Ok(listed
-            .split_whitespace()
-            .skip(1)
-            .map(String::from)
-            .collect())
-    }
 }
 
 impl Args {
@@ -195,7 +168,10 @@ impl Args {
                 why,
             })
         };
-        let (sweeper, mut runner) = match Sweeper::assess(&common) {
+        let (sweeper, mut runner) = match common
+            .setting()
+            .and_then(|setting| Sweeper::assess(&setting))
+        {
             Err(_) if interrupted() => return Err(Error::Interrupted),
             Err(error) => return skip(error.to_string()),
             Ok(ready) => ready,

@@ -6,21 +6,23 @@ use std::{
     thread,
 };
 
-use rdmalab_analysis::{
-    result::{Report, sweep::Shard},
-    sweep::{
-        journal::{Journal, Observation, Start},
-        judge,
-        waiver::{self, Waiver},
-    },
-    text::printable,
-};
 use rdmalab_protocol::{
     Error, Licence, Result, Site, did_you_mean,
     sweep::{COMMAND, check_workload, workloads},
 };
+use rdmalab_suites::{
+    result::{Report, sweep::Shard},
+    sweep::{
+        journal::{Journal, Observation, Start},
+        judge, save, since,
+        stages::Stages,
+        sweeper::Sweeper,
+        waiver::{self, Waiver},
+    },
+    text::printable,
+};
 
-use super::{cases::Sweeper, save, since, stages::Stages, summary};
+use super::summary;
 use crate::options::{ALLOW_COMMANDS, Common};
 
 const EXAMPLES: &str = "Examples:
@@ -80,14 +82,14 @@ impl Args {
         let changes = self
             .since
             .as_ref()
-            .map(|revision| since::changes(revision, common))
+            .map(|revision| since::changes(revision, &driver_source(common)?))
             .transpose()?;
         let step =
             "failing each of the driver's allocations and functions in turn, and killing its users";
         if !common.go_ahead([(step.into(), Licence::Wedge)])? {
             return Ok(0);
         }
-        let (sweeper, mut runner) = Sweeper::assess(common)?;
+        let (sweeper, mut runner) = Sweeper::assess(&common.setting()?)?;
         let mut start = self.start(sweeper.start.clone(), waivers);
         start.identity.changed = changes.as_ref().map(|changes| changes.functions.clone());
         let empty = Journal::new(start.clone());
@@ -208,4 +210,23 @@ impl Args {
             None => Ok(()),
         }
     }
+}
+
+/// The folder that `--since` compares with a revision.
+fn driver_source(common: &Common) -> Result<PathBuf> {
+    let tree = common
+        .kernel
+        .kernel
+        .as_ref()
+        .map(|tree| tree.join("drivers/infiniband"));
+    common
+        .driver_src
+        .clone()
+        .or(tree.filter(|folder| folder.is_dir()))
+        .ok_or_else(|| {
+            Error::BadInput(
+                "--since needs source in git: give --driver-src, or --kernel with a source tree"
+                    .into(),
+            )
+        })
 }

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use rdmalab_analysis::{
+use rdmalab_protocol::{Error, Folder, Result, Verdict};
+use rdmalab_suites::{
     result::{Comparison, Report, Side, sweep::Sweep},
-    sweep::{compare::regressions, waiver},
+    sweep::{compare::regressions, save, waiver},
     text::{printable, table},
 };
-use rdmalab_protocol::{Error, Folder, Result, Verdict};
 
-use super::{save, summary};
+use super::summary;
 use crate::ending::print_result;
 
 /// Smaller changes of cost are left to `result.json`.

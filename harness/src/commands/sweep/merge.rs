@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use rdmalab_analysis::sweep::{
+use rdmalab_protocol::{Folder, Result};
+use rdmalab_suites::sweep::{
     journal::{self, Journal},
     judge,
     merge::{check, join},
-    waiver,
+    save, waiver,
 };
-use rdmalab_protocol::{Folder, Result};
 
-use super::{save, summary};
+use super::summary;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rdmalab merge shard-* --out whole")]

@@ -1,17 +1,22 @@
 //! Replays a sweep's findings.
 
-use rdmalab_analysis::sweep::{
-    journal::{self, Observation, Tried},
-    judge,
-};
 use rdmalab_lab::Journal;
-use rdmalab_planner::scenario::finding::Replay;
 use rdmalab_protocol::{
     Error, Licence, Result,
     sweep::{FaultKind, Plan},
 };
+use rdmalab_suites::{
+    scenario::finding::Replay,
+    sweep::{
+        debugger,
+        journal::{self, Observation, Tried},
+        judge,
+        save::save,
+        sweeper::Sweeper,
+    },
+};
 
-use super::{cases::Sweeper, debugger, save::save, summary};
+use super::summary;
 use crate::options::Common;
 
 /// Runs each case alone. Any symptom fails the verdict.
@@ -26,7 +31,7 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
     if common.gdb.is_some() && replays.len() > 1 {
         return Err(Error::BadInput("--gdb takes one finding at a time".into()));
     }
-    let (mut sweeper, mut runner) = Sweeper::assess(common)?;
+    let (mut sweeper, mut runner) = Sweeper::assess(&common.setting()?)?;
     sweeper.scans_memory = true;
     if let Some(why) = cases.iter().find_map(|one| sweeper.refusal(one.case.fault)) {
         return Err(Error::CannotRun(why.into()));

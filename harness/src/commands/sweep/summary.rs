@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use rdmalab_analysis::{
+use rdmalab_protocol::Verdict;
+use rdmalab_suites::{
     result::{
         Report,
         sweep::{Finding, Sweep},
@@ -10,7 +11,6 @@ use rdmalab_analysis::{
     sweep::journal::Start,
     text::{printable, table},
 };
-use rdmalab_protocol::Verdict;
 
 use crate::ending::{print_result, same_command};
 

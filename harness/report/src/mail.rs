@@ -1,0 +1,101 @@
+//! Findings as bug reports for a kernel mailing list.
+
+use rdmalab_protocol::sweep::FaultKind;
+use rdmalab_suites::{
+    result::{Report, sweep::Finding},
+    text::printable,
+};
+
+use crate::reproducer;
+
+/// What mailing lists ask for. The kernel's own text is never wrapped.
+const COLUMNS: usize = 72;
+
+/// One report for each finding that fails the verdict, with a line of `=` between them.
+pub fn text(report: &Report) -> String {
+    let failing = report
+        .findings
+        .iter()
+        .filter(|finding| finding.fails(report.strict));
+    let mails = Vec::from_iter(failing.map(|finding| mail(report, finding)));
+    match mails.is_empty() {
+        true => "This result has no finding that fails its verdict.\n".into(),
+        false => mails.join(&format!("\n{}\n\n", "=".repeat(COLUMNS))),
+    }
+}
+
+fn mail(report: &Report, finding: &Finding) -> String {
+    let (environment, case) = (&report.environment, &finding.case);
+    let (verb, driver) = (
+        finding.verb.as_deref().unwrap_or("a workload"),
+        environment.provider,
+    );
+    let site = case.function().unwrap_or_default();
+    let cause = match case.fault {
+        FaultKind::None => "No fault was injected.".into(),
+        FaultKind::Allocation => {
+            format!("It follows one failed allocation in {site}(), during {verb}.")
+        }
+        FaultKind::Function if !finding.real => format!(
+            "It follows an error return that was forced on {site}(), without running it, and so may be an artefact."
+        ),
+        _ => format!("It follows this fault in the workload {case}."),
+    };
+    let subject = format!(
+        "Subject: [BUG] RDMA/{driver}: {verb}: {}",
+        finding.headline()
+    );
+    let mut parts = vec![
+        printable(&subject),
+        wrap(&format!(
+            "Fault injection on {driver}, in Linux {} on {}, showed this: {}. {cause} {}",
+            environment.kernel,
+            environment.arch,
+            finding.headline(),
+            environment.caveat().unwrap_or_default()
+        )),
+    ];
+    if finding.chain.len() > 1 {
+        parts.extend([
+            "The call chain of the fault, innermost first:".into(),
+            indent(&finding.chain.join("\n")),
+        ]);
+    }
+    if !finding.text.is_empty() {
+        parts.extend(["What was seen:".into(), indent(&finding.text)]);
+    }
+    let words = ["rdmalab", "run", &finding.scenario]
+        .into_iter()
+        .chain(report.options.iter().map(String::as_str));
+    parts.extend([
+        format!(
+            "It was found by rdmalab {}, which replays it:",
+            report.rdmalab
+        ),
+        indent(&shell_words::join(words)),
+    ]);
+    if let Some(program) = reproducer::of(finding) {
+        let note = "This program fails each allocation of the same verb in turn. It was made from a template, so run it before you send this.";
+        parts.extend([wrap(note), program.trim_end().into()]);
+    }
+    parts.join("\n\n") + "\n"
+}
+
+fn indent(text: &str) -> String {
+    Vec::from_iter(
+        text.lines()
+            .map(|line| format!("  {}", printable(line.trim_end()))),
+    )
+    .join("\n")
+}
+
+fn wrap(text: &str) -> String {
+    let mut lines = Vec::<String>::new();
+    for word in printable(text).split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if line.len() + 1 + word.len() <= COLUMNS => *line += &format!(" {word}"),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines.join("\n")
+}

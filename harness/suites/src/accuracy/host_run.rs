@@ -1,0 +1,98 @@
+//! One host's part of `rdmalab run`.
+
+use std::{mem, sync::Arc};
+
+use rdmalab_agent::instruments::{Equip, Injection};
+use rdmalab_kernel::Progress;
+use rdmalab_lab::{Journal, Runner};
+use rdmalab_protocol::{Environment, Error, Folder, Machine, Result, Site};
+
+use super::{Scorer, plan::Plan, rendezvous::Rendezvous};
+use crate::{Setting, result::Report, scenario::Scenario};
+
+/// The scenarios of one run on one host.
+pub struct HostRun {
+    setting: Setting,
+    runner: Runner,
+    environment: Environment,
+    plan: Plan,
+    rendezvous: Option<Rendezvous>,
+}
+
+impl HostRun {
+    pub fn prepare(
+        setting: Setting,
+        machine: Machine,
+        scenarios: &[Scenario],
+        only: &[Site],
+    ) -> Result<Self> {
+        let mut runner = setting.runner(machine);
+        let mut environment = runner.target()?.environment().clone();
+        let plan = Plan::new(&mut runner, scenarios, only, setting.seed)?;
+        let offered = plan.optin.iter().flat_map(|optin| &optin.mechanisms);
+        environment.hardware.mechanism = offered.copied().next();
+        Ok(Self {
+            environment,
+            plan,
+            setting,
+            runner,
+            rendezvous: None,
+        })
+    }
+
+    pub fn meet(&mut self, peer: &mut Self) -> Result<()> {
+        let ours = self.runner.target()?.device().ipv4;
+        let theirs = peer.runner.target()?.device().ipv4;
+        if ours == theirs || ours.is_unspecified() || theirs.is_unspecified() {
+            return Err(Error::CannotRun(format!(
+                "two hosts' devices need an IPv4 address each, and these have {ours} and {theirs}; \
+                 --create-device=INTERFACE puts a software device on a real network"
+            )));
+        }
+        self.runner.introduce(theirs);
+        peer.runner.introduce(ours);
+        [self.rendezvous, peer.rendezvous] = Rendezvous::halves().map(Some);
+        Ok(())
+    }
+
+    /// Gives what was scored even if the run was cut short, with the error that cut it.
+    pub fn run(mut self, folder: &Folder) -> Result<(Report, Result<()>)> {
+        let journal = Journal::open(folder, Scorer::default())?;
+        let ran = self.run_trials(&journal);
+        let score = mem::take(&mut *journal.observer()).finish();
+        let mut report = Report::new(score.verdict(), self.environment, self.setting.seed);
+        report.accuracy = Some(score);
+        ran.as_ref().err().inspect(|error| report.stop(error));
+        Ok((report, ran))
+    }
+
+    fn run_trials(&mut self, journal: &Arc<Journal<Scorer>>) -> Result<()> {
+        let Plan {
+            trials,
+            optin,
+            notes,
+        } = mem::take(&mut self.plan);
+        (notes.into_iter()).try_for_each(|note| journal.record(note))?;
+        let faults: Vec<_> = trials.iter().flat_map(|t| t.faults.clone()).collect();
+        let optin = optin.filter(|_| !faults.is_empty());
+        self.runner.record_in(journal);
+        self.runner.equip(Equip {
+            tracer: Some(self.setting.tracer.clone()),
+            injection: optin.map(|optin| Arc::new(Injection { optin, faults })),
+        });
+        let progress = Progress::counting("trials", trials.len());
+        for trial in trials {
+            progress.advance();
+            if let Some(rendezvous) = self
+                .rendezvous
+                .as_ref()
+                .filter(|_| trial.workload.is_paired())
+            {
+                self.runner.get_ready()?;
+                rendezvous.await_peer();
+            }
+            self.runner.trial(trial, self.setting.seed, |_| {})?;
+        }
+        self.runner.finish()
+    }
+}

@@ -1,0 +1,239 @@
+//! From a journal to findings, coverage and a verdict.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rdmalab_protocol::{
+    Verdict,
+    sweep::{FaultKind, Planned},
+};
+
+use super::{
+    journal::{Journal, Tried},
+    symptom::{Outcome, SUCCESS, Symptom},
+    waiver,
+};
+use crate::result::{
+    Report,
+    sweep::{Answer, Exits, Finding, Kind, Sites, Sweep, Tally},
+};
+
+/// Whether two cases show one defect. The same leak in two verbs is two error paths.
+pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> bool {
+    defect(one) == defect(other)
+}
+
+/// The findings, coverage and verdict of a sweep.
+pub fn report(journal: &Journal) -> Report {
+    let start = &journal.start;
+    let (sweep, findings) = (coverage(journal), findings(journal));
+    let verdict = if findings.iter().any(|finding| finding.fails(start.strict)) {
+        Verdict::Fail
+    } else if journal.is_complete() && sweep.skipped.is_empty() && sweep.doubts.is_empty() {
+        Verdict::Pass
+    } else {
+        Verdict::Inconclusive
+    };
+    Report {
+        options: start.options.clone(),
+        strict: start.strict,
+        sweep: Some(sweep),
+        findings,
+        ..Report::new(verdict, start.environment.clone(), start.seed)
+    }
+}
+
+fn doubts(journal: &Journal) -> Vec<String> {
+    let fired_really = |tried: &Tried| {
+        tried.outcome.fired
+            && (tried.case.is_firmware()
+                || matches!(
+                    tried.case.fault,
+                    FaultKind::Allocation | FaultKind::Allocations
+                )
+                || (journal.start.identity.changed.is_some()
+                    && tried.case.fault != FaultKind::None))
+    };
+    let unconfirmed = journal.tried.values().filter_map(|tried| {
+        let (case, symptom) = (&tried.case, tried.unconfirmed.as_ref()?);
+        (case.is_real() && symptom.is_fatal())
+            .then(|| format!("met a {} that did not recur alone [{case}]", symptom.kind))
+    });
+    let no_fault = (!journal.tried.values().any(fired_really))
+        .then(|| "failed no allocation or firmware command".into());
+    unconfirmed.chain(no_fault).collect()
+}
+
+fn findings(journal: &Journal) -> Vec<Finding> {
+    let (mut findings, mut by_defect) = (Vec::<Finding>::new(), HashMap::<_, Vec<usize>>::new());
+    for (planned, tried) in journal.cases() {
+        let Some(Tried { case, outcome, .. }) = tried else {
+            continue;
+        };
+        for symptom in journal.defects(case, outcome) {
+            let mut finding = finding(planned, outcome, symptom);
+            // Case by case, or a waiver of one site would cover its duplicates at others.
+            waiver::apply(&journal.start.waivers, std::slice::from_mut(&mut finding));
+            let alike = by_defect.entry(defect((planned, symptom))).or_default();
+            let would_hide =
+                |known: &Finding| known.waived.is_some() && finding.fails(journal.start.strict);
+            match alike.iter().find(|&&index| !would_hide(&findings[index])) {
+                Some(&index) => findings[index].duplicates.push(case.to_string()),
+                None => {
+                    alike.push(findings.len());
+                    finding.scenario = format!("findings/{}.toml", findings.len() + 1);
+                    findings.push(finding);
+                }
+            }
+        }
+    }
+    findings
+}
+
+fn defect<'a>(
+    (planned, symptom): (&'a Planned, &'a Symptom),
+) -> (Kind, &'a str, &'a Option<String>, &'a Option<String>) {
+    (symptom.kind, &symptom.what, &symptom.place, &planned.verb)
+}
+
+fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {
+    let case = &planned.case;
+    let others = outcome.symptoms.iter().filter(|other| *other != symptom);
+    let also = others.map(|other| {
+        let place = other.place.as_ref().map(|place| format!(" ({place})"));
+        format!("also: {}{}", other.what, place.unwrap_or_default())
+    });
+    let text: Vec<_> = symptom.text.lines().map(String::from).chain(also).collect();
+    Finding {
+        kind: symptom.kind,
+        verb: planned.verb.clone().or(symptom.verb.clone()),
+        site: case.function().map(String::from).or(symptom.place.clone()),
+        scenario: String::new(),
+        real: case.is_real(),
+        what: symptom.what.clone(),
+        place: symptom.place.clone(),
+        text: text.join("\n"),
+        case: case.clone(),
+        chain: outcome.chain.clone(),
+        duplicates: Vec::new(),
+        waived: None,
+    }
+}
+
+fn coverage(journal: &Journal) -> Sweep {
+    let plan = journal.plan.clone().unwrap_or_default();
+    let exits = journal.exits.iter().cloned();
+    let (reached, unreached) = exits.partition(|exit| journal.reached.contains(&exit.place));
+    let identity = &journal.start.identity;
+    let mut sweep = Sweep {
+        build: identity.build.clone(),
+        scope: identity.scope(),
+        tracer: crate::factors::tracer(identity.tracer.as_deref(), &identity.rdmalab),
+        shard: journal.start.shard,
+        doubts: doubts(journal),
+        skipped: plan.skipped,
+        inapplicable: plan.inapplicable,
+        costs: journal.costs.clone().unwrap_or_default(),
+        exits: (!journal.exits.is_empty()).then_some(Exits { reached, unreached }),
+        ..Sweep::default()
+    };
+    let mut sites: BTreeMap<_, Tally> = BTreeMap::new();
+    for (planned, tried) in journal.cases() {
+        let case = &planned.case;
+        let Some(Tried {
+            outcome,
+            unconfirmed,
+            ..
+        }) = tried
+        else {
+            sweep.untried += 1;
+            continue;
+        };
+        let site = case.function().map(|function| (function, &case.callee));
+        let tallies = [
+            Some(sweep.by_fault.entry(case.fault).or_default()),
+            planned
+                .verb
+                .clone()
+                .map(|verb| sweep.by_verb.entry(verb).or_default()),
+            site.filter(|_| !case.fault.kills())
+                .map(|site| sites.entry(site).or_default()),
+        ];
+        for tally in tallies.into_iter().flatten() {
+            tally.cases += 1;
+            tally.fired += usize::from(outcome.fired);
+            tally.absorbed += usize::from(outcome.answer.as_deref() == Some(SUCCESS));
+        }
+        let doubt = unconfirmed
+            .as_ref()
+            .map(|symptom| format!("{case}: {}", symptom.what));
+        sweep.unconfirmed.extend(doubt);
+        // A retry gets the same first answer as the case without it.
+        if outcome.fired && !case.retry {
+            sweep.answers.push(Answer {
+                case: case.clone(),
+                verb: planned.verb.clone(),
+                chain: outcome.chain.join(" "),
+                answer: outcome.answer.clone(),
+                origin: outcome.origin.join(" "),
+            });
+        }
+    }
+    let fired = || sites.values().filter(|site| site.fired > 0);
+    sweep.sites = Sites {
+        found: sites.len(),
+        fired: fired().count(),
+        absorbed: fired().filter(|site| site.absorbed == site.fired).count(),
+        unreachable: plan.unreachable,
+    };
+    sweep
+}
+
+/// The case's defects, but for those that an earlier case has shown alone.
+pub fn doubted(journal: &Journal, planned: &Planned, tried: &Tried) -> Vec<Symptom> {
+    let is_confirmed = |symptom: &Symptom| {
+        let mut earlier = journal.cases().take_while(|(other, _)| *other != planned);
+        earlier.any(|(other, tried)| {
+            let alone = tried.filter(|t| t.alone).into_iter();
+            (alone.flat_map(|t| journal.defects(&t.case, &t.outcome)))
+                .any(|shown| is_duplicate((other, shown), (planned, symptom)))
+        })
+    };
+    let defects = journal.defects(&tried.case, &tried.outcome).into_iter();
+    defects.filter(|s| !is_confirmed(s)).cloned().collect()
+}
+
+/// The result of replayed findings, which vouches for their cases and not for the driver.
+pub fn replayed(journal: &Journal) -> Report {
+    let mut report = report(journal);
+    (report.sweep.iter_mut()).for_each(|sweep| sweep.doubts.clear());
+    let is_tested = |tried: &Tried| {
+        tried.outcome.lacks.is_none()
+            && (tried.outcome.fired || tried.case.fault == FaultKind::None)
+    };
+    if report.findings.is_empty()
+        && journal
+            .cases()
+            .all(|(_, tried)| tried.is_some_and(is_tested))
+    {
+        report.verdict = Verdict::Pass;
+    }
+    report
+}
+
+/// The symptoms that may be the driver's own unsteadiness: a hang, or anything fatal that came and went.
+pub fn unsteady(journal: &Journal, tried: &Tried) -> Vec<Symptom> {
+    let hangs = journal
+        .defects(&tried.case, &tried.outcome)
+        .into_iter()
+        .filter(|s| s.kind == Kind::Hang);
+    let passing = tried
+        .unconfirmed
+        .iter()
+        .filter(|symptom| symptom.is_fatal());
+    let is_faulted = tried.case.is_real() && tried.case.fault != FaultKind::None;
+    hangs
+        .chain(passing)
+        .filter(|_| is_faulted)
+        .cloned()
+        .collect()
+}
