@@ -13,8 +13,6 @@ mod records {
     include!(concat!(env!("OUT_DIR"), "/kprobe_records.rs"));
 }
 
-/// The name and the text of the header that the module is built with.
-pub const HEADER: (&str, &str) = ("kprobe_records.h", include_str!("../c/kprobe_records.h"));
 const DEVICE: &str = "/dev/rdmalab_kprobe";
 
 /// Runs `program` at each call of the function at `address`, until the file is closed.

@@ -8,7 +8,7 @@ extern crate anstream;
 
 mod commands;
 mod ending;
-mod host_options;
+mod host_flags;
 mod manuals;
 mod options;
 mod program;

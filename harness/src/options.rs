@@ -2,15 +2,16 @@
 
 use std::{env, path::PathBuf};
 
-use rdmalab_agent::{inject::KernelFiles, model::Parts, wishes::Wishes};
 use rdmalab_kernel::{Cache, Driver, Flavour, Kernel, Source, cli::Choice};
-use rdmalab_lab::{Guests, HostAccess, LinkEnd, Place, Target, Targets, kernel_error};
+use rdmalab_lab::{Guests, HostAccess, LinkEnd, Place, Targets, kernel_error};
+use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
-    Clock, Error, Folder, Licence, Limits, LinkLayer, Machine, Provider, Result, TracerCommand,
+    Clock, Error, Folder, HostOptions, Limits, LinkLayer, Permission, Provider, Result,
+    TracerCommand,
 };
 use rdmalab_suites::{Setting, overhead::selection::Selection};
 
-use crate::host_options::HostOptions;
+use crate::host_flags::HostFlags;
 
 /// The flag with which the user vouches for the commands in scenarios and findings.
 pub const ALLOW_COMMANDS: &str = "--allow-commands";
@@ -38,16 +39,11 @@ pub struct Common {
     /// Use this build of the driver
     #[arg(long, value_name = "FILE.ko", conflicts_with = "driver_src")]
     pub driver_module: Option<PathBuf>,
-    /// The driver [default: rxe in the lab; on a real host, the device's]
-    #[arg(
-        long = "provider",
-        value_enum,
-        value_name = "PROVIDER",
-        ignore_case = true
-    )]
+    /// The RDMA driver: rxe, siw, mlx5, irdma or bnxt_re. In the lab, mlx5 runs on a model of its firmware [default: rxe in the lab; on a real host, the device's]
+    #[arg(long = "provider", value_name = "PROVIDER")]
     wanted_provider: Option<Provider>,
-    /// The port of the lab's mlx5 [default: roce]
-    #[arg(long, value_enum, value_name = "LAYER", ignore_case = true)]
+    /// The link layer of the lab's mlx5: roce or ib [default: roce]
+    #[arg(long, value_name = "LAYER")]
     link_layer: Option<LinkLayer>,
     /// The RDMA device, as NAME or NAME:PORT [default: the first that is active, hardware first]
     #[arg(short, long, value_name = "NAME")]
@@ -74,7 +70,7 @@ pub struct Common {
     #[arg(long, value_name = "REGEX", requires = "tracer")]
     pub tracer_ready: Option<String>,
     #[command(flatten)]
-    pub hosts: HostOptions,
+    pub hosts: HostFlags,
 }
 
 impl Common {
@@ -111,7 +107,7 @@ impl Common {
             ..self.clone()
         };
         if self.kernel.kernel.is_some() {
-            if Parts::refusal(&KernelFiles::of(&self.kernel()?)?).is_some() {
+            if rdmalab_modules::model::refusal(&KernelFiles::of(&self.kernel()?)?).is_some() {
                 return Ok(false);
             }
         } else if !chosen
@@ -237,16 +233,16 @@ impl Common {
         source.or(prebuilt).transpose()
     }
 
-    /// Every command passes here with what it means to do, each step with the licence that it
+    /// Every command passes here with what it means to do, each step with the permission that it
     /// needs. False after a dry run.
-    pub fn go_ahead(&self, steps: impl IntoIterator<Item = (String, Licence)>) -> Result<bool> {
+    pub fn go_ahead(&self, steps: impl IntoIterator<Item = (String, Permission)>) -> Result<bool> {
         self.check()?;
         let create = self.hosts.create_device.as_ref().map(|_| {
             let step = format!(
                 "creating a {} device, and removing it afterwards",
                 self.provider()
             );
-            (step, Licence::Change)
+            (step, Permission::Change)
         });
         let mut steps = create.into_iter().chain(steps);
         let as_root = self.commands.iter().filter(|_| !self.is_lab());
@@ -260,20 +256,20 @@ impl Common {
                     String::from_iter(others)
                 )));
             }
-            let licence = if self.is_lab() {
-                Licence::Wedge
+            let permission = if self.is_lab() {
+                Permission::Wedge
             } else {
-                self.hosts.licence()
+                self.hosts.permission()
             };
             return steps
-                .try_for_each(|(step, needed)| licence.covers(needed, &step))
+                .try_for_each(|(step, needed)| permission.covers(needed, &step))
                 .map(|()| true);
         }
         println!("On {}, this would be:", self.target);
         for (step, needed) in steps {
             let flags = match needed {
-                Licence::Change if !self.is_lab() => " (needs --allow-changes)",
-                Licence::Wedge if !self.is_lab() => " (needs --allow-changes --allow-wedging)",
+                Permission::Change if !self.is_lab() => " (needs --allow-changes)",
+                Permission::Wedge if !self.is_lab() => " (needs --allow-changes --allow-wedging)",
                 _ => "",
             };
             println!("  {step}{flags}");
@@ -283,9 +279,9 @@ impl Common {
     }
 
     /// What the options ask of a real host.
-    pub fn wishes(&self) -> Result<Wishes> {
+    pub fn host_options(&self) -> Result<HostOptions> {
         self.hosts
-            .wishes(self.wanted_provider, self.device.as_deref())
+            .host_options(self.wanted_provider, self.device.as_deref())
     }
 
     /// Where the options say that targets come from. Builds the lab's kernel unless it is cached.
@@ -303,7 +299,7 @@ impl Common {
             }),
             Place::Host(launcher) => Targets::Host {
                 launcher: launcher.clone(),
-                wishes: self.wishes()?,
+                host_options: self.host_options()?,
                 reset_command: self.hosts.reset_command.clone(),
             },
         })
@@ -317,11 +313,6 @@ impl Common {
             seed: self.seed,
             options: self.replay_options(),
         })
-    }
-
-    /// Boots a guest, or reaches the real host, which is what it is whatever `machine` asks for.
-    pub fn boot(&self, machine: Machine) -> Result<Target> {
-        self.targets()?.boot(machine)
     }
 
     /// Call it once the input is known to be good, since it moves earlier results aside.

@@ -2,7 +2,6 @@
 
 use std::{fs, process::Command};
 
-use clap::ValueEnum;
 use rdmalab_protocol::{
     Provider,
     operations::{OPERATIONS, Serves},
@@ -152,7 +151,7 @@ fn another_drivers_function_becomes_the_lab_drivers() {
 #[test]
 fn the_operations_are_those_of_the_kernels_own_tables() {
     let kernel = rdmalab_testing::kernel();
-    for provider in Provider::value_variants()
+    for provider in Vec::from_iter(Provider::known())
         .iter()
         .filter(|provider| provider.is_software())
     {

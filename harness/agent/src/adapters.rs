@@ -6,12 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rdmalab_protocol::{Error, Provider, Result, did_you_mean};
+use rdmalab_protocol::{Error, HostOptions, Provider, Result, did_you_mean};
 
-use crate::{device::Device, wishes::Wishes};
+use crate::device::Device;
 
 /// One port of an RDMA device.
-pub struct Port {
+pub(crate) struct Port {
     pub device: String,
     pub number: u8,
     pub driver: String,
@@ -40,7 +40,7 @@ fn driver(device: &Path) -> String {
 }
 
 /// Every port that sysfs shows.
-pub fn ports(sysfs: &Path) -> Vec<Port> {
+pub(crate) fn ports(sysfs: &Path) -> Vec<Port> {
     let mut ports = Vec::new();
     for device in names(sysfs) {
         for name in names(sysfs.join(&device).join("ports")) {
@@ -57,10 +57,10 @@ pub fn ports(sysfs: &Path) -> Vec<Port> {
     ports
 }
 
-/// The first active port that the wishes allow, hardware before software.
-pub fn choose(sysfs: &Path, wishes: &Wishes) -> Result<Device> {
+/// The first active port that the host_options allow, hardware before software.
+pub(crate) fn choose(sysfs: &Path, host_options: &HostOptions) -> Result<Device> {
     let mut ports = ports(sysfs);
-    if let Some(name) = &wishes.device
+    if let Some(name) = &host_options.device
         && !ports.iter().any(|port| port.device == *name)
     {
         let hint = did_you_mean(name, ports.iter().map(|port| &port.device));
@@ -69,18 +69,18 @@ pub fn choose(sysfs: &Path, wishes: &Wishes) -> Result<Device> {
         )));
     }
     ports.retain(|port| {
-        wishes
+        host_options
             .device
             .as_ref()
             .is_none_or(|name| port.device == *name)
-            && wishes.port.is_none_or(|number| port.number == number)
-            && wishes
+            && host_options.port.is_none_or(|number| port.number == number)
+            && host_options
                 .provider
                 .is_none_or(|wanted| Provider::of(&port.driver) == wanted)
     });
     ports.sort_by_key(|port| (!port.is_active, Provider::of(&port.driver).is_software()));
     match ports.first() {
-        Some(port) if port.is_active => port.open(wishes.gid_index),
+        Some(port) if port.is_active => port.open(host_options.gid_index),
         Some(Port { device, number, .. }) => Err(Error::CannotRun(format!(
             "port {number} of {device} is not active: check its link with `rdma link`"
         ))),
@@ -114,7 +114,7 @@ impl Port {
     }
 
     /// The device behind the port, with this GID or else the best one.
-    pub fn open(&self, gid_index: Option<u8>) -> Result<Device> {
+    pub(crate) fn open(&self, gid_index: Option<u8>) -> Result<Device> {
         let name = &self.device;
         let gid_index = match gid_index.or_else(|| self.best_gid()) {
             Some(index) if self.gid(index).is_some() => index,
@@ -160,7 +160,7 @@ impl Port {
 }
 
 /// The interface's first IPv4 address.
-pub fn ipv4_of(interface: &str) -> Option<Ipv4Addr> {
+pub(crate) fn ipv4_of(interface: &str) -> Option<Ipv4Addr> {
     let mut own = nix::ifaddrs::getifaddrs()
         .ok()?
         .filter(|found| found.interface_name == interface);
@@ -212,12 +212,12 @@ mod tests {
             &table[..1],
         );
         let chosen = |device: Option<&str>, provider| {
-            let wishes = Wishes {
+            let host_options = HostOptions {
                 device: device.map(String::from),
                 provider,
-                ..Wishes::default()
+                ..HostOptions::default()
             };
-            let found = choose(sysfs.path(), &wishes);
+            let found = choose(sysfs.path(), &host_options);
             found.map_or_else(
                 |e| e.to_string(),
                 |d| format!("{} {} {} {}", d.name, d.module, d.gid_index, d.ipv4),

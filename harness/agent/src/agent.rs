@@ -8,33 +8,33 @@ use std::{
     process::Command,
 };
 
-use rdmalab_protocol::{Licence, Result};
+use rdmalab_protocol::{Permission, Result};
 
 use crate::{cgroup::Cgroup, device::Device, kernel_log::KernelLog, system::search_path};
 
 /// What a job can use on its target.
-pub struct Agent {
+pub(crate) struct Agent {
     pub(crate) device: Device,
     pub(crate) cgroup: Cgroup,
     pub(crate) program: PathBuf,
-    pub(crate) licence: Licence,
+    pub(crate) permission: Permission,
     pub(crate) is_lab: bool,
     pub(crate) kept: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }
 
 impl Agent {
     /// The device that workloads use.
-    pub fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Device {
         &self.device
     }
 
     /// The same, for a job that removes it or adds it again.
-    pub fn device_mut(&mut self) -> &mut Device {
+    pub(crate) fn device_mut(&mut self) -> &mut Device {
         &mut self.device
     }
 
     /// The cgroup whose processes faults reach.
-    pub fn workload_cgroup(&self) -> &Cgroup {
+    pub(crate) fn workload_cgroup(&self) -> &Cgroup {
         &self.cgroup
     }
 
@@ -44,49 +44,49 @@ impl Agent {
     }
 
     /// What the user has allowed on this target.
-    pub fn licence(&self) -> Licence {
-        self.licence
+    pub(crate) fn permission(&self) -> Permission {
+        self.permission
     }
 
     /// Whether the target is one of the lab's guests.
-    pub fn is_lab(&self) -> bool {
+    pub(crate) fn is_lab(&self) -> bool {
         self.is_lab
     }
 
     /// Marks the present end of the kernel's log.
-    pub fn kernel_log(&self) -> Result<KernelLog> {
+    pub(crate) fn kernel_log(&self) -> Result<KernelLog> {
         KernelLog::mark()
     }
 
     /// Any program, inside the workload cgroup.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.with_device(program);
         self.cgroup.adopt(&mut command);
         command
     }
 
     /// `rdmalab workload`, inside the workload cgroup.
-    pub fn workload_command(&self) -> Command {
+    pub(crate) fn workload_command(&self) -> Command {
         let mut command = self.bystander_command();
         self.cgroup.adopt(&mut command);
         command
     }
 
     /// `rdmalab workload`, where no fault may reach it.
-    pub fn bystander_command(&self) -> Command {
+    pub(crate) fn bystander_command(&self) -> Command {
         let mut command = self.with_device(&self.program);
         command.arg("workload");
         command
     }
 
     /// Holds one value of each type for a later job.
-    pub fn keep<T: Any + Send>(&mut self, value: T) {
+    pub(crate) fn keep<T: Any + Send>(&mut self, value: T) {
         let shareable = std::sync::Mutex::new(value);
         self.kept.insert(TypeId::of::<T>(), Box::new(shareable));
     }
 
     /// Takes back the value of this type that a job kept.
-    pub fn take<T: Any + Send>(&mut self) -> Option<T> {
+    pub(crate) fn take<T: Any + Send>(&mut self) -> Option<T> {
         let kept = self.kept.remove(&TypeId::of::<T>())?;
         let shareable = kept.downcast::<std::sync::Mutex<T>>().ok()?;
         shareable.into_inner().ok()
@@ -103,3 +103,6 @@ impl Agent {
         command
     }
 }
+
+/// Sends one of a job's events to the host. Any thread may call it.
+pub(crate) type Emit<'a, T> = &'a (dyn Fn(T) + Sync);

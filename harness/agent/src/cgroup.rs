@@ -14,8 +14,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{Context, Result};
-use rdmalab_verbs::child::Preparation;
+
 const HIERARCHY: &str = "/sys/fs/cgroup";
 
 pub(crate) const ON_A_HOST: &str = "rdmalab";
@@ -25,7 +26,7 @@ pub(crate) const METER: &str = "_meter";
 pub(crate) const TRACER: &str = "_tracer";
 
 /// Kills its members, and says whether it is gone.
-pub fn remove(name: &str) -> bool {
+pub(crate) fn remove(name: &str) -> bool {
     let _ = kill_members(&Path::new(HIERARCHY).join(name));
     remove_if_empty(name)
 }
@@ -38,7 +39,7 @@ pub(crate) fn remove_if_empty(name: &str) -> bool {
 
 /// A cgroup of the unified hierarchy.
 #[derive(Clone, Debug)]
-pub struct Cgroup {
+pub(crate) struct Cgroup {
     path: PathBuf,
     id: u64,
     procs: Arc<File>,
@@ -46,7 +47,7 @@ pub struct Cgroup {
 
 impl Cgroup {
     /// Makes it at the hierarchy's root, unless it exists.
-    pub fn create(name: &str) -> Result<Self> {
+    pub(crate) fn create(name: &str) -> Result<Self> {
         let path = Path::new(HIERARCHY).join(name);
         let create = || -> std::io::Result<Self> {
             fs::create_dir_all(&path)?;
@@ -90,17 +91,17 @@ impl Cgroup {
     }
 
     /// Its folder.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// What `bpf_get_current_cgroup_id` returns for a member.
-    pub fn id(&self) -> u64 {
+    pub(crate) fn id(&self) -> u64 {
         self.id
     }
 
     /// Makes the command's process a member before it runs its first instruction.
-    pub fn adopt(&self, command: &mut Command) {
+    pub(crate) fn adopt(&self, command: &mut Command) {
         Preparation::JoinCgroup(self.procs.clone()).add_to(command);
     }
 
@@ -116,12 +117,12 @@ impl Cgroup {
     }
 
     /// Sends SIGKILL to every member, and does not wait.
-    pub fn kill_all(&self) -> Result<()> {
+    pub(crate) fn kill_all(&self) -> Result<()> {
         kill_members(&self.path).or_cannot_run(format_args!("cannot empty {}", self.path.display()))
     }
 
     /// Whether no process is in it.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         fs::read_to_string(self.path.join("cgroup.events"))
             .is_ok_and(|events| events.contains("populated 0"))
     }

@@ -15,7 +15,7 @@ static HOST_SECONDS: AtomicU64 = AtomicU64::new(0);
 static LIMITS: OnceLock<Limits> = OnceLock::new();
 
 /// Those that the host gave this agent. A janitor has the defaults.
-pub fn limits() -> Limits {
+pub(crate) fn limits() -> Limits {
     LIMITS.get().copied().unwrap_or_default()
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn set_limits(limits: Limits) {
 }
 
 /// CLOCK_MONOTONIC, which tracers and workloads stamp their records with.
-pub fn monotonic_ns() -> u64 {
+pub(crate) fn monotonic_ns() -> u64 {
     let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
     Duration::from(now).as_nanos() as u64
 }
@@ -62,22 +62,22 @@ pub(crate) fn end_without_ticks(silence: Duration, workloads: crate::cgroup::Cgr
 ///
 /// On the instruction clock an idle guest's time leaps, so its own time-outs end at once.
 #[derive(Clone, Copy, Debug)]
-pub struct Deadline(u64);
+pub(crate) struct Deadline(u64);
 
 impl Deadline {
     /// A deadline so far from now.
-    pub fn after(duration: Duration) -> Self {
+    pub(crate) fn after(duration: Duration) -> Self {
         let seconds = duration.as_secs_f64().ceil() as u64;
         Self(HOST_SECONDS.load(Ordering::Relaxed).saturating_add(seconds))
     }
 
     /// The deadline that the agent's limits give this wait.
-    pub fn of(wait: Wait) -> Self {
+    pub(crate) fn of(wait: Wait) -> Self {
         Self::after(limits().of(wait))
     }
 
     /// Whether the time has run out.
-    pub fn passed(&self) -> bool {
+    pub(crate) fn passed(&self) -> bool {
         HOST_SECONDS.load(Ordering::Relaxed) > self.0
     }
 }

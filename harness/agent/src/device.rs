@@ -154,7 +154,7 @@ impl Device {
 }
 
 /// Only a software device, or the one on the firmware model, can be removed.
-pub fn remove(name: &str) -> Result<()> {
+pub(crate) fn remove(name: &str) -> Result<()> {
     if let Some(model) = model() {
         return model.set_bound(false);
     }

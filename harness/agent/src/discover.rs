@@ -5,90 +5,70 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
 };
 
 use rdmalab_protocol::{
-    Discovery, Error, Executed, Limits, Result, Site, TailCall, Use, Wait,
+    Discovery, Error, Executed, FailureStyle, Refusal, Result, Site, TailCall, Use,
+    job::{Discover, FindCallers, FindTailCalls},
     workload::{Event, Spec},
 };
 use rdmatrace_model::symbol::plain_name;
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    agent::Agent,
+    agent::{Agent, Emit},
     function_trace::{self, FunctionTrace},
     group::Group,
-    inject::{Code, Fails, Inspector, Refusal},
-    job::Job,
+    inject::Inspector,
 };
-
-/// The job that lists the functions which these workloads execute.
-#[derive(Serialize, Deserialize)]
-pub struct Discover {
-    pub workloads: Vec<String>,
-    pub code: Code,
-    /// Leaves out the core, and the module that talks to firmware.
-    pub driver_only: bool,
-}
 
 /// Each function's hits and callers, by address.
 type Profile = BTreeMap<u64, (u32, BTreeSet<String>)>;
 
-impl Job for Discover {
-    const NAME: &'static str = "accuracy.discover";
-    type Event = Discovery;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob)
-    }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Discovery) + Sync)) -> Result<()> {
-        let inspector = Inspector::of(agent)?;
-        let mut modules = agent.device().modules();
-        modules.retain(|module| !self.driver_only || module == agent.device().driver());
-        let trace = FunctionTrace::new(&modules)?;
-        let mut uses: BTreeMap<Site, Vec<Use>> = BTreeMap::new();
-        for name in &self.workloads {
-            // The difference between two passes and one leaves out the setting up.
-            let Some(once) = profile(&trace, agent, name, 1)? else {
+pub(crate) fn discover(job: Discover, agent: &mut Agent, emit: Emit<Discovery>) -> Result<()> {
+    let inspector = Inspector::of(agent)?;
+    let mut modules = agent.device().modules();
+    modules.retain(|module| !job.driver_only || module == agent.device().driver());
+    let trace = FunctionTrace::new(&modules)?;
+    let mut uses: BTreeMap<Site, Vec<Use>> = BTreeMap::new();
+    for name in &job.workloads {
+        // The difference between two passes and one leaves out the setting up.
+        let Some(once) = profile(&trace, agent, name, 1)? else {
+            continue;
+        };
+        let twice = profile(&trace, agent, name, 2)?.unwrap_or_default();
+        for (address, (hits, callers)) in twice {
+            let Some(site) = inspector.site_at(address) else {
                 continue;
             };
-            let twice = profile(&trace, agent, name, 2)?.unwrap_or_default();
-            for (address, (hits, callers)) in twice {
-                let Some(site) = inspector.site_at(address) else {
-                    continue;
-                };
-                uses.entry(site).or_default().push(Use {
-                    workload: name.clone(),
-                    hits_per_pass: hits.saturating_sub(once.get(&address).map_or(0, |seen| seen.0)),
-                    callers,
-                });
-            }
+            uses.entry(site).or_default().push(Use {
+                workload: name.clone(),
+                hits_per_pass: hits.saturating_sub(once.get(&address).map_or(0, |seen| seen.0)),
+                callers,
+            });
         }
-        drop(trace);
-        for (site, uses) in uses {
-            let fails = inspector.find(&site, &self.code).map(|found| found.fails);
-            match fails {
-                Ok(fails) => executed(site, fails, uses)
-                    .map(Discovery::Site)
-                    .into_iter()
-                    .for_each(emit),
-                Err(Refusal { why, .. }) => emit(Discovery::Unsuited { site, why }),
-            }
-        }
-        Ok(())
     }
+    drop(trace);
+    for (site, uses) in uses {
+        let fails = inspector.find(&site, &job.code).map(|found| found.fails);
+        match fails {
+            Ok(fails) => executed(site, fails, uses)
+                .map(Discovery::Site)
+                .into_iter()
+                .for_each(emit),
+            Err(Refusal { why, .. }) => emit(Discovery::Unsuited { site, why }),
+        }
+    }
+    Ok(())
 }
 
 /// Only its type rules a function out. What the machine code leaves open, a trial decides.
-fn executed(site: Site, fails: Fails, uses: Vec<Use>) -> Option<Executed> {
+fn executed(site: Site, fails: FailureStyle, uses: Vec<Use>) -> Option<Executed> {
     let is_doubtful = match fails {
-        Fails::Errno { .. } | Fails::ErrPtr | Fails::Null => false,
-        Fails::Pointer | Fails::Unknown => true,
-        Fails::False | Fails::Number | Fails::Never => return None,
+        FailureStyle::Errno { .. } | FailureStyle::ErrPtr | FailureStyle::Null => false,
+        FailureStyle::Pointer | FailureStyle::Unknown => true,
+        FailureStyle::False | FailureStyle::Number | FailureStyle::Never => return None,
     };
-    let null = fails == Fails::Null;
+    let null = fails == FailureStyle::Null;
     Some(Executed {
         site,
         null,
@@ -97,56 +77,38 @@ fn executed(site: Site, fails: Fails, uses: Vec<Use>) -> Option<Executed> {
     })
 }
 
-/// The job that gives the tail calls of each workload in turn.
-#[derive(Serialize, Deserialize)]
-pub struct FindTailCalls(pub Vec<Spec>);
-
-impl Job for FindTailCalls {
-    const NAME: &'static str = "accuracy.tail_calls";
-    type Event = BTreeSet<TailCall>;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob)
+pub(crate) fn find_tail_calls(
+    job: FindTailCalls,
+    agent: &mut Agent,
+    emit: Emit<BTreeSet<TailCall>>,
+) -> Result<()> {
+    let trace = FunctionTrace::with_system_calls(&agent.device().modules())?;
+    for spec in &job.0 {
+        // A workload that cannot run here is skipped in its trial too.
+        let text = Group::spawn(agent, spec)
+            .ok()
+            .map(|group| follow(&trace, group));
+        let text = text.transpose()?.flatten().unwrap_or_default();
+        emit(function_trace::tail_calls(&text));
     }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
-        let trace = FunctionTrace::with_system_calls(&agent.device().modules())?;
-        for spec in &self.0 {
-            // A workload that cannot run here is skipped in its trial too.
-            let text = Group::spawn(agent, spec)
-                .ok()
-                .map(|group| follow(&trace, group));
-            let text = text.transpose()?.flatten().unwrap_or_default();
-            emit(function_trace::tail_calls(&text));
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
-/// The job that gives, for each workload in turn, the real callers of each of some sets of functions.
-#[derive(Serialize, Deserialize)]
-pub struct FindCallers(pub Vec<(Spec, Vec<Vec<String>>)>);
-
-impl Job for FindCallers {
-    const NAME: &'static str = "accuracy.callers";
-    type Event = Vec<BTreeSet<String>>;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob)
+pub(crate) fn find_callers(
+    job: FindCallers,
+    agent: &mut Agent,
+    emit: Emit<Vec<BTreeSet<String>>>,
+) -> Result<()> {
+    // Without a function tracer, the only callers are those that the scenario lists.
+    let trace = FunctionTrace::with_system_calls(&agent.device().modules()).ok();
+    for (spec, sets) in &job.0 {
+        let both =
+            (trace.as_ref()).and_then(|trace| Some((trace, Group::spawn(agent, spec).ok()?)));
+        let text = both.map(|(trace, group)| follow(trace, group));
+        let text = text.transpose()?.flatten().unwrap_or_default();
+        emit((sets.iter().map(|set| function_trace::callers(&text, set))).collect());
     }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Self::Event) + Sync)) -> Result<()> {
-        // Without a function tracer, the only callers are those that the scenario lists.
-        let trace = FunctionTrace::with_system_calls(&agent.device().modules()).ok();
-        for (spec, sets) in &self.0 {
-            let both =
-                (trace.as_ref()).and_then(|trace| Some((trace, Group::spawn(agent, spec).ok()?)));
-            let text = both.map(|(trace, group)| follow(trace, group));
-            let text = text.transpose()?.flatten().unwrap_or_default();
-            emit((sets.iter().map(|set| function_trace::callers(&text, set))).collect());
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// The workload's function trace, unless the device lacks what the workload needs.
@@ -196,7 +158,12 @@ mod tests {
     fn a_function_that_the_machine_code_says_nothing_of_is_still_a_site() {
         let is_doubtful =
             |fails| Some(executed("f".parse().unwrap(), fails, Vec::new())?.is_doubtful);
-        let all = [Fails::ErrPtr, Fails::Pointer, Fails::Unknown, Fails::Never];
+        let all = [
+            FailureStyle::ErrPtr,
+            FailureStyle::Pointer,
+            FailureStyle::Unknown,
+            FailureStyle::Never,
+        ];
         assert_eq!(
             all.map(is_doubtful),
             [Some(false), Some(true), Some(true), None]

@@ -1,18 +1,20 @@
 //! The doctor's checks that run in the agent.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, path::Path};
 
 use rdmalab_bpf::{btf::Types, inject::Injector, preflight};
-use rdmalab_protocol::{Licence, Limits, Mechanism, Result, TracerCommand, Wait};
+use rdmalab_modules::{KernelFiles, abilities::ALLOCATION_OPTIONS};
+use rdmalab_protocol::{
+    Check, InjectorModules, Mechanism, Permission, Result, TracerCommand, job::Diagnose,
+};
 use rdmalab_verbs::Access;
-use serde::{Deserialize, Serialize};
+use rdmatrace_model::record::Missing;
+use serde::Deserialize;
 
 use crate::{
     adapters,
-    agent::Agent,
-    inject::{KernelFiles, OptIn},
-    job::Job,
-    sweep::abilities::ALLOCATION_OPTIONS,
+    agent::{Agent, Emit},
+    inject::optin,
     system,
     tracer::Tracer,
     workload::session::Session,
@@ -20,87 +22,70 @@ use crate::{
 
 /// Every system call is on the kernel's error-injection list, and this one is seldom made.
 const HARMLESS: [&str; 2] = ["__x64_sys_getpgid", "__arm64_sys_getpgid"];
-use rdmatrace_model::record::Missing;
 const ANOTHER_KERNEL: &str = "boot a kernel that has it, or use the lab";
 
-/// The job that tries each capability of a target.
-#[derive(Serialize, Deserialize)]
-pub struct Probe {
-    /// The lab's is built outside the guest.
-    pub optin: Option<Result<OptIn, String>>,
-}
-
-impl Job for Probe {
-    const NAME: &'static str = "doctor";
-    type Event = Check;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob)
+pub(crate) fn diagnose(job: Diagnose, agent: &mut Agent, emit: Emit<Check>) -> Result<()> {
+    let files = KernelFiles::running()?;
+    let remedy = "bring a port up, or add --create-device --allow-changes";
+    emit(Check::new("device", device(agent), remedy));
+    let remedy = "raise it for users: `* - memlock unlimited` in /etc/security/limits.conf";
+    emit(Check::new("memlock", memlock(), remedy));
+    let types = Types::kernel();
+    let remedy = "boot a kernel with CONFIG_DEBUG_INFO_BTF";
+    emit(Check::new(
+        "btf",
+        types.as_ref().map(|_| "the kernel has it"),
+        remedy,
+    ));
+    emit(Check::new(
+        "tracing",
+        preflight::tracing().map(|_| "kprobe events are there"),
+        "",
+    ));
+    emit(Check::new(
+        "lockdown",
+        lockdown(),
+        "boot with lockdown=integrity or none",
+    ));
+    tracer(agent.tracer_cgroup()?).into_iter().for_each(emit);
+    if let Ok(types) = &types {
+        mechanisms(agent, types).into_iter().for_each(emit);
     }
+    let failslab = files
+        .require(&ALLOCATION_OPTIONS)
+        .map(|()| "its options are set");
+    emit(Check::new("failslab", failslab, ANOTHER_KERNEL));
 
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Check) + Sync)) -> Result<()> {
-        let files = KernelFiles::running()?;
-        let remedy = "bring a port up, or add --create-device --allow-changes";
-        emit(Check::new("device", device(agent), remedy));
-        let remedy = "raise it for users: `* - memlock unlimited` in /etc/security/limits.conf";
-        emit(Check::new("memlock", memlock(), remedy));
-        let types = Types::kernel();
-        let remedy = "boot a kernel with CONFIG_DEBUG_INFO_BTF";
-        emit(Check::new(
-            "btf",
-            types.as_ref().map(|_| "the kernel has it"),
-            remedy,
-        ));
-        emit(Check::new(
-            "tracing",
-            preflight::tracing().map(|_| "kprobe events are there"),
-            "",
-        ));
-        emit(Check::new(
-            "lockdown",
-            lockdown(),
-            "boot with lockdown=integrity or none",
-        ));
-        tracer(agent.tracer_cgroup()?).into_iter().for_each(emit);
-        if let Ok(types) = &types {
-            mechanisms(agent, types).into_iter().for_each(emit);
+    let built = job.injector.unwrap_or_else(|| {
+        rdmalab_modules::injector::without_code(&files).map_err(|e| e.to_string())
+    });
+    let remedy = files.headers.is_none().then(|| {
+        format!(
+            "apt-get install linux-headers-{0} make gcc, or dnf install kernel-devel-{0}",
+            files.release
+        )
+    });
+    let headers = built.as_ref().map(|_| "the injector's module builds");
+    emit(Check::new("headers", headers, &remedy.unwrap_or_default()));
+    let has_kprobe = built.as_ref().map_err(String::clone).and_then(|injector| {
+        let builds = injector.mechanisms.contains(&Mechanism::Kprobe);
+        builds
+            .then_some("its module builds")
+            .ok_or("its module does not build".into())
+    });
+    emit(Check::new("kprobe", has_kprobe, ""));
+    emit(match built {
+        Err(_) => Check::untried("module", "there is none to load"),
+        Ok(_) if agent.permission() < Permission::Change => Check::untried(
+            "module",
+            "loading it taints the kernel: give --allow-changes",
+        ),
+        Ok(injector) => {
+            let remedy = "allow unsigned modules: turn Secure Boot or module.sig_enforce off";
+            Check::new("module", load(&injector).map(|()| "it loads"), remedy)
         }
-        let failslab = files
-            .require(&ALLOCATION_OPTIONS)
-            .map(|()| "its options are set");
-        emit(Check::new("failslab", failslab, ANOTHER_KERNEL));
-
-        let built = self
-            .optin
-            .unwrap_or_else(|| OptIn::without_code(&files).map_err(|e| e.to_string()));
-        let remedy = files.headers.is_none().then(|| {
-            format!(
-                "apt-get install linux-headers-{0} make gcc, or dnf install kernel-devel-{0}",
-                files.release
-            )
-        });
-        let headers = built.as_ref().map(|_| "the injector's module builds");
-        emit(Check::new("headers", headers, &remedy.unwrap_or_default()));
-        let has_kprobe = built.as_ref().map_err(String::clone).and_then(|optin| {
-            let builds = optin.mechanisms.contains(&Mechanism::Kprobe);
-            builds
-                .then_some("its module builds")
-                .ok_or("its module does not build".into())
-        });
-        emit(Check::new("kprobe", has_kprobe, ""));
-        emit(match built {
-            Err(_) => Check::untried("module", "there is none to load"),
-            Ok(_) if agent.licence() < Licence::Change => Check::untried(
-                "module",
-                "loading it taints the kernel: give --allow-changes",
-            ),
-            Ok(optin) => {
-                let remedy = "allow unsigned modules: turn Secure Boot or module.sig_enforce off";
-                Check::new("module", load(&optin).map(|()| "it loads"), remedy)
-            }
-        });
-        Ok(())
-    }
+    });
+    Ok(())
 }
 
 /// Starts the tracer, and gives a check for each thing that it says it cannot see here.
@@ -126,10 +111,10 @@ fn tracer(cgroup: crate::cgroup::Cgroup) -> Vec<Check> {
 }
 
 /// Loads the module of the kernel's first choice.
-fn load(optin: &OptIn) -> Result<()> {
-    match optin.list(&[])? {
+fn load(injector: &InjectorModules) -> Result<()> {
+    match optin::list(injector, &[])? {
         Some(_) => Ok(()),
-        None => optin.load_kprobe_module().map(drop),
+        None => optin::load_kprobe_module(injector).map(drop),
     }
 }
 
@@ -216,36 +201,4 @@ fn mechanisms(agent: &Agent, types: &Types) -> [Check; 2] {
             &format!("CONFIG_FUNCTION_ERROR_INJECTION: {ANOTHER_KERNEL}"),
         ),
     ]
-}
-
-/// Whether one capability works, and what mends it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    /// Null if it was not tried.
-    pub works: Option<bool>,
-    pub detail: String,
-    pub remedy: Option<String>,
-}
-
-impl Check {
-    /// A check that was tried.
-    pub fn new(name: &str, outcome: Result<impl ToString, impl ToString>, remedy: &str) -> Self {
-        Self {
-            name: name.into(),
-            works: Some(outcome.is_ok()),
-            remedy: (outcome.is_err() && !remedy.is_empty()).then(|| remedy.into()),
-            detail: outcome.map_or_else(|why| why.to_string(), |what| what.to_string()),
-        }
-    }
-
-    /// A check that could not be tried.
-    pub fn untried(name: &str, why: &str) -> Self {
-        Self {
-            name: name.into(),
-            works: None,
-            detail: why.into(),
-            remedy: None,
-        }
-    }
 }

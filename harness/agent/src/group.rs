@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Started, and held back from their first verb until [`Group::run`]. Dropping kills them.
-pub struct Group {
+pub(crate) struct Group {
     children: Killer,
     outputs: Vec<(u32, ChildStdout)>,
     /// Lifted once the processes are gone.
@@ -27,11 +27,11 @@ pub struct Group {
 
 /// Ends a group's processes from another thread.
 #[derive(Clone, Default)]
-pub struct Killer(Arc<Mutex<Vec<Child>>>);
+pub(crate) struct Killer(Arc<Mutex<Vec<Child>>>);
 
 impl Killer {
     /// Sends SIGKILL to every process.
-    pub fn kill(&self) {
+    pub(crate) fn kill(&self) {
         for child in self.lock().iter_mut() {
             // It has already ended, if this fails.
             let _ = child.kill();
@@ -45,7 +45,7 @@ impl Killer {
 
 impl Group {
     /// In the cgroup that faults reach.
-    pub fn spawn(agent: &Agent, spec: &Spec) -> Result<Self> {
+    pub(crate) fn spawn(agent: &Agent, spec: &Spec) -> Result<Self> {
         let mut conditions = spec.conditions.clone();
         if workload::find(&spec.name).is_some_and(|found| found.quirk == Some(Quirk::OneObject)) {
             conditions.cgroup_objects.get_or_insert(Limit::Of(1));
@@ -54,7 +54,7 @@ impl Group {
     }
 
     /// Outside that cgroup.
-    pub fn bystander(agent: &Agent, spec: &Spec) -> Result<Self> {
+    pub(crate) fn bystander(agent: &Agent, spec: &Spec) -> Result<Self> {
         Self::start(
             agent,
             spec,
@@ -93,18 +93,18 @@ impl Group {
     }
 
     /// The processes' ids.
-    pub fn pids(&self) -> Vec<u32> {
+    pub(crate) fn pids(&self) -> Vec<u32> {
         self.outputs.iter().map(|(pid, _)| *pid).collect()
     }
 
     /// A handle that can kill the processes.
-    pub fn killer(&self) -> Killer {
+    pub(crate) fn killer(&self) -> Killer {
         self.children.clone()
     }
 
     /// Lets the workload go, and passes on what it sees until every process has done its work or
     /// died. The processes then idle, with their devices closed, until [`Group::finish`].
-    pub fn run(&mut self, emit: &(dyn Fn(Event) + Sync)) {
+    pub(crate) fn run(&mut self, emit: &(dyn Fn(Event) + Sync)) {
         for child in self.children.lock().iter_mut() {
             if let Some(input) = &mut child.stdin {
                 // A process that is gone is reported by its reader.
@@ -119,7 +119,7 @@ impl Group {
     }
 
     /// Lets the processes exit, and waits until they have.
-    pub fn finish(mut self) {
+    pub(crate) fn finish(mut self) {
         // One that floods would wait for ever for a reader.
         self.outputs.clear();
         let mut children = std::mem::take(&mut *self.children.lock());

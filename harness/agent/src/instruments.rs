@@ -1,49 +1,20 @@
 //! The tracer and the injector, which every kind of trial runs under.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
 
-use rdmalab_protocol::{
-    Fault, Firing, Flood, Limits, Line, Mechanism, Observation, Result, TracerCommand, Wait,
-};
-use serde::{Deserialize, Serialize};
+use rdmalab_protocol::{Fault, Firing, Flood, Line, Mechanism, Observation, Result, job::Equip};
 
 use crate::{
-    agent::Agent,
+    agent::{Agent, Emit},
     firmware::Armed,
-    inject::{Counts, Injector, OptIn},
-    job::Job,
+    inject::{Counts, Injector},
     tracer::Tracer,
 };
 
-/// Every function fault that a target may be asked to arm.
-#[derive(Serialize, Deserialize)]
-pub struct Injection {
-    pub optin: OptIn,
-    pub faults: Vec<Fault>,
-}
-
-/// The job that makes a target ready for its next trials.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Equip {
-    /// Started unless one is running. Without it, a running one is stopped.
-    pub tracer: Option<TracerCommand>,
-    /// Replaces the injector. Without it, the injector stays as it is.
-    pub injection: Option<Arc<Injection>>,
-}
-
-impl Job for Equip {
-    const NAME: &'static str = "equip";
-    type Event = Observation;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::Job) + limits.of(Wait::BusyTracerStart)
-    }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Observation) + Sync)) -> Result<()> {
-        Instruments::with(agent, |agent, instruments| {
-            instruments.equip(agent, &self, emit)
-        })
-    }
+pub(crate) fn equip(job: Equip, agent: &mut Agent, emit: Emit<Observation>) -> Result<()> {
+    Instruments::with(agent, |agent, instruments| {
+        instruments.equip(agent, &job, emit)
+    })
 }
 
 #[derive(Default)]
@@ -80,7 +51,7 @@ impl Instruments {
                     .filter(|fault| !fault.is_firmware())
                     .cloned(),
             );
-            self.injector = Some(Injector::open(agent, &injection.optin, &faults)?);
+            self.injector = Some(Injector::open(agent, &injection.injector, &faults)?);
         }
         match (&wanted.tracer, self.tracer.take()) {
             (Some(command), None) => {

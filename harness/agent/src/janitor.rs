@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use rdmalab_modules::INJECTOR_MODULES;
 use rdmalab_protocol::{Context, Error, Result, Wait};
 
 use crate::{cgroup, clock::limits, function_trace, system::STATE, undo::take_back_all};
@@ -57,9 +58,9 @@ fn tidy() {
     patiently(|| cgroup::remove(&workloads) & cgroup::remove(&meter));
     function_trace::remove_instance();
     take_back_all();
-    for module in crate::inject::module::ALL {
-        module.unload();
-    }
+    INJECTOR_MODULES
+        .into_iter()
+        .for_each(crate::inject::module::unload);
     // The agent's end has interrupted the tracer, which needs time to remove its probes.
     if !patiently(|| cgroup::remove_if_empty(&tracer)) {
         patiently(|| cgroup::remove(&tracer));

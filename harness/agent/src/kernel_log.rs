@@ -14,7 +14,7 @@ const RECORD_BYTES: usize = 8192;
 const MOST_LINES: usize = 20_000;
 
 /// A reader of `/dev/kmsg`.
-pub struct KernelLog(File);
+pub(crate) struct KernelLog(File);
 
 impl KernelLog {
     pub(crate) fn mark() -> Result<Self> {
@@ -26,7 +26,7 @@ impl KernelLog {
     }
 
     /// The lines since the mark, which then moves on.
-    pub fn read(&mut self) -> Vec<String> {
+    pub(crate) fn read(&mut self) -> Vec<String> {
         let mut lines = Vec::new();
         let mut buffer = [0; RECORD_BYTES];
         while lines.len() < MOST_LINES {

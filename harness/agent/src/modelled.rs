@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use rdmalab_firmware::Request;
-use rdmalab_protocol::{Context, Error, LinkLayer, Provider, Result};
+use rdmalab_protocol::{Context, Error, LinkLayer, ModelParts, Provider, Result};
 
 use crate::{
     device::Device,
     kernel_log::KernelLog,
-    model::{Parts, process},
+    model::process,
     software::{NETDEV, load_modules, quieten_ipv6},
     system::run,
     workload::{passes, session::Session},
@@ -21,7 +21,7 @@ const LINES_SHOWN: usize = 20;
 pub(crate) struct UnknownAtStart(pub Vec<String>);
 
 /// `program` is `rdmalab`.
-pub(crate) fn create(parts: Parts, program: &Path) -> Result<(Device, UnknownAtStart)> {
+pub(crate) fn create(parts: ModelParts, program: &Path) -> Result<(Device, UnknownAtStart)> {
     let (mut log, model) = (KernelLog::mark()?, process::start(parts, program)?);
     let device = start_drivers(model.link_layer).map_err(|error| {
         let lines = log.read();

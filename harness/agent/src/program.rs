@@ -12,14 +12,13 @@ use std::{
 };
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{
     Context, Error, Result,
-    exec::{Chunk, Event},
+    exec::{Chunk, Event, Streams, Window},
     workload::Conditions,
 };
-use rdmalab_verbs::child::Preparation;
 use rustix::termios::{Winsize, tcsetwinsize};
-use serde::{Deserialize, Serialize};
 
 use crate::{agent::Agent, cgroup::Cgroup, conditions::Imposed};
 
@@ -27,27 +26,8 @@ const POLL: Duration = Duration::from_millis(20);
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNKS_IN_FLIGHT: usize = 16;
 
-/// How a program's input and output are connected.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Streams {
-    /// No input, and the two outputs apart.
-    #[default]
-    Batch,
-    /// No input, and one output, as in a job's log.
-    Logged,
-    Piped,
-    Terminal(Window),
-}
-
-/// The size of a terminal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window {
-    pub rows: u16,
-    pub columns: u16,
-}
-
 /// A running program. Dropping it kills the program, and lifts its conditions.
-pub struct Program {
+pub(crate) struct Program {
     child: Child,
     cgroup: Cgroup,
     output: Receiver<Event>,
@@ -58,7 +38,7 @@ pub struct Program {
 
 impl Program {
     /// Imposes the conditions, and starts the program.
-    pub fn start(
+    pub(crate) fn start(
         agent: &Agent,
         words: &[OsString],
         conditions: &Conditions,
@@ -101,7 +81,7 @@ impl Program {
 
     /// Passes on a moment's output. Once the program has ended, passes on the rest and gives its
     /// exit code as a shell would: 128 plus the number of a fatal signal.
-    pub fn pump(&mut self, mut emit: impl FnMut(Event)) -> Result<Option<u8>> {
+    pub(crate) fn pump(&mut self, mut emit: impl FnMut(Event)) -> Result<Option<u8>> {
         let until = Instant::now() + POLL;
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             match self.output.recv_timeout(left) {
@@ -129,7 +109,7 @@ impl Program {
     }
 
     /// Sends SIGKILL to the program and its children.
-    pub fn kill(&self) -> Result<()> {
+    pub(crate) fn kill(&self) -> Result<()> {
         self.cgroup.kill_all()
     }
 
@@ -139,33 +119,31 @@ impl Program {
     }
 
     /// Queues bytes for its standard input.
-    pub fn type_in(&mut self, bytes: &[u8]) {
+    pub(crate) fn type_in(&mut self, bytes: &[u8]) {
         // A program need not read its input.
         let _ = self.input.as_ref().map(|input| input.send(bytes.into()));
     }
 
     /// Ends its standard input.
-    pub fn close_input(&mut self) {
+    pub(crate) fn close_input(&mut self) {
         self.input = None;
     }
 
     /// Sets the size of its terminal, if it has one.
-    pub fn resize(&self, window: Window) {
+    pub(crate) fn resize(&self, window: Window) {
         if let Some(terminal) = &self.terminal {
             // A program that has closed its terminal does not care.
-            let _ = tcsetwinsize(terminal, window.size());
+            let _ = tcsetwinsize(terminal, terminal_size(window));
         }
     }
 }
 
-impl Window {
-    fn size(self) -> Winsize {
-        Winsize {
-            ws_row: self.rows,
-            ws_col: self.columns,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        }
+fn terminal_size(window: Window) -> Winsize {
+    Winsize {
+        ws_row: window.rows,
+        ws_col: window.columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
     }
 }
 
@@ -187,7 +165,7 @@ fn connect(command: &mut Command, streams: Streams) -> io::Result<Option<File>> 
         Streams::Logged => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
         Streams::Terminal(window) => {
             let pair = nix::pty::openpty(None, None)?;
-            tcsetwinsize(&pair.master, window.size())?;
+            tcsetwinsize(&pair.master, terminal_size(window))?;
             for end in [&pair.master, &pair.slave] {
                 fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
             }

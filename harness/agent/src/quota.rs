@@ -17,7 +17,7 @@ const LEAST_CHARGE: usize = 256;
 const PER_FAILURE: i64 = 4096;
 
 /// How much a sender may still send.
-pub struct Quota {
+pub(crate) struct Quota {
     sender: &'static str,
     limit: Size,
     left: AtomicI64,
@@ -25,7 +25,7 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub fn new(sender: &'static str, limit: Size) -> Self {
+    pub(crate) fn new(sender: &'static str, limit: Size) -> Self {
         Self {
             sender,
             limit,
@@ -45,7 +45,7 @@ impl Quota {
 
     /// Gives back room for the records of so many failed calls. It cannot be saved up, or a storm
     /// that was folded into a few records would pay for a later flood.
-    pub fn allow(&self, failures: u32) {
+    pub(crate) fn allow(&self, failures: u32) {
         let (room, most) = (i64::from(failures) * PER_FAILURE, whole(self.limit));
         let refill = |left: i64| Some(most.min(left + room));
         let _ = (self.left).fetch_update(Ordering::Relaxed, Ordering::Relaxed, refill);
@@ -56,7 +56,7 @@ impl Quota {
     }
 
     /// Fails from the moment that the sender passes a limit.
-    pub fn check(&self) -> Result<(), Flood> {
+    pub(crate) fn check(&self) -> Result<(), Flood> {
         self.flood.get().map_or(Ok(()), |&flood| Err(flood))
     }
 }

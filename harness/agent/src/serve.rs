@@ -10,61 +10,55 @@ use std::{
 };
 
 use nix::unistd::{dup2_stdin, dup2_stdout};
-use rdmalab_protocol::{Context, Error, Result};
-use serde::{Serialize, de::DeserializeOwned};
+use rdmalab_modules::KernelFiles;
+use rdmalab_protocol::{
+    Context, Error, Result,
+    job::AnyJob,
+    wire::{self, EVENT_MARK, ToAgent, ToHost},
+};
+use serde::Serialize;
 
 use crate::{
     agent::Agent,
-    clock,
-    discover::{self, FindTailCalls},
-    exec::{Exchange, Exec},
-    instruments::Equip,
-    job::Job,
+    capabilities, check, clock, discover, doctor, exec, instruments,
     overhead::{perftest, turn, warm_up},
-    setup::{Describe, Introduce, PrepareOptIn, SPEED_TEST, Setup, speed_test},
-    sweep::{abilities, costs, survey},
-    trial,
-    wire::{self, EVENT_MARK, ToAgent, ToHost},
+    setup, sweep, trial,
 };
 
-/// A job from the host, on offer to whoever knows its name.
-struct Request<'a> {
-    name: &'a str,
-    job: &'a str,
-    agent: &'a mut Agent,
-    host: &'a Host,
-}
-
-impl Request<'_> {
-    /// Runs the job if it is a `J`.
-    fn run<J: Job>(&mut self) -> Option<Result<()>> {
-        (self.name == J::NAME)
-            .then(|| decode::<J>(self.job)?.run(self.agent, &|event| self.host.emit(&event)))
-    }
-
-    fn dispatch(&mut self) -> Result<()> {
-        self.run::<Describe>()
-            .or_else(|| self.run::<PrepareOptIn>())
-            .or_else(|| self.run::<Introduce>())
-            .or_else(|| self.run::<Equip>())
-            .or_else(|| self.run::<crate::doctor::Probe>())
-            .or_else(|| self.run::<Exec>())
-            .or_else(|| self.run::<Exchange>())
-            .or_else(|| self.run::<crate::check::Check>())
-            .or_else(|| self.run::<crate::capabilities::Capabilities>())
-            .or_else(|| self.run::<FindTailCalls>())
-            .or_else(|| self.run::<discover::FindCallers>())
-            .or_else(|| self.run::<trial::Run>())
-            .or_else(|| self.run::<discover::Discover>())
-            .or_else(|| self.run::<warm_up::WarmUp>())
-            .or_else(|| self.run::<turn::Turn>())
-            .or_else(|| self.run::<perftest::Perftest>())
-            .or_else(|| self.run::<crate::sweep::trial::Try>())
-            .or_else(|| self.run::<survey::Survey>())
-            .or_else(|| self.run::<costs::Costs>())
-            .or_else(|| self.run::<crate::sweep::locate::Locate>())
-            .or_else(|| self.run::<abilities::Assess>())
-            .unwrap_or_else(|| Err(Error::CannotRun(format!("unknown job {}", self.name))))
+/// Runs a job on a target that has been set up.
+fn dispatch(job: AnyJob, agent: &mut Agent, host: &Host) -> Result<()> {
+    match job {
+        AnyJob::SpeedTest(_) | AnyJob::Setup(_) => {
+            Err(Error::CannotRun("the agent is set up already".into()))
+        }
+        AnyJob::Introduce(job) => {
+            agent.device.peer_ipv4 = Some(job.0);
+            Ok(())
+        }
+        AnyJob::PrepareInjector(_) => {
+            rdmalab_modules::injector::prepare(&KernelFiles::running()?, agent.device.driver())
+                .map(host.sink())
+        }
+        AnyJob::Assess(_) => KernelFiles::running()
+            .map(|files| rdmalab_modules::abilities::of(&files, agent.device.driver()))
+            .map(host.sink()),
+        AnyJob::Equip(job) => instruments::equip(*job, agent, &host.sink()),
+        AnyJob::Run(job) => trial::run(*job, agent, &host.sink()),
+        AnyJob::Exec(job) => exec::run(*job, agent, &host.sink()),
+        AnyJob::Exchange(job) => exec::exchange(*job, agent, &host.sink()),
+        AnyJob::Diagnose(job) => doctor::diagnose(*job, agent, &host.sink()),
+        AnyJob::Capabilities(_) => capabilities::list(agent, &host.sink()),
+        AnyJob::CheckFaults(job) => check::check(*job, agent, &host.sink()),
+        AnyJob::Discover(job) => discover::discover(*job, agent, &host.sink()),
+        AnyJob::FindTailCalls(job) => discover::find_tail_calls(*job, agent, &host.sink()),
+        AnyJob::FindCallers(job) => discover::find_callers(*job, agent, &host.sink()),
+        AnyJob::WarmUp(job) => warm_up::warm_up(*job, agent, &host.sink()),
+        AnyJob::Turn(job) => turn::take(*job, agent, &host.sink()),
+        AnyJob::Perftest(job) => perftest::run(*job, agent, &host.sink()),
+        AnyJob::Try(job) => sweep::trial::run(*job, agent, &host.sink()),
+        AnyJob::Survey(job) => sweep::survey::survey(*job, agent, &host.sink()),
+        AnyJob::Costs(job) => sweep::costs::measure(*job, agent, &host.sink()),
+        AnyJob::Locate(job) => sweep::locate::locate(*job, agent, &host.sink()),
     }
 }
 
@@ -75,8 +69,8 @@ impl Host {
         self.write(&[], message);
     }
 
-    fn emit(&self, event: &impl Serialize) {
-        self.write(&[EVENT_MARK], event);
+    fn sink<T: Serialize>(&self) -> impl Fn(T) + Sync {
+        |event| self.write(&[EVENT_MARK], &event)
     }
 
     fn write(&self, mark: &[u8], message: &impl Serialize) {
@@ -99,19 +93,16 @@ pub fn main() -> Result<u8> {
         version: rdmalab_protocol::version().into(),
     });
     let mut agent = None;
-    for (name, job) in listen(input, Arc::clone(&host)) {
-        let outcome = match &mut agent {
-            Some(agent) => Request {
-                name: &name,
-                job: &job,
-                agent,
-                host: &host,
+    for job in listen(input, Arc::clone(&host)) {
+        let outcome = match (job, &mut agent) {
+            (job, Some(agent)) => dispatch(job, agent, &host),
+            (AnyJob::Setup(job), None) => {
+                setup::set_up(*job, spare.take()).map(|(ready, facts)| {
+                    agent = Some(ready);
+                    host.sink()(facts);
+                })
             }
-            .dispatch(),
-            None if name == SPEED_TEST => speed_test(),
-            None => decode::<Setup>(&job)
-                .and_then(|setup| setup.into_agent(spare.take()))
-                .map(|ready| agent = Some(ready)),
+            (_, None) => setup::speed_test(),
         };
         host.say(&ToHost::Done(outcome));
     }
@@ -128,16 +119,18 @@ fn take_standard_streams() -> io::Result<(File, File)> {
 }
 
 /// Answers ticks even while a job runs, and passes the jobs on.
-fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<(String, String)> {
+fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<AnyJob> {
     let (jobs, queue) = mpsc::channel();
     thread::spawn(move || {
         for line in BufReader::new(input).lines().map_while(io::Result::ok) {
-            match decode(&line) {
+            match serde_json::from_str(&line)
+                .or_cannot_run("the agent cannot read the host's message")
+            {
                 Ok(ToAgent::Tick) => {
                     clock::host_ticked();
                     host.say(&ToHost::Alive);
                 }
-                Ok(ToAgent::Job { name, job }) => drop(jobs.send((name, job))),
+                Ok(ToAgent::Job(job)) => drop(jobs.send(job)),
                 Err(error) => host.say(&ToHost::Done(Err(error))),
             }
         }
@@ -145,8 +138,4 @@ fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<(String, String)> {
         process::exit(0);
     });
     queue
-}
-
-fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).or_cannot_run("the agent cannot read the host's message")
 }

@@ -10,20 +10,20 @@ pub(crate) const TRACEFS: &str = "/sys/kernel/tracing";
 pub(crate) const PROGRAMS: &str = "/run/rdmalab/bin";
 
 /// The PATH of all that an agent starts.
-pub fn search_path() -> OsString {
+pub(crate) fn search_path() -> OsString {
     let mut path = rdmalab_kernel::search_path();
     path.push(format!(":{PROGRAMS}"));
     path
 }
 
 /// Where the kernel lists RDMA devices.
-pub const SYSFS: &str = "/sys/class/infiniband";
+pub(crate) const SYSFS: &str = "/sys/class/infiniband";
 
 /// Root's alone, and empty again after a reboot, as is all that it speaks of.
-pub const STATE: &str = "/run/rdmalab";
+pub(crate) const STATE: &str = "/run/rdmalab";
 
 /// Splits `command` at spaces.
-pub fn run(command: &str) -> Result<()> {
+pub(crate) fn run(command: &str) -> Result<()> {
     let mut words = command.split(' ');
     let program = words.next().unwrap_or_default();
     let output = Command::new(program)

@@ -4,11 +4,13 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rdmalab_protocol::{
     Context, Error, Result,
+    wire::LONGEST_MESSAGE,
     workload::{Port, Spec},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{meter::message::MeterSetup, quota, wire::LONGEST_MESSAGE};
+use crate::{meter::message::MeterSetup, quota};
+
 /// The last line of a workload that did all its work.
 pub(crate) const DONE: &str = "done";
 

@@ -7,11 +7,12 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Ending, Error, Flood, Limits, Line, Observation, Result, Trial, Wait, exec,
+    Ending, Error, Flood, Line, Observation, Result, Trial, Wait,
+    exec::{self, Streams},
+    job::Run,
     workload::{Event, Problem},
 };
 use rdmatrace_model::record::{ProcessState, Record};
-use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::Agent,
@@ -20,8 +21,7 @@ use crate::{
     firmware::Baseline,
     group::{Group, Killer},
     instruments::Instruments,
-    job::Job,
-    program::{Program, Streams},
+    program::Program,
     quota::Quota,
 };
 
@@ -39,55 +39,39 @@ const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for m
 
 type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
 
-/// The job that runs one trial.
-#[derive(Serialize, Deserialize)]
-pub struct Run {
-    pub trial: Trial,
-    pub seed: u64,
-}
-
-impl Job for Run {
-    const NAME: &'static str = "accuracy.trial";
-    type Event = Observation;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::Job) + Duration::from_secs(self.trial.timeout_s.into())
-    }
-
-    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let (trial, at_ns) = (Box::new(self.trial.clone()), monotonic_ns());
-        emit(Observation::Begin { trial, at_ns });
-        let ending = Instruments::with(agent, |agent, instruments| {
-            let mut run = TrialRun {
-                instruments,
-                emit,
-                unreported: 0,
-                mismatches: Vec::new(),
-                running: Vec::new(),
-            };
-            let ending = run.trial(agent, &self.trial, self.seed);
-            instruments.disarm();
-            ending
-        });
-        match ending {
-            Ok(ending) => emit(Observation::End(ending)),
-            Err(TrialError::Error(Error::CannotRun(why))) => {
-                emit(Observation::Workload(Event::Skipped { why }));
-                emit(Observation::End(Ending::default()));
-            }
-            Err(TrialError::Error(error)) => return Err(error),
-            Err(TrialError::Command(flood)) => emit(Observation::Flooded {
-                why: flood.to_string(),
-            }),
-            // It would flood every later trial too.
-            Err(TrialError::Tracer(flood)) => {
-                let why = flood.to_string();
-                emit(Observation::TracerDied { why });
-                return Err(flood.into());
-            }
+pub(crate) fn run(job: Run, agent: &mut Agent, emit: Emit) -> Result<()> {
+    let (trial, at_ns) = (Box::new(job.trial.clone()), monotonic_ns());
+    emit(Observation::Begin { trial, at_ns });
+    let ending = Instruments::with(agent, |agent, instruments| {
+        let mut run = TrialRun {
+            instruments,
+            emit,
+            unreported: 0,
+            mismatches: Vec::new(),
+            running: Vec::new(),
+        };
+        let ending = run.trial(agent, &job.trial, job.seed);
+        instruments.disarm();
+        ending
+    });
+    match ending {
+        Ok(ending) => emit(Observation::End(ending)),
+        Err(TrialError::Error(Error::CannotRun(why))) => {
+            emit(Observation::Workload(Event::Skipped { why }));
+            emit(Observation::End(Ending::default()));
         }
-        Ok(())
+        Err(TrialError::Error(error)) => return Err(error),
+        Err(TrialError::Command(flood)) => emit(Observation::Flooded {
+            why: flood.to_string(),
+        }),
+        // It would flood every later trial too.
+        Err(TrialError::Tracer(flood)) => {
+            let why = flood.to_string();
+            emit(Observation::TracerDied { why });
+            return Err(flood.into());
+        }
     }
+    Ok(())
 }
 
 /// Why a trial was cut short.

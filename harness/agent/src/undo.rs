@@ -16,7 +16,7 @@ use crate::{
 
 /// How to take back one change.
 #[derive(Serialize, Deserialize)]
-pub enum Undo {
+pub(crate) enum Undo {
     RemoveDevice(String),
     /// A driver that was loaded for this run. It stays if someone else has made a device with it.
     UnloadDriver(String),
@@ -25,11 +25,11 @@ pub enum Undo {
 }
 
 /// A change that is taken back on drop or, failing that, by the janitor or the next run.
-pub struct Change(PathBuf);
+pub(crate) struct Change(PathBuf);
 
 impl Change {
     /// Call it before making the change.
-    pub fn note(undo: &Undo) -> Result<Self> {
+    pub(crate) fn note(undo: &Undo) -> Result<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let path = notes().join(format!("{:010}", NEXT.fetch_add(1, Ordering::Relaxed)));
         fs::create_dir_all(notes())
@@ -39,12 +39,12 @@ impl Change {
     }
 
     /// Leaves it in place for as long as the agent lives.
-    pub fn keep(self) {
+    pub(crate) fn keep(self) {
         std::mem::forget(self);
     }
 
     /// For a change that was not made after all.
-    pub fn withdraw(self) {
+    pub(crate) fn withdraw(self) {
         let _ = fs::remove_file(&self.0);
     }
 }

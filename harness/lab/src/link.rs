@@ -10,8 +10,11 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use rdmalab_agent::wire::{self, LONGEST_MESSAGE, ToAgent};
-use rdmalab_verbs::child::Preparation;
+use rdmalab_os::child::Preparation;
+use rdmalab_protocol::{
+    Result,
+    wire::{self, LONGEST_MESSAGE, ToAgent},
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},

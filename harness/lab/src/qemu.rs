@@ -12,8 +12,8 @@ use std::{
 };
 
 use rdmalab_kernel::{Arch, find_program};
+use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{Accelerator, Clock, Context, Machine, Result};
-use rdmalab_verbs::child::Preparation;
 
 use crate::{board::Board, place::LinkEnd, tsc};
 

@@ -3,13 +3,10 @@
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
-use rdmalab_agent::{
-    instruments::{Equip, Injection},
-    job::Job,
-    setup::Introduce,
-    trial::Run,
+use rdmalab_protocol::{
+    Loss, Machine, Observation, Observer, Result, Trial, Wait,
+    job::{Equip, Injection, Introduce, Job, Run},
 };
-use rdmalab_protocol::{Error, Limits, Loss, Machine, Observation, Observer, Result, Trial, Wait};
 
 use crate::{
     journal::{AnyJournal, Journal},
@@ -107,19 +104,21 @@ impl Runner {
         job: J,
         on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<Option<Loss>> {
-        let deadline = job.deadline(&self.limits()?);
-        self.attempt_within(job, deadline, on_event)
+        self.attempt_within(job, None, on_event)
     }
 
     /// The same with a deadline that the user gave.
     pub fn attempt_within<J: Job>(
         &mut self,
         job: J,
-        deadline: Duration,
+        deadline: Option<Duration>,
         on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<Option<Loss>> {
+        // Reading the kernel's files leaves a target as fresh as it was.
+        let is_use = std::any::TypeId::of::<J>()
+            != std::any::TypeId::of::<rdmalab_protocol::sweep::Assess>();
         let outcome = self.prepare().and_then(|booted| {
-            booted.is_used = true;
+            booted.is_used |= is_use;
             booted.target.run(job, deadline, on_event)
         });
         self.settle(outcome)
@@ -138,7 +137,7 @@ impl Runner {
     /// The same for a job that has one event.
     pub fn ask<J: Job>(&mut self, job: J) -> Result<J::Event> {
         let answer = self.collect(job)?.pop();
-        answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
+        answer.ok_or_else(crate::session::no_answer::<J>)
     }
 
     /// Boots and equips the target now. One that is lost meanwhile would be lost again, which is an
@@ -205,10 +204,6 @@ impl Runner {
         self.is_spoilt |= self.can_reboot();
     }
 
-    fn limits(&mut self) -> Result<Limits> {
-        Ok(self.target()?.limits())
-    }
-
     fn booted(&mut self) -> Result<&mut Booted> {
         if self.is_spoilt {
             self.finish()?;
@@ -240,8 +235,7 @@ impl Runner {
         let (mut wanted, peer, journal) = (self.equipment.clone(), self.peer, self.journal.clone());
         let booted = self.booted()?;
         if let Some(peer) = peer.filter(|_| !booted.knows_peer) {
-            let deadline = booted.target.limits().of(Wait::Job);
-            booted.target.collect(Introduce(peer), deadline)?;
+            booted.target.run(Introduce(peer), None, |()| Ok(()))?;
             booted.knows_peer = true;
         }
         let open = booted.injection.as_ref();
@@ -280,8 +274,7 @@ impl Booted {
     fn equip(&mut self, job: Equip, journal: &Option<Arc<dyn AnyJournal>>) -> Result<()> {
         self.has_tracer = job.tracer.is_some();
         self.injection = job.injection.clone().or(self.injection.take());
-        let deadline = job.deadline(&self.target.limits());
-        self.target.run(job, deadline, |seen| note(journal, seen))
+        self.target.run(job, None, |seen| note(journal, seen))
     }
 }
 

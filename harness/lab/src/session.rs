@@ -3,12 +3,11 @@
 use std::{fs::File, io, os::unix::fs::FileExt, process::Command, time::Duration};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rdmalab_agent::{
-    job::Job,
+use rdmalab_protocol::{
+    Breakdown, Context, Error, Flood, Limits, Loss, Result, Wait,
+    job::{AnyJob, Job},
     wire::{self, EVENT_MARK, LONGEST_MESSAGE, ToAgent, ToHost},
 };
-use rdmalab_protocol::{Breakdown, Context, Error, Flood, Limits, Loss, Result, Wait};
-use serde::Serialize;
 
 use crate::{
     console,
@@ -82,41 +81,20 @@ impl Session {
         }
     }
 
+    /// Runs a job within `deadline`, or else within its own.
     pub(crate) fn run<J: Job>(
         &mut self,
         job: J,
-        deadline: Duration,
+        deadline: Option<Duration>,
         mut on_event: impl FnMut(J::Event) -> Result<()>,
-    ) -> Result<()> {
-        self.call(J::NAME, &job, deadline, |json| {
-            on_event(serde_json::from_slice(json).or_cannot_run("cannot read the agent's event")?)
-        })
-    }
-
-    pub(crate) fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
-        let mut answer = None;
-        self.run(job, deadline, |event| {
-            answer = Some(event);
-            Ok(())
-        })?;
-        answer.ok_or_else(|| Error::CannotRun(format!("the job {} gave no answer", J::NAME)))
-    }
-
-    /// `on_event` gets each event's JSON.
-    pub(crate) fn call(
-        &mut self,
-        name: &str,
-        job: &impl Serialize,
-        deadline: Duration,
-        mut on_event: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         if let Some(error) = &self.refusal {
             return Err(error.clone());
         }
-        let request = serde_json::to_string(job).and_then(|job| {
-            let name = name.into();
-            wire::line(&ToAgent::Job { name, job })
-        });
+        let job: AnyJob = job.into();
+        let deadline = deadline.unwrap_or_else(|| job.deadline(&self.limits));
+        log::debug!("sending the job {}, which has {deadline:?}", job.name());
+        let request = wire::line(&ToAgent::Job(job));
         self.link
             .send(&request.or_bad_input("cannot pass the job to the target")?);
         self.link.set_deadline(deadline);
@@ -124,7 +102,9 @@ impl Session {
         loop {
             let line = self.receive(self.silence, deadline)?;
             let handled = match line.strip_prefix(&[EVENT_MARK]) {
-                Some(event) => on_event(event),
+                Some(event) => serde_json::from_slice(event)
+                    .or_cannot_run("cannot read the agent's event")
+                    .and_then(&mut on_event),
                 None => match serde_json::from_slice(&line) {
                     Ok(ToHost::Done(outcome)) => return outcome,
                     other => other.map(drop).or_cannot_run("cannot read the agent"),
@@ -133,6 +113,16 @@ impl Session {
             // The job is still running, and its events would be taken for the next one's.
             handled.map_err(|error| self.abandon(error))?;
         }
+    }
+
+    /// Runs a job that has one event, and gives that.
+    pub(crate) fn ask<J: Job>(&mut self, job: J) -> Result<J::Event> {
+        let mut answer = None;
+        self.run(job, None, |event| {
+            answer = Some(event);
+            Ok(())
+        })?;
+        answer.ok_or_else(no_answer::<J>)
     }
 
     pub(crate) fn console(&self) -> String {
@@ -203,4 +193,11 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+pub(crate) fn no_answer<J>() -> Error {
+    Error::CannotRun(format!(
+        "the job {} gave no answer",
+        std::any::type_name::<J>()
+    ))
 }

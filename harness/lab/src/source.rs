@@ -2,8 +2,7 @@
 
 use std::{env, path::PathBuf};
 
-use rdmalab_agent::wishes::Wishes;
-use rdmalab_protocol::{Context, Error, Machine, Result};
+use rdmalab_protocol::{Context, Error, HostOptions, Machine, Result};
 
 use crate::{guests::Guests, host, place::Launcher, target::Target};
 
@@ -13,7 +12,7 @@ pub enum Targets {
     Guests(Guests),
     Host {
         launcher: Launcher,
-        wishes: Wishes,
+        host_options: HostOptions,
         reset_command: Option<String>,
     },
 }
@@ -25,8 +24,10 @@ impl Targets {
         match self {
             Self::Guests(guests) => Target::guest(guests, machine, &agent),
             Self::Host {
-                launcher, wishes, ..
-            } => Target::host(launcher, wishes.clone(), &agent),
+                launcher,
+                host_options,
+                ..
+            } => Target::host(launcher, host_options.clone(), &agent),
         }
     }
 

@@ -5,17 +5,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdmalab_agent::{
-    device::Device,
-    inject::{KernelFiles, OptIn},
-    job::Job,
-    model::{Parts, kernel_arguments},
-    setup::{Describe, PrepareOptIn, Role, SPEED_TEST, Setup},
-    wire::Facts,
-    wishes::Wishes,
-};
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Environment, Error, Limits, Loss, Machine, Result, Wait};
+use rdmalab_modules::{
+    KernelFiles, injector,
+    model::{self, kernel_arguments},
+};
+use rdmalab_protocol::{
+    Environment, Error, Facts, HostOptions, InjectorModules, Limits, Loss, Machine, Result, Role,
+    Setup, Wait,
+    job::{Job, PrepareInjector, SpeedTest},
+};
 
 use crate::{
     error::kernel_error,
@@ -35,8 +34,7 @@ pub struct Target {
     session: Session,
     /// Absent on a real host.
     kernel: Option<Kernel>,
-    environment: Environment,
-    device: Device,
+    facts: Facts,
 }
 
 impl Target {
@@ -47,7 +45,7 @@ impl Target {
         link.map(LinkEnd::check).transpose()?;
         let (role, own_args) = match provider.traits().has_model {
             true => (
-                Role::Modelled(Parts::prepare(
+                Role::Modelled(model::prepare(
                     &KernelFiles::of(kernel)?,
                     guests.link_layer,
                 )?),
@@ -86,77 +84,71 @@ impl Target {
             };
             let (session, accelerator) = boot.start_fastest()?;
             let mut target = Self::set_up(session, role, &Place::Lab)?;
-            target.environment = Environment {
+            target.facts.environment = Environment {
                 kernel_config: kernel.config_digest().map_err(kernel_error)?,
                 clock: machine.clock,
                 accelerator,
                 cpus: machine.cpus,
                 memory_mib: machine.memory_mib,
                 qemu: qemu.version,
-                ..target.environment
+                ..target.facts.environment
             };
-            target.environment.hardware.kernel_args = kernel_args.into();
-            target.environment.hardware.build = kernel.build().map_err(kernel_error)?;
+            target.facts.environment.hardware.kernel_args = kernel_args.into();
+            target.facts.environment.hardware.build = kernel.build().map_err(kernel_error)?;
             target.kernel = Some(kernel.clone());
             Ok(target)
         })
     }
 
     /// Starts an agent on a real host. `agent` is the `rdmalab` program.
-    pub fn host(launcher: &Launcher, wishes: Wishes, agent: &Path) -> Result<Self> {
+    pub fn host(launcher: &Launcher, host_options: HostOptions, agent: &Path) -> Result<Self> {
         let place = Place::Host(launcher.clone());
         starting("the agent", || {
-            Self::set_up(host::connect(launcher, agent)?, Role::Host(wishes), &place)
+            Self::set_up(
+                host::connect(launcher, agent)?,
+                Role::Host(host_options),
+                &place,
+            )
         })
     }
 
     fn set_up(mut session: Session, role: Role, place: &Place) -> Result<Self> {
         let began = Instant::now();
-        session.call(SPEED_TEST, &(), session.limits.of(Wait::Boot), |_| Ok(()))?;
+        session.run(SpeedTest, None, |()| Ok(()))?;
         let limits = session.limits.at_speed(began.elapsed());
         (session.limits, session.silence) = (limits, limits.of(Wait::Silence));
-        let deadline = limits.of(Wait::Boot);
-        session.call(Setup::NAME, &Setup { limits, role }, deadline, |_| Ok(()))?;
-        let Facts {
-            environment,
-            device,
-        } = session.ask(Describe, deadline)?;
+        let mut facts = session.ask(Setup { limits, role })?;
+        facts.environment.target = place.to_string();
         Ok(Self {
             session,
             kernel: None,
-            environment: Environment {
-                target: place.to_string(),
-                ..environment
-            },
-            device,
+            facts,
         })
     }
 
-    /// Runs a job to its end. `deadline` covers all of it, on the host's clock.
+    /// Runs a job to its end. Its deadline, on the host's clock, is `deadline` or else its own.
     ///
     /// The target takes more jobs after the job's own error, and after no other.
     pub fn run<J: Job>(
         &mut self,
         job: J,
-        deadline: Duration,
+        deadline: Option<Duration>,
         on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<()> {
         self.session.run(job, deadline, on_event)
     }
 
-    /// Runs a job that has one event, and gives that.
-    pub fn ask<J: Job>(&mut self, job: J, deadline: Duration) -> Result<J::Event> {
-        self.session.ask(job, deadline)
-    }
-
     /// Builds the injector's modules where the kernel's headers are. Says why if it cannot inject.
-    pub fn optin(&mut self) -> Result<OptIn> {
-        let optin = match &self.kernel {
-            Some(kernel) => OptIn::prepare(&KernelFiles::of(kernel)?, self.device.driver()),
-            None => self.ask(PrepareOptIn, PrepareOptIn.deadline(&self.limits())),
+    pub fn injector(&mut self) -> Result<InjectorModules> {
+        let injector = match &self.kernel {
+            Some(kernel) => injector::prepare(
+                &KernelFiles::of(kernel)?,
+                &self.environment().hardware.driver,
+            ),
+            None => self.session.ask(PrepareInjector),
         }?;
-        self.environment.hardware.mechanism = optin.mechanisms.first().copied();
-        Ok(optin)
+        self.facts.environment.hardware.mechanism = injector.mechanisms.first().copied();
+        Ok(injector)
     }
 
     /// How long it may give no sign of life, unless the user says otherwise.
@@ -173,29 +165,14 @@ impl Target {
         self.session.loss.clone()
     }
 
-    /// Runs a job, and gives all its events.
-    pub fn collect<J: Job>(&mut self, job: J, deadline: Duration) -> Result<Vec<J::Event>> {
-        let mut events = Vec::new();
-        self.run(job, deadline, |event| {
-            events.push(event);
-            Ok(())
-        })?;
-        Ok(events)
-    }
-
-    /// Lets go of it now, so that another can take its place.
-    pub fn close(&mut self) {
-        self.session.end();
-    }
-
     /// What a result says of this target.
     pub fn environment(&self) -> &Environment {
-        &self.environment
+        &self.facts.environment
     }
 
-    /// The device that workloads use.
-    pub fn device(&self) -> &Device {
-        &self.device
+    /// What the agent has said of this target.
+    pub fn facts(&self) -> &Facts {
+        &self.facts
     }
 
     /// Absent on a real host.

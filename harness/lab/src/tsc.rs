@@ -9,8 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rdmalab_os::cycles;
 use rdmalab_protocol::Clock;
-use rdmalab_verbs::host::cycles;
 
 const ONE_GHZ_IN_KHZ: u64 = 1_000_000;
 

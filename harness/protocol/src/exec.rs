@@ -56,3 +56,22 @@ pub struct Injected {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mechanism: Option<Mechanism>,
 }
+
+/// How a program's input and output are connected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    /// No input, and the two outputs apart.
+    #[default]
+    Batch,
+    /// No input, and one output, as in a job's log.
+    Logged,
+    Piped,
+    Terminal(Window),
+}
+
+/// The size of a terminal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub rows: u16,
+    pub columns: u16,
+}

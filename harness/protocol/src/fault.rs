@@ -2,15 +2,15 @@
 
 use std::str::FromStr;
 
-use rdmalab_bpf::inject::Rule;
 use rdmatrace_model::{errno::Errno, firmware::Opcode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    error::Result,
     firmware::Misbehaviour,
-    licence::Licence,
     mechanism::Mechanism,
     operations,
+    permission::Permission,
     site::Site,
     trigger::Trigger,
     value::{Value, parse_values_at},
@@ -135,31 +135,11 @@ impl Fault {
     }
 
     /// What a real host must allow. A lie, or a failure in teardown, can leave objects for ever.
-    pub fn licence(&self) -> Licence {
+    pub fn permission(&self) -> Permission {
         if self.is_lie() || self.teardown {
-            Licence::Wedge
+            Permission::Wedge
         } else {
-            Licence::Change
-        }
-    }
-
-    /// The fault as the injector's program takes it. Its random choices depend on the seed and the
-    /// site alone, so that a trial replays alike without the rest of its run.
-    pub fn rule(&self, seed: u64) -> Rule {
-        let values: Vec<_> = self.values.iter().map(|value| value.bits()).collect();
-        Rule {
-            after: self.trigger.after,
-            every: self.trigger.every,
-            threshold: (self.trigger.probability * u64::MAX as f64) as u64,
-            times: self.trigger.times.unwrap_or(u64::MAX),
-            teardown: self.teardown.into(),
-            objects: self.trigger.after_objects.into(),
-            pinned_pages: self
-                .trigger
-                .after_bytes
-                .div_ceil(rustix::param::page_size() as u64),
-            releases: self.releases.map_or(0, |index| u64::from(index) + 1),
-            ..Rule::new(&values, self.site.seed(seed))
+            Permission::Change
         }
     }
 }
@@ -189,4 +169,4 @@ impl FromStr for Fault {
 }
 
 /// The most faults that can be armed together.
-pub const MOST_FAULTS: usize = rdmalab_bpf::inject::MAX_RULES;
+pub const MOST_FAULTS: usize = 256;

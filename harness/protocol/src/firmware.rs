@@ -6,7 +6,7 @@ use rdmatrace_model::firmware::{Opcode, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::words::nearest;
+use crate::{error::Result, words::nearest};
 
 /// Stands where a site's module does, as in `CREATE_QP@firmware`.
 pub const FIRMWARE: &str = "firmware";
@@ -16,9 +16,7 @@ pub const NEEDS_MODEL: &str =
     "a fault of firmware needs the model of it, which the lab has with --provider mlx5";
 
 /// What a port is.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LinkLayer {
     /// RDMA over Ethernet
@@ -183,5 +181,17 @@ impl Audit {
     pub fn loss(&self) -> Option<String> {
         (self.recovered == Some(false))
             .then(|| "the driver did not recover the device after firmware crashed".into())
+    }
+}
+
+impl FromStr for LinkLayer {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match &*name.to_ascii_lowercase() {
+            "roce" => Ok(Self::Roce),
+            "ib" => Ok(Self::Ib),
+            _ => Err("a link layer is roce or ib"),
+        }
     }
 }

@@ -7,6 +7,7 @@
 extern crate anstream;
 
 mod capability;
+mod check;
 mod discovery;
 mod environment;
 mod error;
@@ -14,8 +15,9 @@ pub mod exec;
 mod fault;
 mod firmware;
 mod folder;
+mod injection;
 pub mod input;
-mod licence;
+pub mod job;
 mod limits;
 mod log;
 mod loss;
@@ -24,11 +26,13 @@ mod observation;
 mod observer;
 pub mod operations;
 pub mod overhead;
+mod permission;
 mod provider;
 mod release;
 mod site;
 mod size;
 pub mod sweep;
+mod target;
 mod text;
 mod tracer;
 mod trial;
@@ -37,12 +41,13 @@ mod value;
 mod verb;
 mod verdict;
 mod version;
+pub mod wire;
 mod words;
 pub mod workload;
 
 pub use self::{
-    capability::*, discovery::*, environment::*, error::*, fault::*, firmware::*, folder::*,
-    licence::*, limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*, provider::*,
-    release::*, site::*, size::*, tracer::*, trial::*, trigger::*, value::*, verb::*, verdict::*,
-    version::*, words::*,
+    capability::*, check::*, discovery::*, environment::*, error::*, fault::*, firmware::*,
+    folder::*, injection::*, limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*,
+    permission::*, provider::*, release::*, site::*, size::*, target::*, tracer::*, trial::*,
+    trigger::*, value::*, verb::*, verdict::*, version::*, words::*,
 };

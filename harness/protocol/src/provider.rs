@@ -1,9 +1,11 @@
 //! The drivers that the harness knows. A new one is a variant and its row in `Provider::traits`.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
 
 /// An RDMA driver.
 #[derive(
@@ -19,7 +21,6 @@ use serde::{Deserialize, Serialize};
     Serialize,
     Deserialize,
     JsonSchema,
-    clap::ValueEnum,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Provider {
@@ -33,9 +34,7 @@ pub enum Provider {
     /// Intel
     Irdma,
     /// Broadcom
-    #[value(name = "bnxt_re")]
     BnxtRe,
-    #[value(skip)]
     Other,
 }
 
@@ -108,7 +107,7 @@ impl Provider {
 
     /// Every provider but `Other`.
     pub fn known() -> impl Iterator<Item = Self> {
-        <Self as clap::ValueEnum>::value_variants().iter().copied()
+        [Self::Rxe, Self::Siw, Self::Mlx5, Self::Irdma, Self::BnxtRe].into_iter()
     }
 
     /// The module that provides its verbs.
@@ -160,5 +159,21 @@ impl Provider {
 impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(self.traits().name)
+    }
+}
+
+impl FromStr for Provider {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let names = || Self::known().map(|provider| provider.traits().name);
+        let found = Self::known().find(|it| it.traits().name.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            format!(
+                "unknown provider `{name}` (there are {}){}",
+                Vec::from_iter(names()).join(", "),
+                crate::did_you_mean(name, names())
+            )
+        })
     }
 }

@@ -1,10 +1,9 @@
 //! Which drivers a scenario, a fault or an expectation is written for.
 
-use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{environment::Environment, provider::Provider, words::did_you_mean};
+use crate::{environment::Environment, error::Result, provider::Provider};
 
 /// Such as ["rxe"], ["siw>=6.8"] or ["not siw<6.8"]. The default is all.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -56,10 +55,7 @@ impl TryFrom<String> for Term {
         let excluded = text.trim().strip_prefix("not ");
         let term = excluded.unwrap_or(&text).replace(' ', "");
         let (name, bound) = term.split_at(term.find(['<', '>', '=']).unwrap_or(term.len()));
-        let provider = Provider::from_str(name, true).map_err(|_| {
-            let known = Provider::value_variants().iter().map(Provider::to_string);
-            format!("unknown provider `{name}`{}", did_you_mean(name, known))
-        })?;
+        let provider = name.parse()?;
         let after = |sign| {
             let number: &str = bound.strip_prefix(sign)?;
             series(number).filter(|(major, minor)| number == format!("{major}.{minor}"))

@@ -2,11 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use rdmalab_bpf::inject::MAX_VALUES;
 use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::{firmware::Misbehaviour, site::Site, words::did_you_mean};
+use crate::{error::Result, firmware::Misbehaviour, site::Site, words::did_you_mean};
 
 /// What a site returns when its fault fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,9 +84,9 @@ pub fn parse_values_at<'a>(
 
 fn not_too_many(values: Vec<Value>) -> Result<Vec<Value>, String> {
     match values.len() {
-        1..=MAX_VALUES => Ok(values),
+        1..=MOST_VALUES => Ok(values),
         count => Err(format!(
-            "a fault takes 1 to {MAX_VALUES} values, not {count}"
+            "a fault takes 1 to {MOST_VALUES} values, not {count}"
         )),
     }
 }
@@ -121,3 +120,6 @@ impl fmt::Display for Value {
 }
 
 crate::text::stored_as_text!(Value);
+
+/// The most values that one fault can draw from.
+pub const MOST_VALUES: usize = 8;

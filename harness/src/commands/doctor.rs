@@ -1,12 +1,8 @@
 //! `rdmalab doctor`: tries each capability, and says what will work and what mends the rest.
 
-use rdmalab_agent::{
-    doctor::{Check, Probe},
-    wishes::Wishes,
-};
 use rdmalab_kernel::{Cache, find_program};
-use rdmalab_lab::{Place, Qemu, Target, own_program};
-use rdmalab_protocol::{Accelerator, Error, Licence, Machine, Result, Wait};
+use rdmalab_lab::{Qemu, Targets};
+use rdmalab_protocol::{Accelerator, Check, Error, Machine, Permission, Result, job::Diagnose};
 
 use crate::options::Common;
 
@@ -51,7 +47,7 @@ impl Command {
     /// Exits 3 if nothing will work.
     pub fn run(self) -> Result<u8> {
         let step = "attaching idle BPF programs, and building the injector's modules";
-        if !self.common.go_ahead([(step.into(), Licence::Observe)])? {
+        if !self.common.go_ahead([(step.into(), Permission::Observe)])? {
             return Ok(0);
         }
         let checks = self.examine()?;
@@ -75,23 +71,18 @@ impl Command {
     fn examine(&self) -> Result<Vec<Check>> {
         let common = &self.common;
         let mut checks = Vec::new();
-        let target = match &common.target {
-            Place::Lab => {
-                checks = self.lab_needs();
-                if checks.iter().any(|check| check.works == Some(false)) {
-                    return Ok(checks);
-                }
-                common.boot(Machine::default())
+        if common.is_lab() {
+            checks = self.lab_needs();
+            if checks.iter().any(|check| check.works == Some(false)) {
+                return Ok(checks);
             }
-            Place::Host(launcher) => {
-                let wishes = Wishes {
-                    can_lack_device: true,
-                    ..common.wishes()?
-                };
-                Target::host(launcher, wishes, &own_program()?)
-            }
-        };
-        let mut target = match target {
+        }
+        let mut setting = common.setting()?;
+        if let Targets::Host { host_options, .. } = &mut setting.targets {
+            host_options.can_lack_device = true;
+        }
+        let mut runner = setting.runner(Machine::default());
+        let target = match runner.target() {
             Err(Error::CannotRun(why)) => {
                 checks.push(Check::new("target", Err::<&str, _>(why), ""));
                 return Ok(checks);
@@ -107,10 +98,10 @@ impl Command {
             let remedy = "for wall time only: join the group kvm, or enable nested virtualisation";
             checks.push(Check::new("kvm", kvm.ok_or("guests are emulated"), remedy));
         }
-        let optin = common
+        let injector = common
             .is_lab()
-            .then(|| target.optin().map_err(|error| error.to_string()));
-        checks.extend(target.collect(Probe { optin }, target.limits().of(Wait::LongJob))?);
+            .then(|| target.injector().map_err(|error| error.to_string()));
+        checks.extend(runner.collect(Diagnose { injector })?);
         Ok(checks)
     }
 

@@ -6,14 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdmalab_agent::{
-    exec::{Exec, Faults},
-    program::Streams,
-};
 use rdmalab_lab::{Journal, Runner, survived};
 use rdmalab_protocol::{
-    Context, Error, Fault, Folder, Licence, Log, Machine, Result,
-    exec::Event,
+    Context, Error, Fault, Folder, Log, Machine, Permission, Result,
+    exec::{Event, Streams},
+    job::{Exec, Faults},
     workload::{Conditions, overridden},
 };
 use rdmalab_suites::result::{Executed, Report};
@@ -77,10 +74,10 @@ impl Command {
         let faults = self
             .faults
             .iter()
-            .map(|fault| (format!("injecting {}", fault.source), fault.licence()));
+            .map(|fault| (format!("injecting {}", fault.source), fault.permission()));
         let running = (
             format!("running {:?} as root", self.command),
-            Licence::Observe,
+            Permission::Observe,
         );
         if !self.common.go_ahead(faults.chain([running]))? {
             return Ok(0);
@@ -114,16 +111,16 @@ impl Command {
             firmware_faults.0 = self.faults;
             None
         } else {
-            let optin = runner.target()?.optin()?;
+            let injector = runner.target()?.injector()?;
             for fault in &mut self.faults {
-                optin
+                injector
                     .code
                     .resolve(&mut fault.site)
                     .map_err(Error::CannotRun)?;
             }
             Some(Faults {
                 list: self.faults,
-                optin,
+                injector,
                 seed: self.common.seed,
             })
         };
@@ -182,7 +179,7 @@ impl Relay<'_> {
     /// Runs the command to its end, with the user's input if it takes any.
     fn follow(&mut self, runner: &mut Runner, job: Exec, deadline: Duration) -> Result<()> {
         let (began, takes_input) = (Instant::now(), job.streams != Streams::Batch);
-        survived(runner.attempt_within(job, deadline, |event| self.relay(event))?)?;
+        survived(runner.attempt_within(job, Some(deadline), |event| self.relay(event))?)?;
         let keyboard = takes_input.then(Keyboard::take);
         while let Some(keyboard) = &keyboard
             && self.journal.observer().exit_code.is_none()
@@ -195,7 +192,9 @@ impl Relay<'_> {
                 ),
                 console: String::new(),
             })?;
-            survived(runner.attempt_within(keyboard.next_exchange(), left, |e| self.relay(e))?)?;
+            survived(
+                runner.attempt_within(keyboard.next_exchange(), Some(left), |e| self.relay(e))?,
+            )?;
         }
         Ok(())
     }

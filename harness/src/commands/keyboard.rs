@@ -7,11 +7,10 @@ use std::{
 };
 
 use nix::sys::termios::{self, SetArg, Termios};
-use rdmalab_agent::{
-    exec::Exchange,
-    program::{Streams, Window},
+use rdmalab_protocol::{
+    exec::{Chunk, Streams, Window},
+    job::Exchange,
 };
-use rdmalab_protocol::exec::Chunk;
 
 /// Dropping it gives the terminal its settings back.
 pub struct Keyboard {

@@ -177,7 +177,7 @@ impl Run {
         let steps = || {
             scenarios
                 .iter()
-                .map(|scenario| (scenario::outline(scenario), scenario.licence()))
+                .map(|scenario| (scenario::outline(scenario), scenario.permission()))
         };
         let go = [Some(&own), peer.as_ref()]
             .into_iter()

@@ -35,7 +35,7 @@ fn firings(spec: &str, seed: u64, hits_each: u64, threads: u64) -> Vec<(u64, i64
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let rule = spec.parse::<Fault>().unwrap().rule(seed);
+    let rule = rdmalab_agent::rule(&spec.parse::<Fault>().unwrap(), seed);
     child
         .stdin
         .take()

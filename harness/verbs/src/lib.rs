@@ -12,7 +12,6 @@
 mod ah;
 mod buffer;
 mod call;
-pub mod child;
 mod cm;
 mod cq;
 mod device;

@@ -13,9 +13,8 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rdmalab_agent::exec::Exec;
 use rdmalab_lab::Target;
-use rdmalab_protocol::{Error, Machine, Provider, Result, TracerCommand, exec::Event};
+use rdmalab_protocol::{Error, Machine, Provider, Result, TracerCommand, exec::Event, job::Exec};
 use rdmalab_testing::{rdmalab, script};
 use tempfile::TempDir;
 
@@ -162,7 +161,11 @@ fn exec(target: &mut Target, tracer: Option<&str>, command: &[&str], seconds: u6
         tracer: tracer.map(|text| TracerCommand::parse(text, None).unwrap()),
         ..Exec::default()
     };
-    let events = target.collect(job, Duration::from_secs(seconds))?;
+    let mut events = Vec::new();
+    target.run(job, Some(Duration::from_secs(seconds)), |event| {
+        events.push(event);
+        Ok(())
+    })?;
     let code = events.iter().find_map(|event| match event {
         Event::Exited(code) => Some(*code),
         _ => None,

@@ -3,11 +3,12 @@
 use std::process::Command;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource};
+use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{
     Error, LinkLayer, Provider, Result,
     workload::{Conditions, GidSlot, Limit, MOST_OPEN_FILES, Node, Wiring},
 };
-use rdmalab_verbs::{Gid, child::Preparation};
+use rdmalab_verbs::Gid;
 
 use super::{changes::Changes, network::await_slot};
 use crate::{agent::Agent, model::process::model};
@@ -16,7 +17,7 @@ const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 const CAP_IPC_LOCK: libc::c_ulong = 14;
 
 /// Dropping it lifts the conditions.
-pub struct Imposed {
+pub(crate) struct Imposed {
     conditions: Conditions,
     pub wiring: Wiring,
     _changes: Changes,
@@ -24,7 +25,7 @@ pub struct Imposed {
 
 impl Imposed {
     /// Imposes the conditions, or says why this target cannot have them.
-    pub fn new(agent: &Agent, conditions: &Conditions) -> Result<Self> {
+    pub(crate) fn new(agent: &Agent, conditions: &Conditions) -> Result<Self> {
         conditions.validate().map_err(Error::BadInput)?;
         let mut changes = Changes::default();
         if conditions.impairs_link() {
@@ -94,7 +95,7 @@ impl Imposed {
     }
 
     /// Gives a process its limits, and tells it the path.
-    pub fn apply(&self, command: &mut Command) {
+    pub(crate) fn apply(&self, command: &mut Command) {
         if let Some(index) = self.wiring.gid_index {
             command.env("RDMALAB_GID_INDEX", index.to_string());
         }

@@ -5,4 +5,4 @@ mod impose;
 mod network;
 mod watch;
 
-pub use impose::Imposed;
+pub(crate) use impose::Imposed;

@@ -3,7 +3,7 @@
 use std::{fs, net::Ipv4Addr, thread, time::Duration};
 
 use rdmalab_protocol::{
-    Context, Error, Licence, Result,
+    Context, Error, Permission, Result,
     workload::{Conditions, Peer, Port, Wire},
 };
 use rdmalab_verbs::Gid;
@@ -124,8 +124,8 @@ impl Changes {
     pub(crate) fn impair(&mut self, agent: &Agent, conditions: &Conditions) -> Result<()> {
         let device = agent.device();
         agent
-            .licence()
-            .covers(Licence::Change, "impairing a link")?;
+            .permission()
+            .covers(Permission::Change, "impairing a link")?;
         if device.peer_ipv4.is_none() || !device.provider.is_software() {
             return Err(Error::CannotRun(format!(
                 "`{conditions}` needs --peer-target and software devices: a NIC's traffic bypasses the kernel"

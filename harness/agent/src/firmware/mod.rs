@@ -1,7 +1,6 @@
 //! What the lab does with the model of mlx5's firmware: it builds it, arms it and audits it.
 
 mod audit;
-mod build;
 mod faults;
 
 pub(crate) use self::{audit::Baseline, faults::Armed};

@@ -6,23 +6,27 @@ use std::{
     sync::Arc,
 };
 
-use rdmalab_bpf::inject::{self as bpf, MAX_RULES, RULES_PER_SITE};
-use rdmalab_protocol::{Context, Error, Fault, Firing, Layer, Mechanism, Result, Site, SiteFacts};
+use rdmalab_bpf::{
+    inject as bpf,
+    inject::{MAX_RULES, RULES_PER_SITE, Rule},
+};
+use rdmalab_protocol::{
+    CodeFacts, Context, Error, Fault, Firing, InjectorModules, Layer, MOST_FAULTS, MOST_VALUES,
+    Mechanism, Result, Site, SiteFacts,
+};
 use rdmatrace_model::symbol::plain_name;
 
 use super::{
-    code::Code,
     module::Loaded,
-    optin::OptIn,
     site::{Found, Inspector},
 };
 use crate::{agent::Agent, system::TRACEFS};
 
 /// Dropping it disarms every fault.
-pub struct Injector {
+pub(crate) struct Injector {
     bpf: bpf::Injector,
     inspector: Arc<Inspector>,
-    optin: OptIn,
+    injector: InjectorModules,
     driver: String,
     armed: Vec<Armed>,
     dropped_before: u64,
@@ -40,30 +44,34 @@ struct Armed {
 }
 
 /// What the injector counted since it was armed.
-pub struct Counts {
+pub(crate) struct Counts {
     /// How often each fault's site was reached.
     pub hits: Vec<u64>,
     /// Firings that could not be reported.
     pub dropped: u64,
 }
 
-fn check(inspector: &Inspector, code: &Code, fault: &Fault) -> Result<Found> {
+fn check(inspector: &Inspector, code: &CodeFacts, fault: &Fault) -> Result<Found> {
     let found = inspector.check(fault, code);
     found.map_err(|refusal| Error::BadInput(format!("{}: {}", fault.source, refusal.why)))
 }
 
 impl Injector {
     /// Opts in the site of every fault that will be armed, and refuses one that does not suit.
-    pub fn open(agent: &mut Agent, optin: &OptIn, faults: &[Fault]) -> Result<Self> {
+    pub(crate) fn open(
+        agent: &mut Agent,
+        injector: &InjectorModules,
+        faults: &[Fault],
+    ) -> Result<Self> {
         for fault in faults {
             agent
-                .licence()
-                .covers(fault.licence(), &format!("a fault in {}", fault.site))?;
+                .permission()
+                .covers(fault.permission(), &format!("a fault in {}", fault.site))?;
         }
         let inspector = Inspector::of(agent)?;
         let mut addresses = Vec::new();
         for fault in &Fault::with_releases(faults) {
-            let found = check(&inspector, &optin.code, fault)?;
+            let found = check(&inspector, &injector.code, fault)?;
             addresses.extend(found.entries.iter().map(|entry| entry.address));
         }
         addresses.sort_unstable();
@@ -71,10 +79,10 @@ impl Injector {
         let bpf = bpf::Injector::load(agent.workload_cgroup().id());
         Ok(Self {
             bpf: bpf.or_cannot_run("start the injector")?,
-            _listed: optin.list(&addresses)?,
+            _listed: super::optin::list(injector, &addresses)?,
             kprobe_module: None,
             inspector,
-            optin: optin.clone(),
+            injector: injector.clone(),
             driver: agent.device().driver().into(),
             armed: Vec::new(),
             dropped_before: 0,
@@ -83,7 +91,7 @@ impl Injector {
 
     /// Replaces the armed faults. Call it once the tracer is ready, since the tracer's hooks decide
     /// which mechanism can work. The faults reach the workload's cgroup only.
-    pub fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
+    pub(crate) fn arm(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
         self.bpf.detach();
         self.armed.clear();
         while self.bpf.next_firing().is_some() {}
@@ -107,9 +115,9 @@ impl Injector {
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
             let failed = format!("{source}: arm {site}");
-            let found = check(&self.inspector, &self.optin.code, fault)?;
+            let found = check(&self.inspector, &self.injector.code, fault)?;
             let facts = SiteFacts {
-                offered: self.optin.mechanisms.clone(),
+                offered: self.injector.mechanisms.clone(),
                 is_wide: (fault.values.iter())
                     .any(|value| !(-i64::from(i32::MAX)..=i32::MAX.into()).contains(&value.bits())),
                 has_trampoline: trampolines.contains(&site.function),
@@ -124,7 +132,7 @@ impl Injector {
             let earlier = faults[..index as usize]
                 .iter()
                 .filter(|other| other.site == *site);
-            let mut rule = fault.rule(seed.wrapping_add(earlier.count() as u64));
+            let mut rule = rule(fault, seed.wrapping_add(earlier.count() as u64));
             (rule.under_start, rule.under_end) = found.under;
             self.bpf.set_rule(index, rule).or_cannot_run(&failed)?;
             for entry in &found.entries {
@@ -144,7 +152,8 @@ impl Injector {
                     _ if rules.len() > 1 => Ok(()),
                     (Mechanism::Kprobe, _) => {
                         if self.kprobe_module.is_none() {
-                            self.kprobe_module = Some(self.optin.load_kprobe_module()?);
+                            self.kprobe_module =
+                                Some(super::optin::load_kprobe_module(&self.injector)?);
                         }
                         self.bpf
                             .attach_module(&self.inspector.kernel, entry.address)
@@ -175,12 +184,12 @@ impl Injector {
     }
 
     /// Stops the faults. Their firings and counts can still be read.
-    pub fn disarm(&mut self) {
+    pub(crate) fn disarm(&mut self) {
         self.bpf.disarm();
     }
 
     /// The firings since the last call.
-    pub fn firings(&mut self) -> Vec<Firing> {
+    pub(crate) fn firings(&mut self) -> Vec<Firing> {
         let mut firings = Vec::new();
         while let Some(raw) = self.bpf.next_firing() {
             let fault = raw.rule as usize;
@@ -198,7 +207,7 @@ impl Injector {
                 };
                 let seen = frames.iter().map(|frame| &*frame.function);
                 let hidden = self
-                    .optin
+                    .injector
                     .code
                     .hidden_callers(seen.clone().chain([&*armed.site.function]));
                 (layer, seen.chain(hidden).map(Arc::from).collect())
@@ -217,7 +226,7 @@ impl Injector {
     }
 
     /// How often each armed fault's site was reached.
-    pub fn counts(&mut self) -> Result<Counts> {
+    pub(crate) fn counts(&mut self) -> Result<Counts> {
         let rules = (0..self.armed.len() as u32).map(|index| self.bpf.rule(index));
         let hits = rules
             .map(|rule| rule.map(|rule| rule.hits + rule.passed_over))
@@ -243,3 +252,25 @@ fn flagged(wanted: &str) -> Result<Vec<String>> {
     });
     Ok(hooks.collect())
 }
+
+/// The fault as the injector's program takes it. Its random choices depend on the seed and the
+/// site alone, so that a trial replays alike without the rest of its run.
+pub fn rule(fault: &Fault, seed: u64) -> Rule {
+    let values: Vec<_> = fault.values.iter().map(|value| value.bits()).collect();
+    Rule {
+        after: fault.trigger.after,
+        every: fault.trigger.every,
+        threshold: (fault.trigger.probability * u64::MAX as f64) as u64,
+        times: fault.trigger.times.unwrap_or(u64::MAX),
+        teardown: fault.teardown.into(),
+        objects: fault.trigger.after_objects.into(),
+        pinned_pages: fault
+            .trigger
+            .after_bytes
+            .div_ceil(rustix::param::page_size() as u64),
+        releases: fault.releases.map_or(0, |index| u64::from(index) + 1),
+        ..Rule::new(&values, fault.site.seed(seed))
+    }
+}
+
+const _: () = assert!(MOST_FAULTS == MAX_RULES && MOST_VALUES == bpf::MAX_VALUES);

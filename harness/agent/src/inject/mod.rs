@@ -1,21 +1,13 @@
-//! Arms faults in the target's kernel.
+//! Makes the functions of the target's kernel return early.
 
-mod code;
-mod fails;
-mod files;
 mod injector;
 pub(crate) mod module;
-mod optin;
+pub(crate) mod optin;
 mod site;
 pub(crate) mod symbols;
 
-pub use self::{
-    code::Code,
-    files::KernelFiles,
-    injector::{Counts, Injector},
-    optin::OptIn,
-};
+pub use self::injector::rule;
 pub(crate) use self::{
-    fails::Fails,
-    site::{Inspector, Refusal},
+    injector::{Counts, Injector},
+    site::Inspector,
 };

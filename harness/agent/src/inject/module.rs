@@ -1,144 +1,32 @@
-//! Builds, caches and loads the agent's kernel modules.
+//! Loads and unloads the injector's kernel modules.
 
-use std::{
-    ffi::CString,
-    fs,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
-    io::Write,
-    path::Path,
-    process::Command,
-};
+use std::ffi::CString;
 
 use nix::kmod::{DeleteModuleFlags, delete_module, init_module};
-use rdmalab_kernel::{Arch, Cache};
-use rdmalab_protocol::{Context, Error, Result};
-
-use super::files::KernelFiles;
-
-/// A module's name and its source.
-#[derive(Clone, Copy, Hash)]
-pub(crate) struct Module<'a>(pub &'static str, pub &'a str);
-
-/// Puts sites on the kernel's error-injection list.
-pub(crate) const OPT_IN: Module = Module(
-    "rdmalab_optin",
-    include_str!("../../modules/rdmalab_optin.c"),
-);
-/// Stands in for `bpf_override_return`.
-pub(crate) const KPROBE: Module = Module(
-    "rdmalab_kprobe",
-    include_str!("../../modules/rdmalab_kprobe.c"),
-);
-pub(crate) const ALL: [Module; 2] = [OPT_IN, KPROBE];
-
-fn digest(value: impl Hash) -> [u8; 8] {
-    BuildHasherDefault::<DefaultHasher>::default()
-        .hash_one(value)
-        .to_be_bytes()
-}
-
-impl Module<'_> {
-    /// Its image for this kernel, built now unless the cache holds a sound one.
-    pub(crate) fn image(self, kernel: &KernelFiles, tree: &Path) -> Result<Vec<u8>> {
-        self.image_with(kernel, tree, rdmalab_bpf::kprobe_module::HEADER)
-    }
-
-    /// The same, for a source that includes the header of this name and text.
-    pub(crate) fn image_with(
-        self,
-        kernel: &KernelFiles,
-        tree: &Path,
-        header: (&str, &str),
-    ) -> Result<Vec<u8>> {
-        let key = digest((
-            self,
-            header,
-            &kernel.release,
-            &kernel.config,
-            tree.canonicalize().ok(),
-        ));
-        let cache = Cache::from_environment().or_cannot_run("find the cache")?;
-        let path =
-            (cache.folder.join("optin")).join(format!("{:016x}.module", u64::from_be_bytes(key)));
-        // The file is the image, and then the image's digest.
-        let stored = fs::read(&path).unwrap_or_default();
-        if let Some((image, _)) = stored
-            .split_last_chunk()
-            .filter(|(image, sum)| digest(image) == **sum)
-        {
-            return Ok(image.into());
-        }
-        let image = self.build(tree, header, Arch::of_config(&kernel.config))?;
-        // A read-only cache costs only a build each run.
-        let _ = store(&path, &[&image[..], &digest(&image[..])].concat());
-        Ok(image)
-    }
-
-    fn build(self, tree: &Path, header: (&str, &str), arch: Arch) -> Result<Vec<u8>> {
-        let Self(name, source) = self;
-        let folder = tempfile::tempdir().or_cannot_run("make a folder to build a module in")?;
-        let (kbuild, built) = (
-            format!("obj-m := {name}.o\n"),
-            folder.path().join(format!("{name}.ko")),
-        );
-        for (file, text) in [(&*format!("{name}.c"), source), ("Kbuild", &kbuild), header] {
-            fs::write(folder.path().join(file), text)
-                .or_cannot_run(format_args!("write {file}"))?;
-        }
-        let (mut make, mut strip) = (Command::new("make"), Command::new(arch.tool("strip")));
-        make.arg("-C")
-            .arg(tree)
-            .arg(format!("M={}", folder.path().display()));
-        make.args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]);
-        strip.arg("--strip-debug").arg(&built);
-        for mut step in [make, strip] {
-            let program = step.get_program().display().to_string();
-            let output = step
-                .output()
-                .or_cannot_run(format_args!("run {program} to build {name}"))?;
-            if !output.status.success() {
-                let said = String::from_utf8_lossy(&output.stderr);
-                return Err(Error::CannotRun(format!(
-                    "{program} could not build {name}:\n{said}"
-                )));
-            }
-        }
-        fs::read(built).or_cannot_run(format_args!("read {name}.ko"))
-    }
-}
-
-impl Module<'static> {
-    /// Replaces one that an agent which was killed has left.
-    pub(crate) fn load(self, image: &[u8]) -> Result<Loaded> {
-        self.unload();
-        match init_module(image, c"") {
-            // It has probes in place, and serves the caller as well.
-            Ok(()) | Err(nix::Error::EEXIST) => Ok(Loaded(self)),
-            Err(error) => Err(error).or_cannot_run(format_args!("load {}.ko", self.0)),
-        }
-    }
-
-    /// One that is absent, or in use, stays as it is.
-    pub(crate) fn unload(self) {
-        let name = CString::new(self.0).expect("the name has no NUL");
-        let _ = delete_module(&name, DeleteModuleFlags::O_NONBLOCK);
-    }
-}
+use rdmalab_modules::Module;
+use rdmalab_protocol::{Context, Result};
 
 /// Dropping it unloads the module.
 pub(crate) struct Loaded(Module<'static>);
 
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        self.0.unload();
+/// Loads the module's image, in place of one that a killed agent has left.
+pub(crate) fn load(module: Module<'static>, image: &[u8]) -> Result<Loaded> {
+    unload(module);
+    match init_module(image, c"") {
+        // A module that could not be unloaded has probes in place, and serves this caller as well.
+        Ok(()) | Err(nix::Error::EEXIST) => Ok(Loaded(module)),
+        Err(error) => Err(error).or_cannot_run(format_args!("cannot load {}.ko", module.0)),
     }
 }
 
-fn store(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(bytes)?;
-    file.persist(path)?;
-    Ok(())
+/// Unloads the module, unless it is absent or in use.
+pub(crate) fn unload(module: Module) {
+    let name = CString::new(module.0).expect("the name has no NUL");
+    let _ = delete_module(&name, DeleteModuleFlags::O_NONBLOCK);
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        unload(self.0);
+    }
 }

@@ -10,82 +10,26 @@ use object::{
     elf::SectionHeader64,
     read::elf::{ElfFile64, FileHeader},
 };
-use rdmalab_protocol::{Error, Mechanism, Result};
-use serde::{Deserialize, Serialize};
+use rdmalab_modules::{KPROBE, OPT_IN};
+use rdmalab_protocol::{Error, InjectorModules, Result};
 
-use super::{
-    code::Code,
-    files::KernelFiles,
-    module::{KPROBE, Loaded, OPT_IN},
-};
+use super::module::{self, Loaded};
 
 const SECTION: &str = "_error_injection_whitelist";
 
-/// The injector's modules, built for one kernel.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct OptIn {
-    list_module: Option<Vec<u8>>,
-    kprobe_module: Option<Vec<u8>>,
-    /// The first choice comes first. There is at least one.
-    pub mechanisms: Vec<Mechanism>,
-    /// What the RDMA modules' machine code says.
-    pub code: Code,
+/// Puts these functions on the kernel's error-injection list, if it has one. The kernel
+/// consults the list only when a program attaches.
+pub(crate) fn list(injector: &InjectorModules, addresses: &[u64]) -> Result<Option<Loaded>> {
+    let load_listing = |image: &Vec<u8>| {
+        let lacking = || Error::CannotRun(format!("the opt-in module has no {SECTION}"));
+        module::load(OPT_IN, &with_entries(image, addresses).ok_or_else(lacking)?)
+    };
+    injector.list_module.as_ref().map(load_listing).transpose()
 }
 
-impl OptIn {
-    /// Builds the modules on first use. Says why if this kernel cannot inject.
-    pub fn prepare(kernel: &KernelFiles, driver: &str) -> Result<Self> {
-        let module = Self::without_code(kernel)?;
-        let code = Code::of(&kernel.stack(driver)?);
-        Ok(Self { code, ..module })
-    }
-
-    /// Builds the injector's modules, and reads none of the RDMA modules.
-    pub fn without_code(kernel: &KernelFiles) -> Result<Self> {
-        let cannot = |why| Error::CannotRun(format!("no fault can be injected: {why}"));
-        let has = |option| kernel.require(&[option]).is_ok();
-        kernel.require(&["KPROBES", "MODULES"]).map_err(cannot)?;
-        let lacking = || {
-            cannot(format!(
-                "there are no headers for kernel {}",
-                kernel.release
-            ))
-        };
-        let tree = kernel.headers.as_ref().ok_or_else(lacking)?;
-        let list_module = has("FUNCTION_ERROR_INJECTION").then(|| OPT_IN.image(kernel, tree));
-        let list_module = list_module.transpose()?;
-        let kprobe_module = match KPROBE.image(kernel, tree) {
-            Err(error) if list_module.is_none() => return Err(error),
-            built => built.ok(),
-        };
-        let offered = [
-            (list_module.is_some() && has("BPF_KPROBE_OVERRIDE")).then_some(Mechanism::Override),
-            list_module.as_ref().map(|_| Mechanism::FmodRet),
-            kprobe_module.as_ref().map(|_| Mechanism::Kprobe),
-        ];
-        Ok(Self {
-            list_module,
-            kprobe_module,
-            mechanisms: offered.into_iter().flatten().collect(),
-            code: Code::default(),
-        })
-    }
-
-    /// Puts these functions on the kernel's error-injection list, if it has one. The kernel
-    /// consults the list only when a program attaches.
-    pub(crate) fn list(&self, addresses: &[u64]) -> Result<Option<Loaded>> {
-        let load = |image: &Vec<u8>| {
-            let lacking = || Error::CannotRun(format!("the opt-in module has no {SECTION}"));
-            OPT_IN.load(&with_entries(image, addresses).ok_or_else(lacking)?)
-        };
-        self.list_module.as_ref().map(load).transpose()
-    }
-
-    pub(crate) fn load_kprobe_module(&self) -> Result<Loaded> {
-        let lacking =
-            || Error::CannotRun("the kprobe module does not build for this kernel".into());
-        KPROBE.load(self.kprobe_module.as_ref().ok_or_else(lacking)?)
-    }
+pub(crate) fn load_kprobe_module(injector: &InjectorModules) -> Result<Loaded> {
+    let lacking = || Error::CannotRun("the kprobe module does not build for this kernel".into());
+    module::load(KPROBE, injector.kprobe_module.as_ref().ok_or_else(lacking)?)
 }
 
 /// Appends a copy of the module's one entry for each address, and points its section at them.

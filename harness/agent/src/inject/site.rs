@@ -7,30 +7,20 @@ use std::{
 };
 
 use rdmalab_bpf::btf::{Function, Returns, Types};
-use rdmalab_protocol::{Context, Fault, Result, Site, did_you_mean};
-use rdmatrace_model::symbol::plain_name;
-use serde::{Deserialize, Serialize};
-
-use super::{
-    code::Code,
-    fails::Fails,
-    symbols::{Symbol, Symbols, VMLINUX},
+use rdmalab_modules::INJECTOR_MODULES;
+use rdmalab_protocol::{
+    CodeFacts, Context, FailureStyle, Fault, Refusal, Result, Site, did_you_mean,
 };
-use crate::agent::Agent;
+use rdmatrace_model::symbol::plain_name;
 
-/// Why a fault cannot be armed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Refusal {
-    /// The kernel has no such function, as when this build inlined it.
-    pub absent: bool,
-    pub why: String,
-}
+use super::symbols::{Symbol, Symbols, VMLINUX};
+use crate::agent::Agent;
 
 pub(crate) struct Found {
     pub entries: Vec<Symbol>,
     /// Absent for a module without BTF, and for a function that the compiler rewrote.
     pub function: Option<Function>,
-    pub fails: Fails,
+    pub fails: FailureStyle,
     /// The addresses of the function that a fault must be under, or zeros.
     pub under: (u64, u64),
 }
@@ -51,7 +41,7 @@ fn loaded_modules() -> Result<Vec<(String, String)>> {
         let mut fields = line.split(' ');
         Some((fields.next()?.to_owned(), fields.nth(4)?.to_owned()))
     });
-    let is_ours = |name: &str| super::module::ALL.iter().any(|ours| ours.0 == name);
+    let is_ours = |name: &str| INJECTOR_MODULES.iter().any(|ours| ours.0 == name);
     Ok(modules.filter(|(name, _)| !is_ours(name)).collect())
 }
 
@@ -72,7 +62,7 @@ impl Inspector {
         Ok(inspector)
     }
 
-    pub(crate) fn find(&self, site: &Site, code: &Code) -> Result<Found, Refusal> {
+    pub(crate) fn find(&self, site: &Site, code: &CodeFacts) -> Result<Found, Refusal> {
         let name = &site.function;
         let named = |symbol: &&Symbol| site.module.as_ref().is_none_or(|m| **m == *symbol.module);
         let entries: Vec<_> = self.symbols.entries(name).filter(named).cloned().collect();
@@ -94,15 +84,15 @@ impl Inspector {
         let rewritten = entries.iter().any(|entry| *entry.name != **name);
         let function = self.function(&module, name).filter(|_| !rewritten);
         let fails = match function.as_ref().map(|function| function.returns) {
-            Some(Returns::Signed { bytes }) => Fails::Errno { bytes },
-            Some(Returns::Bool) => Fails::False,
-            Some(Returns::Unsigned { .. } | Returns::Enum) => Fails::Number,
-            Some(Returns::Void | Returns::Other) => Fails::Never,
+            Some(Returns::Signed { bytes }) => FailureStyle::Errno { bytes },
+            Some(Returns::Bool) => FailureStyle::False,
+            Some(Returns::Unsigned { .. } | Returns::Enum) => FailureStyle::Number,
+            Some(Returns::Void | Returns::Other) => FailureStyle::Never,
             Some(Returns::Pointer) => match code.tested_as(name) {
-                Some(tested @ (Fails::ErrPtr | Fails::Null)) => tested,
-                _ => Fails::Pointer,
+                Some(tested @ (FailureStyle::ErrPtr | FailureStyle::Null)) => tested,
+                _ => FailureStyle::Pointer,
             },
-            None => code.tested_as(name).unwrap_or(Fails::Unknown),
+            None => code.tested_as(name).unwrap_or(FailureStyle::Unknown),
         };
         Ok(Found {
             entries,
@@ -113,7 +103,7 @@ impl Inspector {
     }
 
     /// Finds a fault's site, if its values suit it.
-    pub(crate) fn check(&self, fault: &Fault, code: &Code) -> Result<Found, Refusal> {
+    pub(crate) fn check(&self, fault: &Fault, code: &CodeFacts) -> Result<Found, Refusal> {
         let mut found = self.find(&fault.site, code)?;
         if let Some(caller) = &fault.under {
             let entry = self.find(caller, code)?.entries.swap_remove(0);

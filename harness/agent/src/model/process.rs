@@ -8,10 +8,8 @@ use std::{
 };
 
 use rdmalab_firmware::{Reply, Request, Start, shim};
-use rdmalab_protocol::{Context, Error, LinkLayer, Result};
+use rdmalab_protocol::{Context, Error, LinkLayer, ModelParts, Result};
 use serde::Serialize;
-
-use super::parts::Parts;
 
 struct Process {
     child: Child,
@@ -40,7 +38,7 @@ pub(crate) fn model() -> Option<&'static Running> {
 }
 
 /// Plugs the device in. `program` is `rdmalab`.
-pub(crate) fn start(parts: Parts, program: &Path) -> Result<&'static Running> {
+pub(crate) fn start(parts: ModelParts, program: &Path) -> Result<&'static Running> {
     let link_layer = match parts.link_layer {
         LinkLayer::Roce => rdmalab_firmware::LinkLayer::Ethernet,
         LinkLayer::Ib => rdmalab_firmware::LinkLayer::InfiniBand,

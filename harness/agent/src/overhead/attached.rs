@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rdmalab_protocol::{
     Line, Observation, Result, Trial,
+    job::Run,
     overhead::{How, PID, Proof, Subject},
 };
 use rdmatrace_model::{errno::Errno, record::Record};
@@ -13,10 +14,7 @@ use super::{
     peers::{self, FunctionGraph},
     usage,
 };
-use crate::{
-    agent::Agent, instruments::Instruments, job::Job, meter::message::Canary, tracer::Tracer,
-    trial::Run,
-};
+use crate::{agent::Agent, instruments::Instruments, meter::message::Canary, tracer::Tracer};
 
 /// How long a tracer may take to say something about a failed call, on the target's clock.
 const REACTION: Duration = Duration::from_secs(5);
@@ -87,11 +85,14 @@ impl Attached {
             .for_each(|line| canaries.read(&line.text));
         Instruments::with(agent, |_, instruments| instruments.tracer = Some(tracer));
         let run = |trial: &Trial| {
-            Run {
-                trial: trial.clone(),
-                seed: 0,
-            }
-            .run(agent, emit)
+            crate::trial::run(
+                Run {
+                    trial: trial.clone(),
+                    seed: 0,
+                },
+                agent,
+                emit,
+            )
         };
         let outcome = trials.iter().try_for_each(run);
         let tracer = Instruments::with(agent, |_, instruments| instruments.tracer.take());

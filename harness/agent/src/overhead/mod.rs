@@ -3,9 +3,9 @@
 pub(crate) mod attached;
 pub(crate) mod meter;
 pub(crate) mod peers;
-pub mod perftest;
+pub(crate) mod perftest;
 mod profile;
 pub(crate) mod quiet;
-pub mod turn;
+pub(crate) mod turn;
 pub(crate) mod usage;
-pub mod warm_up;
+pub(crate) mod warm_up;

@@ -5,21 +5,17 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Clock, Context, Error, Limits, Result, Wait, overhead::Case};
-use serde::{Deserialize, Serialize};
+use rdmalab_protocol::{
+    Clock, Context, Error, Result, Wait,
+    overhead::{Case, Perftest},
+};
 
-use crate::{agent::Agent, clock::Deadline, job::Job};
+use crate::{
+    agent::{Agent, Emit},
+    clock::Deadline,
+};
 
 const PORT: u16 = 18515;
-
-/// The job that runs perftest's twin of a case.
-#[derive(Serialize, Deserialize)]
-pub struct Perftest {
-    pub case: Case,
-    pub clock: Clock,
-    pub bytes: u64,
-    pub iterations: u32,
-}
 
 struct KillOnDrop(Child);
 
@@ -30,54 +26,42 @@ impl Drop for KillOnDrop {
     }
 }
 
-impl Job for Perftest {
-    const NAME: &'static str = "overhead.perftest";
-    /// The cost of one operation.
-    type Event = f64;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob) * 2
+pub(crate) fn run(job: Perftest, agent: &mut Agent, emit: Emit<f64>) -> Result<()> {
+    if job.clock == Clock::Instructions {
+        super::quiet::prepare()?;
     }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(f64) + Sync)) -> Result<()> {
-        if self.clock == Clock::Instructions {
-            super::quiet::prepare()?;
-        }
-        let output = run_pair(self.command(agent), self.command(agent))?;
-        emit(cost_in(&output, &self.case).ok_or_else(|| {
-            Error::CannotRun(format!("no result in perftest's output: {}", output.trim()))
-        })?);
-        Ok(())
-    }
+    let output = run_pair(command(&job, agent), command(&job, agent))?;
+    emit(cost_in(&output, &job.case).ok_or_else(|| {
+        Error::CannotRun(format!("no result in perftest's output: {}", output.trim()))
+    })?);
+    Ok(())
 }
 
-impl Perftest {
-    fn command(&self, agent: &Agent) -> Command {
-        let (case, device) = (&self.case, agent.device());
-        let mut command = agent.command(format!("ib_{}", case.operation.name()));
-        command
-            .args(["-F", "-d", &device.name])
-            .stdin(Stdio::null());
-        let mut set = |flag: &str, value: u64| {
-            command.arg(flag).arg(value.to_string());
-        };
-        set("-i", device.port.into());
-        set("-p", PORT.into());
-        set("-x", device.gid_index.into());
-        set("-n", self.iterations.into());
-        if case.takes(rdmalab_protocol::overhead::Parameter::Size(case.size)) {
-            set("-s", self.bytes);
-        }
-        if case.is_bandwidth() {
-            set("-t", case.depth.min(self.iterations).into());
-            set("-q", case.qps.into());
-            command.arg("--noPeak");
-        }
-        if case.datagram {
-            command.args(["-c", "UD"]);
-        }
-        command
+fn command(job: &Perftest, agent: &Agent) -> Command {
+    let (case, device) = (&job.case, agent.device());
+    let mut command = agent.command(format!("ib_{}", case.operation.name()));
+    command
+        .args(["-F", "-d", &device.name])
+        .stdin(Stdio::null());
+    let mut set = |flag: &str, value: u64| {
+        command.arg(flag).arg(value.to_string());
+    };
+    set("-i", device.port.into());
+    set("-p", PORT.into());
+    set("-x", device.gid_index.into());
+    set("-n", job.iterations.into());
+    if case.takes(rdmalab_protocol::overhead::Parameter::Size(case.size)) {
+        set("-s", job.bytes);
     }
+    if case.is_bandwidth() {
+        set("-t", case.depth.min(job.iterations).into());
+        set("-q", case.qps.into());
+        command.arg("--noPeak");
+    }
+    if case.datagram {
+        command.args(["-c", "UD"]);
+    }
+    command
 }
 
 fn run_pair(mut server: Command, mut client: Command) -> Result<String> {

@@ -3,10 +3,9 @@
 use std::{thread, time::Duration};
 
 use rdmalab_protocol::{
-    Clock, Error, Limits, Line, Observation, Result, Trial, Wait,
-    overhead::{BpfCost, Case, Footprint, Hooks, Proof, Sample, Subject, Usage},
+    Clock, Error, Line, Observation, Result,
+    overhead::{Case, Footprint, Sample, Subject, Turn, TurnEvent, Usage},
 };
-use serde::{Deserialize, Serialize};
 
 use super::{
     attached::Attached,
@@ -15,7 +14,7 @@ use super::{
     quiet::{self, VmallocLayout},
     usage::Account,
 };
-use crate::{agent::Agent, cgroup::Cgroup, job::Job};
+use crate::{agent::Agent, cgroup::Cgroup};
 
 /// On the instruction clock a sample is taken in parts. Each has another layout of vmalloc areas, and
 /// a tracer's rare periodic work falls into only one.
@@ -23,213 +22,163 @@ const PARTS: u32 = 3;
 /// A tracer that has used so much CPU while idle need not be watched any longer.
 const MOST_IDLE_CPU: u64 = 1_000_000_000;
 
-type Emit<'a> = &'a (dyn Fn(Event) + Sync);
+type Emit<'a> = &'a (dyn Fn(TurnEvent) + Sync);
 
-/// The job that measures every case once. [`super::warm_up::WarmUp`] comes first.
-#[derive(Serialize, Deserialize)]
-pub struct Turn {
-    pub clock: Clock,
-    pub subject: Option<Subject>,
-    /// Each with its number of iterations.
-    pub cases: Vec<(Case, u32)>,
-    pub keep_probes: bool,
-    pub inspection: Inspection,
-}
-
-/// What a traced turn finds out besides the cost of each case.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Inspection {
-    /// The tracer's start gains nothing from an earlier tracer's.
-    pub starts_cold: bool,
-    pub watches_idle: bool,
-    /// A tracer that uses more CPU in an idle second has its turn ended there. Emulating it through
-    /// every rest would take many minutes.
-    pub idle_ceiling: Option<f64>,
-    /// These cases run once more, with the kernel's BPF statistics on.
-    pub profiled: Vec<Case>,
-    pub trials: Vec<Trial>,
-}
-
-/// How far a turn has got, and what it measured.
-#[derive(Serialize, Deserialize)]
-pub enum Event {
-    Ready,
-    Measured(Case, Sample, Vec<Usage>),
-    Profiled(Case, Option<BpfCost>, Hooks),
-    Trial(Box<Observation>),
-    Stopping(Footprint),
-    Stopped(Proof),
-}
-
-impl Job for Turn {
-    const NAME: &'static str = "overhead.turn";
-    type Event = Event;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        // Four more are for the idle time, the trials and the tracer's stop.
-        let measurements = self.cases.len() + self.inspection.profiled.len() + 4;
-        limits.of(Wait::BusyTracerStart) + limits.of(Wait::Measurement) * measurements as u32
-    }
-
-    fn run(self, agent: &mut Agent, emit: Emit) -> Result<()> {
-        let no_meter = || Error::CannotRun("the target has not been warmed up".into());
-        let mut meter: Meter = agent.take().ok_or_else(no_meter)?;
-        let outcome = match &self.subject {
-            Some(subject) => {
-                let outcome = self.traced(subject, agent, &mut meter, emit);
-                agent
-                    .tracer_cgroup()
-                    .and_then(|cgroup| end_stragglers(&cgroup))
-                    .and(outcome)
-            }
-            None => Account::open(agent)
-                .and_then(|account| self.measure(&account, &mut meter, emit))
-                .map(drop),
-        };
-        agent.keep(meter);
-        outcome
-    }
-}
-
-impl Turn {
-    fn traced(
-        &self,
-        subject: &Subject,
-        agent: &mut Agent,
-        meter: &mut Meter,
-        emit: Emit,
-    ) -> Result<()> {
-        let inspection = &self.inspection;
-        if inspection.starts_cold && self.keep_probes {
-            quiet::forget_tracers()?;
+pub(crate) fn take(job: Turn, agent: &mut Agent, emit: Emit) -> Result<()> {
+    let no_meter = || Error::CannotRun("the target has not been warmed up".into());
+    let mut meter: Meter = agent.take().ok_or_else(no_meter)?;
+    let outcome = match &job.subject {
+        Some(subject) => {
+            let outcome = traced(&job, subject, agent, &mut meter, emit);
+            agent
+                .tracer_cgroup()
+                .and_then(|cgroup| end_stragglers(&cgroup))
+                .and(outcome)
         }
-        let account = Account::open(agent)?;
-        let (mut attached, start) =
-            account.during(|| Attached::start(subject, self.keep_probes, agent, meter))?;
-        attached.send_first_canary(meter)?;
-        emit(Event::Ready);
-        let idle = inspection
-            .watches_idle
-            .then(|| self.idle(&account))
-            .transpose()?;
-        let mut ceilings = idle.iter().zip(inspection.idle_ceiling);
-        let goes_on = ceilings.all(|((idle, _), ceiling)| idle.per_second(idle.cpu) <= ceiling);
-        let running_cpu = goes_on
-            .then(|| self.measure(&account, meter, emit))
-            .transpose()?;
-        let footprint = attached.has_process().then(|| Footprint {
-            startup_cpu: Some(start.cpu),
-            startup_firmware_commands: start.firmware_commands,
-            running_cpu,
-            idle: idle.map(|(whole, _)| whole),
-            usual_idle_cpu: idle.map(|(_, usual)| usual),
-            ..account.memory()
-        });
-        let note = |seen| emit(Event::Trial(Box::new(seen)));
-        let has_trials = goes_on && !inspection.trials.is_empty();
-        if goes_on && attached.has_process() {
-            self.profile(&account, meter, emit)?;
-        }
+        None => Account::open(agent)
+            .and_then(|account| measure(&job, &account, &mut meter, emit))
+            .map(drop),
+    };
+    agent.keep(meter);
+    outcome
+}
+
+fn traced(
+    job: &Turn,
+    subject: &Subject,
+    agent: &mut Agent,
+    meter: &mut Meter,
+    emit: Emit,
+) -> Result<()> {
+    let inspection = &job.inspection;
+    if inspection.starts_cold && job.keep_probes {
+        quiet::forget_tracers()?;
+    }
+    let account = Account::open(agent)?;
+    let (mut attached, start) =
+        account.during(|| Attached::start(subject, job.keep_probes, agent, meter))?;
+    attached.send_first_canary(meter)?;
+    emit(TurnEvent::Ready);
+    let idle = inspection
+        .watches_idle
+        .then(|| idle(job, &account))
+        .transpose()?;
+    let mut ceilings = idle.iter().zip(inspection.idle_ceiling);
+    let goes_on = ceilings.all(|((idle, _), ceiling)| idle.per_second(idle.cpu) <= ceiling);
+    let running_cpu = goes_on
+        .then(|| measure(job, &account, meter, emit))
+        .transpose()?;
+    let footprint = attached.has_process().then(|| Footprint {
+        startup_cpu: Some(start.cpu),
+        startup_firmware_commands: start.firmware_commands,
+        running_cpu,
+        idle: idle.map(|(whole, _)| whole),
+        usual_idle_cpu: idle.map(|(_, usual)| usual),
+        ..account.memory()
+    });
+    let note = |seen| emit(TurnEvent::Trial(Box::new(seen)));
+    let has_trials = goes_on && !inspection.trials.is_empty();
+    if goes_on && attached.has_process() {
+        profile(job, &account, meter, emit)?;
+    }
+    if has_trials {
+        attached = attached.run_trials(&inspection.trials, agent, &note)?;
+    }
+    emit(TurnEvent::Stopping(footprint.unwrap_or_default()));
+    let pass_on = |Line { at_ns, text }| {
         if has_trials {
-            attached = attached.run_trials(&inspection.trials, agent, &note)?;
+            note(Observation::Line { at_ns, text });
         }
-        emit(Event::Stopping(footprint.unwrap_or_default()));
-        let pass_on = |Line { at_ns, text }| {
-            if has_trials {
-                note(Observation::Line { at_ns, text });
-            }
-        };
-        emit(Event::Stopped(attached.stop(meter, pass_on)?));
-        Ok(())
-    }
+    };
+    emit(TurnEvent::Stopped(attached.stop(meter, pass_on)?));
+    Ok(())
+}
 
-    /// Gives what was used in all, and the CPU of the median second.
-    fn idle(&self, account: &Account) -> Result<(Usage, u64)> {
-        let second = || thread::sleep(Duration::from_secs(1));
-        // The tracer may still be busy with the canary.
-        second();
-        // The instruction clock skips idle time, so it can wait for work that comes once a minute.
-        let most_seconds = match self.clock {
-            Clock::Instructions => 60,
-            Clock::Wall => 5,
-        };
-        let watch = || {
-            let mut seconds = Vec::new();
-            while seconds.len() < most_seconds && seconds.iter().sum::<u64>() < MOST_IDLE_CPU {
-                let before = account.cgroup.cpu_ns()?;
-                second();
-                seconds.push(account.cgroup.cpu_ns()? - before);
-            }
-            seconds.sort_unstable();
-            Ok(seconds[seconds.len() / 2])
-        };
-        account.during(watch).map(|(usual, whole)| (whole, usual))
-    }
-
-    /// Gives the CPU that the tracer used meanwhile.
-    fn measure(&self, account: &Account, meter: &mut Meter, emit: Emit) -> Result<u64> {
-        let began = account.cgroup.cpu_ns()?;
-        for &(case, iterations) in &self.cases {
-            let (sample, usage) = self.sample(account, meter, case, iterations)?;
-            emit(Event::Measured(case, sample, usage));
+/// Gives what was used in all, and the CPU of the median second.
+fn idle(job: &Turn, account: &Account) -> Result<(Usage, u64)> {
+    let second = || thread::sleep(Duration::from_secs(1));
+    // The tracer may still be busy with the canary.
+    second();
+    // The instruction clock skips idle time, so it can wait for work that comes once a minute.
+    let most_seconds = match job.clock {
+        Clock::Instructions => 60,
+        Clock::Wall => 5,
+    };
+    let watch = || {
+        let mut seconds = Vec::new();
+        while seconds.len() < most_seconds && seconds.iter().sum::<u64>() < MOST_IDLE_CPU {
+            let before = account.cgroup.cpu_ns()?;
+            second();
+            seconds.push(account.cgroup.cpu_ns()? - before);
         }
-        Ok(account.cgroup.cpu_ns()? - began)
-    }
+        seconds.sort_unstable();
+        Ok(seconds[seconds.len() / 2])
+    };
+    account.during(watch).map(|(usual, whole)| (whole, usual))
+}
 
-    fn sample(
-        &self,
-        account: &Account,
-        meter: &mut Meter,
-        case: Case,
-        iterations: u32,
-    ) -> Result<(Sample, Vec<Usage>)> {
-        let is_emulated = self.clock == Clock::Instructions;
-        let parts = if is_emulated && case.rate.is_none() && case.threads == 1 {
-            PARTS
-        } else {
-            1
-        };
-        // A bandwidth run is one step, which has to keep its length.
-        let iterations = if case.is_bandwidth() {
-            iterations
-        } else {
-            iterations.div_ceil(parts)
-        };
-        let (mut whole, mut usage) = (Sample::default(), Vec::new());
-        for part in 0..parts {
-            let layout =
-                (parts > 1 && case.makes_queues()).then(|| VmallocLayout::new(part.into()));
-            let layout = layout.transpose()?;
-            if part == 0 || layout.is_some() {
-                is_emulated.then(quiet::prepare).transpose()?;
-                quiet::await_deferred_work();
-            }
-            let (sample, used) = account.during(|| {
-                let sample = meter.measure(case, iterations);
-                // The tracer may have work left from the last burst.
-                thread::sleep(Duration::from_millis(100));
-                sample
-            })?;
-            whole = whole.followed_by(sample);
-            usage.push(used);
-        }
-        Ok((whole, usage))
+/// Gives the CPU that the tracer used meanwhile.
+fn measure(job: &Turn, account: &Account, meter: &mut Meter, emit: Emit) -> Result<u64> {
+    let began = account.cgroup.cpu_ns()?;
+    for &(case, iterations) in &job.cases {
+        let (sample, usage) = sample(job, account, meter, case, iterations)?;
+        emit(TurnEvent::Measured(case, sample, usage));
     }
+    Ok(account.cgroup.cpu_ns()? - began)
+}
 
-    fn profile(&self, account: &Account, meter: &mut Meter, emit: Emit) -> Result<()> {
-        let wanted = &self.inspection.profiled;
-        let Some(profiler) = (!wanted.is_empty())
-            .then(|| Profiler::new(account))
-            .flatten()
-        else {
-            return Ok(());
-        };
-        for &(case, iterations) in self.cases.iter().filter(|(case, _)| wanted.contains(case)) {
-            let (cost, hooks) = profiler.profile(|| meter.measure(case, iterations))?;
-            emit(Event::Profiled(case, cost, hooks));
+fn sample(
+    job: &Turn,
+    account: &Account,
+    meter: &mut Meter,
+    case: Case,
+    iterations: u32,
+) -> Result<(Sample, Vec<Usage>)> {
+    let is_emulated = job.clock == Clock::Instructions;
+    let parts = if is_emulated && case.rate.is_none() && case.threads == 1 {
+        PARTS
+    } else {
+        1
+    };
+    // A bandwidth run is one step, which has to keep its length.
+    let iterations = if case.is_bandwidth() {
+        iterations
+    } else {
+        iterations.div_ceil(parts)
+    };
+    let (mut whole, mut usage) = (Sample::default(), Vec::new());
+    for part in 0..parts {
+        let layout = (parts > 1 && case.makes_queues()).then(|| VmallocLayout::new(part.into()));
+        let layout = layout.transpose()?;
+        if part == 0 || layout.is_some() {
+            is_emulated.then(quiet::prepare).transpose()?;
+            quiet::await_deferred_work();
         }
-        Ok(())
+        let (sample, used) = account.during(|| {
+            let sample = meter.measure(case, iterations);
+            // The tracer may have work left from the last burst.
+            thread::sleep(Duration::from_millis(100));
+            sample
+        })?;
+        whole = whole.followed_by(sample);
+        usage.push(used);
     }
+    Ok((whole, usage))
+}
+
+fn profile(job: &Turn, account: &Account, meter: &mut Meter, emit: Emit) -> Result<()> {
+    let wanted = &job.inspection.profiled;
+    let Some(profiler) = (!wanted.is_empty())
+        .then(|| Profiler::new(account))
+        .flatten()
+    else {
+        return Ok(());
+    };
+    for &(case, iterations) in job.cases.iter().filter(|(case, _)| wanted.contains(case)) {
+        let (cost, hooks) = profiler.profile(|| meter.measure(case, iterations))?;
+        emit(TurnEvent::Profiled(case, cost, hooks));
+    }
+    Ok(())
 }
 
 /// Ends the processes that a tracer left behind, which would count as the next one's. A helper that

@@ -2,7 +2,11 @@
 
 use std::{ffi::OsString, time::Duration};
 
-use rdmalab_protocol::{exec::Event, sweep::Ended, workload::Conditions};
+use rdmalab_protocol::{
+    exec::{Event, Streams},
+    sweep::Ended,
+    workload::Conditions,
+};
 
 use super::{
     process::{CaseError, Step},
@@ -11,7 +15,7 @@ use super::{
 use crate::{
     agent::Agent,
     clock::{Deadline, host_seconds},
-    program::{Program, Streams},
+    program::Program,
 };
 
 const BYTES_KEPT: usize = 600;

@@ -1,136 +1,114 @@
 //! Finds what each verb of a workload allocates and executes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
-    Layer, Limits, Result, Site, Wait,
-    sweep::{Case, Command, EXIT, Execution, Pass, REFUSALS, Reach, Request, Sent, sends_command},
+    CodeFacts, FailureStyle, Layer, Result, Site,
+    sweep::{
+        Case, Command, EXIT, Execution, Pass, REFUSALS, Reach, Request, Sent, Survey, sends_command,
+    },
 };
 use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
-use serde::{Deserialize, Serialize};
 
 use super::{
     message::Manner,
     own_program, second_device,
-    testbed::{Rig, Testbed, names},
+    testbed::{Testbed, names},
 };
 use crate::{
-    agent::Agent,
+    agent::{Agent, Emit},
     function_trace::{self, FunctionTrace},
-    inject::{Code, Fails, Inspector},
-    job::Job,
+    inject::Inspector,
     model::process::model,
 };
 
-/// The job that lists what one workload allocates and executes.
-#[derive(Serialize, Deserialize)]
-pub struct Survey {
-    /// The workload, with no fault.
-    pub control: Case,
-    pub rig: Rig,
-    /// Absent if this kernel cannot fail functions.
-    pub code: Option<Code>,
-}
-
-impl Job for Survey {
-    const NAME: &'static str = "sweep.survey";
-    type Event = Reach;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob)
+pub(crate) fn survey(job: Survey, agent: &mut Agent, emit: Emit<Reach>) -> Result<()> {
+    let mut testbed = Testbed::take(agent, &job.rig)?;
+    let Case {
+        workload, command, ..
+    } = &job.control;
+    if job.code.is_some() && testbed.function_trace.is_none() {
+        testbed.function_trace = Some(FunctionTrace::new(&testbed.modules)?);
     }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Reach) + Sync)) -> Result<()> {
-        let mut testbed = Testbed::take(agent, &self.rig)?;
-        let Case {
-            workload, command, ..
-        } = &self.control;
-        if self.code.is_some() && testbed.function_trace.is_none() {
-            testbed.function_trace = Some(FunctionTrace::new(&testbed.modules)?);
-        }
-        let second = second_device::add(workload, agent.device())?;
-        let pid = testbed.worker.fork(agent.device().into())?;
-        testbed.watch(Mode::List)?;
-        testbed
-            .function_trace
-            .iter()
-            .try_for_each(|trace| trace.start(&[pid]))?;
-        list_commands(true)?;
-        let (pass, record) = if command.is_empty() {
-            testbed.worker.run_as(
-                workload,
-                Manner {
-                    intercepts: true,
-                    ..Manner::default()
-                },
-            )?
-        } else {
-            testbed.worker.exit()?;
-            own_program::run(agent, command, &testbed)?;
-            Default::default()
-        };
-        if workload == EXIT {
-            testbed.worker.exit()?;
-        }
-        let listed = list_commands(false)?;
-        let trace = testbed
-            .function_trace
-            .as_ref()
-            .map(FunctionTrace::stop)
-            .transpose()?;
-        testbed.watch(Mode::Ignore)?;
+    let second = second_device::add(workload, agent.device())?;
+    let pid = testbed.worker.fork(agent.device().into())?;
+    testbed.watch(Mode::List)?;
+    testbed
+        .function_trace
+        .iter()
+        .try_for_each(|trace| trace.start(&[pid]))?;
+    list_commands(true)?;
+    let (pass, record) = if command.is_empty() {
+        testbed.worker.run_as(
+            workload,
+            Manner {
+                intercepts: true,
+                ..Manner::default()
+            },
+        )?
+    } else {
         testbed.worker.exit()?;
+        own_program::run(agent, command, &testbed)?;
+        Default::default()
+    };
+    if workload == EXIT {
+        testbed.worker.exit()?;
+    }
+    let listed = list_commands(false)?;
+    let trace = testbed
+        .function_trace
+        .as_ref()
+        .map(FunctionTrace::stop)
+        .transpose()?;
+    testbed.watch(Mode::Ignore)?;
+    testbed.worker.exit()?;
 
-        let sent = record.sent.into_iter().map(|one| Sent {
-            verb: one.verb,
-            nth: one.nth,
-            signature: one.signature,
-        });
-        let requests = requests(&mut testbed, &pass, agent.device().driver());
-        let mut reach = Reach {
-            commands: commands(listed, &pass, &requests),
-            requests: requests.into_iter().map(|(_, request)| request).collect(),
-            sent: sent.collect(),
-            ..Reach::default()
-        };
-        if !command.is_empty() || workload == REFUSALS {
-            // Only the kernel's stack names the verb of a call that was not recorded.
-            (reach.requests.iter_mut())
-                .filter(|request| request.verb == EXIT)
-                .for_each(|request| request.verb = own_program::verb_of(&request.chain));
-        }
-        if !command.is_empty() {
-            reach
-                .commands
-                .iter_mut()
-                .for_each(|command| command.verb = command.opcode.to_string());
-        }
-        // The driver also sends commands of its own accord.
+    let sent = record.sent.into_iter().map(|one| Sent {
+        verb: one.verb,
+        nth: one.nth,
+        signature: one.signature,
+    });
+    let requests = requests(&mut testbed, &pass, agent.device().driver());
+    let mut reach = Reach {
+        commands: commands(listed, &pass, &requests),
+        requests: requests.into_iter().map(|(_, request)| request).collect(),
+        sent: sent.collect(),
+        ..Reach::default()
+    };
+    if !command.is_empty() || workload == REFUSALS {
+        // Only the kernel's stack names the verb of a call that was not recorded.
+        (reach.requests.iter_mut())
+            .filter(|request| request.verb == EXIT)
+            .for_each(|request| request.verb = own_program::verb_of(&request.chain));
+    }
+    if !command.is_empty() {
         reach
             .commands
-            .retain(|command| command.verb != EXIT || workload == EXIT);
-        if let (Some(trace), Some(code)) = (trace, &self.code) {
-            reach.functions = functions(&trace, &pass);
-            reach.executions = executions(agent, &trace, &pass, code)?;
-            // The trace's clock is coarse, so by chance a call can seem to lie outside every verb.
-            reach
-                .executions
-                .retain(|call| call.verb != EXIT || workload == EXIT);
-        }
-        second.as_deref().map(crate::device::remove).transpose()?;
-        // The next case starts from a new device, as every case does.
-        if agent.device().is_ours {
-            crate::device::remove(&agent.device().name)?;
-            agent.device_mut().add()?;
-        }
-        agent.keep(testbed);
-        emit(reach);
-        Ok(())
+            .iter_mut()
+            .for_each(|command| command.verb = command.opcode.to_string());
     }
+    // The driver also sends commands of its own accord.
+    reach
+        .commands
+        .retain(|command| command.verb != EXIT || workload == EXIT);
+    if let (Some(trace), Some(code)) = (trace, &job.code) {
+        reach.functions = functions(&trace, &pass);
+        reach.executions = executions(agent, &trace, &pass, code)?;
+        // The trace's clock is coarse, so by chance a call can seem to lie outside every verb.
+        reach
+            .executions
+            .retain(|call| call.verb != EXIT || workload == EXIT);
+    }
+    second.as_deref().map(crate::device::remove).transpose()?;
+    // The next case starts from a new device, as every case does.
+    if agent.device().is_ours {
+        crate::device::remove(&agent.device().name)?;
+        agent.device_mut().add()?;
+    }
+    agent.keep(testbed);
+    emit(reach);
+    Ok(())
 }
 
 fn verb_at(pass: &Pass, time_ns: u64) -> String {
@@ -215,7 +193,12 @@ fn functions(trace: &str, pass: &Pass) -> BTreeMap<String, BTreeSet<String>> {
     by_verb
 }
 
-fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Result<Vec<Execution>> {
+fn executions(
+    agent: &mut Agent,
+    trace: &str,
+    pass: &Pass,
+    code: &CodeFacts,
+) -> Result<Vec<Execution>> {
     let inspector = Inspector::of(agent)?;
     let symbols = &inspector.symbols;
     let driver = agent.device().driver();
@@ -227,8 +210,8 @@ fn executions(agent: &mut Agent, trace: &str, pass: &Pass, code: &Code) -> Resul
         let fallible = sites.entry(call.address).or_insert_with(|| {
             let site = inspector.site_at(call.address)?;
             match inspector.find(&site, code).ok()?.fails {
-                Fails::Errno { .. } | Fails::ErrPtr => Some((site, false)),
-                Fails::Null => Some((site, true)),
+                FailureStyle::Errno { .. } | FailureStyle::ErrPtr => Some((site, false)),
+                FailureStyle::Null => Some((site, true)),
                 _ => None,
             }
         });

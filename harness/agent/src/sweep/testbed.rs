@@ -5,10 +5,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use rdmalab_bpf::allocation::{Allocation, Allocations, Choice, Mode};
 use rdmalab_protocol::{
     Context, Result, Wait,
-    sweep::{Case, FaultKind, Firing},
+    sweep::{Allocator, Case, FaultKind, Firing, Rig},
 };
 use rdmatrace_model::symbol::plain_name;
-use serde::{Deserialize, Serialize};
 
 use super::{
     process::{Step, Worker},
@@ -17,7 +16,7 @@ use super::{
 use crate::{
     agent::Agent,
     function_trace::FunctionTrace,
-    inject::{Inspector, OptIn, symbols::Symbol},
+    inject::{Inspector, symbols::Symbol},
     instruments::Instruments,
 };
 
@@ -53,7 +52,7 @@ impl Testbed {
         let kprobe_module = rig
             .kprobes
             .as_ref()
-            .map(OptIn::load_kprobe_module)
+            .map(crate::inject::optin::load_kprobe_module)
             .transpose()?;
         let address_of = |name: &str| Some(symbols.entries(name).next()?.address);
         let enabled = match rig.allocator {
@@ -185,25 +184,4 @@ impl Testbed {
 pub(crate) fn names(frames: &[(&Symbol, u64)]) -> Vec<String> {
     let name = |(symbol, _): &(&Symbol, u64)| plain_name(&symbol.name).to_owned();
     frames.iter().map(name).collect()
-}
-
-/// What a target's first case sets up. Later ones find it there, and need not send it.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Rig {
-    /// Absent if this kernel cannot fail allocations.
-    pub allocator: Option<Allocator>,
-    pub kprobes: Option<OptIn>,
-    /// The places of the error exits to watch.
-    pub exits: Vec<String>,
-    /// A debug kernel's kmemleak stays on, and scans after each case.
-    pub scans_memory: bool,
-}
-
-/// How allocations are made to fail.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Allocator {
-    /// `fmod_ret` on the kernel's own fault injection.
-    Failslab,
-    /// The kprobe module, on each allocator.
-    Kprobe,
 }

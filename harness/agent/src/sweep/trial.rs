@@ -8,12 +8,11 @@ use std::{
 
 use rdmalab_firmware::Request;
 use rdmalab_protocol::{
-    Context, Error, Limits, Result, Wait,
-    sweep::{ANNOUNCEMENT, Case, EXIT, FaultKind, Firing, Seen, Stop, Unfreed},
+    Context, Error, Result,
+    sweep::{ANNOUNCEMENT, Case, EXIT, FaultKind, Firing, Seen, Stop, Try, Unfreed},
 };
 use rdmalab_verbs::tamper::Aim;
 use rdmatrace_model::record::{MismatchKind, Record};
-use serde::{Deserialize, Serialize};
 
 use super::{
     baseline,
@@ -21,11 +20,15 @@ use super::{
     own_program,
     process::{CaseError, Step, Worker, await_from},
     second_device,
-    testbed::{Rig, Testbed},
+    testbed::Testbed,
 };
 use crate::{
-    agent::Agent, clock::monotonic_ns, instruments::Instruments, job::Job, model::process::model,
+    agent::{Agent, Emit},
+    clock::monotonic_ns,
+    instruments::Instruments,
+    model::process::model,
 };
+
 /// The workloads that check their own data. Any other is followed by the first.
 const MOVE_DATA: [&str; 7] = ["send", "write", "read", "atomic", "ud", "mw", "cm"];
 /// How long traffic goes on around a disturbance.
@@ -40,46 +43,30 @@ const NETWORK_CACHES: [&str; 2] = ["__neigh_create+", "dst_alloc+"];
 /// What the kernel accepts by mistake stays until the process ends.
 const PASSES_PER_PROCESS: usize = 24;
 
-/// The job that runs one case.
-#[derive(Serialize, Deserialize)]
-pub struct Try {
-    pub case: Case,
-    pub rig: Rig,
-}
-
-impl Job for Try {
-    const NAME: &'static str = "sweep.try";
-    type Event = Seen;
-
-    fn deadline(&self, limits: &Limits) -> Duration {
-        limits.of(Wait::LongJob)
+pub(crate) fn run(job: Try, agent: &mut Agent, emit: Emit<Seen>) -> Result<()> {
+    let mut log = agent.kernel_log()?;
+    let mut testbed = Testbed::take(agent, &job.rig)?;
+    let is_first = testbed.warm.is_empty();
+    if job.case.fault != FaultKind::None {
+        testbed.function_trace = None;
     }
-
-    fn run(self, agent: &mut Agent, emit: &(dyn Fn(Seen) + Sync)) -> Result<()> {
-        let mut log = agent.kernel_log()?;
-        let mut testbed = Testbed::take(agent, &self.rig)?;
-        let is_first = testbed.warm.is_empty();
-        if self.case.fault != FaultKind::None {
-            testbed.function_trace = None;
+    let mut seen = Instruments::with(agent, |agent, instruments| {
+        let is_cold = testbed.warm.insert(job.case.workload.clone());
+        let mut attempt = |case: &Case, checked| {
+            attempt(&mut testbed, instruments, agent, case, checked, is_first)
+        };
+        let warm_up = is_cold.then(|| attempt(&job.case.without_fault(), false));
+        match warm_up.transpose()? {
+            Some(seen) if seen.hang.is_some() => Ok(seen),
+            _ => attempt(&job.case, true),
         }
-        let mut seen = Instruments::with(agent, |agent, instruments| {
-            let is_cold = testbed.warm.insert(self.case.workload.clone());
-            let mut attempt = |case: &Case, checked| {
-                attempt(&mut testbed, instruments, agent, case, checked, is_first)
-            };
-            let warm_up = is_cold.then(|| attempt(&self.case.without_fault(), false));
-            match warm_up.transpose()? {
-                Some(seen) if seen.hang.is_some() => Ok(seen),
-                _ => attempt(&self.case, true),
-            }
-        })?;
-        seen.kernel_log = log.read();
-        seen.exits
-            .extend(testbed.exits.iter_mut().flat_map(|exits| exits.take()));
-        agent.keep(testbed);
-        emit(seen);
-        Ok(())
-    }
+    })?;
+    seen.kernel_log = log.read();
+    seen.exits
+        .extend(testbed.exits.iter_mut().flat_map(|exits| exits.take()));
+    agent.keep(testbed);
+    emit(seen);
+    Ok(())
 }
 
 fn attempt(

@@ -3,4 +3,4 @@
 mod output;
 mod process;
 
-pub use process::Tracer;
+pub(crate) use process::Tracer;

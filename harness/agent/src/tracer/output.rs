@@ -94,10 +94,6 @@ impl Output {
         &self.shared.quota
     }
 
-    pub(crate) fn ready_ns(&self) -> Option<u64> {
-        Some(self.ready()?.at_ns)
-    }
-
     pub(crate) fn ready(&self) -> Option<&Line> {
         self.shared.ready.get()
     }

@@ -8,11 +8,11 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill, killpg},
+    sys::signal::{Signal, killpg},
     unistd::Pid,
 };
+use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{Context, Error, Flood, Line, Result, Stopped, TracerCommand, Wait};
-use rdmalab_verbs::child::Preparation;
 
 use super::output::Output;
 use crate::{
@@ -25,15 +25,14 @@ const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 /// A running tracer. Dropping it kills its process group.
-pub struct Tracer {
+pub(crate) struct Tracer {
     child: Child,
     output: Output,
-    startup_ns: u64,
 }
 
 impl Tracer {
     /// Starts the tracer in `cgroup`, and returns once it is ready.
-    pub fn start(command: &TracerCommand, cgroup: &Cgroup) -> Result<Self> {
+    pub(crate) fn start(command: &TracerCommand, cgroup: &Cgroup) -> Result<Self> {
         Self::start_as(command, cgroup, false)
     }
 
@@ -44,7 +43,7 @@ impl Tracer {
         is_peer: bool,
     ) -> Result<Self> {
         let ready_pattern = command.ready_pattern()?;
-        let started_ns = monotonic_ns();
+
         let mut process = Command::new(command.program());
         Preparation::SignalAtParentsEnd(Signal::SIGINT).add_to(&mut process);
         cgroup.adopt(&mut process);
@@ -64,11 +63,10 @@ impl Tracer {
         let mut tracer = Self {
             output: Output::follow(&mut child, ready_pattern, is_peer),
             child,
-            startup_ns: 0,
         };
         let (began_s, mut activity) = (host_seconds(), Activity::of(cgroup));
         let is_over = wait(Wait::BusyTracerStart, || {
-            tracer.output.ready_ns().is_some()
+            tracer.output.ready().is_some()
                 || !tracer.is_running()
                 || tracer.quota().check().is_err()
                 || activity.has_stalled()
@@ -77,7 +75,7 @@ impl Tracer {
         if ended.is_some() {
             wait(Wait::Kill, || tracer.output.has_ended());
         }
-        let Some(ready_ns) = tracer.output.ready_ns() else {
+        if tracer.output.ready().is_none() {
             tracer.quota().check()?;
             return Err(tracer.never_ready(
                 command,
@@ -85,8 +83,7 @@ impl Tracer {
                 host_seconds() - began_s,
                 !is_over && activity.is_busy,
             ));
-        };
-        tracer.startup_ns = ready_ns - started_ns;
+        }
         Ok(tracer)
     }
 
@@ -116,42 +113,27 @@ impl Tracer {
         Error::BadInput(message.trim_end().into())
     }
 
-    /// The id of its first process.
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    /// From the start of the process to its ready line, on the target's clock.
-    pub fn startup_ns(&self) -> u64 {
-        self.startup_ns
-    }
-
     pub(crate) fn ready_line(&self) -> &str {
         self.output.ready().map_or("", |line| &line.text)
     }
 
     /// The lines that have arrived, apart from the ready line.
-    pub fn drain(&self) -> Vec<Line> {
+    pub(crate) fn drain(&self) -> Vec<Line> {
         self.output.drain()
     }
 
     /// `timeout` is on the target's clock.
-    pub fn next_line(&self, timeout: Duration) -> Option<Line> {
+    pub(crate) fn next_line(&self, timeout: Duration) -> Option<Line> {
         self.output.next_line(timeout)
     }
 
     /// Whether its first process still runs.
-    pub fn is_running(&mut self) -> bool {
+    pub(crate) fn is_running(&mut self) -> bool {
         self.exit_status().is_none()
     }
 
-    /// Signals the tracer's first process, and not its children.
-    pub fn signal(&self, signal: Signal) {
-        let _ = kill(self.group(), signal);
-    }
-
     /// Interrupts the tracer's process group as Ctrl-C would, and kills what remains.
-    pub fn stop(mut self) -> Stopped {
+    pub(crate) fn stop(mut self) -> Stopped {
         self.end()
     }
 
@@ -163,7 +145,7 @@ impl Tracer {
     }
 
     /// How much it may still print.
-    pub fn quota(&self) -> &Quota {
+    pub(crate) fn quota(&self) -> &Quota {
         self.output.quota()
     }
 

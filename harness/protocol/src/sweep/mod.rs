@@ -2,8 +2,9 @@
 
 mod case;
 mod exit;
+mod jobs;
 mod plan;
 mod seen;
 mod survey;
 
-pub use self::{case::*, exit::*, plan::*, seen::*, survey::*};
+pub use self::{case::*, exit::*, jobs::*, plan::*, seen::*, survey::*};

@@ -1,7 +1,7 @@
 //! `rdmalab bench`, and the short pass that `rdmalab run` makes.
 
 use rdmalab_protocol::{
-    Clock, Error, Folder, Licence, Result, Verdict,
+    Clock, Error, Folder, Permission, Result, Verdict,
     overhead::{Case, PEERS, Subject},
 };
 use rdmalab_suites::{
@@ -85,9 +85,9 @@ impl Args {
         let step = |subject: &Subject| {
             // ftrace has one tracer for the whole host.
             let needs = if subject.name == "function_graph" {
-                Licence::Change
+                Permission::Change
             } else {
-                Licence::Observe
+                Permission::Observe
             };
             (
                 format!(

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Error, Licence, Result, TracerCommand, Verdict,
+    Error, Permission, Result, TracerCommand, Verdict,
     overhead::{Case, Subject},
 };
 use rdmalab_suites::{
@@ -126,7 +126,7 @@ impl Args {
             gate.cases.len(),
             candidate.text()
         );
-        if !self.common.go_ahead([(step, Licence::Observe)])? {
+        if !self.common.go_ahead([(step, Permission::Observe)])? {
             return Ok(0);
         }
         let folder = self.common.folder("gate")?;

@@ -156,7 +156,7 @@ impl Command {
         let step = "trying each candidate's scenario, under faults and conditions";
         if !self
             .common
-            .go_ahead([(step.into(), rdmalab_protocol::Licence::Change)])?
+            .go_ahead([(step.into(), rdmalab_protocol::Permission::Change)])?
         {
             return Ok(Verdict::Pass);
         }

@@ -64,7 +64,7 @@ impl Args {
         let terms = self.terms(&replay)?;
         if !self.common.go_ahead([(
             format!("bisecting {}", terms.case),
-            rdmalab_protocol::Licence::Wedge,
+            rdmalab_protocol::Permission::Wedge,
         )])? {
             return Ok(0);
         }

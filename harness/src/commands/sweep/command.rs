@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Error, Licence, Result, Site, did_you_mean,
+    Error, Permission, Result, Site, did_you_mean,
     sweep::{COMMAND, check_workload, workloads},
 };
 use rdmalab_suites::{
@@ -86,7 +86,7 @@ impl Args {
             .transpose()?;
         let step =
             "failing each of the driver's allocations and functions in turn, and killing its users";
-        if !common.go_ahead([(step.into(), Licence::Wedge)])? {
+        if !common.go_ahead([(step.into(), Permission::Wedge)])? {
             return Ok(0);
         }
         let (sweeper, mut runner) = Sweeper::assess(&common.setting()?)?;

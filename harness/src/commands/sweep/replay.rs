@@ -2,7 +2,7 @@
 
 use rdmalab_lab::Journal;
 use rdmalab_protocol::{
-    Error, Licence, Result,
+    Error, Permission, Result,
     sweep::{FaultKind, Plan},
 };
 use rdmalab_suites::{
@@ -24,7 +24,7 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
     let cases = Vec::from_iter(replays.iter().map(|replay| replay.planned.clone()));
     let steps = cases
         .iter()
-        .map(|one| (one.case.to_string(), Licence::Wedge));
+        .map(|one| (one.case.to_string(), Permission::Wedge));
     if !common.go_ahead(steps)? {
         return Ok(0);
     }

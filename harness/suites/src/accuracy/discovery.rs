@@ -5,14 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use rdmalab_agent::{
-    discover::{Discover, FindCallers, FindTailCalls},
-    inject::OptIn,
-    instruments::{Equip, Injection},
-};
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
-    Discovery, Executed, Observation, Result, Site, TailCall, Trial, workload::Event,
+    Discovery, Executed, InjectorModules, Observation, Result, Site, TailCall, Trial,
+    job::{Discover, Equip, FindCallers, FindTailCalls, Injection},
+    workload::Event,
 };
 
 use crate::scenario::{Campaign, trials};
@@ -20,7 +17,7 @@ use crate::scenario::{Campaign, trials};
 /// The sites to try, in the seed's order. `notes` gets the reason for each that is left out.
 pub(crate) fn sites(
     runner: &mut Runner,
-    optin: &mut OptIn,
+    injector: &mut InjectorModules,
     campaign: &Campaign,
     is_wanted: impl Fn(&Site) -> bool,
     seed: u64,
@@ -30,7 +27,7 @@ pub(crate) fn sites(
         let (site, why) = (site.to_string(), why.into());
         notes.push(Observation::Unsuited { site, why });
     };
-    let (workloads, code) = (campaign.workloads.clone(), optin.code.clone());
+    let (workloads, code) = (campaign.workloads.clone(), injector.code.clone());
     let mut found = Vec::new();
     for discovery in runner.collect(Discover {
         workloads,
@@ -52,7 +49,7 @@ pub(crate) fn sites(
             break;
         }
         has_probed |= executed.is_doubtful;
-        match doubt(runner, optin, &executed)? {
+        match doubt(runner, injector, &executed)? {
             Some(why) => leave_out(&executed.site, &format!("it may return no status: {why}")),
             None => sites.push(executed),
         }
@@ -66,7 +63,11 @@ pub(crate) fn sites(
 
 /// Why the function cannot be taken to return a status. A doubtful one is failed once, with no
 /// tracer, to see whether a call then fails with that errno.
-fn doubt(runner: &mut Runner, optin: &mut OptIn, executed: &Executed) -> Result<Option<String>> {
+fn doubt(
+    runner: &mut Runner,
+    injector: &mut InjectorModules,
+    executed: &Executed,
+) -> Result<Option<String>> {
     const UNHEARD: &str = "a trial's errno reached no call";
     if !executed.is_doubtful {
         return Ok(None);
@@ -76,11 +77,11 @@ fn doubt(runner: &mut Runner, optin: &mut OptIn, executed: &Executed) -> Result<
     let Some(trial) = trials::probe(executed) else {
         return Ok(Some(UNHEARD.into()));
     };
-    let mut trying = optin.clone();
+    let mut trying = injector.clone();
     trying.code.assume_status(&executed.site);
     let (faults, code) = (trial.faults.clone(), trying.code.clone());
     let injection = Some(Arc::new(Injection {
-        optin: trying,
+        injector: trying,
         faults,
     }));
     runner.equip(Equip {
@@ -96,7 +97,7 @@ fn doubt(runner: &mut Runner, optin: &mut OptIn, executed: &Executed) -> Result<
     Ok(match loss {
         Some(loss) => Some(format!("after a trial's errno, {}", loss.breakdown)),
         None if passed => {
-            optin.code = code;
+            injector.code = code;
             None
         }
         None => Some(UNHEARD.into()),

@@ -2,10 +2,12 @@
 
 use std::{mem, sync::Arc};
 
-use rdmalab_agent::instruments::{Equip, Injection};
 use rdmalab_kernel::Progress;
 use rdmalab_lab::{Journal, Runner};
-use rdmalab_protocol::{Environment, Error, Folder, Machine, Result, Site};
+use rdmalab_protocol::{
+    Environment, Error, Folder, Machine, Result, Site,
+    job::{Equip, Injection},
+};
 
 use super::{Scorer, plan::Plan, rendezvous::Rendezvous};
 use crate::{Setting, result::Report, scenario::Scenario};
@@ -29,7 +31,10 @@ impl HostRun {
         let mut runner = setting.runner(machine);
         let mut environment = runner.target()?.environment().clone();
         let plan = Plan::new(&mut runner, scenarios, only, setting.seed)?;
-        let offered = plan.optin.iter().flat_map(|optin| &optin.mechanisms);
+        let offered = plan
+            .injector
+            .iter()
+            .flat_map(|injector| &injector.mechanisms);
         environment.hardware.mechanism = offered.copied().next();
         Ok(Self {
             environment,
@@ -41,8 +46,8 @@ impl HostRun {
     }
 
     pub fn meet(&mut self, peer: &mut Self) -> Result<()> {
-        let ours = self.runner.target()?.device().ipv4;
-        let theirs = peer.runner.target()?.device().ipv4;
+        let ours = self.runner.target()?.facts().ipv4;
+        let theirs = peer.runner.target()?.facts().ipv4;
         if ours == theirs || ours.is_unspecified() || theirs.is_unspecified() {
             return Err(Error::CannotRun(format!(
                 "two hosts' devices need an IPv4 address each, and these have {ours} and {theirs}; \
@@ -69,16 +74,16 @@ impl HostRun {
     fn run_trials(&mut self, journal: &Arc<Journal<Scorer>>) -> Result<()> {
         let Plan {
             trials,
-            optin,
+            injector,
             notes,
         } = mem::take(&mut self.plan);
         (notes.into_iter()).try_for_each(|note| journal.record(note))?;
         let faults: Vec<_> = trials.iter().flat_map(|t| t.faults.clone()).collect();
-        let optin = optin.filter(|_| !faults.is_empty());
+        let injector = injector.filter(|_| !faults.is_empty());
         self.runner.record_in(journal);
         self.runner.equip(Equip {
             tracer: Some(self.setting.tracer.clone()),
-            injection: optin.map(|optin| Arc::new(Injection { optin, faults })),
+            injection: injector.map(|injector| Arc::new(Injection { injector, faults })),
         });
         let progress = Progress::counting("trials", trials.len());
         for trial in trials {

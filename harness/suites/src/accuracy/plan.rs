@@ -1,9 +1,10 @@
 //! Checks every scenario against the target's kernel before any of them runs.
 
-use rdmalab_agent::{capabilities::Capabilities, check::Check, inject::OptIn};
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
-    Capability, DriverRelease, Error, Fault, Mechanism, Observation, Result, Site, Trial,
+    Capability, DriverRelease, Error, Fault, InjectorModules, Mechanism, Observation, Result, Site,
+    Trial,
+    job::{Capabilities, CheckFaults},
 };
 
 use super::discovery;
@@ -13,7 +14,7 @@ use crate::scenario::{DEFAULT_TIMEOUT_S, Scenario, Work, suite, trials};
 #[derive(Default)]
 pub(crate) struct Plan {
     pub trials: Vec<Trial>,
-    pub optin: Option<OptIn>,
+    pub injector: Option<InjectorModules>,
     /// What was planned, and what was left out.
     pub notes: Vec<Observation>,
 }
@@ -62,8 +63,8 @@ impl Plan {
                 "--site {site}: no scenario here has a fault there"
             )));
         }
-        if let Some(optin) = &mut plan.optin {
-            optin
+        if let Some(injector) = &mut plan.injector {
+            injector
                 .code
                 .set_tail_calls(discovery::tail_calls(runner, &plan.trials)?);
         }
@@ -94,9 +95,9 @@ impl Planning<'_> {
                 .iter()
                 .flat_map(|t| &t.faults)
                 .all(Fault::is_firmware);
-        if injects && !is_firmware && self.plan.optin.is_none() {
-            match self.runner.target()?.optin() {
-                Ok(optin) => self.plan.optin = Some(optin),
+        if injects && !is_firmware && self.plan.injector.is_none() {
+            match self.runner.target()?.injector() {
+                Ok(injector) => self.plan.injector = Some(injector),
                 Err(error) => {
                     self.plan.notes.push(skipped(scenario, error.to_string()));
                     return Ok(());
@@ -104,9 +105,9 @@ impl Planning<'_> {
             }
         }
         let is_absent = |wanted| {
-            self.plan.optin.as_ref().is_none_or(|optin| {
-                !optin.mechanisms.contains(&wanted)
-                    || (wanted == Mechanism::FmodRet && optin.code.lacks_btf())
+            self.plan.injector.as_ref().is_none_or(|injector| {
+                !injector.mechanisms.contains(&wanted)
+                    || (wanted == Mechanism::FmodRet && injector.code.lacks_btf)
             })
         };
         let mut forced = trials
@@ -122,10 +123,12 @@ impl Planning<'_> {
         let only = self.only;
         let is_wanted = |site: &Site| only.is_empty() || only.contains(site);
         let mut goal = None;
-        if let (Work::Campaign(campaign), Some(optin)) = (&scenario.work, &mut self.plan.optin) {
+        if let (Work::Campaign(campaign), Some(injector)) =
+            (&scenario.work, &mut self.plan.injector)
+        {
             let notes = &mut self.plan.notes;
             let sites =
-                discovery::sites(self.runner, optin, campaign, is_wanted, self.seed, notes)?;
+                discovery::sites(self.runner, injector, campaign, is_wanted, self.seed, notes)?;
             trials = trials::campaign(scenario, self.driver, campaign, &sites);
             goal = only.is_empty().then_some(campaign.goal);
         } else if injects {
@@ -154,17 +157,19 @@ impl Planning<'_> {
     /// A fault that the kernel refuses is the user's mistake, unless a built-in scenario names a
     /// function that this kernel lacks.
     fn admit(&mut self, scenario: &Scenario, trials: &mut Vec<Trial>) -> Result<()> {
-        let Plan { optin, notes, .. } = &mut self.plan;
-        let code = optin
+        let Plan {
+            injector, notes, ..
+        } = &mut self.plan;
+        let code = injector
             .as_ref()
-            .map(|optin| optin.code.clone())
+            .map(|injector| injector.code.clone())
             .unwrap_or_default();
         trials.retain_mut(|trial| {
             let resolved = (trial.faults.iter_mut()).try_for_each(|f| code.resolve(&mut f.site));
             (resolved.map_err(|why| notes.push(skipped(scenario, why)))).is_ok()
         });
         let faults = trials.iter().flat_map(|t| t.faults.clone()).collect();
-        for (fault, refusal) in self.runner.collect(Check { faults, code })? {
+        for (fault, refusal) in self.runner.collect(CheckFaults { faults, code })? {
             let why = format!("{}: {}", fault.source, refusal.why);
             if refusal.absent && suite::is_built_in(&scenario.name) {
                 trials.retain(|trial| !trial.faults.contains(&fault));

@@ -1,8 +1,11 @@
 //! Plays a gate's rounds, each with only the workloads that are still undecided.
 
-use rdmalab_agent::{capabilities::Capabilities, overhead::turn::Inspection};
 use rdmalab_lab::Runner;
-use rdmalab_protocol::{Clock, Result, Trial, overhead::Subject};
+use rdmalab_protocol::{
+    Clock, Result, Trial,
+    job::Capabilities,
+    overhead::{Inspection, Subject},
+};
 
 use super::{
     judge::{Against, CANDIDATE, Gate},

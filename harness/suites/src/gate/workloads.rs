@@ -1,6 +1,6 @@
 //! What a gate measures and tries, unless it is told otherwise.
 
-use rdmalab_protocol::{Licence, Result};
+use rdmalab_protocol::{Permission, Result};
 
 use crate::scenario::{self, Scenario, suite};
 
@@ -47,6 +47,6 @@ pub fn scenarios() -> Result<Vec<Scenario>> {
     }
     // A library's harmless probe gives a tracer nothing to report.
     let fails = |scenario: &Scenario| scenario.expects.iter().any(|expect| !expect.benign);
-    scenarios.retain(|scenario| fails(scenario) && scenario.licence() == Licence::Observe);
+    scenarios.retain(|scenario| fails(scenario) && scenario.permission() == Permission::Observe);
     Ok(scenarios)
 }

@@ -2,11 +2,10 @@
 
 use std::{num::NonZero, thread};
 
-use rdmalab_agent::overhead::turn::Inspection;
 use rdmalab_lab::stale_code;
 use rdmalab_protocol::{
     Accelerator, Clock, Error, Folder, Machine, Result, Verdict,
-    overhead::{Case, Subject},
+    overhead::{Case, Inspection, Subject},
 };
 
 use super::{cross_check, measured::Measured, rounds::Rounds, selection, summary::Observed};

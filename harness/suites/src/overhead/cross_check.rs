@@ -1,10 +1,9 @@
 //! Checks a data workload against perftest, on the same device and clock.
 
-use rdmalab_agent::overhead::perftest::Perftest;
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
     Error, Result,
-    overhead::{Case, Operation, Verb},
+    overhead::{Case, Operation, Perftest, Verb},
 };
 
 use super::{perftest::cross_check, stats, summary::Observed};

@@ -2,15 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use rdmalab_agent::overhead::{
-    turn::{Event, Inspection, Turn},
-    warm_up::WarmUp,
-};
 use rdmalab_kernel::Progress;
 use rdmalab_lab::{Journal, Place, Runner, survived};
 use rdmalab_protocol::{
     Environment, Error, Folder, Result,
-    overhead::{Attachment, Case, Observation, Subject},
+    overhead::{Attachment, Case, Inspection, Observation, Subject, Turn, TurnEvent, WarmUp},
 };
 
 use super::{measured::Measured, summary::Observed};
@@ -138,8 +134,8 @@ impl Rounds {
         let keep = |observation| self.journal.record(observation);
         let outcome = self.runner.attempt(job, |event| {
             match event {
-                Event::Ready => turn.start_seconds = since.elapsed().as_secs_f64(),
-                Event::Measured(workload, sample, usage) => {
+                TurnEvent::Ready => turn.start_seconds = since.elapsed().as_secs_f64(),
+                TurnEvent::Measured(workload, sample, usage) => {
                     let tracer = tracer.clone();
                     keep(Observation::Sample {
                         round,
@@ -149,11 +145,11 @@ impl Rounds {
                         usage,
                     })?;
                 }
-                Event::Trial(seen) => keep(Observation::Trial {
+                TurnEvent::Trial(seen) => keep(Observation::Trial {
                     tracer: turn.tracer.clone(),
                     seen,
                 })?,
-                Event::Profiled(workload, cost, hooks) => {
+                TurnEvent::Profiled(workload, cost, hooks) => {
                     let tracer = turn.tracer.clone();
                     keep(Observation::Bpf {
                         tracer,
@@ -163,8 +159,10 @@ impl Rounds {
                         hooks,
                     })?;
                 }
-                Event::Stopping(footprint) => (turn.footprint, since) = (footprint, Instant::now()),
-                Event::Stopped(proof) => {
+                TurnEvent::Stopping(footprint) => {
+                    (turn.footprint, since) = (footprint, Instant::now())
+                }
+                TurnEvent::Stopped(proof) => {
                     (turn.proof, turn.stop_seconds) = (proof, since.elapsed().as_secs_f64());
                 }
             }

@@ -2,13 +2,12 @@
 
 use std::{mem, sync::Arc};
 
-use rdmalab_agent::{
-    check::Check,
-    instruments::{Equip, Injection},
-};
 use rdmalab_lab::{Journal, Runner};
 use rdmalab_logs::Failure;
-use rdmalab_protocol::{Environment, Fault, Folder, Machine, Observation, Result, Trial};
+use rdmalab_protocol::{
+    Environment, Fault, Folder, Machine, Observation, Result, Trial,
+    job::{CheckFaults, Equip, Injection},
+};
 
 use super::{
     Draft,
@@ -47,18 +46,18 @@ impl Reproducer {
         }
         let (mut refusals, mut injection) = (Vec::new(), None);
         let target = runner.target()?;
-        match (!faults.is_empty()).then(|| target.optin()) {
+        match (!faults.is_empty()).then(|| target.injector()) {
             None => {}
             Some(Err(error)) => refusals.extend(faults.into_iter().map(|f| (f, error.to_string()))),
-            Some(Ok(optin)) => {
-                let check = Check {
+            Some(Ok(injector)) => {
+                let check = CheckFaults {
                     faults: faults.clone(),
-                    code: optin.code.clone(),
+                    code: injector.code.clone(),
                 };
                 let refused = runner.collect(check)?.into_iter();
                 refusals.extend(refused.map(|(fault, refusal)| (fault, refusal.why)));
                 faults.retain(|fault| refusals.iter().all(|(refused, _)| refused != fault));
-                injection = (!faults.is_empty()).then(|| Arc::new(Injection { optin, faults }));
+                injection = (!faults.is_empty()).then(|| Arc::new(Injection { injector, faults }));
             }
         }
         let environment = runner.target()?.environment().clone();

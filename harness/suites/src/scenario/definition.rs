@@ -43,21 +43,21 @@ impl Scenario {
     }
 
     /// What a real host must allow.
-    pub fn licence(&self) -> rdmalab_protocol::Licence {
-        use rdmalab_protocol::Licence;
+    pub fn permission(&self) -> rdmalab_protocol::Permission {
+        use rdmalab_protocol::Permission;
         let Work::Listed {
             workload, faults, ..
         } = &self.work
         else {
-            return Licence::Wedge;
+            return Permission::Wedge;
         };
         let impairment = workload
             .conditions
             .impairs_link()
-            .then_some(Licence::Change);
+            .then_some(Permission::Change);
         let needs = faults
             .iter()
-            .map(|listed| listed.fault.licence())
+            .map(|listed| listed.fault.permission())
             .chain(impairment);
         needs.max().unwrap_or_default()
     }

@@ -9,15 +9,12 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_agent::{
-    instruments::Injection,
-    sweep::locate::{Locate, Located},
-};
 use rdmalab_kernel::Kernel;
 use rdmalab_lab::{Runner, interrupted};
 use rdmalab_protocol::{
     Context, Error, Folder, Result,
-    sweep::{FaultKind, Planned},
+    job::Injection,
+    sweep::{FaultKind, Locate, Located, Planned},
 };
 use rdmatrace_kmod::file::Catalogue;
 

@@ -144,7 +144,7 @@ fn tells(line: &str) -> bool {
         "FS:",
         "CS:",
         "CR2:",
-        "Code:",
+        "CodeFacts:",
         "Object  ",
         "Redzone",
         "Padding",

@@ -18,7 +18,7 @@ const TURNS: u32 = 3;
 pub struct Planner<'a> {
     /// Absent if this kernel cannot fail functions.
     pub errnos: Option<&'a Errnos>,
-    /// Fails the core's functions too, and not only those that the driver calls.
+    /// FailureStyle the core's functions too, and not only those that the driver calls.
     pub core: bool,
     /// The functions that the sweep will be narrowed to, if any.
     pub focus: BTreeSet<&'a str>,

@@ -5,14 +5,11 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use rdmalab_agent::{
-    instruments::{Equip, Injection},
-    sweep::costs::Costs,
-};
 use rdmalab_lab::{Journal, Pool, Runner};
 use rdmalab_protocol::{
     Error, Machine, Result,
-    sweep::{COMMAND, Case, EXIT, FaultKind, Plan, Planned, TWO_DEVICES, awaits_order},
+    job::{Equip, Injection},
+    sweep::{COMMAND, Case, Costs, EXIT, FaultKind, Plan, Planned, TWO_DEVICES, awaits_order},
 };
 
 use super::{

@@ -6,22 +6,12 @@ use std::{
     thread,
 };
 
-use rdmalab_agent::{
-    device::Device,
-    inject::{KernelFiles, OptIn},
-    instruments::{Equip, Injection},
-    job::Job,
-    sweep::{
-        abilities::{Abilities, Assess},
-        survey::Survey,
-        testbed::Rig,
-        trial::Try,
-    },
-};
 use rdmalab_lab::Runner;
+use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
-    Error, Machine, Result, TracerCommand, Wait,
-    sweep::{Case, Exit, FaultKind, Planned, Reach},
+    Error, Facts, InjectorModules, Machine, Result, TracerCommand, Wait,
+    job::{Equip, Injection},
+    sweep::{Abilities, Assess, Case, Exit, FaultKind, Planned, Reach, Rig, Survey, Try},
 };
 use rdmatrace_kmod::file::Catalogue;
 
@@ -37,7 +27,7 @@ pub struct Sweeper {
     /// How a journal of it starts, with no workload or site chosen.
     pub start: Start,
     pub abilities: Abilities,
-    device: Device,
+    facts: Facts,
     tracer: TracerCommand,
     pub(super) debug_files: Catalogue,
     /// The error exits that are watched and have not run, and those that have run since they were last taken.
@@ -59,25 +49,27 @@ impl Sweeper {
         let target = thread::scope(|scope| {
             // Building the injector takes as long as booting. The abilities find it cached, or say why not.
             if let Some(kernel) = &kernel {
-                scope.spawn(|| OptIn::without_code(&KernelFiles::of(kernel)?));
+                scope.spawn(|| rdmalab_modules::injector::without_code(&KernelFiles::of(kernel)?));
             }
             runner.target()
         })?;
         let tracer = setting.tracer.clone();
-        let device = target.device().clone();
-        let deadline = Assess.deadline(&target.limits());
-        let (abilities, debug_folders) = match target.kernel() {
+        let (facts, driver) = (
+            target.facts().clone(),
+            &target.environment().hardware.driver.clone(),
+        );
+        let (abilities, debug_folders) = match kernel {
             Some(kernel) => (
-                Abilities::of(&KernelFiles::of(kernel)?, device.driver()),
+                rdmalab_modules::abilities::of(&KernelFiles::of(kernel)?, driver),
                 kernel.debug_folders().into(),
             ),
-            None => (target.ask(Assess, deadline)?, Vec::new()),
+            None => (runner.ask(Assess)?, Vec::new()),
         };
         let mut start = Start {
             identity: Identity {
                 rdmalab: rdmalab_protocol::version().into(),
-                build: target.environment().hardware.build.clone(),
-                provider: device.provider.to_string(),
+                build: facts.environment.hardware.build.clone(),
+                provider: facts.environment.provider.to_string(),
                 tracer: Some(tracer.text()),
                 workloads: Vec::new(),
                 sites: Vec::new(),
@@ -86,7 +78,7 @@ impl Sweeper {
                 changed: None,
             },
             shard: None,
-            environment: target.environment().clone(),
+            environment: facts.environment.clone(),
             seed: setting.seed,
             strict: true,
             waivers: Vec::new(),
@@ -94,13 +86,13 @@ impl Sweeper {
         };
         let functions = abilities.functions.as_ref().ok();
         start.environment.hardware.mechanism =
-            functions.and_then(|(optin, _)| optin.mechanisms.first().copied());
+            functions.and_then(|(injector, _)| injector.mechanisms.first().copied());
         let debug_files = Catalogue::of(&debug_folders);
         Ok((
             Self {
                 start,
                 abilities,
-                device,
+                facts,
                 tracer,
                 debug_files,
                 exits: Mutex::default(),
@@ -144,7 +136,7 @@ impl Sweeper {
         }
     }
 
-    fn optin(&self) -> Option<&OptIn> {
+    fn injector(&self) -> Option<&InjectorModules> {
         Some(&self.abilities.functions.as_ref().ok()?.0)
     }
 
@@ -155,10 +147,10 @@ impl Sweeper {
             FaultKind::Firmware if !self.start.environment.hardware.device_model => {
                 Some("only the lab's model of mlx5's firmware refuses commands on request")
             }
-            FaultKind::RemoveDevice if !self.device.is_ours => {
+            FaultKind::RemoveDevice if !self.facts.owns_device => {
                 Some("only a device that rdmalab made is removed")
             }
-            FaultKind::RemoveAddress if !self.device.link_is_ours => {
+            FaultKind::RemoveAddress if !self.facts.owns_link => {
                 Some("only an address that rdmalab added is removed")
             }
             FaultKind::Copy if self.abilities.kprobes.is_none() => {
@@ -180,7 +172,7 @@ impl Sweeper {
         cases: impl Iterator<Item = &'a Planned>,
     ) -> Option<Arc<Injection>> {
         Some(Arc::new(Injection {
-            optin: self.optin()?.clone(),
+            injector: self.injector()?.clone(),
             faults: cases.filter_map(|one| one.case.function_fault()).collect(),
         }))
     }
@@ -201,7 +193,7 @@ impl Sweeper {
         });
         let examiner = Examiner {
             planned,
-            driver: self.device.driver(),
+            driver: &self.facts.environment.hardware.driver,
         };
         // The tracer probes the same instructions. A guest that has no memory seldom lasts, and
         // on mlx5 the probes would double the time to start the next.
@@ -228,11 +220,11 @@ impl Sweeper {
 
     pub fn survey(&self, runner: &mut Runner, control: &Case) -> Result<Reach> {
         // A skipped function says little about a user's program.
-        let optin = self.optin().filter(|_| control.command.is_empty());
+        let injector = self.injector().filter(|_| control.command.is_empty());
         runner.ask(Survey {
             control: control.clone(),
             rig: self.rig(runner, true),
-            code: optin.map(|optin| optin.code.clone()),
+            code: injector.map(|injector| injector.code.clone()),
         })
     }
 }

@@ -59,7 +59,7 @@ impl KernelFiles {
     }
 
     /// Says which of these options the kernel lacks, if any.
-    pub(crate) fn require(&self, options: &[&str]) -> Result<(), String> {
+    pub fn require(&self, options: &[&str]) -> Result<(), String> {
         let has = |name: &&&str| {
             self.config
                 .lines()

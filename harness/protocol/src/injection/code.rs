@@ -3,92 +3,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rdmalab_protocol::{
-    Site, TailCall,
-    operations::{Operation, Serves},
-    plain_verb,
-};
-use rdmatrace_kmod::{
-    body::Body,
-    failures::{self, Convention},
-    module::Reference,
-    stack::{FunctionId, Stack},
-    survey::Survey,
-};
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
 
-use super::fails::Fails;
+use super::fails::FailureStyle;
+use crate::{
+    Site, TailCall,
+    error::Result,
+    operations::{Operation, Serves},
+    plain_verb,
+};
 
 /// The function that pins user memory: in most kernels, in Linux 7.3, and in OFED.
 const PINNING: [&str; 3] = ["ib_umem_get", "__ib_umem_get_va", "__ib_umem_get"];
 
-const FTRACE_CALL: &str = "__fentry__";
-
 /// What the machine code of the RDMA modules says of their functions.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Code {
-    tested_as: BTreeMap<String, Fails>,
-    tail_callers: BTreeMap<String, Vec<String>>,
+pub struct CodeFacts {
+    pub tested_as: BTreeMap<String, FailureStyle>,
+    pub tail_callers: BTreeMap<String, Vec<String>>,
     /// Each member of `ib_device_ops`, with the driver's function for it if it has one.
-    operations: BTreeMap<String, Option<String>>,
+    pub operations: BTreeMap<String, Option<String>>,
     #[serde(default)]
-    lacks_btf: bool,
+    /// Some of the modules have no BTF, without which no trampoline attaches.
+    pub lacks_btf: bool,
     /// Functions with no ftrace call, as a copy of an `inline` one has none.
     #[serde(default)]
-    untraceable: BTreeSet<String>,
+    pub untraceable: BTreeSet<String>,
 }
 
-impl Code {
-    /// Reads it from the modules.
-    pub fn of(stack: &Stack) -> Self {
-        let survey = Survey::of(stack);
-        let mut code = Self::default();
-        for module in &stack.modules {
-            code.lacks_btf |= !module.is_built_in() && module.section_bytes(".BTF").is_none();
-            if module.imports.contains(FTRACE_CALL) {
-                let is_ftrace = |(_, to): &(_, Reference)| matches!(to, Reference::Import(name) if &**name == FTRACE_CALL);
-                let lacking = module.functions.iter().filter(|it| {
-                    !it.name.contains(".cold")
-                        && !module.references(&it.range).iter().any(is_ftrace)
-                });
-                code.untraceable
-                    .extend(lacking.map(|it| plain_name(&it.name).into()));
-            }
-            let defined = module.functions.iter().map(|function| &function.name);
-            for name in defined.chain(&module.imports).map(|name| plain_name(name)) {
-                let fails = match survey.convention(name) {
-                    Some(Convention::Errno) => Some(Fails::Errno { bytes: 4 }),
-                    Some(Convention::ErrorPointer) => Some(Fails::ErrPtr),
-                    Some(Convention::Null) => Some(Fails::Null),
-                    Some(Convention::Untested) | None => None,
-                };
-                code.tested_as
-                    .extend(fails.map(|fails| (name.to_owned(), fails)));
-                if let callers @ [_, ..] = survey.tail_callers(name) {
-                    code.tail_callers.insert(name.to_owned(), callers.to_vec());
-                }
-            }
-        }
-        // Some results are passed on untested. Callers test every pointer, so these are statuses.
-        for id in stack.functions() {
-            let name = plain_name(stack.name(id));
-            if !code.tested_as.contains_key(name) && fails_by_itself(stack, id) {
-                (code.tested_as).insert(name.into(), Fails::Errno { bytes: 4 });
-            }
-        }
-        for (offset, member) in &stack.layout.operations {
-            let function = stack
-                .implementations
-                .get(offset)
-                // A variant, such as that for representors, adds to the name.
-                .and_then(|all| all.iter().min_by_key(|&&id| stack.name(id).len()));
-            let function = function.map(|&id| plain_name(stack.name(id)).into());
-            code.operations.insert(member.to_string(), function);
-        }
-        code
-    }
-
+impl CodeFacts {
     /// Turns an operation, or the verb that it serves, into the driver's function for it, and
     /// `ib_umem_get` into this kernel's name for it.
     pub fn resolve(&self, site: &mut Site) -> Result<(), String> {
@@ -118,11 +62,6 @@ impl Code {
         Ok(())
     }
 
-    /// Whether some of the modules have no BTF, without which no trampoline attaches.
-    pub fn lacks_btf(&self) -> bool {
-        self.lacks_btf
-    }
-
     /// Replaces the tail calls that the machine code shows with those that were executed. A trace
     /// cannot show those of an untraceable function, so they stay.
     pub fn set_tail_calls(&mut self, calls: impl IntoIterator<Item = TailCall>) {
@@ -136,16 +75,16 @@ impl Code {
 
     /// Lets a function of unknown type take an errno.
     pub fn assume_status(&mut self, site: &Site) {
-        (self.tested_as).insert(site.function.clone(), Fails::Errno { bytes: 4 });
+        (self.tested_as).insert(site.function.clone(), FailureStyle::Errno { bytes: 4 });
     }
 
     /// How the function's callers test its result, if any does.
-    pub(crate) fn tested_as(&self, function: &str) -> Option<Fails> {
+    pub fn tested_as(&self, function: &str) -> Option<FailureStyle> {
         self.tested_as.get(function).copied()
     }
 
     /// Every function that can end by jumping to one of these, and so be missing from a stack.
-    pub(crate) fn hidden_callers<'a>(
+    pub fn hidden_callers<'a>(
         &'a self,
         functions: impl Iterator<Item = &'a str>,
     ) -> BTreeSet<&'a str> {
@@ -162,21 +101,16 @@ impl Code {
     }
 }
 
-fn fails_by_itself(stack: &Stack, id: FunctionId) -> bool {
-    let body = Body::of(&stack.modules[id.module], id.index);
-    !failures::find(&body, false, |_| false).own.is_empty()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_trace_rules_out_only_the_jumps_that_it_could_show() {
-        let mut code = Code {
+        let mut code = CodeFacts {
             tail_callers: [("post".into(), vec!["drain".into(), "inline_copy".into()])].into(),
             untraceable: ["inline_copy".into()].into(),
-            ..Code::default()
+            ..CodeFacts::default()
         };
         code.set_tail_calls([]);
         assert_eq!(
@@ -188,10 +122,12 @@ mod tests {
     #[test]
     fn the_pinning_function_is_renamed_only_where_it_is_absent() {
         let resolved = |defined: &[&str]| {
-            let tested_as = defined.iter().map(|&name| (name.into(), Fails::ErrPtr));
-            let code = Code {
+            let tested_as = defined
+                .iter()
+                .map(|&name| (name.into(), FailureStyle::ErrPtr));
+            let code = CodeFacts {
                 tested_as: tested_as.collect(),
-                ..Code::default()
+                ..CodeFacts::default()
             };
             let mut site = Site {
                 function: "ib_umem_get".into(),

@@ -6,14 +6,14 @@ use crate::error::{Error, Result};
 
 /// What the user has allowed on this target. In the lab that is everything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Licence {
+pub enum Permission {
     #[default]
     Observe,
     Change,
     Wedge,
 }
 
-impl Licence {
+impl Permission {
     /// `doing` completes "… needs".
     pub fn covers(self, needed: Self, doing: &str) -> Result<()> {
         match needed {

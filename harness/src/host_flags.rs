@@ -1,11 +1,10 @@
 //! The options that only a real host takes.
 
-use rdmalab_agent::wishes::Wishes;
-use rdmalab_protocol::{Error, Licence, Limits, Provider, Result, Wait};
+use rdmalab_protocol::{Error, HostOptions, Limits, Permission, Provider, Result, Wait};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options for real hosts")]
-pub struct HostOptions {
+pub struct HostFlags {
     /// Show what would be done, and reach no target
     #[arg(long)]
     pub dry_run: bool,
@@ -33,22 +32,26 @@ pub struct HostOptions {
     mtu: Option<String>,
 }
 
-impl HostOptions {
-    pub fn licence(&self) -> Licence {
+impl HostFlags {
+    pub fn permission(&self) -> Permission {
         match (self.allow_changes, self.allow_wedging) {
-            (true, true) => Licence::Wedge,
-            (true, false) => Licence::Change,
-            (false, _) => Licence::Observe,
+            (true, true) => Permission::Wedge,
+            (true, false) => Permission::Change,
+            (false, _) => Permission::Observe,
         }
     }
 
     /// `device` may end in `:PORT`, as in NCCL_IB_HCA.
-    pub fn wishes(&self, provider: Option<Provider>, device: Option<&str>) -> Result<Wishes> {
+    pub fn host_options(
+        &self,
+        provider: Option<Provider>,
+        device: Option<&str>,
+    ) -> Result<HostOptions> {
         let with_port = device.and_then(|text| text.rsplit_once(':'));
         let with_port = with_port.and_then(|(name, port)| Some((name, port.parse().ok()?)));
         // NCCL takes -1 to mean that it should choose.
         let from_nccl = || std::env::var("NCCL_IB_GID_INDEX").ok()?.trim().parse().ok();
-        Ok(Wishes {
+        Ok(HostOptions {
             provider,
             device: with_port.map(|(name, _)| name).or(device).map(String::from),
             port: self.ib_port.or(with_port.map(|(_, port)| port)),
@@ -56,7 +59,7 @@ impl HostOptions {
             mtu_bytes: self.mtu.as_ref().and_then(|text| text.parse().ok()),
             create_on: self.create_device.clone(),
             can_lack_device: false,
-            licence: self.licence(),
+            permission: self.permission(),
             silence: Limits::from_environment()?.of(Wait::Silence),
         })
     }

@@ -1,11 +1,12 @@
 //! How a function can report failure, and so which values suit it.
 
-use rdmalab_protocol::Value;
 use serde::{Deserialize, Serialize};
+
+use crate::Value;
 
 /// How a function can tell its caller that it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Fails {
+pub enum FailureStyle {
     /// A signed status.
     Errno {
         bytes: usize,
@@ -22,8 +23,8 @@ pub(crate) enum Fails {
     Unknown,
 }
 
-impl Fails {
-    pub(crate) fn describe(self) -> &'static str {
+impl FailureStyle {
+    pub fn describe(self) -> &'static str {
         match self {
             Self::Errno { .. } => "returns a status: give an errno, `success` or `raw=N`",
             Self::ErrPtr => "returns a pointer that its callers test with IS_ERR: give an errno",
@@ -36,7 +37,7 @@ impl Fails {
         }
     }
 
-    pub(crate) fn suits(self, value: Value) -> bool {
+    pub fn suits(self, value: Value) -> bool {
         match (self, value) {
             (Self::Errno { bytes }, Value::Errno(_) | Value::Success | Value::Raw(_)) => {
                 let unused = 64 - 8 * bytes.clamp(1, 8);
@@ -57,20 +58,23 @@ mod tests {
 
     #[test]
     fn values_suit_their_own_types_only() {
-        let suited = |fails: Fails| {
+        let suited = |fails: FailureStyle| {
             let all = ["EIO", "null", "false", "success", "raw=7", "raw=4294967296"];
             let suits = |word: &&str| fails.suits(word.parse().unwrap());
             all.into_iter().filter(suits).collect::<Vec<_>>().join(" ")
         };
-        assert_eq!(suited(Fails::Errno { bytes: 4 }), "EIO success raw=7");
         assert_eq!(
-            suited(Fails::Errno { bytes: 8 }),
+            suited(FailureStyle::Errno { bytes: 4 }),
+            "EIO success raw=7"
+        );
+        assert_eq!(
+            suited(FailureStyle::Errno { bytes: 8 }),
             "EIO success raw=7 raw=4294967296"
         );
-        assert_eq!(suited(Fails::ErrPtr), "EIO");
-        assert_eq!(suited(Fails::Null), "null");
-        assert_eq!(suited(Fails::False), "false");
-        assert_eq!(suited(Fails::Never), "");
-        assert_eq!(suited(Fails::Unknown), "");
+        assert_eq!(suited(FailureStyle::ErrPtr), "EIO");
+        assert_eq!(suited(FailureStyle::Null), "null");
+        assert_eq!(suited(FailureStyle::False), "false");
+        assert_eq!(suited(FailureStyle::Never), "");
+        assert_eq!(suited(FailureStyle::Unknown), "");
     }
 }

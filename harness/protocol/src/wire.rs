@@ -1,18 +1,16 @@
 //! What the host and an agent say to each other, one JSON value a line.
 
-use rdmalab_protocol::{Environment, Result, Size};
 use serde::{Deserialize, Serialize};
 
-use crate::device::Device;
+use crate::{Result, Size};
 
 /// Starts a line that holds a job's event, which is passed on without being parsed twice.
 pub const EVENT_MARK: u8 = b'!';
 
 /// A message from the host.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum ToAgent {
-    /// `job` is JSON, in the shape that `name` implies.
-    Job { name: String, job: String },
+    Job(crate::job::AnyJob),
     /// One second has passed on the host.
     Tick,
 }
@@ -26,13 +24,6 @@ pub enum ToHost {
     Alive,
     /// Ends a job.
     Done(Result<()>),
-}
-
-/// What an agent knows of its machine.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Facts {
-    pub environment: Environment,
-    pub device: Device,
 }
 
 /// A message as it is sent.

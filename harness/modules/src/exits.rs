@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rdmalab_protocol::sweep::Exit;
+use rdmalab_protocol::{CodeFacts, FailureStyle, sweep::Exit};
 use rdmatrace_kmod::{
     body::{Body, Flow},
     failures,
@@ -10,8 +10,6 @@ use rdmatrace_kmod::{
     stack::{Callee, FunctionId, Stack},
 };
 use rdmatrace_model::symbol::plain_name;
-
-use crate::inject::{Code, Fails};
 
 /// Operations that start so are the data path.
 const DATA_PATH: [&str; 6] = [
@@ -24,7 +22,7 @@ const DATA_PATH: [&str; 6] = [
 ];
 
 /// Those of every function of `driver` that a program's system call can lead to by calls.
-pub(crate) fn of(stack: &Stack, driver: &str, code: &Code) -> Vec<Exit> {
+pub(crate) fn of(stack: &Stack, driver: &str, code: &CodeFacts) -> Vec<Exit> {
     let module_of = |id: FunctionId| &*stack.modules[id.module].name;
     let is_entry = |&id: &FunctionId| {
         stack.is_dispatcher(id.module)
@@ -42,7 +40,11 @@ pub(crate) fn of(stack: &Stack, driver: &str, code: &Code) -> Vec<Exit> {
     while let Some(id) = queue.pop() {
         let (module, name) = (&stack.modules[id.module], plain_name(stack.name(id)));
         let body = Body::of(module, id.index);
-        let found = failures::find(&body, code.tested_as(name) == Some(Fails::Null), |_| false);
+        let found = failures::find(
+            &body,
+            code.tested_as(name) == Some(FailureStyle::Null),
+            |_| false,
+        );
         // Only the analysis resolves a call through a device's operations.
         let direct = body
             .instructions
