@@ -91,7 +91,7 @@ impl Common {
 
     /// Whether the device is the lab's model of mlx5's firmware.
     pub fn is_modelled(&self) -> bool {
-        self.is_lab() && self.provider().traits().has_model
+        self.is_lab() && rdmalab_devices::model_of(self.provider()).is_some()
     }
 
     /// Chooses the model of mlx5 if the options leave the provider open and the kernel can run it.
@@ -107,7 +107,9 @@ impl Common {
             ..self.clone()
         };
         if self.kernel.kernel.is_some() {
-            if rdmalab_modules::model::refusal(&KernelFiles::of(&self.kernel()?)?).is_some() {
+            if rdmalab_modules::model::refusal(Provider::Mlx5, &KernelFiles::of(&self.kernel()?)?)
+                .is_some()
+            {
                 return Ok(false);
             }
         } else if !chosen

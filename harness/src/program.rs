@@ -9,11 +9,12 @@ use std::{
 };
 
 use clap::Parser;
-use rdmalab_agent::{janitor, model, process, serve};
+use rdmalab_agent::{janitor, process, serve};
 use rdmalab_lab::kernel_error;
-use rdmalab_protocol::{Error, Result};
+use rdmalab_protocol::{Context, Error, Result};
 
 use crate::{commands, manuals};
+
 const EXAMPLES: &str = "Examples:
   rdmalab run                    score the tracer in a guest
   rdmalab gate                   check its cost against budgets
@@ -39,7 +40,7 @@ enum Command {
     /// Serve jobs over standard input and output
     #[command(hide = true)]
     Agent,
-    /// Run the emulated mlx5 firmware in the guest
+    /// Run a device model in the guest
     #[command(hide = true)]
     Firmware,
     /// Put a host back as it was, once standard input ends
@@ -78,7 +79,9 @@ impl Command {
                 &share,
             )
             .map(|()| 0),
-            Self::Firmware => model::main(),
+            Self::Firmware => rdmalab_devices::serve()
+                .or_cannot_run("the device model")
+                .map(|()| 0),
             Self::Agent => serve::main(),
             Self::Workload { arguments } => process::main(arguments),
         }

@@ -4,7 +4,7 @@ use rdmalab_protocol::{Capability, Context, Result};
 
 use crate::{
     agent::{Agent, Emit},
-    model::process::model,
+    model::model,
     workload::session::Session,
 };
 

@@ -5,7 +5,7 @@ use rdmalab_protocol::{Fault, NEEDS_MODEL, Refusal, Result, job::CheckFaults};
 use crate::{
     agent::{Agent, Emit},
     inject::Inspector,
-    model::process::model,
+    model::model,
 };
 
 pub(crate) fn check(

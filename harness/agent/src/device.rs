@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     clock::Deadline,
-    model::process::model,
+    model::model,
     system::{SYSFS, run},
 };
 
@@ -92,7 +92,10 @@ impl Device {
             model.set_bound(true)?;
             // IPoIB's interface went with the device.
             if model.link_layer == LinkLayer::Ib {
-                run(&format!("ip link set ib0 name {} up", self.netdev))?;
+                run(&format!(
+                    "ip link set {} name {} up",
+                    model.driver.interface, self.netdev
+                ))?;
                 self.set_address(true)?;
             }
             return self.await_usable();

@@ -8,7 +8,7 @@ use rdmalab_protocol::{
     job::{Equip, Exchange, Exec, Faults, Injection},
 };
 
-use crate::{agent::Agent, firmware::Baseline, instruments::Instruments, program::Program};
+use crate::{agent::Agent, instruments::Instruments, model::Baseline, program::Program};
 
 type Emit<'a> = &'a (dyn Fn(Event) + Sync);
 

@@ -4,7 +4,7 @@ use std::{fs, num::NonZero, thread};
 
 use rdmalab_protocol::{Accelerator, Clock, Context, Environment, Hardware, LinkLayer, Result};
 
-use crate::{device::Device, model::process::model, system::SYSFS};
+use crate::{device::Device, model::model, system::SYSFS};
 
 /// The side that started the agent fills in what only it knows.
 pub(crate) fn environment(device: &Device) -> Result<Environment> {

@@ -6,8 +6,7 @@ use rdmalab_protocol::{Fault, Firing, Flood, Line, Mechanism, Observation, Resul
 
 use crate::{
     agent::{Agent, Emit},
-    firmware::Armed,
-    inject::{Counts, Injector},
+    inject::{Counts, Injector, firmware::Armed},
     tracer::Tracer,
 };
 

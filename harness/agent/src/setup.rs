@@ -20,7 +20,7 @@ use crate::{
     clock,
     device::Device,
     facts, janitor,
-    modelled::{self, UnknownAtStart},
+    model::start::UnknownAtStart,
     system::{PROGRAMS, SYSFS},
 };
 
@@ -39,7 +39,7 @@ pub(crate) fn set_up(job: Setup, stream: Option<File>) -> Result<(Agent, Facts)>
         }
         Role::Modelled(parts) => {
             let device;
-            (device, unknown) = modelled::create(parts, &program)?;
+            (device, unknown) = crate::model::start::create(parts, &program)?;
             (device, Cgroup::create("workload")?, Permission::Wedge)
         }
         Role::Host(host_options) => {

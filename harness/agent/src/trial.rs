@@ -18,9 +18,9 @@ use crate::{
     agent::Agent,
     clients,
     clock::{Deadline, limits, monotonic_ns},
-    firmware::Baseline,
     group::{Group, Killer},
     instruments::Instruments,
+    model::Baseline,
     program::Program,
     quota::Quota,
 };
@@ -222,7 +222,7 @@ impl TrialRun<'_> {
     /// Waits for the records that the tracer still owes.
     fn settle(&mut self, trial: &Trial) -> Result<(), TrialError> {
         // A tracer can only poll for mlx5's completion errors, and one poll must not span two trials.
-        if crate::model::process::model().is_some()
+        if crate::model::model().is_some()
             && trial.expects.iter().any(|expect| expect.report.is_some())
         {
             thread::sleep(COUNTER_PERIOD);

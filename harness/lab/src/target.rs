@@ -6,10 +6,7 @@ use std::{
 };
 
 use rdmalab_kernel::Kernel;
-use rdmalab_modules::{
-    KernelFiles, injector,
-    model::{self, kernel_arguments},
-};
+use rdmalab_modules::{KernelFiles, injector, model};
 use rdmalab_protocol::{
     Environment, Error, Facts, HostOptions, InjectorModules, Limits, Loss, Machine, Result, Role,
     Setup, Wait,
@@ -43,15 +40,19 @@ impl Target {
         let (kernel, provider, link) = (&guests.kernel, guests.provider, guests.link.as_ref());
         let (kernel_args, gdb) = (&guests.kernel_args[..], guests.gdb.as_deref());
         link.map(LinkEnd::check).transpose()?;
-        let (role, own_args) = match provider.traits().has_model {
-            true => (
+        let (role, own_args) = match rdmalab_devices::model_of(provider) {
+            Some(device) => (
                 Role::Modelled(model::prepare(
+                    device,
                     &KernelFiles::of(kernel)?,
                     guests.link_layer,
                 )?),
-                kernel_arguments().into(),
+                vec![
+                    rdmalab_devices::shim::kernel_argument(),
+                    device.driver(guests.link_layer).kernel_argument.into(),
+                ],
             ),
-            false => (
+            None => (
                 Role::Lab {
                     provider,
                     side: link.map(|link| link.side),

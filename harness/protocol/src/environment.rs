@@ -87,10 +87,14 @@ pub struct Environment {
 
 impl Environment {
     /// What whoever reads a result from here must know.
-    pub fn caveat(&self) -> Option<&'static str> {
-        self.hardware
-            .device_model
-            .then_some("This result is from a model of mlx5's firmware, and not from a NIC.")
+    pub fn caveat(&self) -> Option<String> {
+        let caveat = || {
+            format!(
+                "This result is from a model of {}'s firmware, and not from a NIC.",
+                self.provider
+            )
+        };
+        self.hardware.device_model.then(caveat)
     }
 }
 
@@ -122,7 +126,7 @@ pub struct Hardware {
     /// arguments that bear on RDMA or on the cost of a hook.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kernel_args: Vec<String>,
-    /// The device is the lab's model of mlx5's firmware, and no NIC.
+    /// The device is one of the lab's models, and not a NIC.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub device_model: bool,
     /// The port's, unless the device is in software.

@@ -2,17 +2,16 @@
 
 use std::str::FromStr;
 
-use rdmatrace_model::{errno::Errno, firmware::Opcode};
+use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     error::Result,
-    firmware::Misbehaviour,
     mechanism::Mechanism,
     operations,
     permission::Permission,
     site::Site,
-    trigger::Trigger,
+    trigger::{Trigger, TriggerCount},
     value::{Value, parse_values_at},
 };
 
@@ -54,8 +53,12 @@ impl Fault {
 
     /// Refuses a value or a trigger that does not suit the site.
     pub fn checked(self) -> Result<Self, String> {
-        if let Some(opcode) = self.site.opcode() {
-            return self.objection_at(opcode).map_or(Ok(self), Err);
+        if self.is_firmware() {
+            let is_plain =
+                self.under.is_none() && self.mechanism.is_none_or(|it| it == Mechanism::Firmware);
+            return is_plain
+                .then_some(self)
+                .ok_or("a firmware fault takes no `under`, and no other `mechanism`".into());
         }
         if self.mechanism == Some(Mechanism::Firmware)
             || self
@@ -78,33 +81,14 @@ impl Fault {
         Ok(self)
     }
 
-    fn objection_at(&self, opcode: Opcode) -> Option<String> {
-        let is_error = |value: &Value| *value == Value::Firmware(Misbehaviour::Error);
-        Some(
-            if self
-                .values
-                .iter()
-                .any(|value| is_error(value) != (opcode == Opcode::UMR))
-            {
-                "UMR is a work request and no command: it takes `error`, and nothing else does"
-                    .into()
-            } else if self.trigger.after_objects > 0 && !opcode.creates() {
-                format!(
-                    "`after_objects` needs a command that makes objects, such as CREATE_QP; at {opcode}, `after` counts commands"
-                )
-            } else if self.under.is_some()
-                || self.mechanism.is_some_and(|it| it != Mechanism::Firmware)
-            {
-                "a fault of firmware takes no `under`, and no other `mechanism`".into()
-            } else {
-                return None;
-            },
-        )
+    /// Applies its trigger in user space. The random choices depend on the seed and the site alone.
+    pub fn counter(&self, seed: u64) -> TriggerCount {
+        TriggerCount::new(self.trigger, self.site.seed(seed))
     }
 
     /// Whether it is made by the firmware model, and not in a function.
     pub fn is_firmware(&self) -> bool {
-        self.site.opcode().is_some()
+        self.site.is_command()
     }
 
     /// The faults, and after them what it takes to count each one's objects.

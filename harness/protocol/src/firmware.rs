@@ -1,19 +1,18 @@
-//! Faults in the model of mlx5's firmware, and what the model holds after a trial.
+//! Faults in a model of a device, and what the model holds after a trial.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use rdmatrace_model::firmware::{Opcode, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{error::Result, words::nearest};
+use crate::error::Result;
 
 /// Stands where a site's module does, as in `CREATE_QP@firmware`.
 pub const FIRMWARE: &str = "firmware";
 
 /// Why a target without the model refuses such a fault.
 pub const NEEDS_MODEL: &str =
-    "a fault of firmware needs the model of it, which the lab has with --provider mlx5";
+    "a firmware fault needs a device model, which the lab has with --provider mlx5";
 
 /// What a port is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,10 +32,11 @@ impl fmt::Display for LinkLayer {
 }
 
 /// What firmware does in place of a command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Misbehaviour {
-    /// Without a syndrome, the model makes one up.
-    Refusal(Status, Option<u32>),
+    /// The name or number of a status, which only the model can check, and a syndrome. Without a
+    /// syndrome, the model makes one up.
+    Refusal(String, Option<u32>),
     Timeout,
     /// The command never reaches firmware.
     Undelivered,
@@ -44,7 +44,7 @@ pub enum Misbehaviour {
     Fatal,
     /// The command succeeds, and the port is down until the trial ends.
     PortDown,
-    /// A UMR work request completes with an error.
+    /// A work request completes with an error.
     Error,
 }
 
@@ -57,25 +57,12 @@ const WORDS: [(&str, Misbehaviour); 5] = [
 ];
 
 /// Reads a number in decimal, or in hexadecimal as the kernel logs it.
-fn number<T: TryFrom<u64>>(text: &str) -> Option<T> {
+pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Option<T> {
     let text = text.trim().to_ascii_lowercase();
     let (digits, radix) = text
         .strip_prefix("0x")
         .map_or((&*text, 10), |digits| (digits, 16));
     u64::from_str_radix(digits, radix).ok()?.try_into().ok()
-}
-
-/// Reads an opcode's name, with or without the kernel's prefix, or its number.
-pub(crate) fn parse_opcode(text: &str) -> Result<Opcode, String> {
-    let name = text.trim().to_ascii_uppercase();
-    let name = name.strip_prefix("MLX5_CMD_OP_").unwrap_or(&name);
-    let known = number(name)
-        .map(Opcode)
-        .filter(|opcode| opcode.name().is_some());
-    known.or(Opcode::named(name)).ok_or_else(|| {
-        let hint = nearest(name, Opcode::all().map(|opcode| opcode.to_string()));
-        format!("unknown firmware command `{text}`; the nearest are {hint}")
-    })
 }
 
 impl FromStr for Misbehaviour {
@@ -91,28 +78,15 @@ impl FromStr for Misbehaviour {
         if let Some((_, found)) = WORDS.iter().find(|row| row.0 == word) {
             return syndrome
                 .is_none()
-                .then_some(*found)
+                .then(|| found.clone())
                 .ok_or(format!("`{word}` takes no syndrome"));
         }
-        let named = Status::all().find(|status| status.name() == Some(&word));
-        let status = named.or(number(&word).map(Status)).ok_or_else(|| {
-            let names = Status::all()
-                .map(|status| status.to_string())
-                .chain(WORDS.map(|row| row.0.into()));
-            format!(
-                "unknown firmware status `{word}`; the nearest are {}",
-                nearest(&word, names)
-            )
-        })?;
-        if status.0 == 0 {
-            return Err("firmware status 0 is success, and no fault".into());
-        }
         let syndrome = syndrome.map(|text| {
-            number(text).ok_or(format!(
+            parse_number(text).ok_or(format!(
                 "a syndrome is a number of up to 32 bits, such as 0x1af0d2, and `{text}` is not"
             ))
         });
-        Ok(Self::Refusal(status, syndrome.transpose()?))
+        Ok(Self::Refusal(word, syndrome.transpose()?))
     }
 }
 
@@ -193,5 +167,12 @@ impl FromStr for LinkLayer {
             "ib" => Ok(Self::Ib),
             _ => Err("a link layer is roce or ib"),
         }
+    }
+}
+
+impl Misbehaviour {
+    /// The words for those that are no refusal.
+    pub fn words() -> impl Iterator<Item = String> {
+        WORDS.into_iter().map(|row| row.0.into())
     }
 }

@@ -135,7 +135,7 @@ impl Operation {
 pub fn destructor(site: &Site) -> Option<Site> {
     let function = |verb, provider| Operation::of(verb)?.function(provider);
     let mut pairs = Provider::known()
-        .filter(|provider| provider.is_software() || provider.traits().has_model)
+        .filter(|provider| provider.traits().device_structure.is_some())
         .flat_map(|provider| {
             LIVES.map(|(make, end)| function(make, provider).zip(function(end, provider)))
         });

@@ -51,8 +51,6 @@ pub struct Traits {
     pub firmware_module: Option<&'static str>,
     /// Knows a software device by its `node_desc`. The lab can make such a device.
     software: Option<fn(&str) -> bool>,
-    /// The lab runs it on a model of its firmware.
-    pub has_model: bool,
     /// Its own structure for a device, if the lab can make one.
     pub device_structure: Option<&'static str>,
     /// Its GIDs hold no address.
@@ -95,7 +93,7 @@ impl Provider {
             },
             Self::Mlx5 => Traits {
                 firmware_module: Some("mlx5_core"),
-                has_model: true,
+
                 device_structure: Some("mlx5_ib_dev"),
                 ..row("mlx5", "mlx5_ib", &["mlx5_core"])
             },

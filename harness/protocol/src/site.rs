@@ -2,11 +2,11 @@
 
 use std::{fmt, str::FromStr};
 
-use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
+use rdmatrace_model::symbol::plain_name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::firmware::{FIRMWARE, parse_opcode};
+use crate::{error::Result, firmware::FIRMWARE};
 
 /// A kernel function: `NAME`, or `NAME@MODULE` where several modules have one of that name. A
 /// command to the firmware model is `OPCODE@firmware`.
@@ -22,19 +22,16 @@ pub struct Site {
 
 impl Site {
     /// The site of a command to firmware.
-    pub fn of_command(opcode: Opcode) -> Self {
+    pub fn of_command(name: &str) -> Self {
         Self {
-            function: opcode.to_string(),
+            function: name.trim().to_ascii_uppercase(),
             module: Some(FIRMWARE.into()),
         }
     }
 
-    /// Absent for a function.
-    pub fn opcode(&self) -> Option<Opcode> {
-        self.module
-            .as_ref()
-            .filter(|module| *module == FIRMWARE)
-            .and_then(|_| Opcode::named(&self.function))
+    /// Whether it is a command to a device model, and not a function.
+    pub fn is_command(&self) -> bool {
+        self.module.as_deref() == Some(FIRMWARE)
     }
 
     /// A random number of this site's own.
@@ -50,7 +47,7 @@ impl FromStr for Site {
     fn from_str(text: &str) -> Result<Self, String> {
         let (function, module) = match text.trim().split_once('@') {
             Some((name, module)) if module.trim().eq_ignore_ascii_case(FIRMWARE) => {
-                return parse_opcode(name).map(Self::of_command);
+                return Ok(Self::of_command(name));
             }
             Some((function, module)) => (function, Some(module.replace('-', "_"))),
             None => (text.trim(), None),

@@ -24,7 +24,7 @@ pub enum Role {
         /// Which end of the link to another guest this is.
         side: Option<u8>,
     },
-    /// A guest of the lab, whose device is mlx5 on the firmware model.
+    /// A guest of the lab, whose device is a model.
     Modelled(ModelParts),
     Host(HostOptions),
 }
@@ -61,6 +61,7 @@ pub struct Facts {
 /// The model, as it is sent to a guest.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ModelParts {
+    pub provider: Provider,
     pub link_layer: LinkLayer,
     pub shim: Vec<u8>,
     pub layouts: Vec<u8>,

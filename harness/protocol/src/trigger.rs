@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{size::Size, words::did_you_mean};
+use crate::{error::Result, size::Size, words::did_you_mean};
 
 const WORDS: [&str; 8] = [
     "always",
@@ -133,3 +133,42 @@ impl fmt::Display for Trigger {
 }
 
 crate::text::stored_as_text!(Trigger);
+
+/// Applies a trigger in user space, as the BPF programs do in the kernel.
+pub struct TriggerCount {
+    trigger: Trigger,
+    random: fastrand::Rng,
+    /// The calls that came at or beyond the trigger's limits.
+    eligible: u64,
+    fired: u64,
+}
+
+impl TriggerCount {
+    pub(crate) fn new(trigger: Trigger, seed: u64) -> Self {
+        Self {
+            trigger,
+            random: fastrand::Rng::with_seed(seed),
+            eligible: 0,
+            fired: 0,
+        }
+    }
+
+    /// Counts a call that is made while so many objects and bytes are held. If the call is to
+    /// fail, draws one of the choices.
+    pub fn draw<'a, T>(&mut self, (objects, bytes): (u64, u64), choices: &'a [T]) -> Option<&'a T> {
+        let Trigger { after, every, .. } = self.trigger;
+        if objects < self.trigger.after_objects.into() || bytes < self.trigger.after_bytes {
+            return None;
+        }
+        self.eligible += 1;
+        let is_candidate = self.eligible > after && (self.eligible - after).is_multiple_of(every);
+        if !is_candidate
+            || self.random.f64() >= self.trigger.probability
+            || self.trigger.times == Some(self.fired)
+        {
+            return None;
+        }
+        self.fired += 1;
+        self.random.choice(choices)
+    }
+}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{error::Result, firmware::Misbehaviour, site::Site, words::did_you_mean};
 
 /// What a site returns when its fault fires.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Value {
     /// Negated, or as an `ERR_PTR`.
@@ -25,8 +25,8 @@ pub enum Value {
 
 impl Value {
     /// The contents of the return register.
-    pub fn bits(self) -> i64 {
-        match self {
+    pub fn bits(&self) -> i64 {
+        match *self {
             Self::Errno(errno) => -i64::from(errno.0),
             Self::Null | Self::False | Self::Success | Self::Firmware(_) => 0,
             Self::Raw(number) => number,
@@ -46,7 +46,7 @@ impl FromStr for Value {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if let Some((_, value)) = WORDS.iter().find(|w| w.0.eq_ignore_ascii_case(text)) {
-            return Ok(*value);
+            return Ok(value.clone());
         }
         if let Some(number) = text.strip_prefix("raw=") {
             return match number.trim().parse() {
@@ -55,10 +55,7 @@ impl FromStr for Value {
                 Err(_) => Err("`raw` needs a whole number, as in `raw=7`".into()),
             };
         }
-        let errno = parse_errno(text).map(Self::Errno);
-        // A bare number is an errno here, and a status only where the site is known.
-        let misbehaviour = text.parse().ok().filter(|_| text.parse::<i64>().is_err());
-        errno.or_else(|why| misbehaviour.map(Self::Firmware).ok_or(why))
+        parse_errno(text).map(Self::Errno)
     }
 }
 
@@ -72,13 +69,13 @@ pub fn parse_values_at<'a>(
     site: &Site,
     words: impl Iterator<Item = &'a str>,
 ) -> Result<Vec<Value>, String> {
-    match site.opcode() {
-        Some(_) => not_too_many(
+    match site.is_command() {
+        true => not_too_many(
             words
                 .map(|word| word.parse().map(Value::Firmware))
                 .collect::<Result<_, _>>()?,
         ),
-        None => parse_values(words),
+        false => parse_values(words),
     }
 }
 
@@ -119,7 +116,22 @@ impl fmt::Display for Value {
     }
 }
 
-crate::text::stored_as_text!(Value);
+/// A stored value has no site beside it, so a word that suits no function is taken for firmware's.
+impl TryFrom<String> for Value {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let is_status = text.parse::<i64>().is_err() && !text.starts_with('E');
+        let status = text.parse().ok().filter(|_| is_status).map(Self::Firmware);
+        text.parse().or_else(|why| status.ok_or(why))
+    }
+}
+
+impl From<Value> for String {
+    fn from(value: Value) -> Self {
+        value.to_string()
+    }
+}
 
 /// The most values that one fault can draw from.
 pub const MOST_VALUES: usize = 8;

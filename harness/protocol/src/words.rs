@@ -22,7 +22,7 @@ pub fn did_you_mean<T: AsRef<str>>(word: &str, known: impl IntoIterator<Item = T
 }
 
 /// The three of `known` that are most like `word`, however far they are.
-pub(crate) fn nearest(word: &str, known: impl Iterator<Item = String>) -> String {
+pub fn nearest(word: &str, known: impl Iterator<Item = String>) -> String {
     let mut known = Vec::from_iter(known.map(|name| (strsim::jaro_winkler(word, &name), name)));
     known.sort_by(|one, other| other.0.total_cmp(&one.0));
     Vec::from_iter(known.iter().take(3).map(|(_, name)| format!("`{name}`"))).join(", ")

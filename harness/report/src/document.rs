@@ -38,7 +38,7 @@ pub fn document(results: &[(String, Report)], latest: &Report) -> Document {
         .into_iter()
         .flatten()
         .cloned()
-        .chain(environment.caveat().map(String::from))
+        .chain(environment.caveat())
         .collect(),
         sections,
     }

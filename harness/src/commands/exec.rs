@@ -28,7 +28,7 @@ const INCIDENTS: &str = "incidents.jsonl";
 pub struct Command {
     /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3, or a command to the firmware
     /// model, as in CREATE_QP@firmware:limits_exceeded/0x1af0d2
-    #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]")]
+    #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]", value_parser = |text: &str| rdmalab_devices::checked(text.parse()?))]
     faults: Vec<Fault>,
     /// Impose a limit or break the path, as in memlock=64KiB, gid=empty or link=lost
     #[arg(long = "condition", value_name = "KEY=VALUE")]

@@ -51,7 +51,7 @@ pub struct Run {
     #[arg(value_name = "SCENARIO|FOLDER|SUITE")]
     scenarios: Vec<String>,
     /// Run only the trials that have a fault at this function
-    #[arg(long, value_name = "FUNCTION")]
+    #[arg(long, value_name = "FUNCTION", value_parser = rdmalab_devices::parse_site)]
     site: Vec<Site>,
     /// Run only the trials of this client, such as nccl
     #[arg(long, value_name = "NAME")]

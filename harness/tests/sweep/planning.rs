@@ -1,24 +1,27 @@
 //! Which cases a narrowed sweep keeps.
 
-use rdmalab_protocol::sweep::{Command, Plan, Reach};
+use rdmalab_protocol::{
+    Misbehaviour, Site, Value,
+    sweep::{Command, Plan, Reach},
+};
 use rdmalab_suites::sweep::{changes::Changes, planning::Planner};
-use rdmatrace_model::firmware::Opcode;
 
 #[test]
 fn a_function_is_tried_through_the_firmware_commands_that_it_sends() {
-    let command = |verb: &str, opcode, chain: &[&str]| Command {
+    let command = |verb: &str, name, chain: &[&str]| Command {
         verb: verb.into(),
-        opcode,
+        site: Site::of_command(name),
+        failure: Value::Firmware(Misbehaviour::Timeout),
         chain: chain.iter().map(|name| name.to_string()).collect(),
         turn: 1,
         nth: 1,
     };
     let reach = Reach {
         commands: vec![
-            command("create_srq", Opcode(0x700), &["mlx5_cmd_exec", "create"]),
-            command("create_srq", Opcode(0x800), &["mlx5_cmd_exec", "other"]),
-            command("create_srq", Opcode::UMR, &[]),
-            command("alloc_pd", Opcode::UMR, &[]),
+            command("create_srq", "CREATE_SRQ", &["mlx5_cmd_exec", "create"]),
+            command("create_srq", "ALLOC_PD", &["mlx5_cmd_exec", "other"]),
+            command("create_srq", "UMR", &[]),
+            command("alloc_pd", "UMR", &[]),
         ],
         functions: [(
             "create_srq".into(),
@@ -37,12 +40,12 @@ fn a_function_is_tried_through_the_firmware_commands_that_it_sends() {
     let mut changes = Changes::default();
     changes.add("srq.c", "int create(void)\n{\n\tnew;\n}\n", Some(""));
     changes.narrow(&mut plan, &surveys);
-    let kept = plan.cases.iter().map(|one| {
-        let opcode = one.case.site.as_ref().and_then(|site| site.opcode());
-        (one.verb.as_deref().unwrap(), opcode.unwrap())
-    });
+    let kept = plan
+        .cases
+        .iter()
+        .map(|one| (one.verb.as_deref().unwrap(), one.case.function().unwrap()));
     assert_eq!(
         Vec::from_iter(kept),
-        [("create_srq", Opcode(0x700)), ("create_srq", Opcode::UMR)]
+        [("create_srq", "CREATE_SRQ"), ("create_srq", "UMR")]
     );
 }

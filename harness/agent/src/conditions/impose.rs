@@ -11,7 +11,7 @@ use rdmalab_protocol::{
 use rdmalab_verbs::Gid;
 
 use super::{changes::Changes, network::await_slot};
-use crate::{agent::Agent, model::process::model};
+use crate::{agent::Agent, model::model};
 
 const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 const CAP_IPC_LOCK: libc::c_ulong = 14;

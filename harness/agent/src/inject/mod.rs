@@ -1,5 +1,6 @@
 //! Makes the functions of the target's kernel return early.
 
+pub(crate) mod firmware;
 mod injector;
 pub(crate) mod module;
 pub(crate) mod optin;

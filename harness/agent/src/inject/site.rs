@@ -109,11 +109,7 @@ impl Inspector {
             let entry = self.find(caller, code)?.entries.swap_remove(0);
             found.under = (entry.address, self.symbols.end_of(&entry));
         }
-        match fault
-            .values
-            .iter()
-            .find(|value| !found.fails.suits(**value))
-        {
+        match fault.values.iter().find(|value| !found.fails.suits(value)) {
             None => Ok(found),
             Some(value) => Err(Refusal {
                 absent: false,

@@ -1,6 +1,10 @@
-//! The model of mlx5's firmware, as a process in the guest.
+//! The guest's device model: its process, its driver's start, and what it holds after a trial.
 
-pub(crate) mod key_cache;
-pub(crate) mod process;
+mod audit;
+mod running;
+pub(crate) mod start;
 
-pub use process::main;
+pub(crate) use self::{
+    audit::Baseline,
+    running::{Running, model},
+};

@@ -15,7 +15,7 @@ use crate::{
     agent::Agent,
     cgroup,
     meter::message::{Canary, MeterSetup, Reply, Request},
-    model::process::model,
+    model::model,
     task::{Task, replies},
 };
 

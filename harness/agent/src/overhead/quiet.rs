@@ -6,11 +6,7 @@ use nix::unistd::gettid;
 use rdmalab_protocol::{Context, Result};
 use rdmalab_verbs::host::set_real_time_priority;
 
-use crate::{
-    meter::worker::METER_PRIORITY,
-    model::{key_cache, process::model},
-    system::TRACEFS,
-};
+use crate::{meter::worker::METER_PRIORITY, model::model, system::TRACEFS};
 
 /// Of the threads that do a device's work, which must not wait for the measuring thread.
 const DEVICE_PRIORITY: i32 = METER_PRIORITY + 1;
@@ -69,9 +65,7 @@ pub(crate) fn prepare() -> Result<()> {
     rdmalab_verbs::host::declare_random_pool_full().or_cannot_run("prepare the guest")?;
     // Once mlx5 has two spare keys of a size, each registration wakes the worker that would remove
     // one, which costs 4,800 instructions. The worker then leaves the key for five minutes.
-    if model().is_some() {
-        key_cache::empty();
-    }
+    model().inspect(|model| model.device.empty_caches());
     hurry_kernel_workers()
 }
 

@@ -3,15 +3,13 @@
 use std::{collections::BTreeSet, fs};
 
 use rdmalab_bpf::statistics::{self, ProgramAccount};
-use rdmalab_firmware::Request;
+use rdmalab_devices::Request;
 use rdmalab_protocol::{
     Result,
     overhead::{Footprint, Usage},
 };
 
-use crate::{
-    agent::Agent, cgroup::Cgroup, clock::monotonic_ns, model::process::model, system::TRACEFS,
-};
+use crate::{agent::Agent, cgroup::Cgroup, clock::monotonic_ns, model::model, system::TRACEFS};
 
 /// The number after `key` in a text of `key: number` lines.
 fn field(text: &str, key: &str) -> Option<u64> {

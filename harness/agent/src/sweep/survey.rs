@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rdmalab_bpf::allocation::Mode;
 use rdmalab_protocol::{
-    CodeFacts, FailureStyle, Layer, Result, Site,
+    CodeFacts, FailureStyle, Layer, Result, Site, Value,
     sweep::{
         Case, Command, EXIT, Execution, Pass, REFUSALS, Reach, Request, Sent, Survey, sends_command,
     },
 };
-use rdmatrace_model::{firmware::Opcode, symbol::plain_name};
+use rdmatrace_model::symbol::plain_name;
 
 use super::{
     message::Manner,
@@ -20,7 +20,7 @@ use crate::{
     agent::{Agent, Emit},
     function_trace::{self, FunctionTrace},
     inject::Inspector,
-    model::process::model,
+    model::model,
 };
 
 pub(crate) fn survey(job: Survey, agent: &mut Agent, emit: Emit<Reach>) -> Result<()> {
@@ -86,7 +86,7 @@ pub(crate) fn survey(job: Survey, agent: &mut Agent, emit: Emit<Reach>) -> Resul
         reach
             .commands
             .iter_mut()
-            .for_each(|command| command.verb = command.opcode.to_string());
+            .for_each(|command| command.verb = command.site.function.clone());
     }
     // The driver also sends commands of its own accord.
     reach
@@ -116,23 +116,25 @@ fn verb_at(pass: &Pass, time_ns: u64) -> String {
 }
 
 /// Starts or ends the firmware model's list of commands, and gives the list so far.
-fn list_commands(goes_on: bool) -> Result<Vec<(u64, Opcode)>> {
-    let reply = model().map(|model| model.ask(rdmalab_firmware::Request::List(goes_on)));
+fn list_commands(goes_on: bool) -> Result<Vec<(u64, u16)>> {
+    let reply = model().map(|model| model.ask(rdmalab_devices::Request::List(goes_on)));
     Ok(reply.transpose()?.unwrap_or_default().commands)
 }
 
 /// The driver allocates for each command just before it sends it, which shows who sends it.
-fn commands(listed: Vec<(u64, Opcode)>, pass: &Pass, requests: &[(u64, Request)]) -> Vec<Command> {
+fn commands(listed: Vec<(u64, u16)>, pass: &Pass, requests: &[(u64, Request)]) -> Vec<Command> {
     let sends = |(_, request): &&(u64, Request)| request.chain.iter().any(|it| sends_command(it));
     let mut senders = requests.iter().filter(sends).peekable();
     let (mut counts, mut turns) = (BTreeMap::new(), BTreeMap::new());
-    let command = |(time_ns, opcode)| {
+    let command = |(time_ns, opcode): (u64, u16)| {
+        let known = model()?.device.command(&opcode.to_string()).ok()?;
         let call = pass.call_at(time_ns).map(|call| call.start_ns);
         let before = std::iter::from_fn(|| senders.next_if(|(at_ns, _)| *at_ns <= time_ns));
-        let sender = before.last().filter(|_| opcode != Opcode::UMR);
-        Command {
+        let sender = before.last().filter(|_| !known.is_work_request);
+        Some(Command {
             verb: verb_at(pass, time_ns),
-            opcode,
+            site: known.site,
+            failure: Value::Firmware(known.usual_failure),
             chain: sender.map_or(Vec::new(), |(_, request)| request.chain.clone()),
             turn: *turns
                 .entry((call, opcode))
@@ -142,9 +144,9 @@ fn commands(listed: Vec<(u64, Opcode)>, pass: &Pass, requests: &[(u64, Request)]
                 .entry(opcode)
                 .and_modify(|nth| *nth += 1)
                 .or_insert(1),
-        }
+        })
     };
-    listed.into_iter().map(command).collect()
+    listed.into_iter().filter_map(command).collect()
 }
 
 /// Each with its time.

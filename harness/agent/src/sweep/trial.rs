@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_firmware::Request;
+use rdmalab_devices::Request;
 use rdmalab_protocol::{
     Context, Error, Result,
     sweep::{ANNOUNCEMENT, Case, EXIT, FaultKind, Firing, Seen, Stop, Try, Unfreed},
@@ -26,7 +26,7 @@ use crate::{
     agent::{Agent, Emit},
     clock::monotonic_ns,
     instruments::Instruments,
-    model::process::model,
+    model::model,
 };
 
 /// The workloads that check their own data. Any other is followed by the first.

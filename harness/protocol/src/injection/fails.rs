@@ -37,7 +37,7 @@ impl FailureStyle {
         }
     }
 
-    pub fn suits(self, value: Value) -> bool {
+    pub fn suits(self, value: &Value) -> bool {
         match (self, value) {
             (Self::Errno { bytes }, Value::Errno(_) | Value::Success | Value::Raw(_)) => {
                 let unused = 64 - 8 * bytes.clamp(1, 8);
@@ -60,7 +60,7 @@ mod tests {
     fn values_suit_their_own_types_only() {
         let suited = |fails: FailureStyle| {
             let all = ["EIO", "null", "false", "success", "raw=7", "raw=4294967296"];
-            let suits = |word: &&str| fails.suits(word.parse().unwrap());
+            let suits = |word: &&str| fails.suits(&word.parse().unwrap());
             all.into_iter().filter(suits).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(

@@ -5,7 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{fault::Fault, site::Site, trigger::Trigger, value::Value, workload};
+use crate::{error::Result, fault::Fault, site::Site, trigger::Trigger, value::Value, workload};
+
 /// Makes one object of each kind, and exits without destroying any.
 pub const EXIT: &str = "exit";
 /// These move data until they are told to stop.
@@ -226,7 +227,7 @@ impl Case {
         };
         Some(Fault {
             teardown: true,
-            ..Fault::new(self.site.clone()?, vec![self.value?], trigger)
+            ..Fault::new(self.site.clone()?, vec![self.value.clone()?], trigger)
         })
     }
 

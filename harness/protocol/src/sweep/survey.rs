@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rdmatrace_model::{errno::Errno, firmware::Opcode};
+use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::site::{Layer, Site};
+use crate::{
+    site::{Layer, Site},
+    value::Value,
+};
 
 /// In the order in which they came.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,7 +35,9 @@ pub struct Sent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub verb: String,
-    pub opcode: Opcode,
+    pub site: Site,
+    /// The way in which a real device most often fails it.
+    pub failure: Value,
     /// The function that sends it, then its callers. It is empty where they were not seen.
     pub chain: Vec<String>,
     /// From 1, among the same commands of one call of the verb.

@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_workload)]
     workload: Vec<String>,
     /// Make only the faults that are in this function, or in what it calls
-    #[arg(long, value_name = "FUNCTION")]
+    #[arg(long, value_name = "FUNCTION", value_parser = rdmalab_devices::parse_site)]
     site: Vec<Site>,
     /// Try only the functions that have changed since this git revision, and their error paths
     #[arg(long, value_name = "REV", conflicts_with_all = ["site", "command"])]

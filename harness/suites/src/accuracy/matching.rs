@@ -47,7 +47,7 @@ impl Fit {
             class
                 .commands
                 .iter()
-                .any(|&(known, value)| (known.0.into(), value) == (opcode, answer))
+                .any(|&(known, value)| (known.into(), value) == (opcode, answer))
         };
         (!class.commands.is_empty()).then(|| match number("opcode") {
             None => Self::Missing,

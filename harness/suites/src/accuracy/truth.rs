@@ -6,7 +6,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use rdmalab_protocol::{Firing, Mechanism, Trial};
-use rdmatrace_model::{errno::Errno, firmware::Opcode};
+use rdmatrace_model::errno::Errno;
 
 use super::session::{Call, Thread, TrialLog, Verbs};
 
@@ -33,7 +33,7 @@ pub(crate) struct Class {
     pub origins: Vec<Arc<str>>,
     pub callers: Vec<Arc<str>>,
     /// The commands that firmware failed meanwhile, each with its firing's value.
-    pub commands: Vec<(Opcode, i64)>,
+    pub commands: Vec<(u16, i64)>,
 }
 
 /// Consecutive calls that failed alike; nearly always just one.
@@ -162,12 +162,12 @@ impl Class {
             if !self.faults.contains(&(firing.fault, firing.mechanism)) {
                 self.faults.push((firing.fault, firing.mechanism));
             }
-            let opcode = trial.faults[firing.fault].site.opcode();
+            let opcode = rdmalab_devices::command_at(&trial.faults[firing.fault].site).ok();
             // A work request has no opcode, status or syndrome for a tracer to give.
             self.commands.extend(
                 opcode
-                    .filter(|&it| it != Opcode::UMR)
-                    .map(|it| (it, firing.value)),
+                    .filter(|(_, it)| !it.is_work_request)
+                    .map(|(_, it)| (it.number, firing.value)),
             );
         }
         self.commands.sort();

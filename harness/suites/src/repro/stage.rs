@@ -54,7 +54,7 @@ pub fn stage(
     if failure.kind.name().is_some() {
         return Err("the lab reproduces only calls, completions and events".into());
     }
-    let has_model = provider.traits().has_model;
+    let has_model = rdmalab_devices::model_of(provider).is_some();
     let suit = |mut draft: Draft| {
         // The model does what Soft-RoCE does, on no wire.
         if has_model && draft.conditions.link.is_none() && !draft.providers.is_empty() {

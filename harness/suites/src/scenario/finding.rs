@@ -40,7 +40,12 @@ pub fn read(sources: &[Source]) -> Result<Vec<Replay>> {
             continue;
         }
         let file: File = source.read(VERSION)?;
-        source.check(&file.sweep, Case::validate)?;
+        source.check(&file.sweep, |case| {
+            case.validate()?;
+            case.function_fault()
+                .map(rdmalab_devices::checked)
+                .transpose()
+        })?;
         let replay = Replay {
             planned: Planned {
                 verb: file.verb,

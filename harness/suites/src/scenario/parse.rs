@@ -1,7 +1,7 @@
 //! From a scenario's file to a scenario.
 
 use rdmalab_protocol::{
-    Fault, Goal, MOST_FAULTS, Mechanism, Result, Site, Value,
+    Fault, Goal, MOST_FAULTS, Mechanism, Result, Trigger, Value,
     input::{Located, Maybe, Source},
     parse_errno, parse_values, parse_values_at, within,
     workload::{self, Client, Kind, Spec, known_workload},
@@ -162,10 +162,12 @@ fn listed(source: &Source, file: &File, client: Option<&Client>) -> Result<Work>
 }
 
 fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
-    let sites = source.check(&table.site, |sites| sites.each(str::parse::<Site>))?;
+    let sites = source.check(&table.site, |sites| sites.each(rdmalab_devices::parse_site))?;
     let values = source.check(&table.value, |words| {
         let words = words.each(|word| Ok(word.to_owned()))?;
-        parse_values_at(&sites[0], words.iter().map(String::as_str))
+        let values = parse_values_at(&sites[0], words.iter().map(String::as_str))?;
+        let alone = Fault::new(sites[0].clone(), values, Trigger::default());
+        rdmalab_devices::checked(alone).map(|fault| fault.values)
     })?;
     if let Some(mechanism) = &table.mechanism
         && **mechanism == Mechanism::FmodRet
@@ -177,7 +179,7 @@ fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
     }
     if sites
         .iter()
-        .any(|site| site.opcode().is_some() != sites[0].opcode().is_some())
+        .any(|site| site.is_command() != sites[0].is_command())
     {
         return Err(source.error(
             table.site.span(),
@@ -193,7 +195,7 @@ fn fault(source: &Source, table: &FaultTable) -> Result<Vec<Listed>> {
             ..Fault::new(site, values.clone(), table.trigger)
         };
         Ok(Listed {
-            fault: source.check(&table.site, |_| fault.checked())?,
+            fault: source.check(&table.site, |_| rdmalab_devices::checked(fault))?,
             providers: table.providers.clone(),
         })
     });

@@ -17,7 +17,8 @@ fn trial(scenario: &Scenario, driver: DriverRelease, workload: Spec, faults: Vec
     expects.retain(|expect| expect.providers.include(driver));
     // The built-in scenarios' origins were read from the source of the lab's drivers. Another
     // driver may make the same check anywhere.
-    let is_known = driver.provider.is_software() || driver.provider.traits().has_model;
+    let is_known =
+        driver.provider.is_software() || rdmalab_devices::model_of(driver.provider).is_some();
     if !is_known && faults.is_empty() && suite::is_built_in(&scenario.name) {
         for expect in &mut expects {
             (expect.origins, expect.callers) = Default::default();

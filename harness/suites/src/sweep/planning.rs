@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use rdmalab_protocol::{
-    Layer, Misbehaviour, Site, Value,
+    Layer, Site, Value,
     sweep::{
         COMMAND, Case, Command, EXIT, Errnos, Execution, FaultKind, Plan, Planned, REFUSALS, Reach,
         Request, awaits_order, sends_command,
     },
 };
-use rdmatrace_model::firmware::{Opcode, Status};
 
 /// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
 const TURNS: u32 = 3;
@@ -65,7 +64,7 @@ impl Planner<'_> {
                     false => command.chain.clone(),
                 };
                 let is_focus = chain.iter().any(|name| self.focus.contains(name.as_str()));
-                if seen.insert((&command.verb, command.opcode, command.turn, is_focus)) {
+                if seen.insert((&command.verb, &command.site, command.turn, is_focus)) {
                     plan.cases.push(at_command(workload, command, chain));
                 }
             }
@@ -99,7 +98,7 @@ impl Planner<'_> {
             };
             let values = values.iter().take(if is_first { usize::MAX } else { 1 });
             plan.cases
-                .extend(values.map(|&value| in_function(workload, call, value)));
+                .extend(values.map(|value| in_function(workload, call, value.clone())));
         }
         plan.unreachable = errnos.in_driver.difference(&sites).cloned().collect();
     }
@@ -215,14 +214,9 @@ fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planne
 }
 
 fn at_command(workload: &str, command: &Command, chain: Vec<String>) -> Planned {
-    let misbehaviour = match command.opcode {
-        Opcode::UMR => Misbehaviour::Error,
-        opcode if opcode.creates() => Misbehaviour::Refusal(Status::LIMITS_EXCEEDED, None),
-        _ => Misbehaviour::Refusal(Status::INTERNAL_ERROR, None),
-    };
     let case = Case {
-        site: Some(Site::of_command(command.opcode)),
-        value: Some(Value::Firmware(misbehaviour)),
+        site: Some(command.site.clone()),
+        value: Some(command.failure.clone()),
         nth: Some(command.nth),
         ..Case::new(workload, FaultKind::Firmware)
     };

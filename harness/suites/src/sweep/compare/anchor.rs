@@ -55,7 +55,7 @@ impl<'a> Anchors<'a> {
             fault: case.fault,
             anchor: anchor.map(String::from),
             is_below: case.fault == FaultKind::Function && anchor != case.function(),
-            value: case.value.map(String::from),
+            value: case.value.clone().map(String::from),
         }
     }
 

@@ -1,0 +1,120 @@
+//! Everything that firmware knows, and loses when it is reset.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rdmatrace_model::firmware::Opcode;
+
+use super::{
+    capabilities::Features,
+    counters::Counters,
+    events::{Event, Events},
+    faults::Usage,
+    field::Field,
+    ifc::Ifc,
+    keys::Keys,
+    objects::{Id, Kind, Objects},
+    port::{Gid, Port},
+    queues::{Queue, State},
+    steering::Steering,
+};
+use crate::bus::Bus;
+
+pub(crate) struct Device<'a> {
+    pub ifc: &'a Ifc,
+    pub bus: &'a dyn Bus,
+    pub features: Features,
+    pub objects: Objects,
+    pub events: Events,
+    pub counters: Counters,
+    pub keys: Keys,
+    pub queues: BTreeMap<Id, Queue>,
+    pub port: Port,
+    pub steering: Steering,
+    /// Each multicast group, with a QP that is attached to it.
+    pub members: BTreeSet<(Gid, u64)>,
+    /// Each block's number and length, by its offset in the BAR.
+    pub device_memory: BTreeMap<u64, (u64, u64)>,
+    /// Each umem's length.
+    pub umems: BTreeMap<u64, u64>,
+}
+
+impl<'a> Device<'a> {
+    pub(crate) fn new(ifc: &'a Ifc, bus: &'a dyn Bus, features: Features) -> Self {
+        Self {
+            ifc,
+            bus,
+            features,
+            objects: Objects::default(),
+            events: Events::default(),
+            counters: Counters::new(ifc),
+            keys: Keys::default(),
+            queues: BTreeMap::new(),
+            port: Port::new(ifc, features.is_ethernet),
+            steering: Steering::default(),
+            members: BTreeSet::new(),
+            device_memory: BTreeMap::new(),
+            umems: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn raise(&mut self, event: Event, fields: &[(Field, u64)]) {
+        self.events.raise(self.ifc, self.bus, event, fields);
+    }
+
+    pub(crate) fn raise_for(&mut self, (kind, number): Id, event: Event) {
+        let queue_kind = match kind {
+            Kind::Rq => 1,
+            Kind::Sq => 2,
+            _ => 0,
+        };
+        self.raise(
+            event,
+            &[
+                (self.ifc.eqe.queue_kind, queue_kind),
+                (self.ifc.eqe.queue, number),
+            ],
+        );
+    }
+
+    /// Moves a queue to the error state, in which its work is flushed.
+    pub(crate) fn fail(&mut self, id: Id) {
+        let Some(queue) = self.queues.get_mut(&id) else {
+            return;
+        };
+        if std::mem::replace(&mut queue.state, State::Error) != State::Error
+            && queue.shared.is_some()
+        {
+            self.raise_for(id, Event::LastReceive);
+        }
+    }
+
+    pub(crate) fn set_link(&mut self, is_up: bool) {
+        if std::mem::replace(&mut self.port.is_up, is_up) != is_up {
+            let (eqe, change) = (&self.ifc.eqe, if is_up { 4 } else { 1 });
+            self.raise(
+                Event::PortChange,
+                &[(eqe.sub_type, change), (eqe.port, 1 << 4)],
+            );
+        }
+    }
+
+    pub(crate) fn usage(&self, opcode: Opcode) -> Usage {
+        let keys = self
+            .keys
+            .0
+            .values()
+            .map(|key| key.registered_bytes(self.ifc));
+        let blocks = self.device_memory.values().map(|block| block.1);
+        let bytes = keys
+            .chain(blocks)
+            .chain(self.umems.values().copied())
+            .fold(0, u64::saturating_add);
+        (
+            opcode
+                .name()
+                .and_then(Kind::of)
+                .map_or(0, |kind| self.objects.count(kind)),
+            bytes,
+        )
+    }
+}

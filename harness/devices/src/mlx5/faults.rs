@@ -1,0 +1,172 @@
+//! The faults that are armed in the model.
+
+use rdmalab_protocol::{Fault, Firing, Layer, Mechanism, Misbehaviour, TriggerCount, Value};
+use rdmatrace_model::firmware::{Opcode, Status};
+
+/// What firmware does in place of a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Refuse {
+        status: Status,
+        syndrome: u32,
+    },
+    /// No answer comes until the driver has given up.
+    Timeout,
+    /// The command interface reports that the command never reached firmware.
+    Undelivered,
+    /// Firmware crashes, and comes back with no objects.
+    Fatal,
+    /// The command succeeds, and the port goes down.
+    PortDown,
+}
+
+/// Real syndromes are opaque and unpublished. The model's own are this, which no NIC need give.
+pub(crate) fn made_up_syndrome(opcode: Opcode) -> u32 {
+    0x6d_0000 | u32::from(opcode.0)
+}
+
+/// How many objects of a command's kind exist, and how many bytes all objects hold.
+pub(crate) type Usage = (u64, u64);
+
+struct Armed {
+    opcode: Opcode,
+    trigger: TriggerCount,
+    /// Each firing draws one.
+    answers: Vec<Answer>,
+    /// The usage when it was armed, from which its trigger's limits count.
+    baseline: Usage,
+    hits: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    armed: Vec<Armed>,
+    is_live: bool,
+    pub firings: Vec<Firing>,
+    /// The time and opcode of each command, while they are being listed.
+    pub listed: Option<Vec<(u64, u16)>>,
+}
+
+impl Faults {
+    pub(crate) fn new(faults: &[Fault], seed: u64, usage: impl Fn(Opcode) -> Usage) -> Self {
+        let arm = |(index, fault): (u64, &Fault)| {
+            let opcode =
+                Opcode::named(&fault.site.function).expect("the agent has checked the fault");
+            Armed {
+                opcode,
+                trigger: fault.counter(seed.wrapping_add(index)),
+                answers: fault
+                    .values
+                    .iter()
+                    .filter_map(|value| answer(opcode, value))
+                    .collect(),
+                baseline: usage(opcode),
+                hits: 0,
+            }
+        };
+        Self {
+            armed: (0..).zip(faults).map(arm).collect(),
+            is_live: true,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn disarm(&mut self) {
+        self.is_live = false;
+    }
+
+    pub(crate) fn hits(&self) -> Vec<u64> {
+        self.armed.iter().map(|armed| armed.hits).collect()
+    }
+
+    /// The answer of the first rule that picks this command.
+    pub(crate) fn decide(
+        &mut self,
+        opcode: Opcode,
+        time_ns: u64,
+        usage: impl Fn() -> Usage,
+    ) -> Option<Answer> {
+        self.listed
+            .iter_mut()
+            .for_each(|list| list.push((time_ns, opcode.0)));
+        let armed = self.armed.iter_mut().enumerate();
+        let mut watching = armed.filter(|(_, armed)| self.is_live && armed.opcode == opcode);
+        watching.find_map(|(fault, armed)| {
+            let answer = armed.picks(usage())?;
+            let value = match answer {
+                Answer::Refuse { status, syndrome } => {
+                    i64::from(status.0) << 32 | i64::from(syndrome)
+                }
+                _ => 0,
+            };
+            self.firings.push(Firing {
+                fault,
+                mechanism: Mechanism::Firmware,
+                layer: Layer::Firmware,
+                tid: 0,
+                time_ns,
+                value,
+                callers: Vec::new(),
+            });
+            Some(answer)
+        })
+    }
+}
+
+impl Armed {
+    fn picks(&mut self, (objects, bytes): Usage) -> Option<Answer> {
+        self.hits += 1;
+        let held = (
+            objects.saturating_sub(self.baseline.0),
+            bytes.saturating_sub(self.baseline.1),
+        );
+        self.trigger.draw(held, &self.answers).copied()
+    }
+}
+
+fn answer(opcode: Opcode, value: &Value) -> Option<Answer> {
+    let Value::Firmware(misbehaviour) = value else {
+        return None;
+    };
+    Some(match misbehaviour {
+        Misbehaviour::Refusal(status, syndrome) => Answer::Refuse {
+            status: super::commands::status(status).ok()?,
+            syndrome: syndrome.unwrap_or(made_up_syndrome(opcode)),
+        },
+        Misbehaviour::Timeout => Answer::Timeout,
+        Misbehaviour::Undelivered | Misbehaviour::Error => Answer::Undelivered,
+        Misbehaviour::Fatal => Answer::Fatal,
+        Misbehaviour::PortDown => Answer::PortDown,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which of eight commands fail, if each that passes makes an object of 100 bytes.
+    fn refused(trigger: &str) -> Vec<u64> {
+        let fault = format!("CREATE_QP@firmware:timeout:{trigger}")
+            .parse()
+            .unwrap();
+        let (mut faults, mut objects) = (Faults::new(&[fault], 1, |_| (50, 5000)), 50);
+        for turn in 1..=8 {
+            assert_eq!(faults.decide(Opcode(0x501), turn, || (0, 0)), None);
+            let answer = faults.decide(Opcode(0x500), turn, || (objects, objects * 100));
+            objects += u64::from(answer.is_none());
+        }
+        faults.disarm();
+        assert_eq!(faults.decide(Opcode(0x500), 9, || (99, 9900)), None);
+        assert_eq!(faults.hits(), [8]);
+        faults.firings.iter().map(|firing| firing.time_ns).collect()
+    }
+
+    #[test]
+    fn each_condition_picks_its_commands() {
+        assert_eq!(refused("nth=3"), [3]);
+        assert_eq!(refused("after=1,every=3"), [4, 7]);
+        assert_eq!(refused("after_objects=6"), [7, 8]);
+        assert_eq!(refused("after_bytes=450"), [6, 7, 8]);
+        assert!((1..8).contains(&refused("probability=0.5").len()));
+    }
+}
