@@ -35,7 +35,6 @@ const OPENING_SETTLE_NS: u64 = 3_000_000_000;
 const LONG_SETTLE_NS: u64 = 5_000_000_000;
 /// Beyond so many, the workload waits for the host.
 const EVENTS_IN_FLIGHT: usize = 1 << 16;
-const COMPLAINTS: [&str; 4] = ["WARNING:", "BUG:", "refcount_t:", "blocked for more than"];
 
 type Emit<'a> = &'a (dyn Fn(Observation) + Sync);
 
@@ -109,7 +108,7 @@ impl TrialRun<'_> {
         ending.warnings = kernel_log.read();
         ending
             .warnings
-            .retain(|line| COMPLAINTS.iter().any(|word| line.contains(word)));
+            .retain(|line| rdmalab_protocol::kernel_log::is_complaint(line));
         Ok(ending)
     }
 

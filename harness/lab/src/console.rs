@@ -1,35 +1,22 @@
 //! Reads the cause of a guest's end from its console.
 
+use rdmalab_protocol::kernel_log;
+
 const LINES_SHOWN: usize = 80;
 const LINES_BEFORE_CAUSE: usize = 5;
 
 /// What the init script prints when the agent has ended.
 const AGENT_ENDED: &str = "rdmalab: the agent ended";
 
-/// The start of an oops on a breakpoint that no probe owns.
-pub(crate) const STRAY_BREAKPOINT: &str = "int3: 0000 [#";
-
-/// In order of precedence: an oops is followed by a panic.
-const CAUSES: [(&str, &str); 9] = [
-    ("BUG: kernel NULL pointer", "the guest kernel oopsed"),
-    ("BUG: unable to handle", "the guest kernel oopsed"),
-    ("Unable to handle kernel", "the guest kernel oopsed"),
-    ("kernel BUG at", "the guest kernel oopsed"),
-    ("general protection fault", "the guest kernel oopsed"),
-    (STRAY_BREAKPOINT, "the guest kernel oopsed"),
-    ("Oops:", "the guest kernel oopsed"),
-    (AGENT_ENDED, "the agent in the guest ended"),
-    ("Kernel panic", "the guest kernel panicked"),
-];
-
 /// The cause, and the index of its first line.
 fn find_cause(lines: &[&str]) -> Option<(&'static str, usize)> {
     // Whatever is printed, a guest ends only by a panic or with its agent.
-    let fatal = |line: &&str| line.contains("Kernel panic") || line.contains(AGENT_ENDED);
+    let fatal = |line: &&str| line.contains(kernel_log::PANIC) || line.contains(AGENT_ENDED);
     let end = lines.iter().position(fatal)?;
-    CAUSES.iter().find_map(|(sign, cause)| {
-        let index = lines[..=end].iter().rposition(|line| line.contains(sign))?;
-        Some((*cause, index))
+    Some(match kernel_log::last_oops(&lines[..=end]) {
+        Some(start) => ("the guest kernel oopsed", start),
+        None if lines[end].contains(AGENT_ENDED) => ("the agent in the guest ended", end),
+        None => ("the guest kernel panicked", end),
     })
 }
 

@@ -22,6 +22,9 @@ impl Targets {
     pub fn boot(&self, machine: Machine) -> Result<Target> {
         let agent = own_program()?;
         match self {
+            Self::Guests(guests) if machine.is_parallel => {
+                crate::stale_code::retry(|| Target::guest(guests, machine, &agent))
+            }
             Self::Guests(guests) => Target::guest(guests, machine, &agent),
             Self::Host {
                 launcher,

@@ -3,9 +3,7 @@
 //! Linux patches its code through a breakpoint, as it boots and for every probe. One CPU can keep
 //! its translation of that breakpoint after another has removed it, and the kernel then oopses.
 
-use rdmalab_protocol::Result;
-
-use crate::console::STRAY_BREAKPOINT;
+use rdmalab_protocol::{Result, kernel_log::STRAY_BREAKPOINT};
 
 /// The race is rare, so an oops that comes so many times in a row has another cause.
 const TRIES: usize = 4;

@@ -18,6 +18,7 @@ mod folder;
 mod injection;
 pub mod input;
 pub mod job;
+pub mod kernel_log;
 mod limits;
 mod log;
 mod loss;

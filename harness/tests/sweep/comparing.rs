@@ -1,10 +1,8 @@
 //! What `compare` calls a difference, and what it doubts.
 
+use rdmalab_protocol::kernel_log::Kind;
 use rdmalab_suites::{
-    result::{
-        Comparison,
-        sweep::{Finding, Kind},
-    },
+    result::{Comparison, sweep::Finding},
     sweep::{compare::compare, journal::Journal, judge},
 };
 

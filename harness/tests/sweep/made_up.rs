@@ -4,10 +4,11 @@ use std::path::Path;
 
 use rdmalab_protocol::{
     Folder,
+    kernel_log::Kind,
     sweep::{Case, FaultKind, Plan, Planned},
 };
 use rdmalab_suites::{
-    result::sweep::{Kind, Shard},
+    result::sweep::Shard,
     sweep::{
         journal::{self, Journal, Observation, Tried},
         symptom::{Outcome, Symptom},

@@ -86,10 +86,7 @@ impl Benchmark {
 
     /// Gives what was measured even if the run was cut short, with the error that cut it.
     pub fn measure(&self, setting: &Setting, folder: &Folder) -> Result<(Measured, Result<()>)> {
-        let mut runner = setting.runner(self.machine());
-        if self.machine().is_parallel {
-            stale_code::retry(|| runner.target().map(drop))?;
-        }
+        let runner = setting.runner(self.machine());
         let mut rounds = Rounds::new(runner, folder, &self.cases, self.iterations)?;
         let mut ending = self.play(&mut rounds);
         let mut measured = rounds.measured(&self.subjects[0].name, folder)?;

@@ -8,32 +8,11 @@ use std::{
 
 use rdmalab_protocol::{
     Result,
+    kernel_log::Kind,
     sweep::{Case, Exit, FaultKind},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// The kind of defect.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Crash,
-    Corruption,
-    Hang,
-    Warning,
-    Leak,
-    Swallowed,
-    /// Only from `compare`: the same fault gets another errno or origin.
-    Changed,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
 
 /// A defect of the driver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,9 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Context, Environment, Error, Log, Observer, Result, read_observations,
+    Context, Environment, Error, Log, Observer, Result,
+    kernel_log::Kind,
+    read_observations,
     sweep::{Case, Exit, FaultKind, Plan, Planned},
 };
 use rdmatrace_model::errno::Errno;
@@ -18,7 +20,7 @@ use super::{
 };
 use crate::{
     factors::{self, Factors, Purpose},
-    result::sweep::{Kind, Scope, Shard},
+    result::sweep::{Scope, Shard},
 };
 
 /// The journal's name in a result folder.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use rdmalab_protocol::{
     Verdict,
+    kernel_log::Kind,
     sweep::{FaultKind, Planned},
 };
 
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::result::{
     Report,
-    sweep::{Answer, Exits, Finding, Kind, Sites, Sweep, Tally},
+    sweep::{Answer, Exits, Finding, Sites, Sweep, Tally},
 };
 
 /// Whether two cases show one defect. The same leak in two verbs is two error paths.

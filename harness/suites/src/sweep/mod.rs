@@ -7,7 +7,6 @@ pub mod debugger;
 pub mod git;
 pub mod journal;
 pub mod judge;
-pub mod kernel_text;
 pub mod merge;
 pub mod planning;
 pub mod save;

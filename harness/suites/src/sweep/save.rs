@@ -1,12 +1,9 @@
 //! Writes a sweep's result folder.
 
-use rdmalab_protocol::{Folder, Result};
+use rdmalab_protocol::{Folder, Result, kernel_log::Kind};
 
 use crate::{
-    result::{
-        Report,
-        sweep::{Finding, Kind},
-    },
+    result::{Report, sweep::Finding},
     scenario::{VERSION, finding::File},
 };
 

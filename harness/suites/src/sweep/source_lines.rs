@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rdmalab_protocol::sweep::{Exit, split_place};
+use rdmalab_protocol::{
+    kernel_log,
+    sweep::{Exit, split_place},
+};
 use rdmatrace_kmod::{file::Catalogue, lines::Lines};
-
-use super::kernel_text;
 
 /// A module, a symbol in it, and an offset from that.
 type Place<'a> = (&'a str, &'a str, u64);
@@ -13,7 +14,7 @@ type Place<'a> = (&'a str, &'a str, u64);
 /// A line stays as it is where there is no debug information.
 pub(crate) fn annotate(text: &str, files: &Catalogue) -> String {
     let place = |line| {
-        let frame = kernel_text::frame(line)?;
+        let frame = kernel_log::frame(line)?;
         // Every other frame is a return address, which lies after its call.
         let is_exact = line.contains("RIP:") || line.contains("WARNING:");
         Some((

@@ -2,13 +2,11 @@
 
 use rdmalab_protocol::{
     Breakdown, Loss,
+    kernel_log::{self, Kind},
     sweep::{ANNOUNCEMENT, Call, EXIT, Ended, FaultKind, Planned, REFUSALS, Seen, Stop},
 };
 use rdmatrace_model::symbol::plain_name;
 use serde::{Deserialize, Serialize};
-
-use super::kernel_text;
-use crate::result::sweep::Kind;
 
 /// The answer of a case in which nothing failed.
 pub(crate) const SUCCESS: &str = "success";
@@ -164,7 +162,7 @@ impl Examiner<'_> {
     }
 
     fn symptom(&self, kind: Kind, what: &str, text: String) -> Symptom {
-        let frames = || text.lines().filter_map(kernel_text::frame);
+        let frames = || text.lines().filter_map(kernel_log::frame);
         let frame = frames()
             .find(|frame| frame.module == self.driver)
             .or_else(|| frames().next());
@@ -179,7 +177,7 @@ impl Examiner<'_> {
     }
 
     fn complaint<'a>(&self, log: impl IntoIterator<Item = &'a str>) -> Option<Symptom> {
-        let complaint = kernel_text::first_complaint(log)?;
+        let complaint = kernel_log::first_complaint(log)?;
         Some(self.symptom(complaint.kind, complaint.what, complaint.lines.join("\n")))
     }
 

@@ -5,11 +5,12 @@ use std::path::Path;
 use rdmalab_protocol::{
     Result, Site,
     input::{Located, Source},
+    kernel_log::Kind,
     verb,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::result::sweep::{Finding, Kind};
+use crate::result::sweep::Finding;
 
 const VERSION: u32 = 1;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use rdmalab_protocol::Verdict;
+use rdmalab_protocol::{Verdict, kernel_log::Kind};
 
 use super::{
     anchor::Anchors,
@@ -14,7 +14,7 @@ use crate::{
     factors::{self, Factors, Purpose},
     result::{
         Comparison, Cost, Report, Side,
-        sweep::{Answer, Finding, Kind, Reached, Sweep},
+        sweep::{Answer, Finding, Reached, Sweep},
     },
     sweep::{
         symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use rdmalab_protocol::kernel_log::Kind;
+
 use super::anchor::{Anchors, Key};
 use crate::result::{
     Report,
-    sweep::{Answer, Finding, Kind, Sweep},
+    sweep::{Answer, Finding, Sweep},
 };
 
 pub(crate) type Release<'a> = (&'a Report, &'a Sweep);

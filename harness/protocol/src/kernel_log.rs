@@ -1,16 +1,43 @@
 //! Reads what a kernel prints when it finds something wrong.
 
-use std::sync::LazyLock;
+use std::{fmt, sync::LazyLock};
 
-use rdmalab_protocol::sweep::ANNOUNCEMENT;
 use regex_lite::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::result::sweep::Kind;
+use crate::sweep::ANNOUNCEMENT;
 
+/// The kind of defect.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Crash,
+    Corruption,
+    Hang,
+    Warning,
+    Leak,
+    Swallowed,
+    /// Only from `compare`: the same fault gets another errno or origin.
+    Changed,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The start of an oops on a breakpoint that no probe owns.
+pub const STRAY_BREAKPOINT: &str = "int3: 0000 [#";
+/// The kernel prints this as it stops for good.
+pub const PANIC: &str = "Kernel panic";
 const LINES_KEPT: usize = 70;
 
 /// The first match in a line decides, so the general signs come last.
-const SIGNS: [(&str, Kind, &str); 25] = [
+const SIGNS: [(&str, Kind, &str); 28] = [
     ("KASAN: double-free", Kind::Corruption, "a double free"),
     ("Object already free", Kind::Corruption, "a double free"),
     ("use-after-free in", Kind::Corruption, "a use after free"),
@@ -47,9 +74,15 @@ const SIGNS: [(&str, Kind, &str); 25] = [
         Kind::Crash,
         "a bad memory access",
     ),
+    (
+        "Unable to handle kernel",
+        Kind::Crash,
+        "a bad memory access",
+    ),
     ("kernel BUG at", Kind::Crash, "a BUG()"),
+    (STRAY_BREAKPOINT, Kind::Crash, "an oops"),
     ("Oops:", Kind::Crash, "an oops"),
-    ("Kernel panic", Kind::Crash, "a panic"),
+    (PANIC, Kind::Crash, "a panic"),
     ("refcount_t:", Kind::Warning, "a bad reference count"),
     (
         "lock held when returning",
@@ -67,6 +100,11 @@ const SIGNS: [(&str, Kind, &str); 25] = [
         "a possible deadlock",
     ),
     ("WARNING: possible", Kind::Warning, "a possible deadlock"),
+    (
+        "blocked for more than",
+        Kind::Hang,
+        "a task that stayed blocked",
+    ),
     ("WARNING:", Kind::Warning, "a warning"),
     ("BUG:", Kind::Warning, "a broken rule"),
 ];
@@ -95,7 +133,8 @@ pub fn frame(line: &str) -> Option<Frame<'_>> {
     })
 }
 
-pub(crate) struct Complaint {
+/// One report of the kernel's that something is wrong.
+pub struct Complaint {
     pub kind: Kind,
     pub what: &'static str,
     /// Without times, registers and guesses.
@@ -103,8 +142,7 @@ pub(crate) struct Complaint {
 }
 
 /// The first complaint, since later ones tend to follow from it.
-pub(crate) fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Option<Complaint> {
-    let sign = |line: &str| SIGNS.into_iter().find(|(sign, ..)| line.contains(sign));
+pub fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Option<Complaint> {
     let mut argument = None;
     let mut lines = log.into_iter().map(without_time).skip_while(|line| {
         argument = Some(*line)
@@ -116,13 +154,33 @@ pub(crate) fn first_complaint<'a>(log: impl IntoIterator<Item = &'a str>) -> Opt
     let (_, kind, what) = sign(first)?;
     let rest =
         lines.take_while(|line| !line.contains("end trace") && !line.starts_with(ANNOUNCEMENT));
-    let rest = Vec::from_iter(rest.filter(|line| tells(line)).take(LINES_KEPT - 1));
+    let rest = Vec::from_iter(
+        rest.filter(|line| is_informative(line))
+            .take(LINES_KEPT - 1),
+    );
     let lines = argument.into_iter().chain([first]).chain(rest);
     Some(Complaint {
         kind,
         what,
         lines: lines.map(String::from).collect(),
     })
+}
+
+fn sign(line: &str) -> Option<(&'static str, Kind, &'static str)> {
+    SIGNS.into_iter().find(|(sign, ..)| line.contains(sign))
+}
+
+/// Whether this line of the kernel's log starts a complaint.
+pub fn is_complaint(line: &str) -> bool {
+    sign(line).is_some()
+}
+
+/// The index of the line that starts the last oops.
+pub fn last_oops(lines: &[&str]) -> Option<usize> {
+    let mut oopses = SIGNS
+        .into_iter()
+        .filter(|&(sign, kind, _)| kind == Kind::Crash && sign != PANIC);
+    oopses.find_map(|(sign, ..)| lines.iter().rposition(|line| line.contains(sign)))
 }
 
 fn without_time(line: &str) -> &str {
@@ -132,7 +190,7 @@ fn without_time(line: &str) -> &str {
     stamped.map_or(line, |(_, text)| text)
 }
 
-fn tells(line: &str) -> bool {
+fn is_informative(line: &str) -> bool {
     let noise = [
         "? ",
         "RSP:",
