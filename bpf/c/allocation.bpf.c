@@ -7,6 +7,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "allocation_records.h"
+#include "inject_trigger.h"
 #include "kprobe_call.h"
 #include "user_entry.h"
 
@@ -25,8 +26,36 @@ struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, struct allocation_rule);
-} alloc_rule SEC(".maps");
+	__type(value, struct allocation_state);
+} alloc_state SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, ALLOCATION_MAX_FAULTS);
+	__type(key, __u32);
+	__type(value, struct allocation_fault);
+} alloc_faults SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, ALLOCATION_MAX_FAULTS);
+	__type(key, __u32);
+	__type(value, struct inject_rule);
+} alloc_triggers SEC(".maps");
+
+/* A thread's latest request: its RDMA frames, hashed, and whether it fails. */
+struct request {
+	__u64 chain;
+	__u64 fails;
+	struct allocation_shortage shortage;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 8192);
+	__type(key, __u32);
+	__type(value, struct request);
+} alloc_threads SEC(".maps");
 
 /* The pages that hold the RDMA modules' code. */
 struct {
@@ -56,23 +85,23 @@ static __always_inline bool is_rdma_code(__u64 address)
 	return bpf_map_lookup_elem(&alloc_pages, &page);
 }
 
-/* The rule, if this is a process of the cgroup and not an interrupt on top of one. */
-static __always_inline struct allocation_rule *rule_here(void *ctx)
+/* The state, if this is a process of the cgroup and not an interrupt on top of one. */
+static __always_inline struct allocation_state *state_here(void *ctx)
 {
 	__u32 zero = 0;
-	struct allocation_rule *rule = bpf_map_lookup_elem(&alloc_rule, &zero);
+	struct allocation_state *state = bpf_map_lookup_elem(&alloc_state, &zero);
 	struct task_struct *task;
 	unsigned int flags = 0;
 	__u64 user;
 
-	if (!rule || rule->cgroup_id != bpf_get_current_cgroup_id())
+	if (!state || state->cgroup_id != bpf_get_current_cgroup_id())
 		return NULL;
 	task = bpf_get_current_task_btf();
 	user = address_of((void *)bpf_task_pt_regs(task));
 	if (user - address_of(ctx) >= LARGEST_TASK_STACK)
 		return NULL;
-	bpf_probe_read_kernel(&flags, sizeof(flags), (void *)(address_of(task) + rule->task_flags_offset));
-	return is_own_work(user, flags) ? rule : NULL;
+	bpf_probe_read_kernel(&flags, sizeof(flags), (void *)(address_of(task) + state->task_flags_offset));
+	return is_own_work(user, flags) ? state : NULL;
 }
 
 struct caller {
@@ -85,6 +114,7 @@ static __always_inline bool trace(void *ctx, struct kprobe_call *call, struct al
 {
 	read_stack(ctx, call, record->stack, ALLOCATION_STACK_DEPTH);
 	record->time_ns = bpf_ktime_get_ns();
+	record->tid = bpf_get_current_pid_tgid();
 	for (int i = ALLOCATION_STACK_DEPTH - 1; i > 0; i--) {
 		if (!record->stack[i] || !is_rdma_code(record->stack[i]))
 			continue;
@@ -103,42 +133,76 @@ static __always_inline bool returns_into(struct allocation_extent *function, __u
 	return false;
 }
 
-static __always_inline bool is_short(struct allocation_rule *rule, __u64 now_ns)
+static __always_inline bool lasts(struct allocation_shortage *shortage, __u64 now_ns)
 {
-	if (!rule->failing)
-		return false;
-	if (!rule->failures++)
-		rule->since_ns = now_ns;
-	return rule->failures <= MOST_FAILURES && now_ns - rule->since_ns < LONGEST_SHORTAGE_NS;
+	if (!shortage->failures++)
+		shortage->since_ns = now_ns;
+	return shortage->failures <= MOST_FAILURES && now_ns - shortage->since_ns < LONGEST_SHORTAGE_NS;
+}
+
+/* Every fault at the request counts it. Gives the first that fires, and puts its index in the record. */
+static __always_inline struct allocation_fault *choose(struct allocation_state *state, __u64 site, __u64 callee,
+						       struct allocation_record *record)
+{
+	struct allocation_fault *winner = NULL;
+
+	for (__u32 i = 0; i < ALLOCATION_MAX_FAULTS && i < state->faults; i++) {
+		__u32 index = i;
+		struct allocation_fault *fault = bpf_map_lookup_elem(&alloc_faults, &index);
+		struct inject_rule *trigger = bpf_map_lookup_elem(&alloc_triggers, &index);
+		__u64 hit;
+		__s64 value;
+
+		if (!fault || !trigger || (fault->effect == ALLOCATION_FAIL_COPY) != record->is_copy)
+			continue;
+		if (!returns_into(fault->site, site) || (fault->callee[0].end && !returns_into(fault->callee, callee)))
+			continue;
+		hit = count_hit(trigger);
+		if (!winner && fires(trigger, hit, &value)) {
+			winner = fault;
+			record->fault = i;
+		}
+	}
+	return winner;
+}
+
+static __always_inline void report(struct allocation_state *state, struct allocation_record *record)
+{
+	if (bpf_ringbuf_output(&alloc_requests, record, sizeof(*record), BPF_RB_NO_WAKEUP))
+		state->dropped++;
 }
 
 static __always_inline bool fails(void *ctx, struct kprobe_call *call, __u64 flags)
 {
-	struct allocation_rule *rule = rule_here(ctx);
+	struct allocation_state *state = state_here(ctx);
 	struct allocation_record record = {};
+	struct allocation_fault *fault;
 	struct caller caller = {};
-	bool chosen;
+	struct request *request, fresh = {};
 
-	if (!rule || rule->mode == ALLOCATION_IGNORE || rule->mode == ALLOCATION_FAIL_COPY ||
-	    flags & GFP_NOFAIL)
+	if (!state || !(state->lists || state->faults) || flags & GFP_NOFAIL || !trace(ctx, call, &record, &caller))
 		return false;
-	if (!trace(ctx, call, &record, &caller))
+	fresh.chain = caller.chain + state->generation;
+	request = bpf_map_lookup_elem(&alloc_threads, &record.tid);
+	/* A skipped allocator passes no tracepoint, so only its direct caller shows a second try. */
+	if (!request || request->chain != fresh.chain ||
+	    (request->fails && call && call->return_address == caller.site)) {
+		fault = state->exhausted ? NULL : choose(state, caller.site, caller.callee, &record);
+		if (state->exhausted)
+			record.fault = state->exhausted - 1;
+		else if (fault && fault->effect == ALLOCATION_FAIL_ONWARDS)
+			state->exhausted = record.fault + 1;
+		else if (fault && fault->effect == ALLOCATION_KILL)
+			bpf_send_signal(SIGKILL);
+		fresh.fails = state->exhausted || (fault && fault->effect == ALLOCATION_FAIL_ONCE);
+		if (fault || fresh.fails || state->lists)
+			report(state, &record);
+		bpf_map_update_elem(&alloc_threads, &record.tid, &fresh, BPF_ANY);
+		request = bpf_map_lookup_elem(&alloc_threads, &record.tid);
+	}
+	if (!request || !request->fails)
 		return false;
-	if (caller.chain == rule->chain)
-		return is_short(rule, record.time_ns);
-	rule->chain = caller.chain;
-	chosen = returns_into(rule->site, caller.site) && returns_into(rule->callee, caller.callee) &&
-		 ++rule->matches == rule->nth;
-	if (rule->mode == ALLOCATION_FAIL_ONCE)
-		rule->failing = chosen;
-	else if (rule->mode == ALLOCATION_FAIL_ONWARDS)
-		rule->failing |= chosen;
-	else if (rule->mode == ALLOCATION_KILL && chosen)
-		bpf_send_signal(SIGKILL);
-	if ((chosen || rule->failing || rule->mode == ALLOCATION_LIST) &&
-	    bpf_ringbuf_output(&alloc_requests, &record, sizeof(record), BPF_RB_NO_WAKEUP))
-		rule->dropped++;
-	return is_short(rule, record.time_ns);
+	return state->exhausted ? lasts(&state->shortage, record.time_ns) : lasts(&request->shortage, record.time_ns);
 }
 
 /* These two are loaded as fmod_ret, which aya's parser has no section name for. */
@@ -168,41 +232,41 @@ int fail_allocator(void *ctx)
 SEC("kprobe")
 int fail_copy(void *ctx)
 {
-	struct allocation_rule *rule = rule_here(ctx);
+	struct allocation_state *state = state_here(ctx);
 	struct allocation_record record = { .is_copy = true };
 	struct caller caller = {};
 	struct kprobe_call call;
 
-	if (!rule || (rule->mode != ALLOCATION_LIST && rule->mode != ALLOCATION_FAIL_COPY))
+	if (!state || !(state->lists || state->faults))
 		return 0;
 	read_call(ctx, &call);
 	if (!is_rdma_code(call.return_address))
 		return 0;
-	if (rule->mode == ALLOCATION_FAIL_COPY &&
-	    !(returns_into(rule->site, call.return_address) &&
-	      returns_into(rule->callee, call.address + 1) && ++rule->matches == rule->nth))
+	if (!state->lists && !choose(state, call.return_address, call.address + 1, &record))
 		return 0;
 	trace(ctx, &call, &record, &caller);
 	/* Like every other frame, it must lie after the function's start. */
 	record.stack[0] = call.address + 1;
-	if (bpf_ringbuf_output(&alloc_requests, &record, sizeof(record), BPF_RB_NO_WAKEUP))
-		rule->dropped++;
-	return rule->mode == ALLOCATION_FAIL_COPY ? KPROBE_RETURN_NOW ^ 1 : 0;
+	report(state, &record);
+	return state->lists ? 0 : KPROBE_RETURN_NOW ^ 1;
 }
 
 static __always_inline int allocated(void *ctx, __u64 call_site, __u64 address, __u64 bytes)
 {
-	struct allocation_rule *rule = rule_here(ctx);
+	struct allocation_state *state = state_here(ctx);
 	struct allocation_record record = { .bytes = bytes };
 	struct caller caller = {};
 
 	/* A module's own call of the allocator ends here, so a loop's next turn is a new request. */
-	if (rule && is_rdma_code(call_site))
-		rule->chain = 0;
+	if (state && is_rdma_code(call_site)) {
+		__u32 tid = bpf_get_current_pid_tgid();
+
+		bpf_map_delete_elem(&alloc_threads, &tid);
+	}
 	/* An empty allocation is a small constant, and is never freed. */
-	if (rule && address > LARGEST_RCU_OFFSET && trace(ctx, NULL, &record, &caller) &&
+	if (state && state->follows && address > LARGEST_RCU_OFFSET && trace(ctx, NULL, &record, &caller) &&
 	    bpf_map_update_elem(&alloc_live, &address, &record, BPF_ANY))
-		rule->dropped++;
+		state->dropped++;
 	return 0;
 }
 

@@ -9,14 +9,13 @@
 #define ALLOCATION_SYMBOLS 4
 #define ALLOCATION_PAGE_SHIFT 12
 
-enum allocation_mode {
-	ALLOCATION_IGNORE,
-	/* Report each request. */
-	ALLOCATION_LIST,
+#define ALLOCATION_MAX_FAULTS 8
+
+enum allocation_effect {
 	ALLOCATION_FAIL_ONCE,
 	ALLOCATION_FAIL_ONWARDS,
 	ALLOCATION_KILL,
-	/* The chosen request is a copy to or from user space. */
+	/* The request is a copy to or from user space. */
 	ALLOCATION_FAIL_COPY,
 };
 
@@ -28,23 +27,34 @@ struct allocation_extent {
 /*
  * A request is one call out of the RDMA modules that allocates. It may take many allocations, as
  * vmalloc does, and they fail together so that the allocator's own fallbacks cannot hide the fault.
+ * A fault hits the requests that `site` makes by calling `callee`, or any function if that is empty.
  */
-struct allocation_rule {
-	__u64 cgroup_id;
-	__u64 mode;
-	/* Where `flags` is in struct task_struct. */
-	__u64 task_flags_offset;
-	/* The `nth` request that `site` makes by calling `callee` is chosen. */
+struct allocation_fault {
 	struct allocation_extent site[ALLOCATION_SYMBOLS];
 	struct allocation_extent callee[ALLOCATION_SYMBOLS];
-	__u64 nth;
-	__u64 matches;
-	/* The RDMA frames of the latest request, hashed, and whether it fails. */
-	__u64 chain;
-	__u64 failing;
-	/* When the first allocation failed, and how many have. */
+	__u64 effect;
+};
+
+/* When the first of a run of allocations failed, and how many have. */
+struct allocation_shortage {
 	__u64 since_ns;
 	__u64 failures;
+};
+
+struct allocation_state {
+	__u64 cgroup_id;
+	/* Where `flags` is in struct task_struct. */
+	__u64 task_flags_offset;
+	/* Memory is followed until it is freed. */
+	__u64 follows;
+	/* Every request is reported. */
+	__u64 lists;
+	/* How many faults are armed, and how often that has changed. */
+	__u64 faults;
+	__u64 generation;
+	/* One more than the index of the fault at which memory ran out. */
+	__u64 exhausted;
+	struct allocation_shortage shortage;
 	/* Records that found no room. */
 	__u64 dropped;
 };
@@ -53,6 +63,9 @@ struct allocation_record {
 	__u64 time_ns;
 	__u64 bytes;
 	__u64 is_copy;
+	__u32 tid;
+	/* The index of the fault that fired, unless requests are only listed. */
+	__u32 fault;
 	/* Ends at the first zero. */
 	__u64 stack[ALLOCATION_STACK_DEPTH];
 };

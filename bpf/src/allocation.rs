@@ -5,14 +5,16 @@ use std::{fs::File, ops::Range};
 use aya::maps::{Array, HashMap, MapData, RingBuf};
 use bytemuck::Zeroable;
 
-pub use self::records::allocation_record as Allocation;
-use self::records::{allocation_extent, allocation_rule};
+use self::records::{allocation_extent, allocation_fault, allocation_state};
 use crate::{
     Error, Link, Object, Result, Trampoline,
     btf::Types,
     embedded,
+    inject::Rule,
     maps::{MapSet, Plain},
 };
+
+pub use self::records::allocation_record as Allocation;
 
 #[allow(non_camel_case_types, dead_code, reason = "generated from C")]
 mod records {
@@ -42,34 +44,36 @@ const ALLOCATORS: [&str; 19] = [
     "alloc_pages_bulk",
 ];
 
-/// What happens at the chosen request for memory.
+/// The most faults that can be armed together.
+pub const MAX_FAULTS: usize = records::ALLOCATION_MAX_FAULTS as usize;
+
+/// What happens at a request for memory when a fault fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Mode {
-    Ignore = records::ALLOCATION_IGNORE,
-    /// Every request is reported, and none is chosen.
-    List = records::ALLOCATION_LIST,
+pub enum Effect {
     FailOnce = records::ALLOCATION_FAIL_ONCE,
     FailOnwards = records::ALLOCATION_FAIL_ONWARDS,
     Kill = records::ALLOCATION_KILL,
-    /// The chosen request is a copy to or from user space.
+    /// The request is a copy to or from user space.
     FailCopy = records::ALLOCATION_FAIL_COPY,
 }
 
-/// Selects one allocation: the `nth` time that `site` gets memory by calling `callee`.
-#[derive(Default)]
-pub struct Choice {
+/// A fault at the requests that `site` makes by calling `callee`, or any function if that is empty.
+pub struct MemoryFault {
     pub site: Vec<Range<u64>>,
     pub callee: Vec<Range<u64>>,
-    pub nth: u64,
+    pub effect: Effect,
+    pub trigger: Rule,
 }
 
 /// Tracks the allocations of one cgroup inside the RDMA modules, and can fail them.
 pub struct Allocations {
     object: Object,
-    cgroup_id: u64,
-    task_flags_offset: u64,
-    rule: Array<MapData, Plain<allocation_rule>>,
+    /// What user space last wrote to `state`.
+    written: allocation_state,
+    state: Array<MapData, Plain<allocation_state>>,
+    faults: Array<MapData, Plain<allocation_fault>>,
+    triggers: Array<MapData, Rule>,
     requests: RingBuf<MapData>,
     live: HashMap<MapData, u64, Plain<Allocation>>,
     links: Vec<Link>,
@@ -79,11 +83,17 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    /// Follows what the cgroup allocates while `code` is on its stack.
-    pub fn follow(kernel: &Types, cgroup_id: u64, code: &[Range<u64>]) -> Result<Self> {
+    /// Watches what the cgroup allocates while `code` is on its stack. If it `follows` that memory,
+    /// [`Self::live`] gives what has not been freed.
+    pub fn watch(
+        kernel: &Types,
+        cgroup_id: u64,
+        code: &[Range<u64>],
+        follows: bool,
+    ) -> Result<Self> {
         let mut object = Object::parse(embedded!("allocation"))?;
         let maps = MapSet(object.create_maps()?);
-        // The rule gives the one offset that the programs need, which saves parsing the types again.
+        // The state gives the one offset that the programs need, which saves parsing the types again.
         object.relocate(&aya::Btf::new(), |name| maps.descriptor(name))?;
         let mut pages: HashMap<_, u64, u8> = maps.open("alloc_pages")?;
         let page = |address: u64| address >> records::ALLOCATION_PAGE_SHIFT;
@@ -93,11 +103,17 @@ impl Allocations {
         }
         let mut watcher = Self {
             object,
-            cgroup_id,
-            task_flags_offset: (kernel.offset("task_struct.flags"))
-                .ok_or_else(|| Error::NoBtf("task_struct".into()))?
-                as u64,
-            rule: maps.open("alloc_rule")?,
+            written: allocation_state {
+                cgroup_id,
+                follows: follows.into(),
+                task_flags_offset: (kernel.offset("task_struct.flags"))
+                    .ok_or_else(|| Error::NoBtf("task_struct".into()))?
+                    as u64,
+                ..allocation_state::zeroed()
+            },
+            state: maps.open("alloc_state")?,
+            faults: maps.open("alloc_faults")?,
+            triggers: maps.open("alloc_triggers")?,
             requests: maps.open("alloc_requests")?,
             live: maps.open("alloc_live")?,
             links: Vec::new(),
@@ -112,9 +128,11 @@ impl Allocations {
             ("on_kmalloc", Trampoline::Tracepoint, "kmalloc"),
             ("on_cache_alloc", Trampoline::Tracepoint, "kmem_cache_alloc"),
         ] {
-            watcher.attach(kernel, program, at, name)?;
+            if follows || !program.starts_with("on_free") {
+                watcher.attach(kernel, program, at, name)?;
+            }
         }
-        watcher.set(Mode::Ignore, &Choice::default())?;
+        watcher.arm(&[])?;
         Ok(watcher)
     }
 
@@ -174,26 +192,48 @@ impl Allocations {
         Ok(())
     }
 
-    /// Chooses an allocation and what happens to it, and restarts the count.
-    pub fn set(&mut self, mode: Mode, choice: &Choice) -> Result<()> {
+    /// Replaces the armed faults, and ends any listing.
+    pub fn arm(&mut self, faults: &[MemoryFault]) -> Result<()> {
         let extents = |ranges: &[Range<u64>]| {
             std::array::from_fn(|index| {
                 let Range { start, end } = ranges.get(index).cloned().unwrap_or_default();
                 allocation_extent { start, end }
             })
         };
-        let rule = allocation_rule {
-            cgroup_id: self.cgroup_id,
-            task_flags_offset: self.task_flags_offset,
-            mode: mode as u64,
-            site: extents(&choice.site),
-            callee: extents(&choice.callee),
-            nth: choice.nth,
+        for (index, fault) in (0..).zip(faults) {
+            let place = allocation_fault {
+                site: extents(&fault.site),
+                callee: extents(&fault.callee),
+                effect: fault.effect as u64,
+            };
+            let set = (self.faults.set(index, Plain(place), 0))
+                .and_then(|()| self.triggers.set(index, fault.trigger, 0));
+            set.map_err(Error::invalid("arm a fault of memory"))?;
+        }
+        self.write(faults.len(), false)
+    }
+
+    /// Disarms the faults, and reports every request from now on.
+    pub fn list(&mut self) -> Result<()> {
+        self.write(0, true)
+    }
+
+    fn write(&mut self, faults: usize, lists: bool) -> Result<()> {
+        self.written = allocation_state {
+            faults: faults as u64,
+            lists: lists.into(),
+            generation: self.written.generation + 1,
             dropped: self.dropped()?,
-            ..allocation_rule::zeroed()
+            ..self.written
         };
-        let set = self.rule.set(0, Plain(rule), 0);
-        set.map_err(Error::invalid("set the allocations' rule"))
+        let set = self.state.set(0, Plain(self.written), 0);
+        set.map_err(Error::invalid("set what happens to allocations"))
+    }
+
+    /// How many requests the fault of this index has seen.
+    pub fn hits(&self, index: u32) -> Result<u64> {
+        let trigger = self.triggers.get(&index, 0);
+        Ok(trigger.map_err(Error::invalid("count allocations"))?.hits)
     }
 
     /// Takes the requests that were listed, chosen or failed since the last call.
@@ -219,7 +259,10 @@ impl Allocations {
 
     /// Counts the records that were dropped for lack of room.
     pub fn dropped(&self) -> Result<u64> {
-        let rule = self.rule.get(&0, 0);
-        Ok(rule.map_err(Error::invalid("count allocations"))?.0.dropped)
+        let state = self.state.get(&0, 0);
+        Ok(state
+            .map_err(Error::invalid("count allocations"))?
+            .0
+            .dropped)
     }
 }

@@ -7,7 +7,7 @@ use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 use made_up::{SITES, TWO_FAULTS, begin, call, fired, incident};
-use rdmalab_protocol::{Ending, Observation};
+use rdmalab_protocol::Observation;
 use rdmalab_suites::accuracy::score;
 use serde_json::json;
 
@@ -24,7 +24,7 @@ fn run(calls: u64) -> impl Iterator<Item = Observation> {
         let call = call(tid, nth, "reg_mr", fails.then_some("5"));
         failure.into_iter().flatten().chain([call])
     });
-    let end = Observation::End(Ending::default());
+    let end = Observation::End(Box::default());
     [begin(TWO_FAULTS)].into_iter().chain(seen).chain([end])
 }
 

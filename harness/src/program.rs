@@ -2,14 +2,13 @@
 
 use std::{
     env,
-    ffi::OsString,
     io::{self, Write},
     path::Path,
     process::ExitCode,
 };
 
 use clap::Parser;
-use rdmalab_agent::{janitor, process, serve};
+use rdmalab_agent::{janitor, serve, worker};
 use rdmalab_lab::kernel_error;
 use rdmalab_protocol::{Context, Error, Result};
 
@@ -26,8 +25,8 @@ Exit codes: 0 passed, 1 a check failed, 2 bad input, 3 this machine cannot run i
 #[derive(Debug, Parser)]
 #[command(name = "rdmalab", version = env!("BUILD_VERSION"), about, after_help = EXAMPLES)]
 enum Command {
-    #[command(flatten)]
-    Accuracy(commands::run::Command),
+    Run(Box<commands::run::Command>),
+    Score(commands::score::Command),
     Exec(Box<commands::exec::Command>),
     Repro(Box<commands::repro::command::Command>),
     #[command(flatten)]
@@ -51,18 +50,16 @@ enum Command {
     Manuals {
         share: std::path::PathBuf,
     },
-    /// Be one process of a workload
-    #[command(hide = true, disable_help_flag = true)]
-    Workload {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
-    },
+    /// Run workloads on the agent's orders
+    #[command(hide = true)]
+    Workload,
 }
 
 impl Command {
     fn run(self) -> Result<u8> {
         match self {
-            Self::Accuracy(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Score(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Repro(command) => command.run(),
             Self::Overhead(command) => command.run(),
@@ -83,7 +80,7 @@ impl Command {
                 .or_cannot_run("the device model")
                 .map(|()| 0),
             Self::Agent => serve::main(),
-            Self::Workload { arguments } => process::main(arguments),
+            Self::Workload => worker::main(),
         }
     }
 }
@@ -95,6 +92,7 @@ pub fn main() -> ExitCode {
         return rdmatrace::main();
     }
     rdmalab_protocol::set_version(env!("BUILD_VERSION"));
+    env_logger::init();
     end_plainly_if_output_fails();
     ExitCode::from(Command::parse().run().unwrap_or_else(|error| {
         eprintln!("rdmalab: {}", error.to_string().trim_end());

@@ -57,7 +57,7 @@ pub(crate) fn ports(sysfs: &Path) -> Vec<Port> {
     ports
 }
 
-/// The first active port that the host_options allow, hardware before software.
+/// The first active port that the options allow, hardware before software.
 pub(crate) fn choose(sysfs: &Path, host_options: &HostOptions) -> Result<Device> {
     let mut ports = ports(sysfs);
     if let Some(name) = &host_options.device

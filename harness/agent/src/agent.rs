@@ -6,9 +6,10 @@ use std::{
     ffi::OsStr,
     path::PathBuf,
     process::Command,
+    sync::{Mutex, MutexGuard, PoisonError, mpsc::Receiver},
 };
 
-use rdmalab_protocol::{Permission, Result};
+use rdmalab_protocol::{Permission, Result, exec::Input};
 
 use crate::{cgroup::Cgroup, device::Device, kernel_log::KernelLog, system::search_path};
 
@@ -19,6 +20,8 @@ pub(crate) struct Agent {
     pub(crate) program: PathBuf,
     pub(crate) permission: Permission,
     pub(crate) is_lab: bool,
+    /// What the user types for an interactive program.
+    pub(crate) input: Mutex<Receiver<Input>>,
     pub(crate) kept: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }
 
@@ -51,6 +54,10 @@ impl Agent {
     /// Whether the target is one of the lab's guests.
     pub(crate) fn is_lab(&self) -> bool {
         self.is_lab
+    }
+
+    pub(crate) fn input(&self) -> MutexGuard<'_, Receiver<Input>> {
+        self.input.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Marks the present end of the kernel's log.

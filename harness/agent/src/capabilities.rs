@@ -5,7 +5,7 @@ use rdmalab_protocol::{Capability, Context, Result};
 use crate::{
     agent::{Agent, Emit},
     model::model,
-    workload::session::Session,
+    workloads::session::Session,
 };
 
 pub(crate) fn list(agent: &mut Agent, emit: Emit<Capability>) -> Result<()> {

@@ -105,17 +105,6 @@ impl Cgroup {
         Preparation::JoinCgroup(self.procs.clone()).add_to(command);
     }
 
-    /// Runs `work` while the process `pid` is not a member.
-    pub(crate) fn without<T>(&self, pid: u32, work: impl FnOnce() -> T) -> Result<T> {
-        let move_to = |cgroup: &Path| {
-            fs::write(cgroup.join("cgroup.procs"), pid.to_string())
-                .or_cannot_run("move a process between cgroups")
-        };
-        move_to(Path::new(HIERARCHY))?;
-        let outcome = work();
-        move_to(&self.path).map(|()| outcome)
-    }
-
     /// Sends SIGKILL to every member, and does not wait.
     pub(crate) fn kill_all(&self) -> Result<()> {
         kill_members(&self.path).or_cannot_run(format_args!("cannot empty {}", self.path.display()))

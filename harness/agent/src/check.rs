@@ -4,7 +4,7 @@ use rdmalab_protocol::{Fault, NEEDS_MODEL, Refusal, Result, job::CheckFaults};
 
 use crate::{
     agent::{Agent, Emit},
-    inject::Inspector,
+    faults::Inspector,
     model::model,
 };
 
@@ -13,22 +13,28 @@ pub(crate) fn check(
     agent: &mut Agent,
     emit: Emit<(Fault, Refusal)>,
 ) -> Result<()> {
-    let (commands, functions): (Vec<_>, Vec<_>) =
-        job.faults.into_iter().partition(Fault::is_firmware);
-    for fault in commands.into_iter().filter(|_| model().is_none()) {
-        emit((
-            fault,
-            Refusal {
-                absent: false,
-                why: NEEDS_MODEL.into(),
-            },
-        ));
-    }
-    for fault in functions {
-        let inspector = Inspector::of(agent)?;
-        if let Err(refusal) = inspector.check(&fault, &job.code) {
-            emit((fault, refusal));
-        }
+    let refusal = |why: String| Some(Refusal { absent: false, why });
+    for fault in job.faults {
+        let refusal = if fault.is_in_function() {
+            let inspector = Inspector::of(agent)?;
+            let is_rdma = |module: &str| agent.device().modules().iter().any(|it| it == module);
+            match inspector.check(&fault, &job.code) {
+                Ok(found) if fault.kind().has_callee() && !is_rdma(&found.entries[0].module) => {
+                    refusal(format!(
+                        "{} is not in the RDMA modules, and only their allocations and copies can fail",
+                        fault.site
+                    ))
+                }
+                checked => checked.err(),
+            }
+        } else if fault.is_firmware() && model().is_none() {
+            refusal(NEEDS_MODEL.into())
+        } else {
+            None
+        };
+        refusal
+            .into_iter()
+            .for_each(|refusal| emit((fault.clone(), refusal)));
     }
     Ok(())
 }

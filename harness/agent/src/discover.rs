@@ -2,10 +2,7 @@
 //!
 //! The trace has no faults, so a tail call that only an error path makes is not known.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_protocol::{
     Discovery, Error, Executed, FailureStyle, Refusal, Result, Site, TailCall, Use,
@@ -16,9 +13,12 @@ use rdmatrace_model::symbol::plain_name;
 
 use crate::{
     agent::{Agent, Emit},
+    faults::Inspector,
     function_trace::{self, FunctionTrace},
-    group::Group,
-    inject::Inspector,
+    worker::{
+        Workers,
+        message::{Order, PassOptions, Reply},
+    },
 };
 
 /// Each function's hits and callers, by address.
@@ -84,11 +84,7 @@ pub(crate) fn find_tail_calls(
 ) -> Result<()> {
     let trace = FunctionTrace::with_system_calls(&agent.device().modules())?;
     for spec in &job.0 {
-        // A workload that cannot run here is skipped in its trial too.
-        let text = Group::spawn(agent, spec)
-            .ok()
-            .map(|group| follow(&trace, group));
-        let text = text.transpose()?.flatten().unwrap_or_default();
+        let text = follow(&trace, agent, spec)?.unwrap_or_default();
         emit(function_trace::tail_calls(&text));
     }
     Ok(())
@@ -102,9 +98,7 @@ pub(crate) fn find_callers(
     // Without a function tracer, the only callers are those that the scenario lists.
     let trace = FunctionTrace::with_system_calls(&agent.device().modules()).ok();
     for (spec, sets) in &job.0 {
-        let both =
-            (trace.as_ref()).and_then(|trace| Some((trace, Group::spawn(agent, spec).ok()?)));
-        let text = both.map(|(trace, group)| follow(trace, group));
+        let text = trace.as_ref().map(|trace| follow(trace, agent, spec));
         let text = text.transpose()?.flatten().unwrap_or_default();
         emit((sets.iter().map(|set| function_trace::callers(&text, set))).collect());
     }
@@ -112,15 +106,19 @@ pub(crate) fn find_callers(
 }
 
 /// The workload's function trace, unless the device lacks what the workload needs.
-fn follow(trace: &FunctionTrace, mut group: Group) -> Result<Option<String>> {
-    trace.start(&group.pids())?;
-    let skipped = AtomicBool::new(false);
-    group.run(&|event| {
-        skipped.fetch_or(matches!(event, Event::Skipped { .. }), Ordering::Relaxed);
-    });
+fn follow(trace: &FunctionTrace, agent: &Agent, spec: &Spec) -> Result<Option<String>> {
+    // A workload that cannot run here is skipped in its trial too.
+    let Ok(mut workers) = Workers::for_workload(agent, spec) else {
+        return Ok(None);
+    };
+    let mut is_skipped = false;
+    trace.start(&workers.pids())?;
+    workers.run(agent, spec, PassOptions::default());
+    workers.wait(|reply| is_skipped |= matches!(reply, Reply::Event(Event::Skipped { .. })));
     let text = trace.stop()?;
-    group.finish();
-    Ok((!skipped.into_inner()).then_some(text))
+    workers.order(&Order::Exit);
+    workers.wait(drop);
+    Ok((!is_skipped).then_some(text))
 }
 
 fn profile(
@@ -133,7 +131,7 @@ fn profile(
         iterations,
         ..Spec::new(name)
     };
-    let Some(text) = follow(trace, Group::spawn(agent, &spec)?)? else {
+    let Some(text) = follow(trace, agent, &spec)? else {
         return Ok(None);
     };
     let mut profile = Profile::new();

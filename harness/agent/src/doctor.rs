@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use rdmalab_bpf::{btf::Types, inject::Injector, preflight};
-use rdmalab_modules::{KernelFiles, abilities::ALLOCATION_OPTIONS};
+use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
     Check, InjectorModules, Mechanism, Permission, Result, TracerCommand, job::Diagnose,
 };
@@ -14,10 +14,10 @@ use serde::Deserialize;
 use crate::{
     adapters,
     agent::{Agent, Emit},
-    inject::optin,
+    faults::optin,
     system,
     tracer::Tracer,
-    workload::session::Session,
+    workloads::session::Session,
 };
 
 /// Every system call is on the kernel's error-injection list, and this one is seldom made.
@@ -51,9 +51,7 @@ pub(crate) fn diagnose(job: Diagnose, agent: &mut Agent, emit: Emit<Check>) -> R
     if let Ok(types) = &types {
         mechanisms(agent, types).into_iter().for_each(emit);
     }
-    let failslab = files
-        .require(&ALLOCATION_OPTIONS)
-        .map(|()| "its options are set");
+    let failslab = rdmalab_modules::injector::allocator(&files).map(|_| "its options are set");
     emit(Check::new("failslab", failslab, ANOTHER_KERNEL));
 
     let built = job.injector.unwrap_or_else(|| {

@@ -60,7 +60,7 @@ fn tidy() {
     take_back_all();
     INJECTOR_MODULES
         .into_iter()
-        .for_each(crate::inject::module::unload);
+        .for_each(crate::faults::module::unload);
     // The agent's end has interrupted the tracer, which needs time to remove its probes.
     if !patiently(|| cgroup::remove_if_empty(&tracer)) {
         patiently(|| cgroup::remove(&tracer));

@@ -14,8 +14,8 @@ use std::{
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{
-    Context, Error, Result,
-    exec::{Chunk, Event, Streams, Window},
+    Context, Error, Observation, Result,
+    exec::{Chunk, Streams, Window},
     workload::Conditions,
 };
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -30,7 +30,7 @@ const CHUNKS_IN_FLIGHT: usize = 16;
 pub(crate) struct Program {
     child: Child,
     cgroup: Cgroup,
-    output: Receiver<Event>,
+    output: Receiver<Observation>,
     input: Option<Sender<Vec<u8>>>,
     terminal: Option<File>,
     _imposed: Imposed,
@@ -66,9 +66,9 @@ impl Program {
             .take()
             .map(|pipe| File::from(OwnedFd::from(pipe)));
         let (input, terminal) = (copy().or(stdin).map(feed), copy());
-        forward(joint, Event::Stdout, &sender);
-        forward(child.stdout.take(), Event::Stdout, &sender);
-        forward(child.stderr.take(), Event::Stderr, &sender);
+        forward(joint, Observation::Stdout, &sender);
+        forward(child.stdout.take(), Observation::Stdout, &sender);
+        forward(child.stderr.take(), Observation::Stderr, &sender);
         Ok(Self {
             child,
             cgroup: agent.workload_cgroup().clone(),
@@ -81,7 +81,7 @@ impl Program {
 
     /// Passes on a moment's output. Once the program has ended, passes on the rest and gives its
     /// exit code as a shell would: 128 plus the number of a fatal signal.
-    pub(crate) fn pump(&mut self, mut emit: impl FnMut(Event)) -> Result<Option<u8>> {
+    pub(crate) fn pump(&mut self, mut emit: impl FnMut(Observation)) -> Result<Option<u8>> {
         let until = Instant::now() + POLL;
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             match self.output.recv_timeout(left) {
@@ -113,9 +113,8 @@ impl Program {
         self.cgroup.kill_all()
     }
 
-    /// Where its first thread is in the kernel.
-    pub(crate) fn kernel_stack(&self) -> String {
-        std::fs::read_to_string(format!("/proc/{}/stack", self.child.id())).unwrap_or_default()
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     /// Queues bytes for its standard input.
@@ -186,8 +185,8 @@ impl Drop for Program {
 
 fn forward(
     stream: Option<impl Read + Send + 'static>,
-    event: fn(Chunk) -> Event,
-    sender: &SyncSender<Event>,
+    event: fn(Chunk) -> Observation,
+    sender: &SyncSender<Observation>,
 ) {
     let (Some(mut stream), sender) = (stream, sender.clone()) else {
         return;

@@ -5,7 +5,10 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     os::fd::AsFd,
     process,
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{
+        Arc, Mutex, PoisonError,
+        mpsc::{self, Sender},
+    },
     thread,
 };
 
@@ -13,6 +16,7 @@ use nix::unistd::{dup2_stdin, dup2_stdout};
 use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
     Context, Error, Result,
+    exec::Input,
     job::AnyJob,
     wire::{self, EVENT_MARK, ToAgent, ToHost},
 };
@@ -20,9 +24,9 @@ use serde::Serialize;
 
 use crate::{
     agent::Agent,
-    capabilities, check, clock, discover, doctor, exec, instruments,
+    capabilities, check, clock, discover, doctor, instruments,
     overhead::{perftest, turn, warm_up},
-    setup, sweep, trial,
+    probes, setup, trial,
 };
 
 /// Runs a job on a target that has been set up.
@@ -44,8 +48,6 @@ fn dispatch(job: AnyJob, agent: &mut Agent, host: &Host) -> Result<()> {
             .map(host.sink()),
         AnyJob::Equip(job) => instruments::equip(*job, agent, &host.sink()),
         AnyJob::Run(job) => trial::run(*job, agent, &host.sink()),
-        AnyJob::Exec(job) => exec::run(*job, agent, &host.sink()),
-        AnyJob::Exchange(job) => exec::exchange(*job, agent, &host.sink()),
         AnyJob::Diagnose(job) => doctor::diagnose(*job, agent, &host.sink()),
         AnyJob::Capabilities(_) => capabilities::list(agent, &host.sink()),
         AnyJob::CheckFaults(job) => check::check(*job, agent, &host.sink()),
@@ -55,10 +57,8 @@ fn dispatch(job: AnyJob, agent: &mut Agent, host: &Host) -> Result<()> {
         AnyJob::WarmUp(job) => warm_up::warm_up(*job, agent, &host.sink()),
         AnyJob::Turn(job) => turn::take(*job, agent, &host.sink()),
         AnyJob::Perftest(job) => perftest::run(*job, agent, &host.sink()),
-        AnyJob::Try(job) => sweep::trial::run(*job, agent, &host.sink()),
-        AnyJob::Survey(job) => sweep::survey::survey(*job, agent, &host.sink()),
-        AnyJob::Costs(job) => sweep::costs::measure(*job, agent, &host.sink()),
-        AnyJob::Locate(job) => sweep::locate::locate(*job, agent, &host.sink()),
+        AnyJob::Costs(job) => probes::costs::measure(*job, agent, &host.sink()),
+        AnyJob::Locate(job) => probes::locate::locate(*job, agent, &host.sink()),
     }
 }
 
@@ -92,16 +92,20 @@ pub fn main() -> Result<u8> {
     host.say(&ToHost::Hello {
         version: rdmalab_protocol::version().into(),
     });
-    let mut agent = None;
-    for job in listen(input, Arc::clone(&host)) {
+    let (mut agent, (typing, typed)) = (None, mpsc::channel());
+    let mut typed = Some(typed);
+    for job in listen(input, Arc::clone(&host), typing) {
         let outcome = match (job, &mut agent) {
             (job, Some(agent)) => dispatch(job, agent, &host),
-            (AnyJob::Setup(job), None) => {
-                setup::set_up(*job, spare.take()).map(|(ready, facts)| {
-                    agent = Some(ready);
-                    host.sink()(facts);
-                })
-            }
+            (AnyJob::Setup(job), None) => setup::set_up(
+                *job,
+                spare.take(),
+                typed.take().unwrap_or(mpsc::channel().1),
+            )
+            .map(|(ready, facts)| {
+                agent = Some(ready);
+                host.sink()(facts);
+            }),
             (_, None) => setup::speed_test(),
         };
         host.say(&ToHost::Done(outcome));
@@ -119,7 +123,7 @@ fn take_standard_streams() -> io::Result<(File, File)> {
 }
 
 /// Answers ticks even while a job runs, and passes the jobs on.
-fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<AnyJob> {
+fn listen(input: File, host: Arc<Host>, typing: Sender<Input>) -> mpsc::Receiver<AnyJob> {
     let (jobs, queue) = mpsc::channel();
     thread::spawn(move || {
         for line in BufReader::new(input).lines().map_while(io::Result::ok) {
@@ -130,6 +134,7 @@ fn listen(input: File, host: Arc<Host>) -> mpsc::Receiver<AnyJob> {
                     clock::host_ticked();
                     host.say(&ToHost::Alive);
                 }
+                Ok(ToAgent::Input(input)) => drop(typing.send(input)),
                 Ok(ToAgent::Job(job)) => drop(jobs.send(job)),
                 Err(error) => host.say(&ToHost::Done(Err(error))),
             }

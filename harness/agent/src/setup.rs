@@ -5,13 +5,16 @@ use std::{
     fs::{self, File},
     os::unix::fs::symlink,
     path::Path,
+    sync::mpsc::Receiver,
 };
 
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
-use rdmalab_protocol::{Context, Error, Facts, HostOptions, Permission, Result, Role, Setup};
+use rdmalab_protocol::{
+    Context, Error, Facts, HostOptions, Permission, Result, Role, Setup, exec::Input,
+};
 
 use crate::{
     adapters,
@@ -25,7 +28,11 @@ use crate::{
 };
 
 /// Makes the device ready, and says what the target is. `stream` leads to the host.
-pub(crate) fn set_up(job: Setup, stream: Option<File>) -> Result<(Agent, Facts)> {
+pub(crate) fn set_up(
+    job: Setup,
+    stream: Option<File>,
+    input: Receiver<Input>,
+) -> Result<(Agent, Facts)> {
     let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
     clock::set_limits(job.limits);
     let (is_lab, mut unknown) = (
@@ -65,6 +72,7 @@ pub(crate) fn set_up(job: Setup, stream: Option<File>) -> Result<(Agent, Facts)>
         permission,
         is_lab,
         program,
+        input: input.into(),
         kept: Default::default(),
     };
     Ok((agent, facts))

@@ -14,7 +14,7 @@ use crate::{
     kvm::Kvm,
     place::LinkEnd,
     qemu::{Files, Qemu},
-    session::{Session, Side},
+    session::{Remote, Session},
 };
 
 /// KVM that takes longer than this to boot is no faster than emulation.
@@ -69,8 +69,8 @@ impl Boot<'_> {
             };
             self.qemu.command(self.machine, accelerator, &files)
         };
-        let mut session =
-            Session::spawn(Side::Guest, self.limits, command).or_cannot_run("cannot start QEMU")?;
+        let mut session = Session::spawn(Remote::Guest, self.limits, command)
+            .or_cannot_run("cannot start QEMU")?;
         session.await_greeting(deadline, |_| Ok(Vec::new()))?;
         Ok((session, accelerator))
     }

@@ -13,7 +13,7 @@ use rdmalab_protocol::{Context, Error, Limits, Result, Wait};
 use crate::{
     interrupt::is_raised as interrupted,
     place::{Launcher, WANTS_AGENT},
-    session::{Session, Side},
+    session::{Remote, Session},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -22,7 +22,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 pub(crate) fn connect(launcher: &Launcher, agent: &Path) -> Result<Session> {
     let (command, limits) = (launcher.command(agent)?, Limits::from_environment()?);
     let program = command.get_program().display().to_string();
-    let mut session = Session::spawn(Side::Host, limits, |_| Ok(command))
+    let mut session = Session::spawn(Remote::Host, limits, |_| Ok(command))
         .or_cannot_run(format_args!("cannot run {program} to reach {launcher}"))?;
     // Whatever else comes first is a login's banner.
     let greeted = session.await_greeting(limits.of(Wait::Connect), |line| match line {

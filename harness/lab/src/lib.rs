@@ -20,13 +20,13 @@ mod journal;
 mod kvm;
 mod link;
 mod place;
-mod pool;
 mod qemu;
 mod runner;
 mod session;
 mod shares;
 mod source;
 pub mod stale_code;
+mod strategy;
 mod target;
 mod tsc;
 mod userland;
@@ -36,11 +36,12 @@ pub use self::{
     guests::Guests,
     interrupt::is_raised as interrupted,
     journal::Journal,
+    link::InputSender,
     place::{Launcher, LinkEnd, Place},
-    pool::Pool,
     qemu::Qemu,
     runner::{Runner, survived},
     shares::HostAccess,
     source::{Targets, own_program},
+    strategy::*,
     target::Target,
 };

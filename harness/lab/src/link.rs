@@ -55,6 +55,11 @@ struct Stream {
     silent_ticks: u64,
     ticks_left: u64,
     greeted: bool,
+    /// Lines from other threads, which leave whenever nothing else is waiting to.
+    queue: (
+        tokio::sync::mpsc::Sender<Vec<u8>>,
+        tokio::sync::mpsc::Receiver<Vec<u8>>,
+    ),
 }
 
 impl Link {
@@ -77,6 +82,7 @@ impl Link {
             silent_ticks: 0,
             ticks_left: 0,
             greeted: false,
+            queue: tokio::sync::mpsc::channel(1),
         };
         Ok(Self {
             stream,
@@ -89,6 +95,10 @@ impl Link {
     /// Queues a line, which leaves during `receive`.
     pub(crate) fn send(&mut self, line: &[u8]) {
         self.stream.unsent.extend(line);
+    }
+
+    pub(crate) fn keyboard(&self) -> InputSender {
+        InputSender(self.stream.queue.0.clone())
     }
 
     /// Until the agent has spoken, something else may be reading.
@@ -110,7 +120,7 @@ impl Link {
             .await
         };
         let _ = self.runtime.block_on(drained);
-        // A launcher such as srun has its own leave to take.
+        // Give the launcher 5 s to exit.
         self.exit_status(Duration::from_secs(5));
     }
 
@@ -158,6 +168,7 @@ impl Stream {
                     // A closed pipe shows on the reading side, after the lines that are still there.
                     self.unsent.drain(..written.unwrap_or(self.unsent.len()));
                 }
+                Some(line) = self.queue.1.recv(), if self.unsent.is_empty() => self.unsent = line,
                 read = output.read_until(b'\n', &mut self.partial) => {
                     if self.partial.len() >= LONGEST_MESSAGE.0 {
                         return Err(Broken::Flooded);
@@ -204,4 +215,15 @@ fn spawn_tied(mut command: Command) -> io::Result<(Child, mpsc::Sender<()>)> {
         let _ = released.recv();
     });
     Ok((spawned.recv().map_err(io::Error::other)??, parent))
+}
+
+/// Sends what the user types to the program that a target is running.
+#[derive(Clone)]
+pub struct InputSender(tokio::sync::mpsc::Sender<Vec<u8>>);
+
+impl InputSender {
+    /// Waits while earlier input has yet to leave. Gives false once the target is gone.
+    pub fn send(&self, input: rdmalab_protocol::exec::Input) -> bool {
+        wire::line(&ToAgent::Input(input)).is_ok_and(|line| self.0.blocking_send(line).is_ok())
+    }
 }

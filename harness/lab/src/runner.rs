@@ -1,10 +1,10 @@
 //! The one runner of trials. It boots a target when a job needs one, equips it, holds each job to
 //! its deadline, and replaces a target that is lost or spoilt.
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, sync::Arc};
 
 use rdmalab_protocol::{
-    Loss, Machine, Observation, Observer, Result, Trial, Wait,
+    Loss, Machine, Observation, Observer, Probes, Result, Wait,
     job::{Equip, Injection, Introduce, Job, Run},
 };
 
@@ -31,6 +31,7 @@ struct Booted {
     target: Target,
     is_used: bool,
     has_tracer: bool,
+    has_probes: bool,
     injection: Option<Arc<Injection>>,
     knows_peer: bool,
 }
@@ -51,7 +52,7 @@ impl Runner {
     }
 
     /// A runner with the same settings and journal, for a guest of its own.
-    pub fn sibling(&self) -> Self {
+    pub(crate) fn sibling(&self) -> Self {
         let mut sibling = Self::new(self.targets.clone(), self.machine);
         (sibling.silence, sibling.journal) = (self.silence, self.journal.clone());
         sibling
@@ -104,22 +105,9 @@ impl Runner {
         job: J,
         on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<Option<Loss>> {
-        self.attempt_within(job, None, on_event)
-    }
-
-    /// The same with a deadline that the user gave.
-    pub fn attempt_within<J: Job>(
-        &mut self,
-        job: J,
-        deadline: Option<Duration>,
-        on_event: impl FnMut(J::Event) -> Result<()>,
-    ) -> Result<Option<Loss>> {
-        // Reading the kernel's files leaves a target as fresh as it was.
-        let is_use = std::any::TypeId::of::<J>()
-            != std::any::TypeId::of::<rdmalab_protocol::sweep::Assess>();
         let outcome = self.prepare().and_then(|booted| {
-            booted.is_used |= is_use;
-            booted.target.run(job, deadline, on_event)
+            booted.is_used = true;
+            booted.target.run(job, on_event)
         });
         self.settle(outcome)
     }
@@ -134,9 +122,16 @@ impl Runner {
         survived(loss?).map(|()| events)
     }
 
-    /// The same for a job that has one event.
+    /// Runs a job that has one event. It leaves a fresh target fresh.
     pub fn ask<J: Job>(&mut self, job: J) -> Result<J::Event> {
-        let answer = self.collect(job)?.pop();
+        let mut answer = None;
+        let outcome = self.prepare().and_then(|booted| {
+            booted.target.run(job, |event| {
+                answer = Some(event);
+                Ok(())
+            })
+        });
+        survived(self.settle(outcome)?)?;
         answer.ok_or_else(crate::session::no_answer::<J>)
     }
 
@@ -147,27 +142,35 @@ impl Runner {
         survived(self.settle(outcome)?)
     }
 
-    /// Runs a scenario's trial, and shows each observation to `see` and to the journal.
+    /// Runs a trial, and shows each observation to `see` and to the journal. The target is replaced
+    /// before the next job if a scenario's trial may have damaged its kernel.
     pub fn trial(
         &mut self,
-        trial: Trial,
-        seed: u64,
-        mut see: impl FnMut(&Observation),
+        run: Run,
+        mut see: impl FnMut(&Observation) -> Result<()>,
     ) -> Result<Option<Loss>> {
-        self.get_ready()?;
-        let (journal, discovered) = (self.journal.clone(), trial.discovered);
+        let (trial, journal) = (&run.trial, self.journal.clone());
+        log::debug!(
+            "running {} under {} faults",
+            trial.workload.name,
+            trial.faults.len()
+        );
+        let (is_scenario, discovered) = (trial.probes == Probes::Usual, trial.discovered);
         let (mut spoils, is_client) = (trial.dirties(), trial.workload.client.is_some());
-        let loss = self.attempt(Run { trial, seed }, |observation| {
+        if is_scenario {
+            self.get_ready()?;
+        }
+        let loss = self.attempt(run, |observation| {
             if let Observation::End(ending) = &observation {
                 // Jobs hang on a lost peer, and one that could be killed is not stuck in the kernel.
                 let may_be_stuck = ending.timed_out && !(is_client && ending.exit_code.is_some());
                 // A campaign meets too many warnings to boot after each.
                 spoils |= may_be_stuck || !(discovered || ending.warnings.is_empty());
             }
-            see(&observation);
+            see(&observation)?;
             note(&journal, observation)
         })?;
-        self.is_spoilt |= spoils;
+        self.is_spoilt |= spoils && is_scenario;
         Ok(loss)
     }
 
@@ -226,6 +229,7 @@ impl Runner {
             target,
             is_used: false,
             has_tracer: false,
+            has_probes: false,
             injection: None,
             knows_peer: false,
         })
@@ -235,14 +239,18 @@ impl Runner {
         let (mut wanted, peer, journal) = (self.equipment.clone(), self.peer, self.journal.clone());
         let booted = self.booted()?;
         if let Some(peer) = peer.filter(|_| !booted.knows_peer) {
-            booted.target.run(Introduce(peer), None, |()| Ok(()))?;
+            booted.target.run(Introduce(peer), |()| Ok(()))?;
             booted.knows_peer = true;
         }
         let open = booted.injection.as_ref();
         wanted
             .injection
             .take_if(|new| open.is_some_and(|open| Arc::ptr_eq(new, open)));
-        if wanted.injection.is_some() || wanted.tracer.is_some() != booted.has_tracer {
+        wanted.probes.take_if(|_| booted.has_probes);
+        if wanted.probes.is_some()
+            || wanted.injection.is_some()
+            || wanted.tracer.is_some() != booted.has_tracer
+        {
             booted.equip(wanted, &journal)?;
         }
         Ok(booted)
@@ -258,8 +266,7 @@ impl Runner {
             return outcome.map(|()| None);
         };
         self.condemn();
-        let (what, console) = (loss.breakdown.to_string(), loss.excerpt.clone());
-        note(&self.journal, Observation::Crashed { what, console })?;
+        note(&self.journal, (&loss).into())?;
         Ok(Some(loss))
     }
 }
@@ -273,8 +280,9 @@ impl Drop for Runner {
 impl Booted {
     fn equip(&mut self, job: Equip, journal: &Option<Arc<dyn AnyJournal>>) -> Result<()> {
         self.has_tracer = job.tracer.is_some();
+        self.has_probes |= job.probes.is_some();
         self.injection = job.injection.clone().or(self.injection.take());
-        self.target.run(job, None, |seen| note(journal, seen))
+        self.target.run(job, |seen| note(journal, seen))
     }
 }
 

@@ -17,16 +17,18 @@ use crate::{
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
+pub(crate) enum Remote {
     Guest,
     Host,
 }
 
 pub(crate) struct Session {
-    link: Link,
-    side: Side,
+    pub link: Link,
+    side: Remote,
     /// A guest's console, and what QEMU or a launcher writes to standard error.
     console: File,
+    /// How much the console held when the last job ended.
+    console_seen: usize,
     pub limits: Limits,
     pub silence: Duration,
     /// How the target ended, unless the harness let go of it.
@@ -38,18 +40,20 @@ pub(crate) struct Session {
 impl Session {
     /// `command` is given the console's file.
     pub(crate) fn spawn(
-        side: Side,
+        side: Remote,
         limits: Limits,
         command: impl FnOnce(&File) -> io::Result<Command>,
     ) -> io::Result<Self> {
         let console = tempfile::tempfile()?;
         fcntl(&console, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
         let mut command = command(&console)?;
+        log::debug!("starting {command:?}");
         command.stderr(console.try_clone()?);
         Ok(Self {
             link: Link::spawn(command)?,
             side,
             console,
+            console_seen: 0,
             limits,
             silence: limits.of(Wait::Silence),
             loss: None,
@@ -81,18 +85,18 @@ impl Session {
         }
     }
 
-    /// Runs a job within `deadline`, or else within its own.
+    /// Runs a job within its deadline.
     pub(crate) fn run<J: Job>(
         &mut self,
         job: J,
-        deadline: Option<Duration>,
+
         mut on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<()> {
         if let Some(error) = &self.refusal {
             return Err(error.clone());
         }
         let job: AnyJob = job.into();
-        let deadline = deadline.unwrap_or_else(|| job.deadline(&self.limits));
+        let deadline = job.deadline(&self.limits);
         log::debug!("sending the job {}, which has {deadline:?}", job.name());
         let request = wire::line(&ToAgent::Job(job));
         self.link
@@ -106,7 +110,10 @@ impl Session {
                     .or_cannot_run("cannot read the agent's event")
                     .and_then(&mut on_event),
                 None => match serde_json::from_slice(&line) {
-                    Ok(ToHost::Done(outcome)) => return outcome,
+                    Ok(ToHost::Done(outcome)) => {
+                        self.console_seen = self.console_bytes();
+                        return outcome;
+                    }
                     other => other.map(drop).or_cannot_run("cannot read the agent"),
                 },
             };
@@ -118,23 +125,29 @@ impl Session {
     /// Runs a job that has one event, and gives that.
     pub(crate) fn ask<J: Job>(&mut self, job: J) -> Result<J::Event> {
         let mut answer = None;
-        self.run(job, None, |event| {
+        self.run(job, |event| {
             answer = Some(event);
             Ok(())
         })?;
         answer.ok_or_else(no_answer::<J>)
     }
 
-    pub(crate) fn console(&self) -> String {
-        let mut bytes = vec![0; self.console_bytes().min(self.limits.output.0)];
-        let _ = self.console.read_exact_at(&mut bytes, 0);
+    /// What the console has printed from this byte on, up to the limit on output.
+    pub(crate) fn console(&self, start: usize) -> String {
+        let mut bytes = vec![
+            0;
+            self.console_bytes()
+                .saturating_sub(start)
+                .min(self.limits.output.0)
+        ];
+        let _ = self.console.read_exact_at(&mut bytes, start as u64);
         String::from_utf8_lossy(&bytes).replace('\r', "")
     }
 
     fn receive(&mut self, silence: Duration, deadline: Duration) -> Result<Vec<u8>> {
         let noun = match self.side {
-            Side::Guest => "guest",
-            Side::Host => "host",
+            Remote::Guest => "guest",
+            Remote::Host => "host",
         };
         let breakdown = match self.link.receive(silence) {
             // Ticks are answered every second, so the console is looked at that often.
@@ -152,7 +165,7 @@ impl Session {
                 Breakdown::Silent(noun, silence.as_secs())
             }
             Err(Broken::Overdue) => Breakdown::Overdue(noun, deadline.as_secs()),
-            Err(Broken::Closed) if self.side == Side::Host => Breakdown::Disconnected,
+            Err(Broken::Closed) if self.side == Remote::Host => Breakdown::Disconnected,
             Err(Broken::Closed) => match self.link.exit_status(EXIT_PATIENCE) {
                 Some(status) if status.success() => Breakdown::Rebooted,
                 Some(status) => Breakdown::QemuDied(status),
@@ -160,12 +173,13 @@ impl Session {
             },
         };
         self.end();
-        let console = self.console();
+        let console = self.console(0);
         let loss = Loss {
             breakdown: console::cause(&console).map_or(breakdown, Breakdown::Crashed),
             excerpt: console::excerpt(&console),
-            console,
+            console: self.console(self.console_seen),
         };
+        log::debug!("the target is lost: {}", loss.breakdown);
         self.loss = Some(loss.clone());
         Err(self.abandon(loss.into()))
     }
@@ -182,7 +196,7 @@ impl Session {
     }
 
     pub(crate) fn end(&mut self) {
-        if self.side == Side::Host {
+        if self.side == Remote::Host {
             self.link.hang_up(self.limits.of(Wait::Farewell));
         }
         self.link.kill();

@@ -19,6 +19,7 @@ use crate::{
     guests::Guests,
     host, initramfs,
     interrupt::is_raised as interrupted,
+    link::InputSender,
     place::{Launcher, LinkEnd, Place},
     qemu::Qemu,
     session::Session,
@@ -115,7 +116,7 @@ impl Target {
 
     fn set_up(mut session: Session, role: Role, place: &Place) -> Result<Self> {
         let began = Instant::now();
-        session.run(SpeedTest, None, |()| Ok(()))?;
+        session.run(SpeedTest, |()| Ok(()))?;
         let limits = session.limits.at_speed(began.elapsed());
         (session.limits, session.silence) = (limits, limits.of(Wait::Silence));
         let mut facts = session.ask(Setup { limits, role })?;
@@ -127,20 +128,20 @@ impl Target {
         })
     }
 
-    /// Runs a job to its end. Its deadline, on the host's clock, is `deadline` or else its own.
+    /// Runs a job to its end. Its deadline is on the host's clock.
     ///
     /// The target takes more jobs after the job's own error, and after no other.
-    pub fn run<J: Job>(
+    pub(crate) fn run<J: Job>(
         &mut self,
         job: J,
-        deadline: Option<Duration>,
+
         on_event: impl FnMut(J::Event) -> Result<()>,
     ) -> Result<()> {
-        self.session.run(job, deadline, on_event)
+        self.session.run(job, on_event)
     }
 
     /// Builds the injector's modules where the kernel's headers are. Says why if it cannot inject.
-    pub fn injector(&mut self) -> Result<InjectorModules> {
+    pub fn injector_modules(&mut self) -> Result<InjectorModules> {
         let injector = match &self.kernel {
             Some(kernel) => injector::prepare(
                 &KernelFiles::of(kernel)?,
@@ -166,6 +167,11 @@ impl Target {
         self.session.loss.clone()
     }
 
+    /// A way to send input to the program that it runs next.
+    pub fn keyboard(&self) -> InputSender {
+        self.session.link.keyboard()
+    }
+
     /// What a result says of this target.
     pub fn environment(&self) -> &Environment {
         &self.facts.environment
@@ -183,7 +189,7 @@ impl Target {
 
     /// A guest kernel's warnings and worse, or what the launcher and the agent complained of.
     pub fn console(&self) -> String {
-        self.session.console()
+        self.session.console(0)
     }
 }
 

@@ -1,14 +1,8 @@
 //! What a sweep must know of a target's kernel and driver before it plans.
 
-use rdmalab_protocol::{
-    InjectorModules, Mechanism,
-    sweep::{Abilities, Allocator},
-};
+use rdmalab_protocol::{InjectorModules, Mechanism, sweep::Abilities};
 
 use crate::files::KernelFiles;
-
-pub const ALLOCATION_OPTIONS: [&str; 3] =
-    ["FAILSLAB", "FAIL_PAGE_ALLOC", "FUNCTION_ERROR_INJECTION"];
 
 /// Those of the kernel that has these files, with this driver's module.
 pub fn of(files: &KernelFiles, driver: &str) -> Abilities {
@@ -24,11 +18,11 @@ pub fn of(files: &KernelFiles, driver: &str) -> Abilities {
         .clone()
         .ok()
         .filter(|injector| injector.mechanisms.contains(&Mechanism::Kprobe));
-    let allocations = match (files.require(&ALLOCATION_OPTIONS), &modules) {
-        (Ok(()), _) => Ok(Allocator::Failslab),
-        _ if kprobes.is_some() => Ok(Allocator::Kprobe),
-        (Err(lack), Err(error)) => Err(format!("{lack}, and {error}")),
-        (Err(lack), Ok(_)) => Err(lack),
+    let allocations = match &modules {
+        Ok(modules) => modules.allocator.clone(),
+        Err(error) => {
+            crate::injector::allocator(files).map_err(|lack| format!("{lack}, and {error}"))
+        }
     };
     let functions = modules.and_then(analyse);
     Abilities {

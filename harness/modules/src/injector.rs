@@ -1,6 +1,6 @@
 //! Builds the injector's modules for one kernel.
 
-use rdmalab_protocol::{CodeFacts, Error, InjectorModules, Mechanism, Result};
+use rdmalab_protocol::{Allocator, CodeFacts, Error, InjectorModules, Mechanism, Result};
 
 use crate::{
     files::KernelFiles,
@@ -38,9 +38,21 @@ pub fn without_code(kernel: &KernelFiles) -> Result<InjectorModules> {
         kprobe_module.as_ref().map(|_| Mechanism::Kprobe),
     ];
     Ok(InjectorModules {
+        allocator: allocator(kernel).or_else(|lack| {
+            kprobe_module
+                .as_ref()
+                .map(|_| Allocator::Kprobe)
+                .ok_or(lack)
+        }),
         list_module,
         kprobe_module,
         mechanisms: offered.into_iter().flatten().collect(),
         code: CodeFacts::default(),
     })
+}
+
+/// The kernel's own fault injection, or the option that it lacks for that.
+pub fn allocator(kernel: &KernelFiles) -> Result<Allocator, String> {
+    let options = ["FAILSLAB", "FAIL_PAGE_ALLOC", "FUNCTION_ERROR_INJECTION"];
+    kernel.require(&options).map(|()| Allocator::Failslab)
 }

@@ -1,29 +1,14 @@
-//! What is observed of the user's own program.
+//! The streams of a program that the user is watching, and its faults' counts.
+
+use std::ffi::OsString;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    firmware::Audit,
-    mechanism::Mechanism,
-    tracer::{Line, Stopped},
-};
-
-/// One thing that happened while the program ran.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
-    Stdout(Chunk),
-    Stderr(Chunk),
-    Tracer(Line),
-    /// As a shell gives it: 128 plus the number of a fatal signal.
-    Exited(u8),
-    Injected(Vec<Injected>),
-    Audited(Audit),
-    TracerStopped(Stopped),
-}
+use crate::mechanism::Mechanism;
 
 /// Any bytes. Text takes a third of the room on the wire.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Chunk {
     Text(String),
     Bytes(Vec<u8>),
@@ -45,7 +30,7 @@ impl Chunk {
 }
 
 /// How often one `--fault` was reached, and fired.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Injected {
     pub site: String,
     /// How often the command called the site.
@@ -74,4 +59,20 @@ pub enum Streams {
 pub struct Window {
     pub rows: u16,
     pub columns: u16,
+}
+
+/// Joins a trial's program to the user's terminal. Its output is passed on byte for byte.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Console {
+    /// The command as it was typed, which need not be UTF-8.
+    pub words: Vec<OsString>,
+    pub streams: Streams,
+}
+
+/// What the user does at the terminal while the program runs.
+#[derive(Serialize, Deserialize)]
+pub enum Input {
+    Typed(Chunk),
+    Resized(Window),
+    Ended,
 }

@@ -1,4 +1,4 @@
-//! A fault: a site, the value that it returns instead of running, and a trigger.
+//! A fault: a site, what happens there, and a trigger.
 
 use std::str::FromStr;
 
@@ -7,15 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::Result,
+    fault_kind::{FaultKind, InjectedBy},
     mechanism::Mechanism,
     operations,
     permission::Permission,
     site::Site,
     trigger::{Trigger, TriggerCount},
     value::{Value, parse_values_at},
+    workload::{Quirk, Spec},
 };
 
-/// A function that is made to return a value without running, in the calls that a trigger picks.
+/// Something that is made to go wrong at a site, in the calls that a trigger picks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub site: Site,
@@ -29,6 +31,9 @@ pub struct Fault {
     /// It fires only in calls that this function makes, directly or not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub under: Option<Site>,
+    /// A fault of memory fires only where its site calls this function. Without it, any call counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callee: Option<String>,
     /// It never fires, and only counts the objects that go, for the fault of this index.
     #[serde(skip)]
     pub releases: Option<u32>,
@@ -47,6 +52,7 @@ impl Fault {
             mechanism: None,
             teardown: false,
             under: None,
+            callee: None,
             releases: None,
         }
     }
@@ -59,6 +65,14 @@ impl Fault {
             return is_plain
                 .then_some(self)
                 .ok_or("a firmware fault takes no `under`, and no other `mechanism`".into());
+        }
+        if self.site == Site::traffic()
+            || self
+                .values
+                .iter()
+                .any(|value| matches!(value, Value::Effect(_)))
+        {
+            return self.checked_effect();
         }
         if self.mechanism == Some(Mechanism::Firmware)
             || self
@@ -79,6 +93,76 @@ impl Fault {
             ));
         }
         Ok(self)
+    }
+
+    fn checked_effect(mut self) -> Result<Self, String> {
+        let (kind, trigger) = (self.kind(), self.trigger);
+        let word = kind.word();
+        if kind.is_under_traffic() != (self.site == Site::traffic()) {
+            let words = FaultKind::named().filter(|(kind, _)| kind.is_under_traffic());
+            let words = Vec::from_iter(words.map(|(_, word)| word)).join(", ");
+            return Err(format!(
+                "the site `traffic` takes only these faults, and only `kill` goes elsewhere too: {words}"
+            ));
+        } else if self.values.len() > 1 {
+            return Err("a fault that is not a return value cannot be one of a list".into());
+        } else if self.mechanism.is_some()
+            || self.under.is_some()
+            || self.teardown
+            || trigger.after_objects > 0
+            || trigger.after_bytes > 0
+        {
+            return Err(format!(
+                "`{word}` takes no `mechanism`, `under`, `teardown`, `after_objects` or `after_bytes`"
+            ));
+        } else if kind.is_under_traffic() && trigger != Trigger::default() {
+            return Err(format!(
+                "traffic:{word} fires once, as soon as data flows, so it takes no trigger"
+            ));
+        } else if kind == FaultKind::Argument {
+            self.site.function = crate::plain_verb(&self.site.function);
+        }
+        Ok(self)
+    }
+
+    /// Refuses a workload in which it could never fire.
+    pub fn suits(&self, workload: &Spec) -> Result<(), String> {
+        if !self.kind().is_under_traffic() || workload.is_program() || workload.has(Quirk::Flows) {
+            return Ok(());
+        }
+        let flowing = crate::workload::all().filter(|one| one.quirks.contains(&Quirk::Flows));
+        Err(format!(
+            "this fault needs a command, or one of the workloads {}",
+            Vec::from_iter(flowing.map(|one| one.name)).join(", ")
+        ))
+    }
+
+    /// Refuses a wrong argument for a verb that does not exist.
+    pub fn check_verb(&self) -> Result<(), String> {
+        match self.kind() {
+            FaultKind::Argument => crate::verb(&self.site.function).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// What it does.
+    pub fn kind(&self) -> FaultKind {
+        match self.values.first() {
+            Some(Value::Effect(FaultKind::Kill)) if self.site == Site::traffic() => {
+                FaultKind::KillUnderTraffic
+            }
+            Some(Value::Effect(kind)) => *kind,
+            _ if self.is_firmware() => FaultKind::Firmware,
+            _ => FaultKind::Function,
+        }
+    }
+
+    /// Whether its site is a function of the kernel, so that it needs the injector's modules.
+    pub fn is_in_function(&self) -> bool {
+        matches!(
+            self.kind().injected_by(),
+            InjectedBy::Functions | InjectedBy::Memory
+        )
     }
 
     /// Applies its trigger in user space. The random choices depend on the seed and the site alone.
@@ -118,9 +202,12 @@ impl Fault {
         self.values.iter().any(lie)
     }
 
-    /// What a real host must allow. A lie, or a failure in teardown, can leave objects for ever.
+    /// What a real host must allow. A lie, a wrong argument, or a failure in teardown can leave objects for ever.
     pub fn permission(&self) -> Permission {
-        if self.is_lie() || self.teardown {
+        if self.is_lie()
+            || self.teardown
+            || matches!(self.kind(), FaultKind::Argument | FaultKind::Allocations)
+        {
             Permission::Wedge
         } else {
             Permission::Change
@@ -131,14 +218,13 @@ impl Fault {
 impl FromStr for Fault {
     type Err = String;
 
-    /// Takes `FUNCTION:ERRNO[:TRIGGER]` or `OPCODE@firmware:STATUS[/SYNDROME][:TRIGGER]`.
+    /// Takes `SITE:WHAT[:TRIGGER]`.
     fn from_str(spec: &str) -> Result<Self, String> {
         let mut parts = spec.splitn(3, ':');
         let (Some(site), Some(values)) = (parts.next(), parts.next()) else {
             return Err(
-                "a fault is FUNCTION:ERRNO[:TRIGGER], as in ib_umem_get:ENOMEM:nth=3, or \
-                 OPCODE@firmware:STATUS[/SYNDROME][:TRIGGER]"
-                    .into(),
+                "a fault is SITE:WHAT[:TRIGGER], as in ib_umem_get:ENOMEM:nth=3, rxe_queue_init:allocation, \
+ create_qp:argument, traffic:remove_device or CREATE_QP@firmware:timeout".into(),
             );
         };
         let trigger = parts.next().map(str::parse).transpose()?;
@@ -149,6 +235,7 @@ impl FromStr for Fault {
             ..Self::new(site, values, trigger.unwrap_or_default())
         }
         .checked()
+        .and_then(|fault| fault.check_verb().map(|()| fault))
     }
 }
 

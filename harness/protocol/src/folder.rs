@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{
     error::{Context, Error, Result},
-    log::{Header, Log, SCHEMA},
+    log::{Header, JOURNAL_SCHEMA, Log},
 };
 
 /// Lists the files of the latest run, and is locked while that run lasts.
@@ -138,7 +138,9 @@ impl Folder {
     pub fn observations(&self, name: &str) -> Result<Log> {
         let mut log = self.log(name)?;
         if log.file.metadata().or_cannot_run(name)?.len() == 0 {
-            log.append(&Header { schema: SCHEMA })?;
+            log.append(&Header {
+                schema: JOURNAL_SCHEMA,
+            })?;
         }
         Ok(log)
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ffi::OsString,
     sync::Arc,
     time::Duration,
 };
@@ -14,17 +13,17 @@ use crate::{
     check::Check,
     discovery::{Discovery, TailCall},
     error::Result,
-    exec::{Chunk, Event, Streams, Window},
+    exec::Console,
     fault::Fault,
     injection::{CodeFacts, InjectorModules, Refusal},
     limits::{Limits, Wait},
     observation::Observation,
     overhead::{self, Perftest, Turn, TurnEvent, WarmUp},
-    sweep::{Abilities, Assess, Costs, Locate, Located, Reach, Seen, Survey, Try},
+    sweep::{Abilities, Assess, Costs, DriverProbes, Locate, Located},
     target::{Facts, Setup},
     tracer::TracerCommand,
-    trial::Trial,
-    workload::{Conditions, Spec},
+    trial::{Probes, Trial},
+    workload::Spec,
 };
 
 /// A request that runs on the target, and streams its events back as they arise.
@@ -63,8 +62,8 @@ jobs! {
     PrepareInjector => InjectorModules,
     Equip => Observation,
     Run => Observation,
-    Exec => Event,
-    Exchange => Event,
+
+
     Diagnose => Check,
     Capabilities => Capability,
     CheckFaults => (Fault, Refusal),
@@ -75,8 +74,8 @@ jobs! {
     Turn => TurnEvent,
     Perftest => f64,
     Assess => Abilities,
-    Try => Seen,
-    Survey => Reach,
+
+
     Costs => BTreeMap<String, u64>,
     Locate => Located,
 }
@@ -88,7 +87,7 @@ impl AnyJob {
         match self {
             Self::SpeedTest(_) | Self::Setup(_) => limits.of(Wait::Boot),
             Self::Equip(_) => limits.of(Wait::Job) + limits.of(Wait::BusyTracerStart),
-            Self::Run(run) => {
+            Self::Run(run) if run.trial.probes == Probes::Usual => {
                 limits.of(Wait::Job) + Duration::from_secs(run.trial.timeout_s.into())
             }
             Self::WarmUp(job) => measuring(job.cases.len() + 2),
@@ -142,7 +141,7 @@ pub struct Diagnose {
     pub injector: Option<Result<InjectorModules, String>>,
 }
 
-/// Every function fault that a target may be asked to arm.
+/// Every fault in a function that a target may be asked to arm.
 #[derive(Serialize, Deserialize)]
 pub struct Injection {
     pub injector: InjectorModules,
@@ -156,6 +155,8 @@ pub struct Equip {
     pub tracer: Option<TracerCommand>,
     /// Replaces the injector. Without it, the injector stays as it is.
     pub injection: Option<Arc<Injection>>,
+    /// Set up unless the target has some already.
+    pub probes: Option<Arc<DriverProbes>>,
 }
 
 /// The job that runs one trial.
@@ -163,34 +164,7 @@ pub struct Equip {
 pub struct Run {
     pub trial: Trial,
     pub seed: u64,
-}
-
-/// A command that takes input is only started. Each [`Exchange`] then moves it on.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Exec {
-    pub command: Vec<OsString>,
-    pub tracer: Option<TracerCommand>,
-    pub faults: Option<Faults>,
-    /// Faults of firmware and their seed, if no other fault needs the injector.
-    pub firmware_faults: (Vec<Fault>, u64),
-    pub conditions: Conditions,
-    pub streams: Streams,
-}
-
-/// What the user has typed since the last one, for a moment of the command's output.
-#[derive(Serialize, Deserialize)]
-pub struct Exchange {
-    pub typed: Chunk,
-    pub has_ended: bool,
-    pub window: Option<Window>,
-}
-
-/// The faults that a program runs under.
-#[derive(Serialize, Deserialize)]
-pub struct Faults {
-    pub list: Vec<Fault>,
-    pub injector: InjectorModules,
-    pub seed: u64,
+    pub console: Option<Console>,
 }
 
 /// Builds the opt-in module against the host's own headers.
@@ -200,3 +174,14 @@ pub struct PrepareInjector;
 /// Tells an agent the address of the other host's device.
 #[derive(Serialize, Deserialize)]
 pub struct Introduce(pub std::net::Ipv4Addr);
+
+impl Run {
+    /// A trial that nobody watches at a terminal.
+    pub fn new(trial: Trial, seed: u64) -> Self {
+        Self {
+            trial,
+            seed,
+            console: None,
+        }
+    }
+}

@@ -202,7 +202,7 @@ fn is_informative(line: &str) -> bool {
         "FS:",
         "CS:",
         "CR2:",
-        "CodeFacts:",
+        "Code:",
         "Object  ",
         "Redzone",
         "Padding",

@@ -13,6 +13,7 @@ mod environment;
 mod error;
 pub mod exec;
 mod fault;
+mod fault_kind;
 mod firmware;
 mod folder;
 mod injection;
@@ -47,8 +48,8 @@ mod words;
 pub mod workload;
 
 pub use self::{
-    capability::*, check::*, discovery::*, environment::*, error::*, fault::*, firmware::*,
-    folder::*, injection::*, limits::*, log::*, loss::*, mechanism::*, observation::*, observer::*,
-    permission::*, provider::*, release::*, site::*, size::*, target::*, tracer::*, trial::*,
-    trigger::*, value::*, verb::*, verdict::*, version::*, words::*,
+    capability::*, check::*, discovery::*, environment::*, error::*, fault::*, fault_kind::*,
+    firmware::*, folder::*, injection::*, limits::*, log::*, loss::*, mechanism::*, observation::*,
+    observer::*, permission::*, provider::*, release::*, site::*, size::*, target::*, tracer::*,
+    trial::*, trigger::*, value::*, verb::*, verdict::*, version::*, words::*,
 };

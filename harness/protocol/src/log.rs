@@ -18,12 +18,12 @@ pub struct Header {
 
 impl Header {
     /// Refuses a file that a newer release wrote.
-    pub fn check(&self, path: &Path) -> Result<()> {
+    pub fn check(&self, path: &Path, newest: u32) -> Result<()> {
         let (name, schema) = (path.display(), self.schema);
         match schema {
-            ..=SCHEMA => Ok(()),
+            _ if schema <= newest => Ok(()),
             _ => Err(Error::BadInput(format!(
-                "{name} has schema {schema}, and this rdmalab reads up to {SCHEMA}: upgrade rdmalab"
+                "{name} has schema {schema}, and this rdmalab reads up to {newest}: upgrade rdmalab"
             ))),
         }
     }
@@ -55,7 +55,7 @@ pub fn read_observations<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line).or_bad_input(&name)?;
     let header: Header = serde_json::from_slice(&line).or_bad_input(format!("{name}:1"))?;
-    header.check(path)?;
+    header.check(path, JOURNAL_SCHEMA)?;
     let mut observations = Vec::new();
     loop {
         line.clear();
@@ -69,5 +69,8 @@ pub fn read_observations<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     }
 }
 
-/// The version of `result.json` and of the observations.
+/// The version of every journal. Version 1 held the verdicts of a sweep, and not what it saw.
+pub const JOURNAL_SCHEMA: u32 = 2;
+
+/// The version of `result.json`.
 pub const SCHEMA: u32 = 1;

@@ -2,7 +2,7 @@
 
 use std::process::ExitStatus;
 
-use crate::{error::Error, size::Size};
+use crate::{error::Error, kernel_log, observation::Observation, size::Size};
 
 /// Something sent more than its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,7 +39,7 @@ pub enum Breakdown {
 #[derive(Clone, Debug)]
 pub struct Loss {
     pub breakdown: Breakdown,
-    /// All that its kernel or its launcher printed.
+    /// All that its kernel or its launcher printed since its last job began.
     pub console: String,
     /// The part of that to show.
     pub excerpt: String,
@@ -59,6 +59,25 @@ impl From<Flood> for Error {
         Self::TargetLost {
             what: flood.to_string(),
             console: String::new(),
+        }
+    }
+}
+
+impl From<&Loss> for Observation {
+    fn from(loss: &Loss) -> Self {
+        let complaint = kernel_log::first_complaint(loss.console.lines());
+        let is_shown = |line: &String| loss.excerpt.contains(line);
+        Self::Crashed {
+            what: loss.breakdown.to_string(),
+            console: loss.excerpt.clone(),
+            hung: matches!(
+                loss.breakdown,
+                Breakdown::Silent(..) | Breakdown::Overdue(..)
+            ),
+            earlier: complaint
+                .map(|it| it.lines)
+                .filter(|lines| !lines.iter().all(is_shown))
+                .unwrap_or_default(),
         }
     }
 }

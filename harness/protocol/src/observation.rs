@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    exec::{Chunk, Injected},
     firmware::Audit,
     mechanism::Mechanism,
     site::Layer,
+    sweep::{DriverAudit, Reach},
     trial::{Goal, Trial},
     workload,
 };
@@ -44,6 +46,14 @@ pub enum Observation {
     },
     Workload(workload::Event),
     Bystander(workload::Event),
+    /// From the workload's run after its fault is gone, in an audit.
+    Recovery(workload::Event),
+    /// The wrong values that an audit sent, each with its time.
+    Altered(Vec<(u64, String)>),
+    Surveyed(Box<Reach>),
+    /// The output of a program that the user is watching. No journal keeps it.
+    Stdout(Chunk),
+    Stderr(Chunk),
     /// The user's own program printed this.
     Printed {
         text: String,
@@ -54,11 +64,21 @@ pub enum Observation {
         at_ns: u64,
         text: String,
     },
-    End(Ending),
+    /// The last lines of the standard error of a tracer that has stopped.
+    TracerSaid {
+        text: String,
+    },
+    End(Box<Ending>),
     /// The target was lost: in a trial, if one has begun and not ended.
     Crashed {
         what: String,
         console: String,
+        /// It stopped answering, and did not die.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        hung: bool,
+        /// The first complaint that its kernel made during the job, if that is not in `console`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        earlier: Vec<String>,
     },
     TracerDied {
         why: String,
@@ -69,20 +89,40 @@ pub enum Observation {
     },
 }
 
-/// The injector made a site return early.
+/// A fault took effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Firing {
     /// An index into the trial's faults.
     pub fault: usize,
-    pub mechanism: Mechanism,
+    /// Absent for a fault that the agent makes from user space.
+    pub mechanism: Option<Mechanism>,
     pub layer: Layer,
-    /// Zero for firmware, which cannot tell whose command it has.
+    /// Zero for a fault that hits no particular thread, as one of firmware or under traffic does.
     pub tid: u32,
     pub time_ns: u64,
     /// Of firmware: the status, shifted by 32 bits, and the syndrome. Zero if it gave neither.
     pub value: i64,
     /// From the kernel's stack, innermost first, with those that a tail call took off it.
     pub callers: Vec<Arc<str>>,
+    /// Of a fault of memory: the function that asked, and the one that it called.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Arc<str>>,
+}
+
+impl Firing {
+    /// A firing at no known place in the kernel.
+    pub fn new(fault: usize, time_ns: u64) -> Self {
+        Self {
+            fault,
+            mechanism: None,
+            layer: Layer::Core,
+            tid: 0,
+            time_ns,
+            value: 0,
+            callers: Vec::new(),
+            origins: Vec::new(),
+        }
+    }
 }
 
 /// How a trial ended.
@@ -101,4 +141,16 @@ pub struct Ending {
     /// Only on the firmware model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<Audit>,
+    /// What never ended, and its kernel stack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hang: Option<(String, String)>,
+    /// The signal that ended a process of a built-in workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// Each fault's counts, in a trial whose firings are not reported one by one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub injected: Vec<Injected>,
+    /// Only in an audit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver: Option<DriverAudit>,
 }

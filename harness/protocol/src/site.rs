@@ -21,6 +21,14 @@ pub struct Site {
 }
 
 impl Site {
+    /// The site of a fault that comes while data flows.
+    pub fn traffic() -> Self {
+        Self {
+            function: "traffic".into(),
+            module: None,
+        }
+    }
+
     /// The site of a command to firmware.
     pub fn of_command(name: &str) -> Self {
         Self {

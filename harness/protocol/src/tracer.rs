@@ -108,6 +108,13 @@ pub struct Stopped {
     pub stop_ns: u64,
 }
 
+impl Stopped {
+    /// How the tracer failed, if it ended early or would not end.
+    pub fn problem(&self) -> Option<String> {
+        (self.died_early.clone()).or(self.killed.then(|| "it did not end on SIGINT".into()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

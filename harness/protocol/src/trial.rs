@@ -4,7 +4,8 @@ use rdmatrace_model::{errno::Errno, record::MismatchKind};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fault::Fault, firmware::Misbehaviour, release::Providers, value::Value, workload::Spec,
+    fault::Fault, fault_kind::FaultKind, firmware::Misbehaviour, permission::Permission,
+    release::Providers, value::Value, workload::Spec,
 };
 
 /// What a campaign must reach to pass.
@@ -80,16 +81,55 @@ pub struct Trial {
     pub timeout_s: u32,
     /// A campaign chose the site, so nobody has promised that failing it is safe or has an effect.
     pub discovered: bool,
+    #[serde(default, skip_serializing_if = "Probes::is_usual")]
+    pub probes: Probes,
 }
 
+/// What is watched during a trial, besides the workload's calls and the tracer's records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Probes {
+    /// The kernel's complaints, and what a device model holds afterwards.
+    #[default]
+    Usual,
+    /// The driver itself. The workload runs again once the fault is gone, the device is removed,
+    /// and whatever is left counts as leaked. A bad argument takes each wrong value in turn.
+    Audit,
+    /// Every allocation, copy, command and function that the workload reaches.
+    Survey,
+}
+
+impl Probes {
+    fn is_usual(&self) -> bool {
+        *self == Self::Usual
+    }
+}
+
+/// The seconds that a trial may take if its scenario does not say.
+pub const DEFAULT_TIMEOUT_S: u32 = 120;
+
 impl Trial {
+    /// A trial that belongs to no scenario, and of which nothing is expected.
+    pub fn new(workload: Spec, faults: Vec<Fault>) -> Self {
+        Self {
+            scenario: String::new(),
+            workload,
+            faults,
+            expects: Vec::new(),
+            bystander: false,
+            timeout_s: DEFAULT_TIMEOUT_S,
+            discovered: false,
+            probes: Probes::Usual,
+        }
+    }
+
     /// Whether the kernel's records will be wrong afterwards.
     pub fn dirties(&self) -> bool {
         // After a failed UMR the driver makes its QP anew, and after a crash the whole device.
         let upsetting = [Misbehaviour::Fatal, Misbehaviour::Error].map(Value::Firmware);
         let dirty = |fault: &Fault| {
-            fault.is_lie()
-                || fault.teardown
+            fault.permission() == Permission::Wedge
+                || fault.kind() == FaultKind::RemoveDevice
                 || fault.values.iter().any(|value| upsetting.contains(value))
         };
         self.faults.iter().any(dirty)

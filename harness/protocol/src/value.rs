@@ -5,9 +5,11 @@ use std::{fmt, str::FromStr};
 use rdmatrace_model::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::{error::Result, firmware::Misbehaviour, site::Site, words::did_you_mean};
+use crate::{
+    error::Result, fault_kind::FaultKind, firmware::Misbehaviour, site::Site, words::did_you_mean,
+};
 
-/// What a site returns when its fault fires.
+/// What happens at a site when its fault fires. Most sites return a value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Value {
@@ -21,6 +23,8 @@ pub enum Value {
     Raw(i64),
     /// At a command to firmware.
     Firmware(Misbehaviour),
+    /// Something other than a return: an allocation fails, for example.
+    Effect(FaultKind),
 }
 
 impl Value {
@@ -28,7 +32,7 @@ impl Value {
     pub fn bits(&self) -> i64 {
         match *self {
             Self::Errno(errno) => -i64::from(errno.0),
-            Self::Null | Self::False | Self::Success | Self::Firmware(_) => 0,
+            Self::Null | Self::False | Self::Success | Self::Firmware(_) | Self::Effect(_) => 0,
             Self::Raw(number) => number,
         }
     }
@@ -47,6 +51,11 @@ impl FromStr for Value {
         let text = text.trim();
         if let Some((_, value)) = WORDS.iter().find(|w| w.0.eq_ignore_ascii_case(text)) {
             return Ok(value.clone());
+        }
+        if let Some((kind, _)) =
+            FaultKind::named().find(|(_, word)| word.eq_ignore_ascii_case(text))
+        {
+            return Ok(Self::Effect(kind));
         }
         if let Some(number) = text.strip_prefix("raw=") {
             return match number.trim().parse() {
@@ -96,7 +105,11 @@ pub fn parse_errno(text: &str) -> Result<Errno, String> {
             Ok(_) => format!("; a fault that returns this status is `raw={text}`"),
             Err(_) => {
                 let names = Errno::named().map(|errno| errno.to_string());
-                did_you_mean(text, names.chain(WORDS.map(|(word, _)| word.into())))
+                let words = WORDS
+                    .map(|(word, _)| word)
+                    .into_iter()
+                    .chain(FaultKind::named().map(|(_, word)| word));
+                did_you_mean(text, names.chain(words.map(String::from)))
             }
         };
         format!("unknown errno `{text}`{hint}")
@@ -108,6 +121,7 @@ impl fmt::Display for Value {
         match self {
             Self::Errno(errno) => errno.fmt(f),
             Self::Firmware(misbehaviour) => misbehaviour.fmt(f),
+            Self::Effect(kind) => f.write_str(kind.word()),
             Self::Null => f.write_str("null"),
             Self::False => f.write_str("false"),
             Self::Success => f.write_str("success"),

@@ -11,6 +11,7 @@ pub const EVENT_MARK: u8 = b'!';
 #[derive(Serialize, Deserialize)]
 pub enum ToAgent {
     Job(crate::job::AnyJob),
+    Input(crate::exec::Input),
     /// One second has passed on the host.
     Tick,
 }

@@ -1,6 +1,6 @@
 //! Findings as bug reports for a kernel mailing list.
 
-use rdmalab_protocol::sweep::FaultKind;
+use rdmalab_protocol::FaultKind;
 use rdmalab_suites::{
     result::{Report, sweep::Finding},
     text::printable,

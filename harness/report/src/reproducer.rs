@@ -1,6 +1,9 @@
 //! A small C program that shows a finding with the kernel's own fault injection, and no rdmalab.
 
-use rdmalab_protocol::sweep::FaultKind;
+use rdmalab_protocol::{
+    FaultKind,
+    workload::{Quirk, Spec},
+};
 use rdmalab_suites::result::sweep::Finding;
 
 const TEMPLATE: &str = include_str!("reproducer.c");
@@ -48,7 +51,7 @@ pub(crate) fn of(finding: &Finding) -> Option<String> {
     let case = &finding.case;
     let is_plain = case.fault == FaultKind::Allocation
         && !case.retry
-        && case.workload != rdmalab_protocol::sweep::TWO_DEVICES;
+        && !Spec::new(&case.workload).has(Quirk::SecondDevice);
     let (_, prepare, call) = VERBS
         .iter()
         .find(|(verb, ..)| is_plain && finding.verb.as_deref() == Some(verb))?;

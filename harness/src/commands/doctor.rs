@@ -100,7 +100,7 @@ impl Command {
         }
         let injector = common
             .is_lab()
-            .then(|| target.injector().map_err(|error| error.to_string()));
+            .then(|| target.injector_modules().map_err(|error| error.to_string()));
         checks.extend(runner.collect(Diagnose { injector })?);
         Ok(checks)
     }

@@ -3,17 +3,21 @@
 use std::{
     ffi::OsString,
     io::{self, Write},
-    time::{Duration, Instant},
+    path::Path,
+    time::Instant,
 };
 
 use rdmalab_lab::{Journal, Runner, survived};
 use rdmalab_protocol::{
-    Context, Error, Fault, Folder, Log, Machine, Permission, Result,
-    exec::{Event, Streams},
-    job::{Exec, Faults},
+    Context, Error, Fault, Machine, Observation, Permission, Result, TracerCommand,
+    exec::{Console, Streams},
+    job::{Equip, Run},
     workload::{Conditions, overridden},
 };
-use rdmalab_suites::result::{Executed, Report};
+use rdmalab_suites::{
+    exec,
+    result::{Executed, Report},
+};
 
 use super::keyboard::{self, Keyboard};
 use crate::options::Common;
@@ -26,9 +30,12 @@ const INCIDENTS: &str = "incidents.jsonl";
     after_help = "Examples:\n  rdmalab exec -- ibv_devinfo\n  rdmalab exec --fault ib_umem_get:ENOMEM:nth=3 -- ./my-test"
 )]
 pub struct Command {
-    /// Make a kernel function fail, as in ib_umem_get:ENOMEM:nth=3, or a command to the firmware
-    /// model, as in CREATE_QP@firmware:limits_exceeded/0x1af0d2
-    #[arg(long = "fault", value_name = "FUNCTION:ERRNO[:TRIGGER]", value_parser = |text: &str| rdmalab_devices::checked(text.parse()?))]
+    /// Inject a fault; may be repeated. A function returns an error (ib_umem_get:ENOMEM:nth=3), an
+    /// allocation or a copy in it fails (rxe_queue_init:allocation, do_mmap_info:copy), a verb gets a
+    /// wrong argument (create_qp:argument), the device goes or the program is killed once a QP is
+    /// ready to send (traffic:remove_device, traffic:kill), or a device model refuses a command
+    /// (CREATE_QP@firmware:limits_exceeded/0x1af0d2)
+    #[arg(long = "fault", value_name = "SITE:WHAT[:TRIGGER]", value_parser = |text: &str| rdmalab_devices::checked(text.parse()?))]
     faults: Vec<Fault>,
     /// Impose a limit or break the path, as in memlock=64KiB, gid=empty or link=lost
     #[arg(long = "condition", value_name = "KEY=VALUE")]
@@ -39,7 +46,7 @@ pub struct Command {
     /// Start no tracer
     #[arg(long, conflicts_with = "tracer")]
     no_tracer: bool,
-    /// Give up after this long, the tracer's start and stop included
+    /// Stop the command and fail after this long, the tracer's start included
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     timeout: Option<u64>,
     /// The guest's CPUs
@@ -106,56 +113,43 @@ impl Command {
             ..machine
         });
 
-        let mut firmware_faults = (Vec::new(), self.common.seed);
-        let faults = if self.faults.iter().all(Fault::is_firmware) {
-            firmware_faults.0 = self.faults;
-            None
+        let streams = if self.interactive {
+            keyboard::streams()
         } else {
-            let injector = runner.target()?.injector()?;
-            for fault in &mut self.faults {
-                injector
-                    .code
-                    .resolve(&mut fault.site)
-                    .map_err(Error::CannotRun)?;
-            }
-            Some(Faults {
-                list: self.faults,
-                injector,
-                seed: self.common.seed,
-            })
+            Streams::Batch
         };
-        let environment = runner.target()?.environment().clone();
-        let words = self.command.iter().map(|word| word.to_string_lossy());
-        let executed = Executed {
-            command: words.map(String::from).collect(),
-            tracer: tracer.as_ref().map(|tracer| tracer.text()),
-            ..Executed::default()
+        let console = Console {
+            words: self.command,
+            streams,
         };
-        let journal = Journal::open(&folder, executed)?;
-        runner.record_in(&journal);
-        let mut relay = Relay {
-            incidents: folder.log(INCIDENTS)?,
-            folder: &folder,
-            journal: &journal,
-        };
-        let job = Exec {
-            command: self.command,
-            tracer,
-            faults,
-            firmware_faults,
+        let (run, equipment) = exec::plan(
+            &mut runner,
+            console,
             conditions,
-            streams: if self.interactive {
-                keyboard::streams()
-            } else {
-                Streams::Batch
+            self.faults,
+            self.common.seed,
+        )?;
+        let environment = runner.target()?.environment().clone();
+        let journal = Journal::open(
+            &folder,
+            Executed {
+                command: run.trial.workload.command.clone(),
+                tracer: tracer.as_ref().map(TracerCommand::text),
+                ..Executed::default()
             },
-        };
-        let deadline = self.timeout.map_or(Duration::MAX, Duration::from_secs);
-        let outcome = relay.follow(&mut runner, job, deadline);
+        )?;
+        runner.record_in(&journal);
+        runner.equip(Equip {
+            tracer,
+            ..equipment
+        });
+        let outcome = relay(&mut runner, run, self.timeout).and_then(|()| runner.finish());
         runner.release();
-
         let executed = journal.observer().clone();
-        summarise(&executed, &folder);
+        if !executed.tracer_log.is_empty() {
+            folder.write("tracer.log", executed.tracer_log.join("\n") + "\n")?;
+        }
+        summarise(&executed, folder.path());
         let exit_code = executed.exit_code.unwrap_or(1);
         environment
             .caveat()
@@ -168,51 +162,35 @@ impl Command {
     }
 }
 
-/// Sends each event where it belongs.
-struct Relay<'a> {
-    folder: &'a Folder,
-    journal: &'a Journal<Executed>,
-    incidents: Log,
-}
-
-impl Relay<'_> {
-    /// Runs the command to its end, with the user's input if it takes any.
-    fn follow(&mut self, runner: &mut Runner, job: Exec, deadline: Duration) -> Result<()> {
-        let (began, takes_input) = (Instant::now(), job.streams != Streams::Batch);
-        survived(runner.attempt_within(job, Some(deadline), |event| self.relay(event))?)?;
-        let keyboard = takes_input.then(Keyboard::take);
-        while let Some(keyboard) = &keyboard
-            && self.journal.observer().exit_code.is_none()
-        {
-            let left = deadline.checked_sub(began.elapsed());
-            let left = left.ok_or_else(|| Error::TargetLost {
-                what: format!(
-                    "the job hung: it had not finished after {} s",
-                    deadline.as_secs()
-                ),
-                console: String::new(),
-            })?;
-            survived(
-                runner.attempt_within(keyboard.next_exchange(), Some(left), |e| self.relay(e))?,
-            )?;
-        }
-        Ok(())
-    }
-
-    fn relay(&mut self, event: Event) -> Result<()> {
-        let is_record = |text| serde_json::from_str::<serde_json::Map<_, _>>(text).is_ok();
-        let remark = |text| self.folder.log("tracer.log")?.append_line(text);
-        match &event {
-            Event::Stdout(chunk) => return pass_on(io::stdout(), chunk.as_bytes()),
-            Event::Stderr(chunk) => return pass_on(io::stderr(), chunk.as_bytes()),
-            Event::Tracer(line) if is_record(&line.text) => {
-                self.incidents.append_line(&line.text)?
-            }
-            Event::Tracer(line) => return remark(&line.text),
-            Event::TracerStopped(stopped) if !stopped.stderr.is_empty() => remark(&stopped.stderr)?,
+/// Runs the command to its end, with the user's input if it takes any.
+fn relay(runner: &mut Runner, mut run: Run, timeout_s: Option<u64>) -> Result<()> {
+    let (began, mut keyboard, mut timed_out) = (Instant::now(), None, false);
+    runner.get_ready()?;
+    let takes_input = run
+        .console
+        .as_ref()
+        .is_some_and(|it| it.streams != Streams::Batch);
+    let mut input = takes_input.then_some(runner.target()?.keyboard());
+    let left = timeout_s.map(|limit| limit.saturating_sub(began.elapsed().as_secs()));
+    run.trial.timeout_s = left
+        .and_then(|left| left.try_into().ok())
+        .unwrap_or(u32::MAX);
+    survived(runner.trial(run, |observation| {
+        match observation {
+            Observation::Begin { .. } => keyboard = input.take().map(Keyboard::pass_to),
+            Observation::Stdout(chunk) => pass_on(io::stdout(), chunk.as_bytes())?,
+            Observation::Stderr(chunk) => pass_on(io::stderr(), chunk.as_bytes())?,
+            Observation::End(ending) => timed_out = ending.timed_out,
             _ => {}
         }
-        self.journal.record(event)
+        Ok(())
+    })?)?;
+    match timeout_s.filter(|_| timed_out) {
+        Some(limit) => Err(Error::TargetLost {
+            what: format!("the job hung: it had not finished after {limit} s"),
+            console: String::new(),
+        }),
+        None => Ok(()),
     }
 }
 
@@ -225,7 +203,7 @@ fn pass_on(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
 }
 
 /// Says nothing when all is well, so that the output is the command's own.
-fn summarise(executed: &Executed, folder: &Folder) {
+pub(super) fn summarise(executed: &Executed, folder: &Path) {
     if let Some(problem) = &executed.tracer_problem {
         eprintln!("rdmalab: {problem}: its records may be incomplete");
     }
@@ -256,7 +234,7 @@ fn summarise(executed: &Executed, folder: &Folder) {
     let seen = counts.iter().filter(|(_, count)| *count > 0);
     let seen: Vec<_> = seen.map(|(what, n)| format!("{what}: {n}")).collect();
     if !seen.is_empty() {
-        let path = folder.path().join(INCIDENTS);
+        let path = folder.join(INCIDENTS);
         eprintln!("rdmalab: {}; see {}", seen.join(", "), path.display());
     }
 }

@@ -2,19 +2,16 @@
 
 use std::{
     io::{self, IsTerminal, Read},
-    sync::mpsc::{self, Receiver, TryRecvError},
-    thread,
+    mem, thread,
+    time::Duration,
 };
 
 use nix::sys::termios::{self, SetArg, Termios};
-use rdmalab_protocol::{
-    exec::{Chunk, Streams, Window},
-    job::Exchange,
-};
+use rdmalab_lab::InputSender;
+use rdmalab_protocol::exec::{Chunk, Input, Streams, Window};
 
 /// Dropping it gives the terminal its settings back.
 pub struct Keyboard {
-    typed: Receiver<Vec<u8>>,
     settings: Option<Termios>,
 }
 
@@ -32,31 +29,32 @@ pub fn streams() -> Streams {
 }
 
 impl Keyboard {
-    /// From here on Ctrl-C on a terminal is the command's to handle.
-    pub fn take() -> Self {
+    /// Passes on what the user types, and each new size of the window. From here on Ctrl-C on a terminal is the command's to handle.
+    pub fn pass_to(input: InputSender) -> Self {
         let settings = window().and_then(|_| termios::tcgetattr(io::stdin()).ok());
         if let Some(mut raw) = settings.clone() {
             termios::cfmakeraw(&mut raw);
             // Without it, input only arrives line by line.
             let _ = termios::tcsetattr(io::stdin(), SetArg::TCSANOW, &raw);
         }
-        let (sender, typed) = mpsc::sync_channel(1);
+        if let Some(mut known) = window() {
+            let input = input.clone();
+            thread::spawn(move || {
+                while let Some(now) = window()
+                    && (mem::replace(&mut known, now) == now || input.send(Input::Resized(now)))
+                {
+                    thread::sleep(Duration::from_millis(100));
+                }
+            });
+        }
         thread::spawn(move || {
             let mut buffer = vec![0; 32 << 10];
             while let Ok(length @ 1..) = io::stdin().read(&mut buffer)
-                && sender.send(buffer[..length].to_vec()).is_ok()
+                && input.send(Input::Typed(Chunk::new(&buffer[..length])))
             {}
+            input.send(Input::Ended);
         });
-        Self { typed, settings }
-    }
-
-    pub fn next_exchange(&self) -> Exchange {
-        let typed = self.typed.try_recv();
-        Exchange {
-            has_ended: typed == Err(TryRecvError::Disconnected),
-            typed: Chunk::new(&typed.unwrap_or_default()),
-            window: window(),
-        }
+        Self { settings }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The commands. Each joins a planner, the runner and a judge.
+//! The commands. Each parses its arguments, calls a suite, and prints.
 
 pub mod doctor;
 pub mod exec;
@@ -7,4 +7,5 @@ pub mod overhead;
 pub mod report;
 pub mod repro;
 pub mod run;
+pub mod score;
 pub mod sweep;

@@ -8,33 +8,16 @@ use std::{
 
 use rdmalab_lab::{LinkEnd, Place};
 use rdmalab_protocol::{
-    Context, Error, Folder, Machine, Observation, Observer, Result, Site, Verdict, did_you_mean,
-    input::Source, read_observations, workload::Client,
+    Context, Error, Folder, Machine, Result, Site, Verdict, did_you_mean, input::Source,
+    workload::Client,
 };
 use rdmalab_suites::{
-    accuracy::{self, Scorer, host_run::HostRun, summary},
+    accuracy::{host_run::HostRun, summary},
     result::{Accuracy, Report},
     scenario::{self, Scenario, suite},
-    text,
 };
 
 use crate::{commands::overhead::bench, ending, options::Common};
-
-/// The commands that score a tracer.
-#[derive(Debug, clap::Subcommand)]
-pub enum Command {
-    /// Inject faults under real workloads, and score what the tracer says of them
-    Run(Box<Run>),
-    /// Score the observations of a saved run again, without a target
-    #[command(after_help = "Example:\n  rdmalab score rdmalab-out/run-1 --json")]
-    Score {
-        /// A result folder of `rdmalab run`
-        folder: PathBuf,
-        /// Print the `accuracy` section of result.json
-        #[arg(long)]
-        json: bool,
-    },
-}
 
 const EXAMPLES: &str = "Examples:
   rdmalab run                                   the default suite, and overhead
@@ -44,9 +27,10 @@ const EXAMPLES: &str = "Examples:
   rdmalab run pair --peer-target lab            two guests
   rdmalab run operations --target ssh://node7 --allow-changes";
 
+/// Inject faults under real workloads, and score what the tracer says of them
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Run {
+pub struct Command {
     /// Scenario files, folders or built-in suites [default: the default suite, and overhead]
     #[arg(value_name = "SCENARIO|FOLDER|SUITE")]
     scenarios: Vec<String>,
@@ -83,38 +67,7 @@ pub struct Run {
 }
 
 impl Command {
-    /// Runs the command, and gives its exit code.
-    pub fn run(self) -> Result<u8> {
-        match self {
-            Self::Run(run) => run.run(),
-            Self::Score { folder, json } => {
-                let observations = read_observations::<Observation>(&folder.join(Scorer::FILE))?;
-                let score = accuracy::score(observations);
-                if json {
-                    println!("{:#}", serde_json::json!(score));
-                } else {
-                    println!("{}", summary::figures(&score));
-                    // A run that was killed has left no result, and so no options.
-                    let options = Report::read(&folder).map(|run| run.options);
-                    let replay = |name: &str, site: Option<&str>| match &options {
-                        Ok(options) => replay(name, site, options),
-                        Err(_) => replay(name, site, &[]) + "  # add the run's options",
-                    };
-                    print!("{}", summary::failures(&score, replay));
-                    println!(
-                        "{}: {}",
-                        text::word(score.verdict()),
-                        summary::passed(&score)
-                    );
-                }
-                Ok(score.verdict().exit_code())
-            }
-        }
-    }
-}
-
-impl Run {
-    fn run(mut self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
         if self.list {
             suite::built_in()
                 .iter()
@@ -358,7 +311,7 @@ fn print_figures(report: &Report) {
     scores(report).for_each(|(heading, score)| println!("{heading}{}", summary::figures(score)));
 }
 
-fn replay(scenario: &str, site: Option<&str>, options: &[String]) -> String {
+pub(super) fn replay(scenario: &str, site: Option<&str>, options: &[String]) -> String {
     let mut words = vec!["rdmalab".to_owned(), "run".into(), scenario.into()];
     words.extend(
         site.into_iter()

@@ -8,7 +8,7 @@
 extern crate anstream;
 
 pub mod accuracy;
-mod exec;
+pub mod exec;
 pub mod factors;
 pub mod gate;
 pub mod overhead;

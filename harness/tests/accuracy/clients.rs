@@ -28,10 +28,10 @@ fn judged(tables: &str, failure: Value, own_code: u8, jobs_code: u8) -> (Verdict
             text: record.to_string(),
         }
     });
-    let end = Observation::End(Ending {
+    let end = Observation::End(Box::new(Ending {
         exit_code: Some(jobs_code),
         ..Ending::default()
-    });
+    }));
     let begin = [
         begin_scenario(&format!("clients = 'nccl'\n{tables}")),
         fired(7, 0, 0),

@@ -1,7 +1,7 @@
 //! Made-up observations, for testing and timing the scorer.
 
 use rdmalab_protocol::{
-    Firing, Layer, Mechanism, Observation, Trial,
+    Firing, Layer, Mechanism, Observation, Probes, Trial,
     workload::{Call, Event},
 };
 use rdmalab_suites::scenario::{Work, parse};
@@ -39,6 +39,7 @@ pub fn begin_scenario(text: &str) -> Observation {
         bystander: scenario.bystander,
         timeout_s: scenario.timeout_s,
         discovered: false,
+        probes: Probes::Usual,
     });
     Observation::Begin { trial, at_ns: 0 }
 }
@@ -51,18 +52,21 @@ pub fn call(tid: u32, nth: u64, verb: &'static str, errno: Option<&str>) -> Obse
         errno: errno.map(|name| name.parse().unwrap()),
         start_ns: during(nth) - 400,
         end_ns: during(nth) + 400,
+        bad_status: false,
+        cost: None,
     }))
 }
 
 pub fn fired(tid: u32, nth: u64, fault: usize) -> Observation {
     Observation::Fired(Firing {
         fault,
-        mechanism: [Mechanism::Override, Mechanism::FmodRet][fault],
+        mechanism: Some([Mechanism::Override, Mechanism::FmodRet][fault]),
         layer: Layer::Driver,
         tid,
         time_ns: during(nth) - 100,
         value: -5,
         callers: vec![CALLER.into()],
+        origins: Vec::new(),
     })
 }
 

@@ -163,10 +163,7 @@ fn every_built_in_scenario_reads_and_every_natural_failure_has_one() {
         .iter()
         .map(|(name, text)| parse(name, text).unwrap())
         .collect();
-    for workload in workload::all()
-        .iter()
-        .filter(|w| matches!(w.kind, Kind::Failing | Kind::Probing))
-    {
+    for workload in workload::all().filter(|w| matches!(w.kind, Kind::Failing | Kind::Probing)) {
         let name = format!("natural/{}", workload.name);
         let scenario = all
             .iter()

@@ -1,5 +1,5 @@
 use rdmalab_protocol::{
-    Ending, Firing, Goal, Layer, Mechanism, Observation,
+    Firing, Goal, Layer, Mechanism, Observation,
     Verdict::{self, Fail, Inconclusive, Pass},
     workload::{Event, Problem},
 };
@@ -14,7 +14,7 @@ use crate::made_up::*;
 const ONE_FAULT: &str = "[[fault]]\nsite = 'first_site'\nvalue = 'EIO'\n";
 
 fn trial(tables: &str, seen: impl IntoIterator<Item = Observation>) -> Accuracy {
-    let end = Observation::End(Ending::default());
+    let end = Observation::End(Box::default());
     score([begin(tables)].into_iter().chain(seen).chain([end]))
 }
 
@@ -248,7 +248,12 @@ fn a_harmed_bystander_a_crash_and_a_broken_record_fail() {
     let crashed = score([
         begin(ONE_FAULT),
         incident(1, 1, 1, json!({})),
-        Observation::Crashed { what, console },
+        Observation::Crashed {
+            what,
+            console,
+            hung: false,
+            earlier: Vec::new(),
+        },
     ]);
     assert_says(&crashed, Fail, "RIP: f");
     assert_eq!(crashed.false_alarms, 0);
@@ -313,7 +318,7 @@ fn a_refused_command_needs_its_opcode_status_and_syndrome() {
             unreachable!()
         };
         let firing = Firing {
-            mechanism: Mechanism::Firmware,
+            mechanism: Some(Mechanism::Firmware),
             layer: Layer::Firmware,
             value: 8 << 32 | 0xbad,
             ..firing

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use rdmalab_protocol::{Ending, Observation};
+use rdmalab_protocol::Observation;
 use rdmalab_suites::{accuracy::score, result::Accuracy};
 use serde_json::json;
 
@@ -80,7 +80,7 @@ fn observe(steps: &[Step], folds: bool) -> Vec<Observation> {
 }
 
 fn scored(seen: Vec<Observation>) -> Accuracy {
-    let end = Observation::End(Ending::default());
+    let end = Observation::End(Box::default());
     score([begin(TWO_FAULTS)].into_iter().chain(seen).chain([end]))
 }
 

@@ -6,7 +6,7 @@ use rdmalab_protocol::{Observation, input::Source, overhead, read_observations};
 use rdmalab_suites::{
     result::Report,
     scenario::{self, finding as replay},
-    sweep::{journal, waiver},
+    sweep::{entry::Entry, journal, waiver},
 };
 use rdmalab_testing::{program, rdmalab};
 use rdmatrace_model::{bundle::Part, job::Stamp, record::Record};
@@ -46,7 +46,7 @@ fn assert_journal_holds<T: Serialize + DeserializeOwned>(name: &str) {
 fn every_journal_opens_whole() {
     assert_journal_holds::<Observation>("run/observations.jsonl");
     assert_journal_holds::<overhead::Observation>("bench/overhead.jsonl");
-    assert_journal_holds::<journal::Observation>("shard-1/sweep.jsonl");
+    assert_journal_holds::<Entry>("shard-1/sweep.jsonl");
 }
 
 #[test]

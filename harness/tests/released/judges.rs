@@ -28,15 +28,14 @@ fn a_run_is_scored_as_it_was() {
 
 #[test]
 fn sweeps_replays_merges_and_comparisons_are_judged_as_they_were() {
-    let judged =
-        |name, judge: fn(&Journal) -> Report| json!(judge(&Journal::read(&saved(name)).unwrap()));
-    let command = |words: [&str; 3]| {
+    let judged = |name| json!(judge::report(&Journal::read(&saved(name)).unwrap()));
+let command = |words: [&str; 3]| {
         let run = rdmalab(&[words[0], &word(words[1]), &word(words[2])]);
         run.exits(exit_code(words[0])).result()
     };
     for (name, mut result) in [
-        ("shard-1", judged("shard-1", judge::report)),
-        ("replay", judged("replay", judge::replayed)),
+        ("shard-1", judged("shard-1")),
+        ("replay", judged("replay")),
         ("merge", command(["merge", "shard-1", "shard-2"])),
         ("compare", command(["compare", "shard-1", "merge"])),
     ] {
@@ -90,4 +89,20 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
         assert!((new - old).abs() < 0.001, "{new}, not {old}");
     }
     assert!(new.tracer.is_empty() && new.accuracy.is_none());
+}
+
+#[test]
+fn score_gives_each_saved_run_its_verdict_again() {
+    for name in ["run", "exec", "bench", "shard-1", "merge", "replay"] {
+        let scratch = tempfile::tempdir().unwrap();
+        for entry in std::fs::read_dir(saved(name)).unwrap().map(Result::unwrap) {
+            if entry.path().is_file() {
+                std::fs::copy(entry.path(), scratch.path().join(entry.file_name())).unwrap();
+            }
+        }
+        let scored = rdmalab(&["score", scratch.path().to_str().unwrap()]).result();
+        let old = json(&format!("{name}/result.json"));
+        assert_eq!(scored["verdict"], old["verdict"], "{name}");
+        assert_holds(&scored["findings"], &old["findings"], name);
+    }
 }

@@ -4,7 +4,7 @@ use std::{fs, os::unix::process::CommandExt, process::Command};
 
 use rdmalab_protocol::{Observation, Observer, Verdict, read_observations};
 use rdmalab_suites::{
-    repro::judge::Seen,
+    repro::judge::TrialObservations,
     result::{Executed, Report},
     sweep::bisection::{self, Bisection},
 };
@@ -55,7 +55,7 @@ fn a_bisection_opens_whole_and_can_go_on() {
     assert_holds(&json!(report), &json("bisect/result.json"), "bisect");
     rdmalab(&["report", &word("bisect")]).exits(0);
     let journal = format!("bisect/{}", Bisection::FILE);
-    let read: Vec<bisection::Observation> = read_observations(&saved(&journal)).unwrap();
+    let read: Vec<bisection::BisectEntry> = read_observations(&saved(&journal)).unwrap();
     let text = text(&journal);
     let lines = text
         .lines()
@@ -113,7 +113,7 @@ fn exec_and_repro_are_judged_as_they_were() {
     let failure = reader.finish().unwrap().failures.remove(0);
     let observations = observe(&saved("repro"), Vec::<Observation>::new());
     let trials = observations.chunk_by(|_, next| !matches!(next, Observation::Begin { .. }));
-    let mut trials = trials.skip(1).map(Seen::of);
+    let mut trials = trials.skip(1).map(TrialObservations::of);
     let mut natural = trials.next().unwrap().compare(&failure);
     assert_eq!(
         rdmalab_suites::repro::judge::verdict(&[(&natural, false)]),

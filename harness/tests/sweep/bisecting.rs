@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use rdmalab_protocol::{Observer, sweep::Case};
-use rdmalab_suites::sweep::bisection::{Bisection, History, Next, Observation, Terms};
+use rdmalab_suites::sweep::bisection::{BisectEntry, BisectStep, Bisection, History, Terms};
 
 use crate::made_up::{crash, journal, leak};
 
@@ -30,7 +30,7 @@ impl History for Line {
 }
 
 /// `shows` gives none for a commit that does not build. Also gives the number of runs.
-fn search(mut shows: impl FnMut(u32) -> Option<bool>) -> (Next, usize) {
+fn search(mut shows: impl FnMut(u32) -> Option<bool>) -> (BisectStep, usize) {
     let terms = Terms {
         kernel: String::new(),
         workloads_version: 1,
@@ -43,14 +43,14 @@ fn search(mut shows: impl FnMut(u32) -> Option<bool>) -> (Next, usize) {
         Bisection::default(),
         Box::new(journal(&[]).start.environment),
     );
-    bisection.observe(Observation::Started(Box::new(terms.clone())));
+    bisection.observe(BisectEntry::Started(Box::new(terms.clone())));
     for runs in 0..2000 {
         let commit = match bisection.next(&terms, &Line).unwrap() {
-            Next::Run(commit) => commit,
+            BisectStep::Run(commit) => commit,
             end => return (end, runs),
         };
         bisection.observe(match shows(number(&commit)) {
-            None => Observation::Skipped {
+            None => BisectEntry::Skipped {
                 commit,
                 why: "it does not build".into(),
             },
@@ -58,7 +58,7 @@ fn search(mut shows: impl FnMut(u32) -> Option<bool>) -> (Next, usize) {
             Some(shows) => {
                 let other = (number(&commit) < 64).then(|| leak("elsewhere"));
                 let symptoms = shows.then(crash).into_iter().chain(other).collect();
-                Observation::Ran {
+                BisectEntry::Ran {
                     commit,
                     symptoms,
                     environment: environment.clone(),
@@ -69,8 +69,8 @@ fn search(mut shows: impl FnMut(u32) -> Option<bool>) -> (Next, usize) {
     panic!("it does not end");
 }
 
-fn done(ids: &[u32]) -> Next {
-    Next::Done(ids.iter().map(u32::to_string).collect())
+fn done(ids: &[u32]) -> BisectStep {
+    BisectStep::Done(ids.iter().map(u32::to_string).collect())
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn ends_that_are_not_what_the_user_said_are_refused() {
     ] {
         let (end, _) = search(|_| shows);
         assert!(
-            matches!(&end, Next::Refuse(text) if text.starts_with(why)),
+            matches!(&end, BisectStep::Refuse(text) if text.starts_with(why)),
             "{end:?}"
         );
     }

@@ -1,14 +1,16 @@
 //! From what a case showed to its symptoms, the exits that were reached, and a bug report.
 
-use rdmalab_protocol::sweep::{
-    COMMAND, Call, Case, Ended, Exit, FaultKind, Firing, REFUSALS, Seen,
+use rdmalab_protocol::{
+    Ending, FaultKind, Firing, Observation,
+    sweep::{COMMAND, Case, DriverAudit, Exit, REFUSALS},
+    workload::{Call, Event},
 };
 use rdmalab_report::mail;
-use rdmalab_suites::sweep::{compare::compare, journal::Observation, judge, symptom::Examiner};
+use rdmalab_suites::sweep::{compare::compare, entry::Entry, examiner::Examiner, judge};
 
 use crate::made_up::{crash, first_case, journal};
 
-fn symptoms(fault: FaultKind, seen: Seen) -> Vec<String> {
+fn symptoms(fault: FaultKind, seen: Vec<Observation>) -> Vec<String> {
     let (planned, driver) = (&Case::new(COMMAND, fault).into(), "drv");
     let found = Examiner { planned, driver }
         .examine(&seen)
@@ -27,21 +29,22 @@ fn symptoms(fault: FaultKind, seen: Seen) -> Vec<String> {
 
 #[test]
 fn a_program_may_fail_with_its_verb_but_not_crash_or_hang() {
-    let ended = |fault, code| {
-        let firings = Vec::from_iter((fault != FaultKind::None).then(Firing::default));
-        let program = Some(Ended {
-            code,
-            output: "last words".into(),
-        });
-        symptoms(
-            fault,
-            Seen {
-                firings,
-                program,
-                ..Seen::default()
+    let ended = |fault, code: Option<u8>| {
+        let mut seen = Vec::from_iter(
+            (fault != FaultKind::None).then(|| Observation::Fired(Firing::new(0, 0))),
+        );
+        let ending = Ending {
+            exit_code: code.or(Some(137)),
+            timed_out: code.is_none(),
+            ..Ending::default()
+        };
+        seen.extend([
+            Observation::Printed {
+                text: "last words".into(),
             },
-        )
-        .concat()
+            Observation::End(ending.into()),
+        ]);
+        symptoms(fault, seen).concat()
     };
     assert_eq!(ended(FaultKind::Allocation, Some(1)), "");
     assert_eq!(ended(FaultKind::Allocation, Some(255)), "");
@@ -60,19 +63,20 @@ fn a_program_may_fail_with_its_verb_but_not_crash_or_hang() {
 #[test]
 fn a_fault_in_a_call_that_is_not_recorded_is_not_absorbed() {
     let answer = |time_ns| {
-        let mut seen = Seen::default();
-        seen.firings.push(Firing {
-            time_ns,
-            ..Firing::default()
-        });
-        seen.pass.calls.push(Call {
+        let call = Call {
+            pid: 1,
+            tid: 1,
             verb: "create_qp".into(),
-            failed: false,
             errno: None,
             start_ns: 10,
             end_ns: 20,
-            cost: 1,
-        });
+            bad_status: false,
+            cost: None,
+        };
+        let seen = [
+            Observation::Fired(Firing::new(0, time_ns)),
+            Observation::Workload(Event::Call(call)),
+        ];
         let (planned, driver) = (&Case::new(REFUSALS, FaultKind::Allocation).into(), "drv");
         Examiner { planned, driver }.examine(&seen).answer
     };
@@ -87,10 +91,17 @@ fn a_complaint_names_the_bad_argument_before_it() {
         "Oops: general protection fault, probably for non-canonical address 0x6b6b6b6b6b6b6b73",
         "rdmalab sends 0x0 as byte 6",
     ];
-    let seen = Seen {
+    let driver = Some(DriverAudit {
         kernel_log: log.map(String::from).into(),
-        ..Seen::default()
-    };
+        ..DriverAudit::default()
+    });
+    let seen = vec![Observation::End(
+        Ending {
+            driver,
+            ..Ending::default()
+        }
+        .into(),
+    )];
     assert_eq!(
         symptoms(FaultKind::Argument, seen),
         ["a read of freed memory: rdmalab sends 0xff as byte 5"]
@@ -106,8 +117,8 @@ fn exits_are_counted_and_compared_by_function() {
             place: (*place).into(),
             line: None,
         };
-        journal.add(Observation::Exits(places.iter().map(exit).collect()));
-        journal.add(Observation::Reached(
+        journal.add(Entry::Exits(places.iter().map(exit).collect()));
+        journal.add(Entry::Reached(
             reached.iter().map(|&place| place.into()).collect(),
         ));
         let mut report = judge::report(&journal);
@@ -133,9 +144,9 @@ fn a_hang_or_a_crash_that_came_and_went_calls_for_control_runs() {
     let mut journal = journal(&[("a", "ENOMEM", None)]);
     let mut tried = first_case(&mut journal).clone();
     tried.outcome.symptoms = vec![crash()];
-    assert_eq!(judge::unsteady(&journal, &tried), []);
+    assert_eq!(journal.unsteady(&tried), []);
     tried.unconfirmed = Some(crash());
-    assert_eq!(judge::unsteady(&journal, &tried), [crash()]);
+    assert_eq!(journal.unsteady(&tried), [crash()]);
 }
 
 #[test]

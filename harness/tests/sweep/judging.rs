@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use rdmalab_protocol::{Verdict, sweep::FaultKind};
+use rdmalab_protocol::{FaultKind, Verdict};
 use rdmalab_suites::sweep::{
-    journal::{Journal, Observation},
+    entry::Entry,
+    journal::Journal,
     judge,
     symptom::{Outcome, Symptom},
 };
@@ -28,7 +29,7 @@ fn only_real_faults_decide_the_verdict() {
         let mut tried = journal.tried.pop_last().unwrap().1;
         tried.case.fault = fault;
         journal.plan.as_mut().unwrap().cases[1].case.fault = fault;
-        journal.add(Observation::Tried(Box::new(tried)));
+        journal.add(Entry::Tried(Box::new(tried)));
         journal.start.strict = strict;
         judge::report(&journal).verdict
     };

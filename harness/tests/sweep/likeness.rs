@@ -3,10 +3,7 @@
 use std::{fs, path::Path};
 
 use rdmalab_protocol::{Folder, LinkLayer, TracerCommand, WORKLOADS_VERSION};
-use rdmalab_suites::sweep::{
-    journal::{Journal, Start},
-    judge,
-};
+use rdmalab_suites::sweep::{entry::Start, journal::Journal, judge};
 use rdmalab_testing::{Run, project_root, rdmalab};
 
 use crate::made_up::{Row, first_case, journal, leak, save_shard};
@@ -157,13 +154,8 @@ fn sources(folder: &Path) -> Vec<Vec<u8>> {
 #[test]
 fn a_change_of_the_workloads_is_weighed_against_their_version() {
     let harness = project_root().join("harness");
-    let mut all = sources(&harness.join("agent/src/workload"));
-    for file in [
-        "agent/src/sweep/routines.rs",
-        "suites/src/sweep/planning.rs",
-    ] {
-        all.push(fs::read(harness.join(file)).unwrap());
-    }
+    let mut all = sources(&harness.join("agent/src/workloads"));
+    all.push(fs::read(harness.join("suites/src/sweep/planning.rs")).unwrap());
     assert_eq!(
         (WORKLOADS_VERSION, &*rdmalab_kernel::short_digest(all)),
         (1, "45868eb066bbe979"),

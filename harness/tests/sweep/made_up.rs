@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use rdmalab_protocol::{
-    Folder,
+    FaultKind, Folder,
     kernel_log::Kind,
-    sweep::{Case, FaultKind, Plan, Planned},
+    sweep::{Case, Plan, Planned},
 };
 use rdmalab_suites::{
     result::sweep::Shard,
     sweep::{
-        journal::{self, Journal, Observation, Tried},
+        entry::{Entry, Tried},
+        journal::{self, Journal},
         symptom::{Outcome, Symptom},
     },
 };
@@ -25,7 +26,7 @@ pub fn journal(rows: &[Row]) -> Journal {
 
 pub fn journal_of(verb: &str, rows: &[Row]) -> Journal {
     let start = json!({
-        "identity": {"rdmalab": "0", "build": "b", "provider": "rxe", "workloads": [], "sites": [], "core": false},
+        "identity": {"rdmalab": "0", "build": "b", "provider": "rxe", "workloads": ["mr"], "sites": [], "core": false},
         "environment": {"kernel": "6.12", "kernel_config": "", "provider": "rxe", "device": "rxe0",
             "clock": "instructions", "accelerator": "tcg", "arch": "x86_64", "cpus": 1, "memory_mib": 1, "qemu": ""},
         "seed": 1, "strict": false, "waivers": [], "options": [],
@@ -53,7 +54,7 @@ pub fn journal_of(verb: &str, rows: &[Row]) -> Journal {
             verb: Some(verb.into()),
             chain,
         });
-        journal.add(Observation::Tried(Box::new(Tried {
+        journal.add(Entry::Tried(Box::new(Tried {
             case,
             outcome,
             alone: true,
@@ -70,8 +71,17 @@ pub fn save_shard(whole: &Journal, index: u32, count: u32, parent: &Path) -> Str
     part.start.shard = Some(shard);
     part.tried.retain(|_, tried| shard.holds(&tried.case));
     let folder = Folder::numbered(parent, "shard").unwrap();
-    part.write(&mut folder.observations(journal::FILE).unwrap())
-        .unwrap();
+    let mut log = folder.observations(journal::FILE).unwrap();
+    let tried = part
+        .tried
+        .into_values()
+        .map(|tried| Entry::Tried(tried.into()));
+    let entries = [Entry::Started(part.start.into())]
+        .into_iter()
+        .chain(part.plan.map(Entry::Planned))
+        .chain(tried)
+        .chain(part.costs.map(Entry::Costs));
+    entries.for_each(|entry| log.append(&entry).unwrap());
     folder.path().display().to_string()
 }
 
@@ -108,7 +118,7 @@ pub fn add_control(journal: &mut Journal, workload: &str, symptoms: Vec<Symptom>
         .unwrap()
         .cases
         .insert(0, case.clone().into());
-    journal.add(Observation::Tried(Box::new(Tried {
+    journal.add(Entry::Tried(Box::new(Tried {
         case,
         outcome: Outcome {
             symptoms,

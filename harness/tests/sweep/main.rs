@@ -1,4 +1,4 @@
-//! Sweeps: judging, comparing and merging made-up journals, and sweeping in real guests.
+//! Sweeps: judging, comparing and merging made-up journals, and resuming them.
 
 mod bisecting;
 mod comparing;
@@ -8,3 +8,4 @@ mod likeness;
 mod made_up;
 mod merging;
 mod planning;
+mod resuming;

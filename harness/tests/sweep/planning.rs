@@ -2,13 +2,13 @@
 
 use rdmalab_protocol::{
     Misbehaviour, Site, Value,
-    sweep::{Command, Plan, Reach},
+    sweep::{Plan, Reach, SentCommand},
 };
 use rdmalab_suites::sweep::{changes::Changes, planning::Planner};
 
 #[test]
 fn a_function_is_tried_through_the_firmware_commands_that_it_sends() {
-    let command = |verb: &str, name, chain: &[&str]| Command {
+    let command = |verb: &str, name, chain: &[&str]| SentCommand {
         verb: verb.into(),
         site: Site::of_command(name),
         failure: Value::Firmware(Misbehaviour::Timeout),

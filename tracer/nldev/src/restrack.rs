@@ -71,6 +71,7 @@ pub struct Qp {
     /// The thread that created it, or [`ENDED_THREAD`].
     pub thread: u32,
     pub has_failed: bool,
+    pub is_ready_to_send: bool,
 }
 
 /// Lists a device's QPs. The kernel asks the driver for each one's state.
@@ -78,6 +79,7 @@ pub fn qps(device_index: u32) -> io::Result<Vec<Qp>> {
     const NUMBER: u16 = 21;
     const PEER: u16 = 22;
     const STATE: u16 = 27;
+    const READY_TO_SEND: u8 = 3;
     const ERROR: u8 = 6;
     let (device, (_, command, list)) = (
         [(DEVICE_INDEX, &device_index.to_ne_bytes()[..])],
@@ -89,6 +91,7 @@ pub fn qps(device_index: u32) -> io::Result<Vec<Qp>> {
             number: number(qp, NUMBER).unwrap_or_default(),
             peer: number(qp, PEER),
             thread: number(qp, PID).unwrap_or(ENDED_THREAD),
+            is_ready_to_send: attribute(qp, STATE) == Some(&[READY_TO_SEND]),
             has_failed: attribute(qp, STATE) == Some(&[ERROR]),
         }));
     })?;

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Stdio, thread, time::Duration};
 
-use rdmalab_protocol::sweep::FaultKind;
+use rdmalab_protocol::FaultKind;
 use rdmalab_suites::{result::Report, sweep::journal};
 use rdmalab_testing::rdmalab;
 

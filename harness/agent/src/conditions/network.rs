@@ -155,7 +155,7 @@ impl Changes {
 pub(crate) fn await_slot(device: &str, port: u8, wanted: Gid) -> Result<u8> {
     let find = || {
         (0..=u8::MAX)
-            .find(|&slot| crate::workload::misuse::gid_at(device, port, slot) == Some(wanted))
+            .find(|&slot| crate::workloads::misuse::gid_at(device, port, slot) == Some(wanted))
     };
     wait_for(&format!("{device} to have the GID {wanted}"), find)
 }

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use rdmalab_protocol::overhead::Control;
+use rdmalab_protocol::workload::Control;
 use rdmalab_verbs as verbs;
 use rdmalab_verbs::{
     Access, Ah, Buffer, CompChannel, Context, Cq, Mr, Mw, Pd, Qp, QpShape, Srq, Transition,
 };
 
 use super::step::{Step, step};
-use crate::workload::{
+use crate::workloads::{
     lifecycle,
     link::Connection,
     session::{Outcome, Session, Stop, require},

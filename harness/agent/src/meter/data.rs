@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use rdmalab_protocol::overhead::{Case, Verb};
+use rdmalab_protocol::{overhead::Case, workload::Verb};
 use rdmalab_verbs::{Buffer, Mr, Operation, QpShape, Transport};
 
 use super::step::{Step, step};
-use crate::workload::{
+use crate::workloads::{
     link::{End, Link},
     polling::{Polling, Waiter},
     session::{Outcome, Session, require},

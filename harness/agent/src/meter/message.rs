@@ -35,15 +35,23 @@ impl Canary {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
-    Prepare { case: Case, iterations: u32 },
-    Measure { case: Case, iterations: u32 },
+pub(crate) enum MeterOrder {
+    /// The first order.
+    Open(MeterSetup),
+    Prepare {
+        case: Case,
+        iterations: u32,
+    },
+    Measure {
+        case: Case,
+        iterations: u32,
+    },
     Settle,
     Fail(Canary),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub(crate) enum MeterReply {
     Measured(Sample),
     Done,
     Failed(Errno),

@@ -1,5 +1,6 @@
 //! The measuring process. One lives through a whole run, since costs differ between processes.
 
+pub(crate) mod case;
 pub(crate) mod control;
 pub(crate) mod data;
 pub(crate) mod message;

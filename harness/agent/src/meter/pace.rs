@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 use rdmalab_verbs::monotonic_ns;
 
-use crate::workload::session::Outcome;
+use crate::workloads::session::Outcome;
 
 /// Outlasts an RCU grace period, so that what one burst freed is there for the next. The
 /// instruction clock skips idle time.

@@ -1,73 +1,73 @@
 //! Answers the agent's requests for measurements.
 
-use std::{
-    io::{BufRead, Write},
-    sync::{Arc, Barrier, mpsc},
-};
+use std::sync::{Arc, Barrier, mpsc};
 
 use rdmalab_protocol::{
-    Context, Result,
-    overhead::{Case, Operation, Sample},
+    overhead::{Case, Sample},
+    workload::Operation,
 };
 use rdmalab_verbs as verbs;
 use rdmatrace_model::errno::Errno;
 
 use super::{
     control, data,
-    message::{Canary, MeterSetup, Reply, Request},
+    message::{Canary, MeterOrder, MeterReply, MeterSetup},
     stopwatch::Stopwatch,
     worker::{Timings, Worker},
 };
-use crate::workload::session::{Outcome, Stop, require};
+use crate::workloads::session::{Outcome, Stop, require};
 
 type Order = (Case, u32, Arc<Barrier>, mpsc::Sender<Outcome<Timings>>);
 
-struct Workers {
+/// The measuring threads of a worker.
+pub(crate) struct Meter {
     setup: MeterSetup,
     stopwatch: Stopwatch,
     first: Worker,
     others: Vec<mpsc::Sender<Order>>,
 }
 
-/// Answers requests until its input ends.
-pub(crate) fn serve(setup: MeterSetup) -> Result<()> {
-    let stopwatch = Stopwatch::new(setup.clock, setup.model)?;
-    let first = Worker::new(&setup.port, stopwatch, setup.is_software);
-    let mut workers = Workers {
-        first: first.or_cannot_run(format_args!("open {}", setup.port.device))?,
-        others: Vec::new(),
-        setup,
-        stopwatch,
-    };
-    for line in std::io::stdin().lock().lines() {
-        let request = serde_json::from_str(&line.or_cannot_run("read a request")?);
-        let reply = match workers.answer(request.or_bad_input("a request")?) {
-            Ok(reply) => reply,
-            Err(Stop::Verbs(lack @ verbs::Error::Unsupported(_))) => {
-                Reply::Unsupported(lack.to_string())
-            }
-            Err(stop) => Reply::Broken(stop.to_string()),
+impl Meter {
+    /// Carries out an order. The first one opens the meter.
+    pub(crate) fn obey(meter: &mut Option<Self>, order: MeterOrder) -> MeterReply {
+        let outcome = match (order, &mut *meter) {
+            (order, Some(meter)) => meter.answer(order),
+            (MeterOrder::Open(setup), None) => Self::open(setup).map(|opened| {
+                *meter = Some(opened);
+                MeterReply::Done
+            }),
+            (_, None) => Ok(MeterReply::Broken("the device is not open".into())),
         };
-        let text = serde_json::to_string(&reply).expect("a reply is plain data");
-        writeln!(std::io::stdout(), "{text}").or_cannot_run("reply to the agent")?;
+        outcome.unwrap_or_else(|stop| match stop {
+            Stop::Verbs(verbs::Error::Unsupported(_)) => MeterReply::Unsupported(stop.to_string()),
+            _ => MeterReply::Broken(stop.to_string()),
+        })
     }
-    Ok(())
-}
 
-impl Workers {
-    fn answer(&mut self, request: Request) -> Outcome<Reply> {
+    fn open(setup: MeterSetup) -> Outcome<Self> {
+        let stopwatch = Stopwatch::new(setup.clock, setup.model)?;
+        Ok(Self {
+            first: Worker::new(&setup.port, stopwatch, setup.is_software)?,
+            others: Vec::new(),
+            setup,
+            stopwatch,
+        })
+    }
+
+    fn answer(&mut self, request: MeterOrder) -> Outcome<MeterReply> {
         let refused = match request {
-            Request::Measure { case, iterations } => {
-                return self.measure(case, iterations).map(Reply::Measured);
+            MeterOrder::Open(_) => return Ok(MeterReply::Done),
+            MeterOrder::Measure { case, iterations } => {
+                return self.measure(case, iterations).map(MeterReply::Measured);
             }
-            Request::Prepare { case, iterations } => {
-                return self.prepare(case, iterations).map(|()| Reply::Done);
+            MeterOrder::Prepare { case, iterations } => {
+                return self.prepare(case, iterations).map(|()| MeterReply::Done);
             }
-            Request::Settle => return self.first.settle().map(|()| Reply::Done),
-            Request::Fail(Canary::PdInUse) => control::refused_dealloc,
-            Request::Fail(Canary::CqBeyondLimit) => control::refused_cq,
+            MeterOrder::Settle => return self.first.settle().map(|()| MeterReply::Done),
+            MeterOrder::Fail(Canary::PdInUse) => control::refused_dealloc,
+            MeterOrder::Fail(Canary::CqBeyondLimit) => control::refused_cq,
         };
-        Ok(Reply::Failed(Errno(refused(&self.first.session)?)))
+        Ok(MeterReply::Failed(Errno(refused(&self.first.session)?)))
     }
 
     fn prepare(&mut self, case: Case, iterations: u32) -> Outcome {

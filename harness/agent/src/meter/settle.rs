@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use rdmalab_protocol::overhead::{Case, Control, Operation};
+use rdmalab_protocol::{
+    overhead::Case,
+    workload::{Control, Operation},
+};
 use rdmalab_verbs::{Ah, Buffer, monotonic_ns, page_size};
 
 use super::{control, step::Step};
-use crate::workload::session::{Outcome, Session};
+use crate::workloads::session::{Outcome, Session};
 
 /// The kernel hands out object ids in turn, and keeps them in trees of 64 to a node. Those from
 /// here to 262,144 have three levels, and none shares a leaf with a long-lived object.

@@ -1,6 +1,6 @@
 //! The unit that is timed.
 
-use crate::workload::session::Outcome;
+use crate::workloads::session::Outcome;
 
 /// Does the measured thing once.
 pub(crate) type Step = Box<dyn FnMut() -> Outcome>;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::{time::ClockId, unistd::Pid};
-use rdmalab_protocol::{Clock, Context, Result};
+use rdmalab_protocol::Clock;
 use rdmalab_verbs::monotonic_ns;
 
 /// It stands still while the firmware model runs.
@@ -15,13 +15,16 @@ pub(crate) struct Stopwatch {
 
 impl Stopwatch {
     /// `model` is the model's process.
-    pub(crate) fn new(clock: Clock, model: Option<u32>) -> Result<Self> {
+    pub(crate) fn new(clock: Clock, model: Option<u32>) -> rdmalab_verbs::Result<Self> {
         let model = model
             .map(|pid| ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)))
             .transpose();
         Ok(Self {
             clock,
-            model: model.or_cannot_run("find the firmware model's clock")?,
+            model: model.map_err(|errno| rdmalab_verbs::Error::Host {
+                what: "find the device model's clock",
+                errno,
+            })?,
         })
     }
 

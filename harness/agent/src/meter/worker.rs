@@ -11,19 +11,18 @@ use std::{
 
 use rdmalab_protocol::{
     Clock,
-    overhead::{Case, Control, Operation},
-    workload::Port,
+    overhead::Case,
+    workload::{Control, Operation, Port},
 };
 use rdmalab_verbs::{Ah, Buffer, host::set_real_time_priority};
 
 use super::{
-    control, data,
     pace::{self, Pace, Ticks},
     settle,
     step::Step,
     stopwatch::Stopwatch,
 };
-use crate::workload::{
+use crate::workloads::{
     polling::Polling,
     session::{Outcome, Session},
 };
@@ -177,13 +176,7 @@ impl Worker {
         Ok(match self.prepared.entry(case) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let mut step = match case.operation {
-                    Operation::Control(which) => control::prepare(session, which, case.size.0),
-                    Operation::Latency(verb) => data::latency(session, &case, verb, polling),
-                    Operation::Bandwidth(verb) => {
-                        data::bandwidth(session, &case, verb, iterations, polling)
-                    }
-                }?;
+                let mut step = super::case::prepare(session, &case, iterations, polling)?;
                 // The first step faults in pages and code.
                 step()?;
                 entry.insert(step)

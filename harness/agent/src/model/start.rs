@@ -11,7 +11,7 @@ use crate::{
     kernel_log::KernelLog,
     software::{NETDEV, load_modules, quieten_ipv6},
     system::run,
-    workload::{passes, session::Session},
+    workloads::{passes, session::Session},
 };
 
 /// Of the kernel's log, if the drivers do not start.

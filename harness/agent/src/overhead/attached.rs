@@ -84,16 +84,7 @@ impl Attached {
             .iter()
             .for_each(|line| canaries.read(&line.text));
         Instruments::with(agent, |_, instruments| instruments.tracer = Some(tracer));
-        let run = |trial: &Trial| {
-            crate::trial::run(
-                Run {
-                    trial: trial.clone(),
-                    seed: 0,
-                },
-                agent,
-                emit,
-            )
-        };
+        let run = |trial: &Trial| crate::trial::run(Run::new(trial.clone(), 0), agent, emit);
         let outcome = trials.iter().try_for_each(run);
         let tracer = Instruments::with(agent, |_, instruments| instruments.tracer.take());
         outcome.map(|()| {

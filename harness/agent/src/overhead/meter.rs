@@ -1,12 +1,7 @@
 //! The measuring process, as the agent sees it.
 
-use std::{
-    io::Write,
-    process::{Child, ChildStdin},
-};
-
 use rdmalab_protocol::{
-    Clock, Context, Error, Result,
+    Clock, Error, Result,
     overhead::{Case, Sample},
 };
 use rdmatrace_model::errno::Errno;
@@ -14,15 +9,17 @@ use rdmatrace_model::errno::Errno;
 use crate::{
     agent::Agent,
     cgroup,
-    meter::message::{Canary, MeterSetup, Reply, Request},
+    meter::message::{Canary, MeterOrder, MeterReply, MeterSetup},
     model::model,
-    task::{Task, replies},
+    worker::{
+        Workers,
+        message::{Order, Reply},
+    },
 };
 
 pub(crate) struct Meter {
-    child: Child,
-    requests: ChildStdin,
-    replies: Box<dyn Iterator<Item = Result<Reply>> + Send>,
+    worker: Workers,
+    pid: u32,
 }
 
 impl Meter {
@@ -39,67 +36,67 @@ impl Meter {
             .workload_cgroup()
             .sibling(cgroup::METER)?
             .adopt(&mut command);
-        let mut child = Task::Measure(setup).spawn(command)?;
-        Ok(Self {
-            requests: child.stdin.take().expect("stdin is piped"),
-            replies: Box::new(replies(child.stdout.take().expect("stdout is piped"))),
-            child,
-        })
+        let worker = Workers::single(command)?;
+        let mut meter = Self {
+            pid: worker.pids()[0],
+            worker,
+        };
+        match meter.ask(MeterOrder::Open(setup))? {
+            MeterReply::Done => Ok(meter),
+            other => Err(broken("cannot open the device", other)),
+        }
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.child.id()
+        self.pid
     }
 
     /// Makes the objects that a case keeps, or says what the device lacks for it.
     pub(crate) fn prepare(&mut self, case: Case, iterations: u32) -> Result<Option<String>> {
-        match self.ask(&Request::Prepare { case, iterations })? {
-            Reply::Done => Ok(None),
-            Reply::Unsupported(why) => Ok(Some(why)),
+        match self.ask(MeterOrder::Prepare { case, iterations })? {
+            MeterReply::Done => Ok(None),
+            MeterReply::Unsupported(why) => Ok(Some(why)),
             other => Err(broken(case, other)),
         }
     }
 
     pub(crate) fn measure(&mut self, case: Case, iterations: u32) -> Result<Sample> {
-        match self.ask(&Request::Measure { case, iterations })? {
-            Reply::Measured(sample) => Ok(sample),
+        match self.ask(MeterOrder::Measure { case, iterations })? {
+            MeterReply::Measured(sample) => Ok(sample),
             other => Err(broken(case, other)),
         }
     }
 
     pub(crate) fn settle(&mut self) -> Result<()> {
-        match self.ask(&Request::Settle)? {
-            Reply::Done => Ok(()),
+        match self.ask(MeterOrder::Settle)? {
+            MeterReply::Done => Ok(()),
             other => Err(broken("warming up", other)),
         }
     }
 
     /// The call is made by the main thread, whose id is [`Meter::pid`].
     pub(crate) fn fail(&mut self, canary: Canary) -> Result<Errno> {
-        match self.ask(&Request::Fail(canary))? {
-            Reply::Failed(errno) => Ok(errno),
+        match self.ask(MeterOrder::Fail(canary))? {
+            MeterReply::Failed(errno) => Ok(errno),
             other => Err(broken("the canary", other)),
         }
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Reply> {
-        let line = serde_json::to_string(request).expect("a request is plain data") + "\n";
-        (self.requests.write_all(line.as_bytes())).or_cannot_run("reach the measuring process")?;
-        let died = || Error::CannotRun("the measuring process died".into());
-        self.replies.next().ok_or_else(died)?
+    fn ask(&mut self, order: MeterOrder) -> Result<MeterReply> {
+        let mut answer = None;
+        self.worker.order(&Order::Meter(order));
+        self.worker.wait(|reply| {
+            if let Reply::Meter(reply) = reply {
+                answer = Some(reply);
+            }
+        });
+        answer.ok_or_else(|| Error::CannotRun("the measuring process died".into()))
     }
 }
 
-fn broken(what: impl std::fmt::Display, reply: Reply) -> Error {
+fn broken(what: impl std::fmt::Display, reply: MeterReply) -> Error {
     Error::CannotRun(match reply {
-        Reply::Broken(why) | Reply::Unsupported(why) => format!("{what}: {why}"),
+        MeterReply::Broken(why) | MeterReply::Unsupported(why) => format!("{what}: {why}"),
         _ => format!("{what}: the measuring process answered another request"),
     })
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
 }

@@ -100,13 +100,10 @@ impl Faults {
                 _ => 0,
             };
             self.firings.push(Firing {
-                fault,
-                mechanism: Mechanism::Firmware,
+                mechanism: Some(Mechanism::Firmware),
                 layer: Layer::Firmware,
-                tid: 0,
-                time_ns,
                 value,
-                callers: Vec::new(),
+                ..Firing::new(fault, time_ns)
             });
             Some(answer)
         })

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::mechanism::Mechanism;
+use crate::{error::Result, mechanism::Mechanism};
 
 mod code;
 mod fails;
@@ -18,6 +18,8 @@ pub struct InjectorModules {
     pub mechanisms: Vec<Mechanism>,
     /// What the RDMA modules' machine code says.
     pub code: CodeFacts,
+    /// How this kernel's allocations are made to fail, or why they cannot be.
+    pub allocator: Result<Allocator, String>,
 }
 
 /// Why a fault cannot be armed.
@@ -26,4 +28,13 @@ pub struct Refusal {
     /// The kernel has no such function, as when this build inlined it.
     pub absent: bool,
     pub why: String,
+}
+
+/// How allocations are made to fail.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Allocator {
+    /// `fmod_ret` on the kernel's own fault injection.
+    Failslab,
+    /// The kprobe module, on each allocator.
+    Kprobe,
 }

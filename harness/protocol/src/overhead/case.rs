@@ -7,89 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::sample::STEPS_FOR_TAIL;
 use crate::{
     environment::Clock,
+    error::Result,
     size::Size,
     verb::plain_verb,
     words::{did_you_mean, within},
-};
-
-/// An operation of the control path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Control {
-    RegMr,
-    AllocPd,
-    CreateQp,
-    CreateCq,
-    CreateSrq,
-    CreateAh,
-    AllocMw,
-    CreateCompChannel,
-    OpenDevice,
-    QpBringUp,
-    CmConnect,
-    ErrorPath,
-    ModifyQp,
-    Query,
-    ModifySrq,
-    ResizeCq,
-    ReregMr,
-    AttachMcast,
-    GetCqEvent,
-}
-
-/// An operation of the data path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Verb {
-    Send,
-    Write,
-    Read,
-    Atomic,
-}
-
-/// What a benchmark times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Operation {
-    Control(Control),
-    Latency(Verb),
-    Bandwidth(Verb),
-}
-
-/// Every operation, by name.
-pub const OPERATIONS: [(&str, Operation); 27] = {
-    use Control::*;
-    use Operation::{Bandwidth, Latency};
-    use Verb::*;
-    const fn control(which: Control) -> Operation {
-        Operation::Control(which)
-    }
-    [
-        ("reg_mr", control(RegMr)),
-        ("alloc_pd", control(AllocPd)),
-        ("create_qp", control(CreateQp)),
-        ("create_cq", control(CreateCq)),
-        ("create_srq", control(CreateSrq)),
-        ("create_ah", control(CreateAh)),
-        ("alloc_mw", control(AllocMw)),
-        ("create_comp_channel", control(CreateCompChannel)),
-        ("open_device", control(OpenDevice)),
-        ("qp_bring_up", control(QpBringUp)),
-        ("cm_connect", control(CmConnect)),
-        ("error_path", control(ErrorPath)),
-        ("modify_qp", control(ModifyQp)),
-        ("query", control(Query)),
-        ("modify_srq", control(ModifySrq)),
-        ("resize_cq", control(ResizeCq)),
-        ("rereg_mr", control(ReregMr)),
-        ("attach_mcast", control(AttachMcast)),
-        ("get_cq_event", control(GetCqEvent)),
-        ("send_lat", Latency(Send)),
-        ("write_lat", Latency(Write)),
-        ("read_lat", Latency(Read)),
-        ("atomic_lat", Latency(Atomic)),
-        ("send_bw", Bandwidth(Send)),
-        ("write_bw", Bandwidth(Write)),
-        ("read_bw", Bandwidth(Read)),
-        ("atomic_bw", Bandwidth(Atomic)),
-    ]
+    workload::{Control, OPERATIONS, Operation, Verb},
 };
 
 /// perftest's, as are the default sizes.

@@ -1,67 +1,40 @@
-//! One thing to try: a workload, and at most one fault.
+//! A sweep's name for one of its trials. Findings and results store it.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{error::Result, fault::Fault, site::Site, trigger::Trigger, value::Value, workload};
+use crate::{
+    error::Result,
+    fault::Fault,
+    fault_kind::{FaultKind, InjectedBy},
+    site::Site,
+    size::Size,
+    trial::{Probes, Trial},
+    trigger::Trigger,
+    value::Value,
+    workload::{self, Spec},
+};
 
 /// Makes one object of each kind, and exits without destroying any.
 pub const EXIT: &str = "exit";
-/// These move data until they are told to stop.
-pub const TRAFFIC: [&str; 2] = ["traffic", "cm_traffic"];
 
-/// Holds one object of each kind until it is told to stop, and then uses and destroys each.
-pub const HELD: &str = "held";
 /// Sends requests that a driver may refuse or accept, and so does not record them as calls.
 pub const REFUSALS: &str = "refusals";
-/// Listens on every address while there is a second device.
-pub const TWO_DEVICES: &str = "two_devices";
+
 /// Stands for a user's own program.
 pub const COMMAND: &str = "command";
 /// The kernel's log has these words before each bad argument.
 pub const ANNOUNCEMENT: &str = "rdmalab sends ";
 
-/// Those that only a sweep has, beside the ones in [`WORKLOADS`].
-const FURTHER: [&str; 8] = [
-    HELD,
-    TWO_DEVICES,
-    REFUSALS,
-    "rereg",
-    "wq",
-    "device_memory",
-    "devx",
-    "older_mlx5",
-];
+/// Of a sweep's messages and buffers: several packets and several pages.
+pub const MESSAGE_SIZE: Size = Size(16 << 10);
 
 /// Whether the function sends a command to firmware.
 pub fn sends_command(function: &str) -> bool {
     FIRMWARE_COMMANDS.contains(&function)
 }
-
-/// A site is tried in the first of these that reaches it. Those that move data lead, since only
-/// they show that an object was left half made.
-pub const WORKLOADS: [&str; 18] = [
-    "send",
-    "write",
-    "read",
-    "atomic",
-    "ud",
-    "mw",
-    "cm",
-    "qp",
-    "srq",
-    "srq_resize",
-    "cq_resize",
-    "channel",
-    "multicast",
-    "ah",
-    "mr",
-    EXIT,
-    TRAFFIC[0],
-    TRAFFIC[1],
-];
 
 /// Functions that send a command to firmware, which may really refuse it.
 const FIRMWARE_COMMANDS: [&str; 7] = [
@@ -73,74 +46,6 @@ const FIRMWARE_COMMANDS: [&str; 7] = [
     "bnxt_qplib_rcfw_send_message",
     "efa_com_cmd_exec",
 ];
-
-/// What a case does to its workload.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum FaultKind {
-    #[default]
-    None,
-    /// One request for memory fails.
-    Allocation,
-    /// It fails, and so does every later one.
-    Allocations,
-    /// The process gets SIGKILL at a request for memory.
-    Kill,
-    KillUnderTraffic,
-    RemoveDevice,
-    RemoveAddress,
-    /// A function returns an error without running.
-    Function,
-    /// The firmware model refuses a command.
-    Firmware,
-    /// One copy to or from user space fails.
-    Copy,
-    /// One request is sent many times, each with one wrong value.
-    Argument,
-}
-
-impl FaultKind {
-    /// The faults that come while data flows.
-    pub const UNDER_TRAFFIC: [Self; 3] = [
-        Self::KillUnderTraffic,
-        Self::RemoveDevice,
-        Self::RemoveAddress,
-    ];
-
-    /// Whether it comes at a request for memory.
-    pub fn is_at_allocation(self) -> bool {
-        matches!(self, Self::Allocation | Self::Allocations | Self::Kill)
-    }
-
-    /// Whether it comes at a call out of the RDMA modules, for memory or for a copy.
-    pub fn has_callee(self) -> bool {
-        self.is_at_allocation() || self == Self::Copy
-    }
-
-    /// Whether the workload gets SIGKILL.
-    pub fn kills(self) -> bool {
-        matches!(self, Self::Kill | Self::KillUnderTraffic)
-    }
-}
-
-impl fmt::Display for FaultKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// A workload, and at most one fault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -218,17 +123,48 @@ impl Case {
             || (self.fault == FaultKind::Function && self.function().is_some_and(sends_command))
     }
 
-    /// The fault as the injector takes it.
-    pub fn function_fault(&self) -> Option<Fault> {
-        let trigger = Trigger {
+    /// The fault that it names. A control has none.
+    pub fn to_fault(&self) -> Option<Fault> {
+        let site = match self.fault.injected_by() {
+            InjectedBy::Traffic => Site::traffic(),
+            InjectedBy::Arguments => Site {
+                function: self.call.clone()?,
+                module: None,
+            },
+            _ => self.site.clone()?,
+        };
+        let value = self.value.clone().unwrap_or(Value::Effect(self.fault));
+        let once = Trigger {
             after: u64::from(self.nth.unwrap_or(1)) - 1,
             times: Some(1),
             ..Trigger::default()
         };
+        let trigger = if self.fault.is_under_traffic() {
+            Trigger::default()
+        } else {
+            once
+        };
         Some(Fault {
-            teardown: true,
-            ..Fault::new(self.site.clone()?, vec![self.value.clone()?], trigger)
+            teardown: self.value.is_some(),
+            callee: self.callee.clone(),
+            ..Fault::new(site, vec![value], trigger)
         })
+    }
+
+    /// The trial that it names.
+    pub fn trial(&self, probes: Probes) -> Trial {
+        let workload = match self.command.is_empty() {
+            true => Spec {
+                size: Some(MESSAGE_SIZE),
+                retry: self.retry,
+                ..Spec::new(&self.workload)
+            },
+            false => Spec::program(self.command.clone()),
+        };
+        Trial {
+            probes,
+            ..Trial::new(workload, self.to_fault().into_iter().collect())
+        }
     }
 
     /// Says what is wrong with a case that a user wrote.
@@ -252,20 +188,15 @@ impl Case {
         if self.nth == Some(0) {
             return Err("`nth` counts from 1".into());
         }
-        if let Some(made) = self.function_fault() {
+        if let Some(made) = self.to_fault() {
             if made.is_firmware() != (fault == FaultKind::Firmware) {
                 return Err(
                     "`OPCODE@firmware` goes with the fault `firmware`, and with no other".into(),
                 );
+            } else if made.kind() != fault {
+                return Err(format!("the fault `{fault}` does not take this `value`"));
             }
-            made.checked()?;
-        }
-        let under_traffic = FaultKind::UNDER_TRAFFIC.contains(&fault);
-        if under_traffic && !awaits_order(&self.workload) {
-            return Err(format!(
-                "this fault needs {} or {HELD}",
-                TRAFFIC.join(" or ")
-            ));
+            made.checked()?.suits(&self.trial(Probes::Audit).workload)?;
         }
         match (self.workload == COMMAND, self.command.is_empty()) {
             (false, true) => check_workload(&self.workload),
@@ -286,19 +217,11 @@ impl Case {
     }
 }
 
-/// Whether the workload can be made to wait, with its objects in use, until it is told to stop.
-pub fn awaits_order(workload: &str) -> bool {
-    TRAFFIC.contains(&workload) || workload == HELD
-}
-
-/// Every workload of a sweep: [`WORKLOADS`], and then any other healthy one that adds calls to them.
+/// Every workload of a sweep. A site is tried in the first that reaches it.
 pub fn workloads() -> impl Iterator<Item = &'static str> {
-    const COVERED: [&str; 3] = ["device", "pd", "cq"];
-    let healthy = (workload::all().iter()).filter(|one| one.kind == workload::Kind::Healthy);
-    let is_new = |name: &&str| !WORKLOADS.contains(name) && !COVERED.contains(name);
-    (WORKLOADS.into_iter())
-        .chain(healthy.map(|one| one.name).filter(is_new))
-        .chain(FURTHER)
+    let mut swept = Vec::from_iter(workload::all().filter(|one| one.sweep_order > 0));
+    swept.sort_by_key(|one| one.sweep_order);
+    swept.into_iter().map(|one| one.name)
 }
 
 /// Refuses a name that is no workload of a sweep.
@@ -329,13 +252,11 @@ impl fmt::Display for Case {
             FaultKind::Copy => write!(f, "the copy by {callee} #{nth} in {site} fails"),
             FaultKind::Allocations => write!(f, "memory runs out at {callee} #{nth} in {site}"),
             FaultKind::Kill => write!(f, "killed at {callee} #{nth} in {site}"),
-            FaultKind::KillUnderTraffic => write!(f, "killed"),
-            FaultKind::RemoveDevice => write!(f, "the device is removed"),
-            FaultKind::RemoveAddress => write!(f, "the address is removed"),
             FaultKind::Function | FaultKind::Firmware => {
                 let value = self.value.as_ref().map(Value::to_string);
                 write!(f, "{site} #{nth} returns {}", value.unwrap_or_default())
             }
+            other => f.write_str(other.describe()),
         }?;
         f.write_str(if self.retry {
             ", and the verb is retried"

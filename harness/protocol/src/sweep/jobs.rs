@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-use super::{case::Case, exit::Exit, survey::Errnos};
+use super::{exit::Exit, survey::Errnos};
 use crate::{
     error::Result,
-    injection::{CodeFacts, InjectorModules},
+    injection::{Allocator, CodeFacts, InjectorModules},
 };
 
 /// The job that measures each verb of these workloads.
@@ -35,42 +35,19 @@ pub struct LoadedModule {
     pub sections: BTreeMap<String, u64>,
 }
 
-/// The job that lists what one workload allocates and executes.
+/// What an audit or a survey needs on a target. It is set up once, and lasts as long as the target.
 #[derive(Serialize, Deserialize)]
-pub struct Survey {
-    /// The workload, with no fault.
-    pub control: Case,
-    pub rig: Rig,
-    /// Absent if this kernel cannot fail functions.
-    pub code: Option<CodeFacts>,
-}
-
-/// The job that runs one case.
-#[derive(Serialize, Deserialize)]
-pub struct Try {
-    pub case: Case,
-    pub rig: Rig,
-}
-
-/// What a target's first case sets up. Later ones find it there, and need not send it.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Rig {
+pub struct DriverProbes {
     /// Absent if this kernel cannot fail allocations.
     pub allocator: Option<Allocator>,
+    /// The injector's modules, if the kprobe module is among them.
     pub kprobes: Option<InjectorModules>,
+    /// What a survey needs to list the functions that can fail.
+    pub code: Option<CodeFacts>,
     /// The places of the error exits to watch.
     pub exits: Vec<String>,
-    /// A debug kernel's kmemleak stays on, and scans after each case.
+    /// A debug kernel's kmemleak stays on, and scans after each trial.
     pub scans_memory: bool,
-}
-
-/// How allocations are made to fail.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Allocator {
-    /// `fmod_ret` on the kernel's own fault injection.
-    Failslab,
-    /// The kprobe module, on each allocator.
-    Kprobe,
 }
 
 /// The faults that a kernel lets a sweep make.

@@ -1,10 +1,10 @@
 //! A sweep's cases, and what the agent sees of them.
 
+mod audit;
 mod case;
 mod exit;
 mod jobs;
 mod plan;
-mod seen;
 mod survey;
 
-pub use self::{case::*, exit::*, jobs::*, plan::*, seen::*, survey::*};
+pub use self::{audit::*, case::*, exit::*, jobs::*, plan::*, survey::*};

@@ -11,19 +11,19 @@ use crate::{
 };
 
 /// In the order in which they came.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Default, Serialize, Deserialize)]
 pub struct Reach {
-    pub requests: Vec<Request>,
+    pub requests: Vec<MemoryRequest>,
     pub executions: Vec<Execution>,
     #[serde(default)]
-    pub commands: Vec<Command>,
+    pub commands: Vec<SentCommand>,
     pub sent: Vec<Sent>,
     /// By verb, every function of the RDMA modules that it executes.
     pub functions: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// A system call or a work request whose arguments can be made wrong.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sent {
     pub verb: String,
     pub nth: u32,
@@ -32,8 +32,8 @@ pub struct Sent {
 }
 
 /// One command to the firmware model.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Command {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SentCommand {
     pub verb: String,
     pub site: Site,
     /// The way in which a real device most often fails it.
@@ -46,8 +46,8 @@ pub struct Command {
 }
 
 /// One call out of the RDMA modules that allocates, or that copies to or from user space.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Request {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryRequest {
     pub verb: String,
     /// The function that asks, then its callers.
     pub chain: Vec<String>,
@@ -62,7 +62,7 @@ pub struct Request {
 }
 
 /// One call of a function whose type lets it return an error.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Execution {
     pub verb: String,
     pub site: Site,

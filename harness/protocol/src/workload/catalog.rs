@@ -1,5 +1,6 @@
 //! The workloads, by name.
 
+use super::timed::{Control, Operation, Verb};
 use crate::{error::Result, words::did_you_mean};
 
 /// Whether a workload's calls fail by themselves.
@@ -13,6 +14,10 @@ pub enum Kind {
     Probing,
     /// Healthy, and run by two hosts together.
     Paired,
+    /// Healthy, and made for particular faults, so campaigns leave it out.
+    Special,
+    /// One step of a benchmark.
+    Timed(Operation),
 }
 
 /// What sets a workload apart from the others.
@@ -24,40 +29,65 @@ pub enum Quirk {
     OneObject,
     /// Calls that end alike are counted instead of listed.
     Storm,
+    /// It moves data, and checks what arrives.
+    ChecksData,
+    /// It can keep its objects in use until it is told to stop.
+    Flows,
+    /// It exits without destroying its objects.
+    Abandons,
+    /// It needs a second device.
+    SecondDevice,
+    /// Its requests may be refused or accepted, so they are not recorded as calls.
+    Unrecorded,
 }
 
 /// A built-in workload.
+#[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
     pub kind: Kind,
-    pub quirk: Option<Quirk>,
+    pub quirks: &'static [Quirk],
+    /// Its place in a sweep, or 0 if sweeps leave it out. Those that move data lead, since only
+    /// they show that an object was left half made.
+    pub sweep_order: u8,
 }
 
-/// Gives the macro `$take` every workload: its name, kind and quirk, and the function in the
-/// agent's `workload` module that makes one pass. A new workload is a row here.
+/// Gives the macro `$take` every workload: its name, kind, quirks and place in a sweep, and the
+/// function in the agent's `workloads` that makes one pass. A new workload is a row here.
 #[macro_export]
 macro_rules! workloads {
     ($take:ident) => {
         $take! {
             "device": Healthy => lifecycle::device,
             "pd": Healthy => lifecycle::pd,
-            "mr": Healthy => lifecycle::mr,
+            "mr": Healthy, swept 15 => lifecycle::mr,
             "cq": Healthy => lifecycle::cq,
-            "cq_resize": Healthy => lifecycle::cq_resize,
-            "channel": Healthy => lifecycle::channel,
-            "srq": Healthy => lifecycle::srq,
-            "srq_resize": Healthy => lifecycle::srq_resize,
-            "ah": Healthy => lifecycle::ah,
-            "qp": Healthy => lifecycle::qp,
-            "raw_qp": Healthy => lifecycle::raw_qp,
-            "multicast": Healthy => lifecycle::multicast,
-            "mw": Healthy => transfer::mw,
-            "cm": Healthy => transfer::cm,
-            "send": Healthy => transfer::send,
-            "write": Healthy => transfer::write,
-            "read": Healthy => transfer::read,
-            "atomic": Healthy => transfer::atomic,
-            "ud": Healthy => transfer::ud,
+            "cq_resize": Healthy, swept 11 => lifecycle::cq_resize,
+            "channel": Healthy, swept 12 => lifecycle::channel,
+            "srq": Healthy, swept 9 => lifecycle::srq,
+            "srq_resize": Healthy, swept 10 => lifecycle::srq_resize,
+            "ah": Healthy, swept 14 => lifecycle::ah,
+            "qp": Healthy, swept 8 => lifecycle::qp,
+            "raw_qp": Healthy, swept 19 => lifecycle::raw_qp,
+            "multicast": Healthy, swept 13 => lifecycle::multicast,
+            "mw": Healthy + ChecksData, swept 6 => transfer::mw,
+            "cm": Healthy + ChecksData, swept 7 => transfer::cm,
+            "send": Healthy + ChecksData, swept 1 => transfer::send,
+            "write": Healthy + ChecksData, swept 2 => transfer::write,
+            "read": Healthy + ChecksData, swept 3 => transfer::read,
+            "atomic": Healthy + ChecksData, swept 4 => transfer::atomic,
+            "ud": Healthy + ChecksData, swept 5 => transfer::ud,
+            "exit": Special + Abandons, swept 16 => holding::abandon,
+            "held": Special + Flows, swept 20 => holding::hold,
+            "traffic": Special + Flows, swept 17 => traffic::between_qps,
+            "cm_traffic": Special + Flows, swept 18 => traffic::through_cm,
+            "two_devices": Special + SecondDevice, swept 21 => holding::listen_everywhere,
+            "refusals": Special + Unrecorded, swept 22 => refusals::ask_too_much,
+            "rereg": Special, swept 23 => connectx::rereg,
+            "wq": Special, swept 24 => connectx::wq,
+            "device_memory": Special, swept 25 => connectx::device_memory,
+            "devx": Special, swept 26 => connectx::devx,
+            "older_mlx5": Special, swept 27 => connectx::older_mlx5,
             "pair": Paired => pair::pair,
             "memlock_limit": Failing => exhausted::memlock_limit,
             "memlock_zero": Failing => exhausted::memlock_zero,
@@ -96,29 +126,75 @@ macro_rules! workloads {
 }
 
 macro_rules! describe {
-    ($($name:literal: $kind:ident $(+ $quirk:ident)? => $module:ident::$pass:ident,)*) => {
+    ($($name:literal: $kind:ident $(+ $quirk:ident)* $(, swept $order:literal)? => $module:ident::$pass:ident,)*) => {
         static ALL: &[Workload] = &[$(Workload {
             name: $name,
             kind: Kind::$kind,
-            quirk: [$(Some(Quirk::$quirk),)? None][0],
+            quirks: &[$(Quirk::$quirk),*],
+            sweep_order: 0 $(+ $order)?,
         }),*];
     };
 }
 workloads!(describe);
 
+/// The workloads that benchmarks time.
+pub const OPERATIONS: [(&str, Operation); 27] = {
+    use Control::*;
+    use Operation::{Bandwidth, Latency};
+    use Verb::*;
+    const fn control(which: Control) -> Operation {
+        Operation::Control(which)
+    }
+    [
+        ("reg_mr", control(RegMr)),
+        ("alloc_pd", control(AllocPd)),
+        ("create_qp", control(CreateQp)),
+        ("create_cq", control(CreateCq)),
+        ("create_srq", control(CreateSrq)),
+        ("create_ah", control(CreateAh)),
+        ("alloc_mw", control(AllocMw)),
+        ("create_comp_channel", control(CreateCompChannel)),
+        ("open_device", control(OpenDevice)),
+        ("qp_bring_up", control(QpBringUp)),
+        ("cm_connect", control(CmConnect)),
+        ("error_path", control(ErrorPath)),
+        ("modify_qp", control(ModifyQp)),
+        ("query", control(Query)),
+        ("modify_srq", control(ModifySrq)),
+        ("resize_cq", control(ResizeCq)),
+        ("rereg_mr", control(ReregMr)),
+        ("attach_mcast", control(AttachMcast)),
+        ("get_cq_event", control(GetCqEvent)),
+        ("send_lat", Latency(Send)),
+        ("write_lat", Latency(Write)),
+        ("read_lat", Latency(Read)),
+        ("atomic_lat", Latency(Atomic)),
+        ("send_bw", Bandwidth(Send)),
+        ("write_bw", Bandwidth(Write)),
+        ("read_bw", Bandwidth(Read)),
+        ("atomic_bw", Bandwidth(Atomic)),
+    ]
+};
+
 /// Every built-in workload.
-pub fn all() -> &'static [Workload] {
-    ALL
+pub fn all() -> impl Iterator<Item = Workload> {
+    let timed = |(name, operation)| Workload {
+        name,
+        kind: Kind::Timed(operation),
+        quirks: &[],
+        sweep_order: 0,
+    };
+    ALL.iter().copied().chain(OPERATIONS.map(timed))
 }
 
 /// The workload of this name.
-pub fn find(name: &str) -> Option<&'static Workload> {
-    all().iter().find(|workload| workload.name == name)
+pub fn find(name: &str) -> Option<Workload> {
+    all().find(|workload| workload.name == name)
 }
 
 /// The names of all workloads.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    all().iter().map(|workload| workload.name)
+    all().map(|workload| workload.name)
 }
 
 /// Gives the name back, or the nearest ones if it is unknown.

@@ -17,6 +17,24 @@ pub struct Call {
     /// CLOCK_MONOTONIC.
     pub start_ns: u64,
     pub end_ns: u64,
+    /// It failed, and gave no error number.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bad_status: bool,
+    /// The thread's CPU time in it, where that is measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<u64>,
+}
+
+impl Call {
+    /// Whether it failed, with or without an error number.
+    pub fn failed(&self) -> bool {
+        self.errno.is_some() || self.bad_status
+    }
+
+    /// Whether it was running at this time.
+    pub fn spans(&self, time_ns: u64) -> bool {
+        (self.start_ns..=self.end_ns).contains(&time_ns)
+    }
 }
 
 /// One thing that a workload saw.

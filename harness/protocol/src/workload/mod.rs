@@ -7,5 +7,8 @@ mod event;
 mod port;
 mod request;
 mod spec;
+mod timed;
 
-pub use self::{catalog::*, client::*, conditions::*, event::*, port::*, request::*, spec::*};
+pub use self::{
+    catalog::*, client::*, conditions::*, event::*, port::*, request::*, spec::*, timed::*,
+};

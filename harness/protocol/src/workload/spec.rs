@@ -9,7 +9,7 @@ use super::{
     port::Wiring,
     request::Request,
 };
-use crate::{size::Size, words::within};
+use crate::{error::Result, size::Size, words::within};
 
 const MAX_THREADS: u32 = 1024;
 const MAX_PROCESSES: u32 = 256;
@@ -44,6 +44,9 @@ pub struct Spec {
     pub request: Request,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+    /// The first verb that fails is called again, and the workload goes on with the same objects.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
     /// The agent fills it in, once it has imposed the conditions.
     #[serde(default, skip_serializing_if = "is_plain")]
     pub wiring: Wiring,
@@ -70,6 +73,7 @@ impl Spec {
             client: None,
             request: Request::default(),
             conditions: Conditions::default(),
+            retry: false,
             wiring: Wiring::default(),
         }
     }
@@ -94,6 +98,11 @@ impl Spec {
     /// Whether it runs a program whose calls the lab does not record: the user's own, or a client.
     pub fn is_program(&self) -> bool {
         !self.command.is_empty() || self.client.is_some()
+    }
+
+    /// Whether it is a built-in workload with this quirk.
+    pub fn has(&self, quirk: Quirk) -> bool {
+        find(&self.name).is_some_and(|workload| workload.quirks.contains(&quirk))
     }
 
     /// Whether two hosts run it together.
@@ -155,7 +164,7 @@ impl Spec {
                 self.name
             ));
         }
-        match workload.quirk {
+        match workload.quirks.first() {
             Some(Quirk::OneThread) if self.threads > 1 => {
                 return Err(format!(
                     "{} affects its whole process: use processes, not threads",

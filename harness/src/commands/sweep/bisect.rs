@@ -1,22 +1,19 @@
 //! `rdmalab bisect`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use rdmalab_lab::{Journal, interrupted};
+use rdmalab_lab::Journal;
 use rdmalab_protocol::{
-    Context, Error, Folder, Observer, Result, Verdict, input::Source, read_observations,
-    sweep::FaultKind,
+    Error, Folder, Observer, Result, Verdict, input::Source, read_observations,
 };
 use rdmalab_suites::{
+    Setting,
     result::{Bisect, Report},
     scenario::finding::{self, Replay},
     sweep::{
-        bisection::{Bisection, Next, Observation, Terms},
+        bisect,
+        bisection::{BisectEntry, Bisection, Terms},
         git::Git,
-        sweeper::Sweeper,
     },
     text::printable,
 };
@@ -69,17 +66,15 @@ impl Args {
             return Ok(0);
         }
         let (folder, journal) = self.open(&terms)?;
-        let mut checkout = Checkout::new(git, &folder)?;
-        let candidates = loop {
-            let next = journal.observer().next(&terms, &git)?;
-            match next {
-                Next::Run(commit) => {
-                    journal.record(self.try_commit(&mut checkout, commit, &replay)?)?
-                }
-                Next::Done(candidates) => break candidates,
-                Next::Refuse(why) => return Err(Error::BadInput(why)),
-            }
-        };
+        let say = |commit: &str, what: &str| println!("{commit:.12}: {}", printable(what));
+        let candidates = bisect::run(
+            &journal,
+            (git, &terms),
+            &replay,
+            &folder,
+            |source| self.build(source),
+            say,
+        )?;
         let bisection = journal.observer().clone();
         self.conclude(bisection, terms, candidates, &folder)
     }
@@ -127,7 +122,7 @@ impl Args {
             let saved = read_observations(&path.join(Bisection::FILE)).unwrap_or_default();
             let is_unfinished = !path.join("result.json").exists();
             is_unfinished
-                && matches!(saved.first(), Some(Observation::Started(saved)) if saved.is_like(terms))
+                && matches!(saved.first(), Some(BisectEntry::Started(saved)) if saved.is_like(terms))
         };
         if let Some(path) = self.common.out.as_deref().filter(is_same) {
             let (folder, journal) = Journal::resume(path, Bisection::default())?;
@@ -139,67 +134,21 @@ impl Args {
         }
         let folder = self.common.folder("bisect")?;
         let journal = Journal::open(&folder, Bisection::default())?;
-        journal.record(Observation::Started(Box::new(terms.clone())))?;
+        journal.record(BisectEntry::Started(Box::new(terms.clone())))?;
         Ok((folder, journal))
     }
 
-    fn try_commit(
-        &self,
-        checkout: &mut Checkout,
-        commit: String,
-        replay: &Replay,
-    ) -> Result<Observation> {
-        let (source, mut common) = (checkout.switch(&commit)?, self.common.clone());
-        match source.join("drivers/infiniband/Kconfig").is_file() {
-            true => common.kernel.kernel = Some(source),
-            false => {
-                // Get the base kernel first, so that its failure is not blamed on this commit.
-                common.kernel()?;
-                common.driver_src = Some(source);
-            }
+    /// The setting in which a checkout is tried. The inner error is that commit's own.
+    fn build(&self, source: PathBuf) -> Result<Result<Setting>> {
+        let mut common = self.common.clone();
+        if source.join("drivers/infiniband/Kconfig").is_file() {
+            common.kernel.kernel = Some(source);
+        } else {
+            // Get the base kernel first, so that its failure is not blamed on this commit.
+            common.kernel()?;
+            common.driver_src = Some(source);
         }
-        let skip = |why: String| {
-            println!(
-                "{commit:.12}: skipped: {}",
-                printable(why.lines().next().unwrap_or_default())
-            );
-            Ok(Observation::Skipped {
-                commit: commit.clone(),
-                why,
-            })
-        };
-        let (sweeper, mut runner) = match common
-            .setting()
-            .and_then(|setting| Sweeper::assess(&setting))
-        {
-            Err(_) if interrupted() => return Err(Error::Interrupted),
-            Err(error) => return skip(error.to_string()),
-            Ok(ready) => ready,
-        };
-        let Replay { planned, traced } = replay;
-        let outcome = match sweeper.attempt(
-            &mut runner,
-            planned,
-            &sweeper.injection([planned].into_iter()),
-            *traced,
-        ) {
-            Err(Error::BadInput(why)) => return skip(why),
-            other => other?,
-        };
-        if !outcome.fired && planned.case.fault != FaultKind::None {
-            return skip("the fault never fired".into());
-        }
-        let shown = outcome
-            .symptoms
-            .first()
-            .map_or("nothing", |symptom| &symptom.what);
-        println!("{commit:.12}: {}", printable(shown));
-        let environment = Box::new(sweeper.start.environment);
-        Ok(Observation::Ran {
-            commit,
-            symptoms: outcome.symptoms,
-            environment,
-        })
+        Ok(common.setting())
     }
 
     fn conclude(
@@ -251,50 +200,5 @@ impl Args {
         folder.finish(&report)?;
         print_result(&report, &what, folder.path());
         Ok(verdict.exit_code())
-    }
-}
-
-/// A clone in the result folder, which borrows the repository's objects.
-struct Checkout {
-    root: PathBuf,
-    /// From the repository's top to the folder that the user named.
-    prefix: String,
-}
-
-impl Checkout {
-    fn new(git: Git, folder: &Folder) -> Result<Self> {
-        let root =
-            std::path::absolute(folder.path().join(".rdmalab-checkout")).or_bad_input("--out")?;
-        // One is left if a bisection was killed.
-        let _ = fs::remove_dir_all(&root);
-        let ask = |what| {
-            git.run(&["rev-parse", "--path-format=absolute", what])
-                .map(|text| text.trim_end_matches('\n').to_owned())
-        };
-        let words = [
-            "clone",
-            "--quiet",
-            "--shared",
-            "--no-checkout",
-            "--",
-            &ask("--git-common-dir")?,
-            &root.to_string_lossy(),
-        ];
-        git.run(&words)?;
-        Ok(Self {
-            root,
-            prefix: ask("--show-prefix")?,
-        })
-    }
-
-    fn switch(&mut self, commit: &str) -> Result<PathBuf> {
-        Git(&self.root).run(&["checkout", "--quiet", "--force", "--detach", commit])?;
-        Ok(self.root.join(&self.prefix))
-    }
-}
-
-impl Drop for Checkout {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.root);
     }
 }

@@ -13,9 +13,9 @@ use rdmalab_protocol::{
 use rdmalab_suites::{
     result::{Report, sweep::Shard},
     sweep::{
-        journal::{Journal, Observation, Start},
-        judge, save, since,
-        stages::Stages,
+        entry::{Entry, Start},
+        journal::Journal,
+        since, strategy,
         sweeper::Sweeper,
         waiver::{self, Waiver},
     },
@@ -108,7 +108,7 @@ impl Args {
                 (folder, journal)
             }
         };
-        journal.record(Observation::Started(Box::new(start)))?;
+        journal.record(Entry::Started(Box::new(start)))?;
         runner.record_in(&journal);
 
         let cores = || thread::available_parallelism().map_or(1, NonZero::get);
@@ -117,17 +117,9 @@ impl Args {
         } else {
             1
         };
-        let stages = Stages {
-            sweeper: &sweeper,
-            journal: &journal,
-            changes: changes.as_ref(),
-            controlled: Default::default(),
-        };
-        let (ending, journal) = (stages.run(runner, size), journal.observer());
-        let mut report = judge::report(&journal);
-        ending.as_ref().err().inspect(|error| report.stop(error));
-        save::save(&report, &folder)?;
-        summary::print(&report, &journal.start, folder.path());
+        let ending = strategy::run(&sweeper, runner, &journal, changes.as_ref(), size);
+        let journal = journal.observer();
+        let code = summary::conclude(&journal, &ending, &folder)?;
         if ending.is_err() {
             println!(
                 "To go on, repeat the command with --out {}",
@@ -135,7 +127,7 @@ impl Args {
             );
         }
         ending.and_then(|()| self.check_sites(&journal))?;
-        Ok(report.verdict.exit_code())
+        Ok(code)
     }
 
     fn start(&self, mut start: Start, waivers: Vec<Waiver>) -> Start {
@@ -170,8 +162,8 @@ impl Args {
         let has_result = Report::read(path).is_ok_and(|report| report.stopped.is_none());
         let saved = Journal::read(path).ok();
         let is_unfinished = |saved: &Journal| !saved.is_complete() || !has_result;
-        // A replay's journal has no workloads, and is never gone on with.
-        let is_sweep = |saved: &Journal| !saved.start.identity.workloads.is_empty();
+
+        let is_sweep = |saved: &Journal| !saved.start.is_replay();
         let Some(saved) = saved.filter(is_sweep).filter(is_unfinished) else {
             return Ok(None);
         };

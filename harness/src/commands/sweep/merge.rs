@@ -3,12 +3,7 @@
 use std::path::PathBuf;
 
 use rdmalab_protocol::{Folder, Result};
-use rdmalab_suites::sweep::{
-    journal::{self, Journal},
-    judge,
-    merge::{check, join},
-    save, waiver,
-};
+use rdmalab_suites::sweep::{journal::Journal, merge::merge, waiver};
 
 use super::summary;
 
@@ -28,21 +23,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let read = |path: &'_ PathBuf| Ok((path.clone(), Journal::read(path)?));
-        let mut shards: Vec<_> = self.shards.iter().map(read).collect::<Result<_>>()?;
-        if self.waivers.is_some() {
-            let waivers = waiver::read(self.waivers.as_deref())?;
-            for (_, journal) in &mut shards {
-                journal.start.waivers.clone_from(&waivers);
-            }
-        }
-        check(&shards)?;
-        let whole = join(shards.into_iter().map(|(_, journal)| journal).collect());
-        let folder = Folder::choose(self.out.as_deref(), "merge")?;
-        whole.write(&mut folder.observations(journal::FILE)?)?;
-        let report = judge::report(&whole);
-        save::save(&report, &folder)?;
-        summary::print(&report, &whole.start, folder.path());
-        Ok(report.verdict.exit_code())
+        let waivers = self
+            .waivers
+            .as_deref()
+            .map(|path| waiver::read(Some(path)))
+            .transpose()?;
+        let folder = merge(&self.shards, waivers, || {
+            Folder::choose(self.out.as_deref(), "merge")
+        })?;
+        summary::conclude(&Journal::read(folder.path())?, &Ok(()), &folder)
     }
 }

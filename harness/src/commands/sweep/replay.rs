@@ -1,19 +1,10 @@
 //! Replays a sweep's findings.
 
 use rdmalab_lab::Journal;
-use rdmalab_protocol::{
-    Error, Permission, Result,
-    sweep::{FaultKind, Plan},
-};
+use rdmalab_protocol::{Error, FaultKind, Permission, Result, sweep::Case};
 use rdmalab_suites::{
     scenario::finding::Replay,
-    sweep::{
-        debugger,
-        journal::{self, Observation, Tried},
-        judge,
-        save::save,
-        sweeper::Sweeper,
-    },
+    sweep::{journal, replay::Replaying, sweeper::Sweeper, symptom::Outcome},
 };
 
 use super::summary;
@@ -39,42 +30,26 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
     let folder = common.folder("run")?;
     let journal = Journal::open(&folder, journal::Journal::new(sweeper.start.clone()))?;
     runner.record_in(&journal);
-    journal.record(Observation::Started(Box::new(sweeper.start.clone())))?;
-    journal.record(Observation::Planned(Plan {
-        cases,
-        ..Plan::default()
-    }))?;
+    let gdb = common.gdb.as_deref().map(|socket| (socket, &folder));
+    let ending = Replaying {
+        sweeper: &sweeper,
+        replays,
+        journal: &journal,
+        gdb,
+        say,
+    }
+    .run(&mut runner);
+    let code = summary::conclude(&journal.observer(), &ending, &folder)?;
+    ending.map(|()| code)
+}
 
-    let ending = replays.iter().try_for_each(|Replay { planned, traced }| {
-        let (case, injection) = (&planned.case, sweeper.injection([planned].into_iter()));
-        if let Some(socket) = &common.gdb {
-            debugger::attach(
-                socket,
-                (&sweeper, &mut runner),
-                planned,
-                &injection,
-                &folder,
-            )?;
-        }
-        let outcome = sweeper.attempt(&mut runner, planned, &injection, *traced)?;
-        runner.start_afresh();
-        match (&outcome.answer, outcome.fired) {
-            (Some(answer), _) => println!("{case}: the application got {answer}"),
-            (None, false) if case.fault != FaultKind::None => println!("{case}: it never fired"),
-            (None, _) => println!("{case}: done"),
-        }
-        if let Some(origin) = outcome.origin.first() {
-            println!("  its origin was {origin}");
-        }
-        let tried = Tried {
-            traced: *traced,
-            ..Tried::new(case.clone(), outcome, true)
-        };
-        journal.record(Observation::Tried(Box::new(tried)))
-    });
-    let mut report = judge::replayed(&journal.observer());
-    ending.as_ref().err().inspect(|error| report.stop(error));
-    save(&report, &folder)?;
-    summary::print(&report, &sweeper.start, folder.path());
-    ending.map(|()| report.verdict.exit_code())
+fn say(case: &Case, outcome: &Outcome) {
+    match (&outcome.answer, outcome.fired) {
+        (Some(answer), _) => println!("{case}: the application got {answer}"),
+        (None, false) if case.fault != FaultKind::None => println!("{case}: it never fired"),
+        (None, _) => println!("{case}: done"),
+    }
+    if let Some(origin) = outcome.origin.first() {
+        println!("  its origin was {origin}");
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use rdmalab_protocol::Verdict;
+use rdmalab_protocol::{Folder, Result, Verdict};
 use rdmalab_suites::{
     result::{
         Report,
         sweep::{Finding, Sweep},
     },
-    sweep::journal::Start,
+    sweep::{entry::Start, journal::Journal, judge, save::save},
     text::{printable, table},
 };
 
@@ -18,7 +18,16 @@ use crate::ending::{print_result, same_command};
 const BRIEF_FINDINGS: usize = 15;
 const TEXT_LINES: usize = 6;
 
-pub fn print(report: &Report, start: &Start, folder: &Path) {
+/// Judges the journal, saves and prints the result, and gives its exit code. `ending` may have cut it short.
+pub fn conclude(journal: &Journal, ending: &Result<()>, folder: &Folder) -> Result<u8> {
+    let mut report = judge::report(journal);
+    ending.as_ref().err().inspect(|error| report.stop(error));
+    save(&report, folder)?;
+    print(&report, &journal.start, folder.path());
+    Ok(report.verdict.exit_code())
+}
+
+fn print(report: &Report, start: &Start, folder: &Path) {
     let Some(sweep) = &report.sweep else { return };
     print_coverage(sweep);
     let notes = [

@@ -8,7 +8,7 @@ use std::{
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
     Discovery, Executed, InjectorModules, Observation, Result, Site, TailCall, Trial,
-    job::{Discover, Equip, FindCallers, FindTailCalls, Injection},
+    job::{Discover, Equip, FindCallers, FindTailCalls, Injection, Run},
     workload::Event,
 };
 
@@ -68,14 +68,14 @@ fn doubt(
     injector: &mut InjectorModules,
     executed: &Executed,
 ) -> Result<Option<String>> {
-    const UNHEARD: &str = "a trial's errno reached no call";
+    const NOT_PASSED_ON: &str = "the injected errno did not reach any verbs call";
     if !executed.is_doubtful {
         return Ok(None);
     } else if !runner.can_reboot() {
         return Ok(Some("trying it takes a target that can be reset".into()));
     }
     let Some(trial) = trials::probe(executed) else {
-        return Ok(Some(UNHEARD.into()));
+        return Ok(Some(NOT_PASSED_ON.into()));
     };
     let mut trying = injector.clone();
     trying.code.assume_status(&executed.site);
@@ -85,22 +85,26 @@ fn doubt(
         faults,
     }));
     runner.equip(Equip {
-        tracer: None,
         injection,
+        ..Equip::default()
     });
     let mut passed = false;
-    let loss = runner.trial(trial, 0, |seen| {
+    let loss = runner.trial(Run::new(trial, 0), |seen| {
         passed |= matches!(seen, Observation::Workload(Event::Call(call))
             if call.errno == Some(trials::RARE_ERRNO));
+        Ok(())
     })?;
     runner.equip(Equip::default());
     Ok(match loss {
-        Some(loss) => Some(format!("after a trial's errno, {}", loss.breakdown)),
+        Some(loss) => Some(format!(
+            "after an errno was injected there, {}",
+            loss.breakdown
+        )),
         None if passed => {
             injector.code = code;
             None
         }
-        None => Some(UNHEARD.into()),
+        None => Some(NOT_PASSED_ON.into()),
     })
 }
 

@@ -1,12 +1,12 @@
 //! One host's part of `rdmalab run`.
 
-use std::{mem, sync::Arc};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 use rdmalab_kernel::Progress;
-use rdmalab_lab::{Journal, Runner};
+use rdmalab_lab::{Journal, Next, Restart, Runner, Step, Strategy};
 use rdmalab_protocol::{
-    Environment, Error, Folder, Machine, Result, Site,
-    job::{Equip, Injection},
+    Environment, Error, Folder, Machine, Result, Site, Trial,
+    job::{Equip, Injection, Run},
 };
 
 use super::{Scorer, plan::Plan, rendezvous::Rendezvous};
@@ -81,23 +81,58 @@ impl HostRun {
         let faults: Vec<_> = trials.iter().flat_map(|t| t.faults.clone()).collect();
         let injector = injector.filter(|_| !faults.is_empty());
         self.runner.record_in(journal);
-        self.runner.equip(Equip {
+        let equipment = Equip {
             tracer: Some(self.setting.tracer.clone()),
             injection: injector.map(|injector| Arc::new(Injection { injector, faults })),
-        });
+            probes: None,
+        };
         let progress = Progress::counting("trials", trials.len());
-        for trial in trials {
-            progress.advance();
-            if let Some(rendezvous) = self
-                .rendezvous
-                .as_ref()
-                .filter(|_| trial.workload.is_paired())
-            {
-                self.runner.get_ready()?;
-                rendezvous.await_peer();
-            }
-            self.runner.trial(trial, self.setting.seed, |_| {})?;
-        }
+        self.runner.follow(
+            InOrder {
+                trials: trials.into(),
+                equipment,
+                seed: self.setting.seed,
+                rendezvous: self.rendezvous.take(),
+                progress,
+            },
+            1,
+        )?;
         self.runner.finish()
+    }
+}
+
+/// The strategy of scenarios: every planned trial, in order.
+struct InOrder {
+    trials: VecDeque<Trial>,
+    equipment: Equip,
+    seed: u64,
+    rendezvous: Option<Rendezvous>,
+    progress: Progress,
+}
+
+impl Strategy for InOrder {
+    /// Whether two hosts run the trial together.
+    type Task = bool;
+
+    fn next(&mut self, _: usize) -> Result<Next<bool>> {
+        let Some(trial) = self.trials.pop_front() else {
+            return Ok(Next::Done);
+        };
+        self.progress.advance();
+        let is_paired = trial.workload.is_paired();
+        let step = Step {
+            run: Run::new(trial, self.seed),
+            equipment: self.equipment.clone(),
+            restart: Restart::Nothing,
+        };
+        Ok(Next::Run(is_paired, step.into()))
+    }
+
+    fn prepare(&mut self, is_paired: &bool, runner: &mut Runner) -> Result<()> {
+        if let Some(rendezvous) = self.rendezvous.as_ref().filter(|_| *is_paired) {
+            runner.get_ready()?;
+            rendezvous.await_peer();
+        }
+        Ok(())
     }
 }

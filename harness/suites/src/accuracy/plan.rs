@@ -2,13 +2,13 @@
 
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
-    Capability, DriverRelease, Error, Fault, InjectorModules, Mechanism, Observation, Result, Site,
-    Trial,
+    Capability, DEFAULT_TIMEOUT_S, DriverRelease, Error, Fault, InjectorModules, Mechanism,
+    Observation, Result, Site, Trial,
     job::{Capabilities, CheckFaults},
 };
 
 use super::discovery;
-use crate::scenario::{DEFAULT_TIMEOUT_S, Scenario, Work, suite, trials};
+use crate::scenario::{Scenario, Work, suite, trials};
 
 /// Trials that are known to suit the target.
 #[derive(Default)]
@@ -90,13 +90,13 @@ impl Planning<'_> {
         }
         let mut trials = trials::listed(scenario, self.driver);
         let injects = trials.iter().all(|trial| !trial.faults.is_empty());
-        let is_firmware = !trials.is_empty()
-            && trials
+        let needs_modules = matches!(scenario.work, Work::Campaign(_))
+            || trials
                 .iter()
                 .flat_map(|t| &t.faults)
-                .all(Fault::is_firmware);
-        if injects && !is_firmware && self.plan.injector.is_none() {
-            match self.runner.target()?.injector() {
+                .any(Fault::is_in_function);
+        if needs_modules && self.plan.injector.is_none() {
+            match self.runner.target()?.injector_modules() {
                 Ok(injector) => self.plan.injector = Some(injector),
                 Err(error) => {
                     self.plan.notes.push(skipped(scenario, error.to_string()));
@@ -165,7 +165,8 @@ impl Planning<'_> {
             .map(|injector| injector.code.clone())
             .unwrap_or_default();
         trials.retain_mut(|trial| {
-            let resolved = (trial.faults.iter_mut()).try_for_each(|f| code.resolve(&mut f.site));
+            let resolved = (trial.faults.iter_mut().filter(|f| f.is_in_function()))
+                .try_for_each(|f| code.resolve(&mut f.site));
             (resolved.map_err(|why| notes.push(skipped(scenario, why)))).is_ok()
         });
         let faults = trials.iter().flat_map(|t| t.faults.clone()).collect();

@@ -38,7 +38,7 @@ impl Scorer {
                     None => (self.totals.report.troubles).push(format!("the tracer died: {why}")),
                 }
             }
-            Observation::Crashed { what, console } => {
+            Observation::Crashed { what, console, .. } => {
                 let text = format!("{what}\n{console}");
                 if let Some(text) = self.session.crash(text) {
                     self.totals.report.troubles.push(text);
@@ -50,7 +50,14 @@ impl Scorer {
             Observation::Printed { text } => self.session.printed(&text),
             Observation::Fired(firing) => self.session.fired(firing),
             Observation::Line { at_ns, text } => self.session.line(at_ns, &text),
-            Observation::End(ending) => self.session.end(ending),
+            Observation::End(ending) => self.session.end(*ending),
+            // Only audits, surveys and `exec` make these.
+            Observation::Recovery(_)
+            | Observation::Altered(_)
+            | Observation::Surveyed(_)
+            | Observation::Stdout(_)
+            | Observation::Stderr(_)
+            | Observation::TracerSaid { .. } => {}
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rdmalab_logs::{Reader, Symptom};
 use rdmalab_protocol::{
-    Ending, Firing, Mechanism, Trial,
+    Ending, FaultKind, Firing, Trial,
     workload::{self, Event, Problem},
 };
 use rdmatrace_model::{
@@ -21,6 +21,8 @@ pub(crate) struct Session {
     pub mismatches: Vec<Mismatch>,
     pub events: Vec<record::Event>,
     pub lost: u64,
+    /// The processes that the tracer says a signal ended.
+    pub killed: Vec<u32>,
     /// Lines that claim to be records, and why each is not one.
     pub unreadable: Vec<String>,
 }
@@ -37,6 +39,10 @@ pub(crate) struct TrialLog {
     pub problems: Vec<(Problem, String)>,
     /// Those of firmware, which belong to no thread, in order of time.
     pub commands: Vec<Firing>,
+    /// The index of each fault that killed a process, or that came under traffic.
+    pub disturbances: Vec<usize>,
+    /// The processes that ended before their work did.
+    pub died: Vec<u32>,
     pub pids: Vec<u32>,
     pub calls: u64,
     pub bystander_calls: u64,
@@ -110,6 +116,8 @@ impl Session {
             skipped: None,
             problems: Vec::new(),
             commands: Vec::new(),
+            disturbances: Vec::new(),
+            died: Vec::new(),
             pids: Vec::new(),
             calls: 0,
             bystander_calls: 0,
@@ -152,7 +160,10 @@ impl Session {
             Event::Call(call) => self.call(call, 1),
             Event::Repeated { call, count } => self.call(call, count),
             Event::Skipped { why } => log.skipped = Some(why),
-            Event::Problem { kind, detail, .. } => log.problems.push((kind, detail)),
+            Event::Problem { pid, kind, detail } => {
+                log.died.extend((kind == Problem::Died).then_some(pid));
+                log.problems.push((kind, detail));
+            }
         }
     }
 
@@ -202,8 +213,11 @@ impl Session {
         else {
             return;
         };
-        if firing.mechanism == Mechanism::Firmware {
+        let kind = log.trial.faults[firing.fault].kind();
+        if kind == FaultKind::Firmware {
             log.commands.push(firing);
+        } else if kind.kills() || kind.is_under_traffic() {
+            log.disturbances.push(firing.fault);
         } else {
             let thread = self.threads.entry(firing.tid).or_default();
             thread.firings.push((self.trials.len() - 1, firing));
@@ -259,6 +273,9 @@ impl Session {
                 }
                 event.last_ns = event.last_ns.max(event.first_ns);
                 self.events.push(*event);
+            }
+            Ok(Record::Process(process)) if process.signal.is_some() => {
+                self.killed.push(process.pid)
             }
             Ok(Record::Lost { count }) => self.lost = self.lost.saturating_add(count),
             Err(error) if text.trim_start().starts_with('{') => {

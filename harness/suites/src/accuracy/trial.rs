@@ -17,6 +17,7 @@ use super::{
     session::{Session, trial_at},
     totals::Totals,
 };
+use crate::result::Tally;
 
 pub(crate) fn judge(mut session: Session, totals: &mut Totals) {
     totals.report.lost = totals.report.lost.saturating_add(session.lost);
@@ -46,12 +47,12 @@ pub(crate) fn judge(mut session: Session, totals: &mut Totals) {
             counts,
             totals,
         }
-        .trial(mismatches);
+        .trial(mismatches, &session.killed);
     }
 }
 
 impl Judge<'_> {
-    fn trial(&mut self, mismatches: &[Mismatch]) {
+    fn trial(&mut self, mismatches: &[Mismatch], killed: &[u32]) {
         let Self { log, counts, .. } = *self;
         if let Some(why) = &log.cut_short {
             self.totals.scenario(&log.trial.scenario).trials += 1;
@@ -86,34 +87,94 @@ impl Judge<'_> {
             return program::check(self, ending);
         }
         self.faults(ending);
+        self.kills(killed);
         self.health(ending);
         expect::check(self, mismatches);
     }
 
-    fn failures(&mut self, kind: &Kind, Outcome { tally, said }: &Outcome) {
+    /// Adds to the totals of the verb, the mechanism, the site and the scenario. Gives the site.
+    fn add(
+        &mut self,
+        verb: &str,
+        fault: Option<(usize, Option<Mechanism>)>,
+        tally: Tally,
+    ) -> Option<String> {
         let trial = &self.log.trial;
-        let site = kind
-            .fault
-            .map(|(fault, _)| trial.faults[fault].site.to_string());
+        let (site, mechanism) = (
+            fault.map(|(fault, _)| trial.faults[fault].site.to_string()),
+            fault.and_then(|(_, mechanism)| mechanism),
+        );
         let report = &mut self.totals.report;
-        *report.verbs.entry(kind.verb.clone()).or_default() += *tally;
-        let mechanism = kind.fault.map(|(_, mechanism)| mechanism);
-        *report.mechanisms.of(mechanism) += *tally;
+        *report.verbs.entry(verb.into()).or_default() += tally;
+        *report.mechanisms.of(mechanism) += tally;
         *report.by_mechanism.of(mechanism) += tally.faults;
-        if let Some(site) = &site {
-            let score = report.sites.entry(site.clone()).or_default();
-            score.tally += *tally;
+        self.totals.scenario(&trial.scenario).tally += tally;
+        site.inspect(|site| {
+            self.totals
+                .report
+                .sites
+                .entry(site.clone())
+                .or_default()
+                .tally += tally;
+            *self
+                .totals
+                .scenario(&trial.scenario)
+                .sites
+                .entry(site.clone())
+                .or_default() += tally;
+        })
+    }
+
+    /// The fault that killed a process of the workload, if one did.
+    fn killer(&self) -> Option<usize> {
+        let mut fired = self.log.disturbances.iter().copied();
+        fired.find(|&fault| self.log.trial.faults[fault].kind().kills())
+    }
+
+    /// A tracer must record the end of each process that a fault killed.
+    fn kills(&mut self, reported: &[u32]) {
+        let Some(fault) = self.killer() else { return };
+        let (faults, detected) = (
+            self.log.died.len() as u64,
+            self.log
+                .died
+                .iter()
+                .filter(|pid| reported.contains(pid))
+                .count() as u64,
+        );
+        self.add(
+            "kill",
+            Some((fault, None)),
+            Tally {
+                faults,
+                detected,
+                origin_unscored: faults,
+                ..Tally::default()
+            },
+        );
+        if detected < faults {
+            self.note(
+                Fail,
+                "missed: a process that was killed".into(),
+                faults - detected,
+            );
+        }
+    }
+
+    fn failures(&mut self, kind: &Kind, Outcome { tally, said }: &Outcome) {
+        let (site, mechanism) = (
+            self.add(&kind.verb, kind.fault, *tally),
+            kind.fault.and_then(|(_, mechanism)| mechanism),
+        );
+        if let Some(score) = site
+            .as_ref()
+            .and_then(|site| self.totals.report.sites.get_mut(site))
+        {
             let inexact = said.keys().filter(|said| said.fit != Fit::Exact);
             score
                 .blamed
                 .extend(inexact.filter_map(|said| Some(said.origin.as_ref()?.to_string())));
         }
-        let page = self.totals.scenario(&trial.scenario);
-        page.tally += *tally;
-        if let Some(site) = &site {
-            *page.sites.entry(site.clone()).or_default() += *tally;
-        }
-
         let from = site.map_or_else(String::new, |site| format!(" from {site}"));
         let failure = format!("{} {}{from}", kind.verb, kind.errno);
         if tally.detected < tally.faults {
@@ -202,7 +263,7 @@ impl Judge<'_> {
         for (kind, detail) in &log.problems {
             let verdict = match kind {
                 Problem::Corruption => self.unless_discovered(Fail),
-                Problem::Died if ending.timed_out => continue,
+                Problem::Died if ending.timed_out || self.killer().is_some() => continue,
                 Problem::Host | Problem::Died => self.unless_discovered(Inconclusive),
                 // One failure can come as several reports, such as a status and an event.
                 Problem::Reported
@@ -233,7 +294,8 @@ impl Judge<'_> {
         if log.trial.bystander && log.bystander_calls == 0 {
             self.note(Inconclusive, "the bystander made no call".into(), 1);
         }
-        if log.calls == 0 {
+        // A process that is killed takes its record of calls with it.
+        if log.calls == 0 && self.killer().is_none() {
             let verdict = self.unless_discovered(Inconclusive);
             self.note(verdict, "the workload made no call".into(), 1);
         }

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use rdmalab_protocol::{Firing, Mechanism, Trial};
+use rdmalab_protocol::{FaultKind, Firing, Mechanism, Trial};
 use rdmatrace_model::errno::Errno;
 
 use super::session::{Call, Thread, TrialLog, Verbs};
@@ -28,7 +28,7 @@ pub(crate) struct Class {
     /// What the system call returned, which is all that a tracer can know. Nearly always `errno`.
     pub kernel_errno: Errno,
     /// The trial's faults that fired in the call, in order. None did in a natural failure.
-    pub faults: Vec<(usize, Mechanism)>,
+    pub faults: Vec<(usize, Option<Mechanism>)>,
     /// The exact origins; empty if nobody knows.
     pub origins: Vec<Arc<str>>,
     pub callers: Vec<Arc<str>>,
@@ -201,8 +201,16 @@ fn classify(
     for (_, firing) in fired.iter().filter(|(trial, _)| *trial == class.trial) {
         if !class.faults.contains(&(firing.fault, firing.mechanism)) {
             class.faults.push((firing.fault, firing.mechanism));
-            let site = &trial.faults[firing.fault].site;
-            class.origins.push(site.function.as_str().into());
+            let fault = &trial.faults[firing.fault];
+            // The kernel may refuse a wrong argument anywhere, so that fault gives no origin.
+            class.origins.extend(
+                (fault.kind() == FaultKind::Function).then(|| fault.site.function.as_str().into()),
+            );
+        }
+        for origin in &firing.origins {
+            if !class.origins.contains(origin) {
+                class.origins.push(origin.clone());
+            }
         }
         class.callers.extend(firing.callers.iter().cloned());
         if REPLACED.contains(&(verbs.name(call.verb), errno)) {

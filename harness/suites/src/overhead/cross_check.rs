@@ -3,7 +3,8 @@
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
     Error, Result,
-    overhead::{Case, Operation, Perftest, Verb},
+    overhead::{Case, Perftest},
+    workload::{Operation, Verb},
 };
 
 use super::{perftest::cross_check, stats, summary::Observed};

@@ -19,7 +19,7 @@ pub fn is_untrustworthy(environment: &Environment) -> bool {
 
 /// What a benchmark came to.
 pub struct Measured {
-    /// FailureStyle if the tracer under test missed a canary. Inconclusive if anything went unmeasured.
+    /// Fails if the tracer under test missed a canary. Inconclusive if anything went unmeasured.
     pub verdict: Verdict,
     pub environment: Environment,
     pub rows: Vec<Row>,

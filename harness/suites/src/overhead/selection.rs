@@ -3,8 +3,9 @@
 use itertools::Itertools;
 use rdmalab_protocol::{
     Clock, Error, Machine, Result, Size,
-    overhead::{Case, Control, OPERATIONS, Operation, Parameter},
+    overhead::{Case, Parameter},
     within,
+    workload::{Control, OPERATIONS, Operation},
 };
 
 const MOST_CASES: usize = 1000;

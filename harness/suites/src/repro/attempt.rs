@@ -6,13 +6,13 @@ use rdmalab_lab::{Journal, Runner};
 use rdmalab_logs::Failure;
 use rdmalab_protocol::{
     Environment, Fault, Folder, Machine, Observation, Result, Trial,
-    job::{CheckFaults, Equip, Injection},
+    job::{CheckFaults, Equip, Injection, Run},
 };
 
 use super::{
     Draft,
     document::Hypothesis,
-    judge::{Outcome, Seen, Shown},
+    judge::{Outcome, Shown, TrialObservations},
 };
 use crate::{
     Setting,
@@ -46,7 +46,7 @@ impl Reproducer {
         }
         let (mut refusals, mut injection) = (Vec::new(), None);
         let target = runner.target()?;
-        match (!faults.is_empty()).then(|| target.injector()) {
+        match (!faults.is_empty()).then(|| target.injector_modules()) {
             None => {}
             Some(Err(error)) => refusals.extend(faults.into_iter().map(|f| (f, error.to_string()))),
             Some(Ok(injector)) => {
@@ -66,7 +66,11 @@ impl Reproducer {
             Some(setting.tracer.clone()),
         );
         runner.record_in(&journal);
-        runner.equip(Equip { tracer, injection });
+        runner.equip(Equip {
+            tracer,
+            injection,
+            probes: None,
+        });
         runner.get_ready()?;
         Ok(Self {
             runner,
@@ -130,12 +134,14 @@ impl Reproducer {
         Ok((outcome, seen.printed))
     }
 
-    fn trial(&mut self, mut trial: Trial) -> Result<Seen> {
+    fn trial(&mut self, mut trial: Trial) -> Result<TrialObservations> {
         self.runner.get_ready()?;
         trial.timeout_s = self.runner.target()?.limits().stretch(trial.timeout_s);
         self.journal.observer().clear();
-        self.runner.trial(trial, self.seed, |_| {})?;
-        Ok(Seen::of(&mem::take(&mut *self.journal.observer())))
+        self.runner.trial(Run::new(trial, self.seed), |_| Ok(()))?;
+        Ok(TrialObservations::of(&mem::take(
+            &mut *self.journal.observer(),
+        )))
     }
 }
 

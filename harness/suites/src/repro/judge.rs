@@ -49,7 +49,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// Takes what the remedy's trial came to.
-    pub fn add_remedy(&mut self, after: Seen) {
+    pub fn add_remedy(&mut self, after: TrialObservations) {
         self.cured = after.problem.is_none().then_some(!after.is_troubled);
         self.problem = self.problem.take().or(after.problem);
     }
@@ -73,7 +73,7 @@ pub fn verdict(runs: &[(&Outcome, bool)]) -> Verdict {
 
 /// What one trial came to.
 #[derive(Default)]
-pub struct Seen {
+pub struct TrialObservations {
     /// In order: the workload's own account, or else the tracer's and the program's.
     symptoms: Vec<Symptom>,
     incidents: Vec<Incident>,
@@ -88,7 +88,7 @@ pub struct Seen {
     is_troubled: bool,
 }
 
-impl Seen {
+impl TrialObservations {
     /// Reads one trial's observations.
     pub fn of(observations: &[Observation]) -> Self {
         let (mut seen, mut begin_ns, mut is_program) = (Self::default(), 0, false);

@@ -236,7 +236,7 @@ fn exhaust(
     }
 }
 
-/// FailureStyle the step that the input names. A pass ends at its failure, so the next counts from INIT again.
+/// Fails the step that the input names. A pass ends at its failure, so the next counts from INIT again.
 fn step(draft: &mut Draft, failure: &Failure) -> Trigger {
     let steps = match failure.details.name("to_state") {
         Some("RTR") => &[State::Init, State::Rtr][..],

@@ -25,4 +25,10 @@ pub struct Executed {
     /// Only on the firmware model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<Audit>,
+    /// The command ran out of time, or took its target with it.
+    #[serde(skip)]
+    pub was_cut_short: bool,
+    /// What the tracer printed besides records.
+    #[serde(skip)]
+    pub tracer_log: Vec<String>,
 }

@@ -94,7 +94,7 @@ impl Report {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
         let damaged = format!("{name} is not a whole result");
         let header: Header = serde_json::from_slice(text).or_bad_input(&damaged)?;
-        header.check(file)?;
+        header.check(file, SCHEMA)?;
         serde_json::from_slice(text).or_bad_input(&damaged)
     }
 }

@@ -7,9 +7,9 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Result,
+    FaultKind, Result,
     kernel_log::Kind,
-    sweep::{Case, Exit, FaultKind},
+    sweep::{Case, Exit},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

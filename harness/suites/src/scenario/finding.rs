@@ -42,9 +42,7 @@ pub fn read(sources: &[Source]) -> Result<Vec<Replay>> {
         let file: File = source.read(VERSION)?;
         source.check(&file.sweep, |case| {
             case.validate()?;
-            case.function_fault()
-                .map(rdmalab_devices::checked)
-                .transpose()
+            case.to_fault().map(rdmalab_devices::checked).transpose()
         })?;
         let replay = Replay {
             planned: Planned {

@@ -63,11 +63,13 @@ pub(crate) struct File {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FaultTable {
-    /// A kernel function, a driver's operation, a verb, or "OPCODE@firmware". A list makes one fault each.
+    /// A kernel function, a driver's operation, a verb, "OPCODE@firmware" or "traffic". A list makes one fault each.
     /// Copies such as `.isra.0` are included. "NAME@MODULE" always means a function.
     pub site: Located<Words>,
     /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N". Firmware
-    /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal" or "port_down".
+    /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal" or "port_down". In a function, "allocation",
+    /// "allocations", "copy" and "kill" hit its requests for memory. A verb takes "argument", and
+    /// "traffic" takes "kill", "remove_device" or "remove_address".
     pub value: Located<Words>,
     /// Which calls fail, such as "nth=3" or "after=10,every=2,times=5".
     #[serde(default)]

@@ -14,5 +14,5 @@ pub use self::{
     definition::*,
     format::schema,
     outline::outline,
-    parse::{DEFAULT_TIMEOUT_S, parse, read},
+    parse::{parse, read},
 };

@@ -1,7 +1,7 @@
 //! From a scenario's file to a scenario.
 
 use rdmalab_protocol::{
-    Fault, Goal, MOST_FAULTS, Mechanism, Result, Trigger, Value,
+    DEFAULT_TIMEOUT_S, Fault, Goal, MOST_FAULTS, Mechanism, Result, Trigger, Value,
     input::{Located, Maybe, Source},
     parse_errno, parse_values, parse_values_at, within,
     workload::{self, Client, Kind, Spec, known_workload},
@@ -14,8 +14,6 @@ use super::{
     setting,
 };
 
-/// The seconds that a trial may take if its scenario does not say.
-pub const DEFAULT_TIMEOUT_S: u32 = 120;
 const LONGEST_TIMEOUT_S: u32 = 24 * 60 * 60;
 const MOST_FIRINGS_PER_SITE: u32 = 100_000;
 
@@ -48,7 +46,7 @@ pub fn read(source: &Source) -> Result<Scenario> {
     };
     let bystander = file.bystander.as_ref().filter(|flag| ***flag);
     if let Some(flag) = bystander.filter(|_| !injects) {
-        return Err(source.error(flag.span(), "a bystander needs a fault to stand by"));
+        return Err(source.error(flag.span(), "`bystander` needs a fault"));
     }
     if let Some(flag) = bystander.filter(|_| runs != Runs::Workload || file.conditions.is_some()) {
         return Err(source.error(
@@ -57,11 +55,13 @@ pub fn read(source: &Source) -> Result<Scenario> {
         ));
     }
     if let (Some(flag), Work::Listed { faults, .. }) = (bystander, &work)
-        && faults.iter().any(|listed| listed.fault.is_firmware())
+        && faults
+            .iter()
+            .any(|listed| listed.fault.is_firmware() || listed.fault.kind().is_under_traffic())
     {
         return Err(source.error(
             flag.span(),
-            "firmware cannot tell a bystander from the workload",
+            "a fault of firmware or under traffic cannot tell a bystander from the workload",
         ));
     }
     let remedy = match (&file.remedy, &work) {
@@ -120,6 +120,16 @@ fn listed(source: &Source, file: &File, client: Option<&Client>) -> Result<Work>
             ));
         }
     };
+    if let Some(name) = file
+        .workload
+        .as_ref()
+        .filter(|_| workload.has(workload::Quirk::Unrecorded))
+    {
+        return Err(source.error(
+            name.span(),
+            "this workload records no calls to score a tracer on, so only a sweep runs it",
+        ));
+    }
     // One key at a time, so that the line of the wrong one is known.
     type Set = fn(&mut Spec, u32);
     let counts: [(_, Set); 3] = [
@@ -148,7 +158,12 @@ fn listed(source: &Source, file: &File, client: Option<&Client>) -> Result<Work>
     let order = file.order.as_deref().copied().unwrap_or_default();
     let mut faults = Vec::new();
     for table in &file.fault {
-        faults.extend(fault(source, table)?);
+        let more = fault(source, table)?;
+        source.check(table, |_| {
+            more.iter()
+                .try_for_each(|it| it.fault.check_verb().and(it.fault.suits(&workload)))
+        })?;
+        faults.extend(more);
         if order == Order::Together && faults.len() > MOST_FAULTS {
             let why = format!("at most {MOST_FAULTS} faults go together: give order = \"in_turn\"");
             return Err(source.error(table.span(), why));
@@ -218,7 +233,7 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
     }
     let workloads = match &table.workloads {
         Some(names) => source.check(names, |names| names.each(known_workload))?,
-        None => (workload::all().iter())
+        None => workload::all()
             .filter(|workload| workload.kind == Kind::Healthy)
             .map(|workload| workload.name.to_owned())
             .collect(),

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use rdmalab_protocol::{
-    DriverRelease, Executed, Expect, Fault, Trial, Trigger, Use, Value, workload::Spec,
+    DriverRelease, Executed, Expect, Fault, Probes, Trial, Trigger, Use, Value, workload::Spec,
 };
 use rdmatrace_model::errno::Errno;
 
@@ -32,6 +32,7 @@ fn trial(scenario: &Scenario, driver: DriverRelease, workload: Spec, faults: Vec
         bystander: scenario.bystander,
         timeout_s: scenario.timeout_s,
         discovered: matches!(scenario.work, Work::Campaign(_)),
+        probes: Probes::Usual,
     }
 }
 
@@ -143,19 +144,12 @@ pub fn probe(executed: &Executed) -> Option<Trial> {
         times: Some(1),
         ..Trigger::default()
     };
+    let workload = Spec::new(&widest(&executed.uses).first()?.workload);
+    let fault = Fault::new(executed.site.clone(), vec![Value::Errno(RARE_ERRNO)], once);
+    // It is not marked as discovered, so a kernel that warns is replaced before the scored trials.
     Some(Trial {
-        scenario: String::new(),
-        workload: Spec::new(&widest(&executed.uses).first()?.workload),
-        faults: vec![Fault::new(
-            executed.site.clone(),
-            vec![Value::Errno(RARE_ERRNO)],
-            once,
-        )],
-        expects: Vec::new(),
-        bystander: false,
         timeout_s: TIMEOUT_S,
-        // So that a kernel which warns is replaced before the scored trials.
-        discovered: false,
+        ..Trial::new(workload, vec![fault])
     })
 }
 
@@ -173,7 +167,7 @@ pub fn one_pass(spec: Spec) -> Spec {
 pub fn rehearsals(trials: &[Trial]) -> Vec<Spec> {
     let mut specs = Vec::new();
     let scored = |trial: &&Trial| {
-        !trial.faults.iter().all(Fault::is_firmware) && !trial.workload.is_program()
+        trial.faults.iter().any(Fault::is_in_function) && !trial.workload.is_program()
     };
     for Trial { workload, .. } in trials.iter().filter(scored) {
         let alone = match workload.is_paired() {

@@ -3,7 +3,7 @@
 use rdmalab_protocol::{Environment, Observer, Result, sweep::Case};
 use serde::{Deserialize, Serialize};
 
-use super::symptom::Symptom;
+use super::{entry::Ran, symptom::Symptom};
 use crate::result::Commit;
 
 /// The bad end runs this often, to show how steady the finding is, and up to `MOST_RUNS` times
@@ -46,9 +46,15 @@ impl Terms {
 /// One line of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Observation {
+pub enum BisectEntry {
     Started(Box<Terms>),
     /// The case ran once on this commit.
+    Observed {
+        commit: String,
+        ran: Box<Ran>,
+        environment: Box<Environment>,
+    },
+    /// The same in version 1, which kept only the symptoms.
     Ran {
         commit: String,
         symptoms: Vec<Symptom>,
@@ -75,7 +81,7 @@ pub struct Bisection {
 
 /// What to do next.
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum BisectStep {
     Run(String),
     /// The first bad commit is one of these.
     Done(Vec<String>),
@@ -116,22 +122,22 @@ impl Bisection {
     }
 
     /// Decides from the observations alone, so that it goes on after any end.
-    pub fn next<H: History>(&self, terms: &Terms, history: &H) -> Result<Next, H::Error> {
+    pub fn next<H: History>(&self, terms: &Terms, history: &H) -> Result<BisectStep, H::Error> {
         let (bad, good) = (self.commit(&terms.bad), self.commit(&terms.good));
         if let Some((end, why)) = [("--bad", &bad), ("--good", &good)]
             .iter()
             .find_map(|(end, commit)| Some((end, commit.skipped.as_ref()?)))
         {
-            return Ok(Next::Refuse(format!("{end} cannot be tried: {why}")));
+            return Ok(BisectStep::Refuse(format!("{end} cannot be tried: {why}")));
         } else if bad.runs < FIRST_RUNS || (bad.shown == 0 && bad.runs < MOST_RUNS) {
-            return Ok(Next::Run(terms.bad.clone()));
+            return Ok(BisectStep::Run(terms.bad.clone()));
         } else if bad.shown == 0 {
-            return Ok(Next::Refuse(format!(
+            return Ok(BisectStep::Refuse(format!(
                 "--bad did not show the finding in {} runs",
                 bad.runs
             )));
         } else if good.shown > 0 {
-            return Ok(Next::Refuse("--good shows the finding too".into()));
+            return Ok(BisectStep::Refuse("--good shows the finding too".into()));
         }
         // The search takes the rate as it was seen. The answer assumes that the next runs would have missed.
         let showing = || self.commits.iter().filter(|commit| commit.shown > 0);
@@ -154,16 +160,16 @@ impl Bisection {
         let left = history.between(&goods, oldest)?;
         let is_open = |id: &&String| *id != oldest && self.commit(id).skipped.is_none();
         if let Some(id) = left.iter().find(is_open) {
-            return Ok(Next::Run(id.clone()));
+            return Ok(BisectStep::Run(id.clone()));
         }
         for id in &left {
             let is_unsure =
                 |parent: &String| goods.contains(&&**parent) && self.commit(parent).runs < sure;
             if let Some(parent) = history.parents(id)?.into_iter().find(is_unsure) {
-                return Ok(Next::Run(parent));
+                return Ok(BisectStep::Run(parent));
             }
         }
-        Ok(Next::Done(left))
+        Ok(BisectStep::Done(left))
     }
 }
 
@@ -175,13 +181,25 @@ fn runs_for(shown: u32, runs: u32) -> u32 {
 
 impl Observer for Bisection {
     const FILE: &'static str = "bisect.jsonl";
-    type Observation = Observation;
+    type Observation = BisectEntry;
 
-    fn observe(&mut self, observation: Observation) {
+    fn observe(&mut self, observation: BisectEntry) {
         match observation {
-            Observation::Started(terms) => self.terms = Some(*terms),
-            Observation::Skipped { commit, why } => self.entry(commit).skipped = Some(why),
-            Observation::Ran {
+            BisectEntry::Started(terms) => self.terms = Some(*terms),
+            BisectEntry::Skipped { commit, why } => self.entry(commit).skipped = Some(why),
+            BisectEntry::Observed {
+                commit,
+                ran,
+                environment,
+            } => {
+                let symptoms = ran.outcome(&environment).symptoms;
+                self.observe(BisectEntry::Ran {
+                    commit,
+                    symptoms,
+                    environment,
+                });
+            }
+            BisectEntry::Ran {
                 commit,
                 symptoms,
                 environment,

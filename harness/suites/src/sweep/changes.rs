@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rdmalab_protocol::sweep::{FaultKind, Plan, Planned, Reach};
+use rdmalab_protocol::{
+    FaultKind,
+    sweep::{Plan, Planned, Reach},
+};
 
 /// A macro makes the names of ioctl handlers: the module's name, this, and the macro's argument.
 const HANDLER: &str = "_handler_";

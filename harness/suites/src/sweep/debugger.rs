@@ -4,7 +4,6 @@ use std::{
     fmt::Write,
     fs,
     path::{self, Path},
-    sync::Arc,
     thread,
     time::Duration,
 };
@@ -12,9 +11,9 @@ use std::{
 use rdmalab_kernel::Kernel;
 use rdmalab_lab::{Runner, interrupted};
 use rdmalab_protocol::{
-    Context, Error, Folder, Result,
-    job::Injection,
-    sweep::{FaultKind, Locate, Located, Planned},
+    Context, Error, FaultKind, Folder, Probes, Result,
+    job::Run,
+    sweep::{Locate, Located, Planned},
 };
 use rdmatrace_kmod::file::Catalogue;
 
@@ -34,20 +33,16 @@ const COMPLAINTS: [&str; 4] = ["oops_begin", "__warn", "kasan_report", "panic"];
 const RECORD_WORDS: usize = 24;
 
 /// Returns once gdb has run the script.
-pub fn attach(
+pub(super) fn attach(
     socket: &Path,
-    (sweeper, runner): (&Sweeper, &mut Runner),
+    sweeper: &Sweeper,
+    runner: &mut Runner,
     planned: &Planned,
-    injection: &Option<Arc<Injection>>,
     folder: &Folder,
 ) -> Result<()> {
-    // The set-up of the first case is slow under breakpoints.
-    sweeper.attempt(
-        runner,
-        &planned.case.without_fault().into(),
-        injection,
-        false,
-    )?;
+    // The workload's warm-up is slow under breakpoints.
+    let control = planned.case.without_fault().trial(Probes::Audit);
+    rdmalab_lab::survived(runner.trial(Run::new(control, 0), |_| Ok(()))?)?;
     let names = REPORTS
         .iter()
         .map(|(name, _)| name)

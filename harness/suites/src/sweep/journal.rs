@@ -1,154 +1,24 @@
-//! A sweep's observations. Each is saved as it is made, so a sweep can go on after any end.
+//! What a sweep's journal adds up to. Each trial is saved as it ends, so a sweep can go on after any end.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_protocol::{
-    Context, Environment, Error, Log, Observer, Result,
+    FaultKind, Observation, Observer,
     kernel_log::Kind,
-    read_observations,
-    sweep::{Case, Exit, FaultKind, Plan, Planned},
+    sweep::{Case, Exit, Plan, Planned},
 };
 use rdmatrace_model::errno::Errno;
-use serde::{Deserialize, Serialize};
 
 use super::{
+    entry::{Entry, Ran, Role, Start, Tried},
     symptom::{Outcome, Symptom},
-    waiver::Waiver,
 };
-use crate::{
-    factors::{self, Factors, Purpose},
-    result::sweep::{Scope, Shard},
-};
+
+/// How often a workload runs with no fault, to see whether it hangs by itself.
+const CONTROL_RUNS: usize = 12;
 
 /// The journal's name in a result folder.
 pub const FILE: &str = "sweep.jsonl";
-
-/// What a sweep was asked to try, and by which build of rdmalab.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
-    pub rdmalab: String,
-    pub build: String,
-    pub provider: String,
-    pub tracer: Option<String>,
-    pub workloads: Vec<String>,
-    pub sites: Vec<String>,
-    pub core: bool,
-    #[serde(default)]
-    pub command: Vec<String>,
-    /// The functions that `--since` found changed.
-    #[serde(default)]
-    pub changed: Option<BTreeSet<String>>,
-}
-
-impl Identity {
-    /// The part of it that `result.json` shows.
-    pub fn scope(&self) -> Scope {
-        Scope {
-            workloads: self.workloads.clone(),
-            sites: self.sites.iter().cloned().collect(),
-            core: self.core,
-            traced: self.tracer.is_some(),
-            command: self.command.clone(),
-            changed: self.changed.clone(),
-        }
-    }
-}
-
-/// A sweep's options and environment.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Start {
-    pub identity: Identity,
-    pub shard: Option<Shard>,
-    pub environment: Environment,
-    pub seed: u64,
-    pub strict: bool,
-    pub waivers: Vec<Waiver>,
-    /// The options that replay a finding on the same driver.
-    pub options: Vec<String>,
-}
-
-impl Start {
-    /// What must be the same for cases to belong to one sweep.
-    pub fn factors(&self) -> Factors {
-        let (identity, mut environment) = (&self.identity, self.environment.clone());
-        factors::complete(&mut environment, &identity.build);
-        Factors::of(&environment, Purpose::Join)
-            .with_scope(&identity.scope())
-            .with(
-                "tracer",
-                &factors::tracer(identity.tracer.as_deref(), &identity.rdmalab),
-            )
-            .with("seed", &self.seed)
-    }
-}
-
-/// A case, and what it showed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tried {
-    pub case: Case,
-    pub outcome: Outcome,
-    /// No other case had run on its target.
-    pub alone: bool,
-    /// It has run under the tracer too.
-    pub traced: bool,
-    /// What it showed among other cases, and not alone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unconfirmed: Option<Symptom>,
-}
-
-impl Tried {
-    /// A case's first run, with no tracer.
-    pub fn new(case: Case, outcome: Outcome, alone: bool) -> Self {
-        Self {
-            case,
-            outcome,
-            alone,
-            traced: false,
-            unconfirmed: None,
-        }
-    }
-
-    /// Takes what the case showed under the tracer. Only a dropped error is a new symptom there.
-    pub fn add_traced(&mut self, outcome: Outcome) {
-        let known = &self.outcome.symptoms;
-        let is_new = |symptom: &Symptom| !known.iter().any(|known| known.is_like(symptom));
-        let (dropped, others): (Vec<_>, Vec<_>) = (outcome.symptoms.into_iter().filter(is_new))
-            .partition(|symptom| symptom.kind == Kind::Swallowed);
-        self.outcome.symptoms.extend(dropped);
-        self.unconfirmed = (others.into_iter().find(Symptom::is_fatal)).or(self.unconfirmed.take());
-        (self.outcome.origin, self.traced) = (outcome.origin, true);
-    }
-
-    /// Takes what the case showed alone. A symptom that is gone then is kept as unconfirmed.
-    pub fn confirm(&mut self, doubted: Vec<Symptom>, alone: Outcome) {
-        // Damage to a kernel seldom shows in the same way twice.
-        let recurs = |first: &Symptom| {
-            let is_same = |s: &Symptom| s.is_like(first) || (s.is_fatal() && first.is_fatal());
-            alone.symptoms.iter().any(is_same)
-        };
-        self.unconfirmed = doubted.into_iter().find(|symptom| !recurs(symptom));
-        (self.outcome, self.alone) = (alone, true);
-    }
-}
-
-/// One line of the journal.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Observation {
-    /// Again each time the sweep goes on.
-    Started(Box<Start>),
-    Planned(Plan),
-    /// Replaces an earlier one of the same case.
-    Tried(Box<Tried>),
-    Costs(BTreeMap<String, u64>),
-    /// All the error exits that are watched.
-    Exits(Vec<Exit>),
-    /// The places of some that have run.
-    Reached(Vec<String>),
-}
 
 /// All that a sweep has observed so far.
 #[derive(Clone, Debug)]
@@ -160,6 +30,10 @@ pub struct Journal {
     pub costs: Option<BTreeMap<String, u64>>,
     pub exits: Vec<Exit>,
     pub reached: BTreeSet<String>,
+    /// The cases that have yet to show alone what they showed among others, with those symptoms.
+    pub doubted: BTreeMap<String, (Tried, Vec<Symptom>)>,
+    /// How many more control runs each unsteady workload gets.
+    pub controls_owed: BTreeMap<String, usize>,
 }
 
 impl Journal {
@@ -172,52 +46,72 @@ impl Journal {
             costs: None,
             exits: Vec::new(),
             reached: BTreeSet::new(),
+            doubted: BTreeMap::new(),
+            controls_owed: BTreeMap::new(),
         }
-    }
-
-    /// Reads the journal in a result folder.
-    pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(FILE);
-        let mut observations = read_observations(&path)?.into_iter();
-        let Some(Observation::Started(start)) = observations.next() else {
-            return Err(Error::BadInput(format!(
-                "{} holds no sweep",
-                path.display()
-            )));
-        };
-        let mut journal = Self::new(*start);
-        observations.for_each(|observation| journal.add(observation));
-        if let Some(shard) = journal.start.shard {
-            shard.check().or_bad_input(path.display())?;
-        }
-        Ok(journal)
     }
 
     /// Takes the next observation.
-    pub fn add(&mut self, observation: Observation) {
+    pub fn add(&mut self, observation: Entry) {
         match observation {
-            Observation::Started(start) => self.start = *start,
-            Observation::Planned(plan) => self.plan = Some(plan),
-            Observation::Tried(tried) => drop(self.tried.insert(tried.case.to_string(), *tried)),
-            Observation::Costs(costs) => self.costs = Some(costs),
-            Observation::Exits(exits) => self.exits = exits,
-            Observation::Reached(places) => self.reached.extend(places),
+            Entry::Started(start) => self.start = *start,
+            Entry::Planned(plan) => self.plan = Some(plan),
+            Entry::Tried(tried) => drop(self.tried.insert(tried.case.to_string(), *tried)),
+            Entry::Ran(ran) => self.add_trial(&ran),
+            Entry::Joined => {}
+            Entry::Costs(costs) => self.costs = Some(costs),
+            Entry::Exits(exits) => self.exits = exits,
+            Entry::Reached(places) => self.reached.extend(places),
         }
     }
 
-    /// Writes all of it to a new journal.
-    pub fn write(&self, log: &mut Log) -> Result<()> {
-        let tried = self.tried.values().cloned().map(Box::new);
-        [Observation::Started(Box::new(self.start.clone()))]
-            .into_iter()
-            .chain(self.plan.clone().map(Observation::Planned))
-            .chain(tried.map(Observation::Tried))
-            .chain(self.costs.clone().map(Observation::Costs))
-            .chain([
-                Observation::Exits(self.exits.clone()),
-                Observation::Reached(self.reached.iter().cloned().collect()),
-            ])
-            .try_for_each(|observation| log.append(&observation))
+    /// Examines a trial, and adds what it showed to its case.
+    fn add_trial(&mut self, ran: &Ran) {
+        let (case, outcome) = (&ran.planned.case, ran.outcome(&self.start.environment));
+        if let Some(Observation::End(ending)) = ran.observations.last() {
+            self.reached
+                .extend(ending.driver.iter().flat_map(|driver| driver.exits.clone()));
+        }
+        let (name, is_safe) = (case.to_string(), outcome.is_safe());
+        let tried = match (ran.role, self.doubted.remove(&name)) {
+            (Role::Confirmation, Some((mut first, doubts))) => {
+                first.confirm(doubts, outcome);
+                first
+            }
+            (Role::First | Role::Confirmation, _) => {
+                let tried = Tried::new(case.clone(), outcome, ran.alone);
+                let doubts = self.doubts(&ran.planned, &tried);
+                // A host that cannot be reset would be lost again each time that the sweep went on.
+                if !ran.alone && !doubts.is_empty() && (ran.can_reboot || is_safe) {
+                    self.doubted.insert(name, (tried, doubts));
+                    return;
+                }
+                tried
+            }
+            (Role::Traced, _) => {
+                let first = || Tried::new(case.clone(), outcome.clone(), ran.alone);
+                return self
+                    .tried
+                    .entry(name)
+                    .or_insert_with(first)
+                    .add_traced(outcome);
+            }
+            (Role::Control, _) => {
+                let owed = self.controls_owed.entry(case.workload.clone()).or_default();
+                *owed = if is_safe { owed.saturating_sub(1) } else { 0 };
+                // What it shows is then a finding of the control, and of no fault.
+                if is_safe {
+                    return;
+                }
+                Tried::new(case.clone(), outcome, false)
+            }
+        };
+        if ran.can_reboot && !self.unsteady(&tried).is_empty() {
+            self.controls_owed
+                .entry(case.workload.clone())
+                .or_insert(CONTROL_RUNS);
+        }
+        self.tried.insert(name, tried);
     }
 
     /// This shard's cases in order, each with what it showed if it has been tried.
@@ -242,9 +136,42 @@ impl Journal {
     pub fn is_complete(&self) -> bool {
         self.plan.is_some()
             && self.costs.is_some()
+            && self.controls_owed.values().all(|&owed| owed == 0)
             && self
                 .cases()
                 .all(|(_, tried)| tried.is_some_and(|tried| !self.awaits_tracer(tried)))
+    }
+
+    /// The case's defects, but for those that an earlier case has shown alone.
+    pub fn doubts(&self, planned: &Planned, tried: &Tried) -> Vec<Symptom> {
+        let is_confirmed = |symptom: &Symptom| {
+            let mut earlier = self.cases().take_while(|(other, _)| *other != planned);
+            earlier.any(|(other, tried)| {
+                let alone = tried.filter(|t| t.alone).into_iter();
+                (alone.flat_map(|t| self.defects(&t.case, &t.outcome)))
+                    .any(|shown| defect((other, shown)) == defect((planned, symptom)))
+            })
+        };
+        let defects = self.defects(&tried.case, &tried.outcome).into_iter();
+        defects.filter(|s| !is_confirmed(s)).cloned().collect()
+    }
+
+    /// The symptoms that may be the driver's own unsteadiness: a hang, or anything fatal that came and went.
+    pub fn unsteady(&self, tried: &Tried) -> Vec<Symptom> {
+        let hangs = self
+            .defects(&tried.case, &tried.outcome)
+            .into_iter()
+            .filter(|s| s.kind == Kind::Hang);
+        let passing = tried
+            .unconfirmed
+            .iter()
+            .filter(|symptom| symptom.is_fatal());
+        let is_faulted = tried.case.is_real() && tried.case.fault != FaultKind::None;
+        hangs
+            .chain(passing)
+            .filter(|_| is_faulted)
+            .cloned()
+            .collect()
     }
 
     /// The symptoms that are the fault's doing: a workload shows its own without any fault.
@@ -272,9 +199,16 @@ impl Journal {
 
 impl Observer for Journal {
     const FILE: &'static str = FILE;
-    type Observation = Observation;
+    type Observation = Entry;
 
-    fn observe(&mut self, observation: Observation) {
+    fn observe(&mut self, observation: Entry) {
         self.add(observation);
     }
+}
+
+/// Cases show one defect if this is the same. The same leak in two verbs is two error paths.
+pub(super) fn defect<'a>(
+    (planned, symptom): (&'a Planned, &'a Symptom),
+) -> (Kind, &'a str, &'a Option<String>, &'a Option<String>) {
+    (symptom.kind, &symptom.what, &symptom.place, &planned.verb)
 }

@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rdmalab_protocol::{
-    Verdict,
-    kernel_log::Kind,
-    sweep::{FaultKind, Planned},
-};
+use rdmalab_protocol::{FaultKind, Verdict, sweep::Planned};
 
 use super::{
-    journal::{Journal, Tried},
+    entry::Tried,
+    journal::{Journal, defect},
     symptom::{Outcome, SUCCESS, Symptom},
     waiver,
 };
@@ -18,13 +15,34 @@ use crate::result::{
     sweep::{Answer, Exits, Finding, Sites, Sweep, Tally},
 };
 
-/// Whether two cases show one defect. The same leak in two verbs is two error paths.
-pub fn is_duplicate(one: (&Planned, &Symptom), other: (&Planned, &Symptom)) -> bool {
-    defect(one) == defect(other)
-}
-
 /// The findings, coverage and verdict of a sweep.
 pub fn report(journal: &Journal) -> Report {
+    if journal.start.is_replay() {
+        replayed(journal)
+    } else {
+        swept(journal)
+    }
+}
+
+/// The result of replayed findings, which vouches for their cases and not for the driver.
+fn replayed(journal: &Journal) -> Report {
+    let mut report = swept(journal);
+    (report.sweep.iter_mut()).for_each(|sweep| sweep.doubts.clear());
+    let is_tested = |tried: &Tried| {
+        tried.outcome.lacks.is_none()
+            && (tried.outcome.fired || tried.case.fault == FaultKind::None)
+    };
+    if report.findings.is_empty()
+        && journal
+            .cases()
+            .all(|(_, tried)| tried.is_some_and(is_tested))
+    {
+        report.verdict = Verdict::Pass;
+    }
+    report
+}
+
+fn swept(journal: &Journal) -> Report {
     let start = &journal.start;
     let (sweep, findings) = (coverage(journal), findings(journal));
     let verdict = if findings.iter().any(|finding| finding.fails(start.strict)) {
@@ -88,12 +106,6 @@ fn findings(journal: &Journal) -> Vec<Finding> {
         }
     }
     findings
-}
-
-fn defect<'a>(
-    (planned, symptom): (&'a Planned, &'a Symptom),
-) -> (Kind, &'a str, &'a Option<String>, &'a Option<String>) {
-    (symptom.kind, &symptom.what, &symptom.place, &planned.verb)
 }
 
 fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {
@@ -187,54 +199,4 @@ fn coverage(journal: &Journal) -> Sweep {
         unreachable: plan.unreachable,
     };
     sweep
-}
-
-/// The case's defects, but for those that an earlier case has shown alone.
-pub fn doubted(journal: &Journal, planned: &Planned, tried: &Tried) -> Vec<Symptom> {
-    let is_confirmed = |symptom: &Symptom| {
-        let mut earlier = journal.cases().take_while(|(other, _)| *other != planned);
-        earlier.any(|(other, tried)| {
-            let alone = tried.filter(|t| t.alone).into_iter();
-            (alone.flat_map(|t| journal.defects(&t.case, &t.outcome)))
-                .any(|shown| is_duplicate((other, shown), (planned, symptom)))
-        })
-    };
-    let defects = journal.defects(&tried.case, &tried.outcome).into_iter();
-    defects.filter(|s| !is_confirmed(s)).cloned().collect()
-}
-
-/// The result of replayed findings, which vouches for their cases and not for the driver.
-pub fn replayed(journal: &Journal) -> Report {
-    let mut report = report(journal);
-    (report.sweep.iter_mut()).for_each(|sweep| sweep.doubts.clear());
-    let is_tested = |tried: &Tried| {
-        tried.outcome.lacks.is_none()
-            && (tried.outcome.fired || tried.case.fault == FaultKind::None)
-    };
-    if report.findings.is_empty()
-        && journal
-            .cases()
-            .all(|(_, tried)| tried.is_some_and(is_tested))
-    {
-        report.verdict = Verdict::Pass;
-    }
-    report
-}
-
-/// The symptoms that may be the driver's own unsteadiness: a hang, or anything fatal that came and went.
-pub fn unsteady(journal: &Journal, tried: &Tried) -> Vec<Symptom> {
-    let hangs = journal
-        .defects(&tried.case, &tried.outcome)
-        .into_iter()
-        .filter(|s| s.kind == Kind::Hang);
-    let passing = tried
-        .unconfirmed
-        .iter()
-        .filter(|symptom| symptom.is_fatal());
-    let is_faulted = tried.case.is_real() && tried.case.fault != FaultKind::None;
-    hangs
-        .chain(passing)
-        .filter(|_| is_faulted)
-        .cloned()
-        .collect()
 }

@@ -1,14 +1,44 @@
-//! Joins the journals of the shards of a sweep.
+//! Puts the journals of the shards of a sweep together.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
+use std::path::{Path, PathBuf};
+
+use rdmalab_protocol::{Error, Folder, Result, read_observations};
+
+use super::{
+    entry::Entry,
+    journal::{FILE, Journal},
+    waiver::Waiver,
 };
-
-use rdmalab_protocol::{Error, Result};
-
-use super::journal::{Journal, Tried};
 use crate::{factors::Factors, result::sweep::Shard, text::printable};
+
+/// Writes the shards' journals, whole, as one journal. `waivers` replace the shards' own.
+pub fn merge(
+    paths: &[PathBuf],
+    waivers: Option<Vec<Waiver>>,
+    choose_folder: impl FnOnce() -> Result<Folder>,
+) -> Result<Folder> {
+    let read = |path: &PathBuf| Ok((path.clone(), Journal::read(path)?));
+    let mut shards = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
+    for (_, journal) in &mut shards {
+        journal.start.waivers = waivers.clone().unwrap_or(journal.start.waivers.clone());
+    }
+    check(&shards)?;
+    // The folder may be a shard's own, whose files move aside as it is opened.
+    let entries = paths
+        .iter()
+        .map(|path| read_observations::<Entry>(&path.join(FILE)))
+        .collect::<Result<Vec<_>>>()?;
+    let folder = choose_folder()?;
+    let mut log = folder.observations(FILE)?;
+    for (entries, (_, journal)) in entries.into_iter().zip(shards) {
+        let start = Entry::Started(Box::new(journal.start));
+        entries
+            .iter()
+            .chain([&start])
+            .try_for_each(|entry| log.append(entry))?;
+    }
+    log.append(&Entry::Joined).map(|()| folder)
+}
 
 fn part(journal: &Journal) -> Shard {
     journal.start.shard.unwrap_or(Shard { index: 1, count: 1 })
@@ -25,7 +55,7 @@ fn terms(journal: &Journal) -> Factors {
 }
 
 /// Refuses journals that are not the finished shards of one sweep.
-pub fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
+fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
     let refuse =
         |path: &Path, why: String| Err(Error::BadInput(format!("{}: {why}", path.display())));
     let (first_path, first) = &shards[0];
@@ -72,60 +102,4 @@ pub fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// Each shard has surveyed for itself, and has run every control.
-pub fn join(mut shards: Vec<Journal>) -> Journal {
-    shards.sort_by_key(|journal| part(journal).index);
-    let mut whole = shards[0].clone();
-    let (mut plan, mut cases) = (whole.plan.take().unwrap_or_default(), Vec::new());
-    let mut surveyed = BTreeSet::new();
-    whole.start.shard = None;
-    whole.tried.clear();
-    for journal in shards {
-        whole.reached.extend(journal.reached);
-        let own = journal.plan.unwrap_or_default();
-        for (position, planned) in own.cases.into_iter().enumerate() {
-            let name = planned.case.to_string();
-            surveyed.insert(name.clone());
-            let Some(tried) = journal.tried.get(&name) else {
-                continue;
-            };
-            let known = whole.tried.entry(name).or_insert_with(|| {
-                cases.push((position, planned));
-                tried.clone()
-            });
-            add_repeat(known, tried);
-        }
-        for skipped in own.skipped {
-            if !plan.skipped.contains(&skipped) {
-                plan.skipped.push(skipped);
-            }
-        }
-    }
-    for name in surveyed.iter().filter(|n| !whole.tried.contains_key(*n)) {
-        eprintln!(
-            "rdmalab: not tried, since its own shard's survey did not reach it: {}",
-            printable(name)
-        );
-    }
-    cases.sort_by_key(|(position, planned)| (!planned.case.is_real(), *position));
-    plan.cases = cases.into_iter().map(|(_, planned)| planned).collect();
-    whole.plan = Some(plan);
-    whole
-}
-
-/// What any shard's run of a control showed counts.
-fn add_repeat(known: &mut Tried, repeat: &Tried) {
-    for symptom in &repeat.outcome.symptoms {
-        if !known.outcome.symptoms.iter().any(|s| s.is_like(symptom)) {
-            known.outcome.symptoms.push(symptom.clone());
-        }
-    }
-    let both = known
-        .unconfirmed
-        .take()
-        .into_iter()
-        .chain(repeat.unconfirmed.clone());
-    known.unconfirmed = both.min_by_key(|symptom| !symptom.is_fatal());
 }

@@ -1,18 +1,26 @@
 //! From what a sweep saw to its findings.
 
+pub mod bisect;
 pub mod bisection;
 pub mod changes;
 pub mod compare;
-pub mod debugger;
+mod debugger;
+pub mod entry;
+pub mod examiner;
 pub mod git;
 pub mod journal;
 pub mod judge;
 pub mod merge;
+mod observed;
+pub mod order;
 pub mod planning;
+mod read;
+pub mod replay;
 pub mod save;
+mod scope;
 pub mod since;
 mod source_lines;
-pub mod stages;
+pub mod strategy;
 pub mod sweeper;
 pub mod symptom;
 pub mod waiver;

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use rdmalab_protocol::{
-    Layer, Site, Value,
+    FaultKind, Layer, Site, Value,
     sweep::{
-        COMMAND, Case, Command, EXIT, Errnos, Execution, FaultKind, Plan, Planned, REFUSALS, Reach,
-        Request, awaits_order, sends_command,
+        COMMAND, Case, EXIT, Errnos, Execution, MemoryRequest, Plan, Planned, REFUSALS, Reach,
+        SentCommand, sends_command,
     },
+    workload::{Quirk, Spec},
 };
 
 /// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
@@ -17,7 +18,7 @@ const TURNS: u32 = 3;
 pub struct Planner<'a> {
     /// Absent if this kernel cannot fail functions.
     pub errnos: Option<&'a Errnos>,
-    /// FailureStyle the core's functions too, and not only those that the driver calls.
+    /// Fails the core's functions too, and not only those that the driver calls.
     pub core: bool,
     /// The functions that the sweep will be narrowed to, if any.
     pub focus: BTreeSet<&'a str>,
@@ -49,8 +50,12 @@ impl Planner<'_> {
                 .map(|&request| at_request(request, FaultKind::Kill)),
         );
 
-        for (workload, _) in surveys.iter().filter(|(name, _)| awaits_order(name)) {
-            let faults = FaultKind::UNDER_TRAFFIC.map(|fault| Case::new(workload, fault).into());
+        for (workload, _) in surveys
+            .iter()
+            .filter(|(name, _)| Spec::new(name).has(Quirk::Flows))
+        {
+            let faults =
+                FaultKind::SWEPT_UNDER_TRAFFIC.map(|fault| Case::new(workload, fault).into());
             plan.cases.extend::<[Planned; 3]>(faults);
         }
         let mut seen = BTreeSet::new();
@@ -105,7 +110,7 @@ impl Planner<'_> {
 }
 
 /// Requests with the same identity have the same error path.
-fn identity(request: &Request) -> (&str, &[String], &[u64], u32) {
+fn identity(request: &MemoryRequest) -> (&str, &[String], &[u64], u32) {
     // Whoever sends a command is tried by refusing the command, so the way there is tried once.
     let inside_command = request.chain.iter().rposition(|name| sends_command(name));
     let (verb, depth) = match inside_command {
@@ -178,7 +183,7 @@ fn each<'a, T: 'a>(
 }
 
 /// A page fault allocates only if the process has not touched that page yet.
-fn is_by_chance(request: &Request) -> bool {
+fn is_by_chance(request: &MemoryRequest) -> bool {
     let touches = [
         "asm_exc_",
         "_copy_to_user",
@@ -196,7 +201,7 @@ fn is_by_chance(request: &Request) -> bool {
             .any(|start| request.callee.starts_with(start))
 }
 
-fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planned {
+fn at_request((workload, request): (&str, &MemoryRequest), fault: FaultKind) -> Planned {
     let site = request.chain.first().map(|function| Site {
         function: function.clone(),
         module: None,
@@ -213,7 +218,7 @@ fn at_request((workload, request): (&str, &Request), fault: FaultKind) -> Planne
     }
 }
 
-fn at_command(workload: &str, command: &Command, chain: Vec<String>) -> Planned {
+fn at_command(workload: &str, command: &SentCommand, chain: Vec<String>) -> Planned {
     let case = Case {
         site: Some(command.site.clone()),
         value: Some(command.failure.clone()),

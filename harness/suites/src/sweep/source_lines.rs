@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdmalab_protocol::{
-    kernel_log,
+    Observation, kernel_log,
     sweep::{Exit, split_place},
 };
 use rdmatrace_kmod::{file::Catalogue, lines::Lines};
@@ -11,24 +11,58 @@ use rdmatrace_kmod::{file::Catalogue, lines::Lines};
 /// A module, a symbol in it, and an offset from that.
 type Place<'a> = (&'a str, &'a str, u64);
 
-/// A line stays as it is where there is no debug information.
-pub(crate) fn annotate(text: &str, files: &Catalogue) -> String {
-    let place = |line| {
-        let frame = kernel_log::frame(line)?;
-        // Every other frame is a return address, which lies after its call.
-        let is_exact = line.contains("RIP:") || line.contains("WARNING:");
-        Some((
-            frame.module,
-            frame.symbol,
-            frame.offset.saturating_sub((!is_exact).into()),
-        ))
-    };
-    let found = lines_of(text.lines().filter_map(place), files);
+/// Adds its file and line to each frame of a stack in these observations. A frame stays as it is
+/// where there is no debug information.
+pub(crate) fn annotate(observations: &mut [Observation], files: &Catalogue) {
+    let mut texts: Vec<&mut String> = Vec::new();
+    for observation in observations {
+        match observation {
+            Observation::Crashed {
+                console, earlier, ..
+            } => texts.extend(earlier.iter_mut().chain([console])),
+            Observation::End(ending) => {
+                texts.extend(ending.hang.iter_mut().map(|(_, stack)| stack));
+                if let Some(driver) = &mut ending.driver {
+                    texts.extend(
+                        driver
+                            .unfreed
+                            .iter_mut()
+                            .flat_map(|it| &mut it.stack)
+                            .chain(&mut driver.kernel_log),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+    let found = lines_of(
+        texts.iter().flat_map(|text| text.lines()).filter_map(place),
+        files,
+    );
     let annotated = |line| match place(line).and_then(|place| found.get(&place)) {
         Some(source) => format!("{line} {source}"),
         None => line.into(),
     };
-    Vec::from_iter(text.lines().map(annotated)).join("\n")
+    let new = Vec::from_iter(
+        texts
+            .iter()
+            .map(|text| Vec::from_iter(text.lines().map(annotated)).join("\n")),
+    );
+    texts
+        .into_iter()
+        .zip(new)
+        .for_each(|(text, new)| *text = new);
+}
+
+fn place(line: &str) -> Option<Place<'_>> {
+    let frame = kernel_log::frame(line)?;
+    // Every other frame is a return address, which lies after its call.
+    let is_exact = line.contains("RIP:") || line.contains("WARNING:");
+    Some((
+        frame.module,
+        frame.symbol,
+        frame.offset.saturating_sub((!is_exact).into()),
+    ))
 }
 
 /// Gives each exit its line.

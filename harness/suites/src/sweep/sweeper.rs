@@ -1,26 +1,21 @@
-//! Runs one case of a sweep, and examines what it showed.
+//! Turns a sweep's cases into trials for one driver.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError},
-    thread,
-};
+use std::{sync::Arc, thread};
 
-use rdmalab_lab::Runner;
+use rdmalab_lab::{Observed, Restart, Runner, Step};
 use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
-    Error, Facts, InjectorModules, Machine, Result, TracerCommand, Wait,
-    job::{Equip, Injection},
-    sweep::{Abilities, Assess, Case, Exit, FaultKind, Planned, Reach, Rig, Survey, Try},
+    Facts, FaultKind, InjectorModules, Machine, Probes, Result, TracerCommand, Wait,
+    job::{Equip, Injection, Run},
+    sweep::{Abilities, Assess, Case, DriverProbes, Planned},
 };
 use rdmatrace_kmod::file::Catalogue;
 
 use super::{
-    journal::{Identity, Start},
+    entry::{Identity, Ran, Role, Start},
     source_lines,
-    symptom::{Examiner, Outcome},
 };
-use crate::Setting;
+use crate::{Setting, scenario::finding::Replay};
 
 /// The driver under test, and what its kernel lets a sweep do.
 pub struct Sweeper {
@@ -30,8 +25,6 @@ pub struct Sweeper {
     facts: Facts,
     tracer: TracerCommand,
     pub(super) debug_files: Catalogue,
-    /// The error exits that are watched and have not run, and those that have run since they were last taken.
-    exits: Mutex<(BTreeSet<String>, Vec<String>)>,
     /// A debug kernel scans for lost memory after each case, which takes most of a case's time.
     pub scans_memory: bool,
 }
@@ -95,45 +88,11 @@ impl Sweeper {
                 facts,
                 tracer,
                 debug_files,
-                exits: Mutex::default(),
+
                 scans_memory: false,
             },
             runner,
         ))
-    }
-
-    /// Watches the driver's error exits on the targets that boot from now on, and gives them all.
-    pub(super) fn watch_exits(&self, reached: &BTreeSet<String>) -> Vec<Exit> {
-        let places = self.abilities.exits.iter().map(|exit| exit.place.clone());
-        self.exits().0 = places.filter(|place| !reached.contains(place)).collect();
-        source_lines::place_exits(&self.abilities.exits, &self.debug_files)
-    }
-
-    /// The places of the exits that have run for the first time since the last call.
-    pub(super) fn take_reached(&self) -> Vec<String> {
-        std::mem::take(&mut self.exits().1)
-    }
-
-    fn exits(&self) -> std::sync::MutexGuard<'_, (BTreeSet<String>, Vec<String>)> {
-        self.exits.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn rig(&self, runner: &Runner, watches_exits: bool) -> Rig {
-        if !runner.is_fresh() {
-            return Rig::default();
-        }
-        Rig {
-            allocator: self.abilities.allocations.clone().ok(),
-            kprobes: self.abilities.kprobes.clone(),
-            exits: self
-                .exits()
-                .0
-                .iter()
-                .filter(|_| watches_exits)
-                .cloned()
-                .collect(),
-            scans_memory: self.scans_memory,
-        }
     }
 
     fn injector(&self) -> Option<&InjectorModules> {
@@ -145,24 +104,18 @@ impl Sweeper {
         match fault {
             FaultKind::Function => self.abilities.functions.as_ref().err().map(String::as_str),
             FaultKind::Firmware if !self.start.environment.hardware.device_model => {
-                Some("only the lab's model of mlx5's firmware refuses commands on request")
-            }
-            FaultKind::RemoveDevice if !self.facts.owns_device => {
-                Some("only a device that rdmalab made is removed")
-            }
-            FaultKind::RemoveAddress if !self.facts.owns_link => {
-                Some("only an address that rdmalab added is removed")
+                Some("only a device model refuses commands on request")
             }
             FaultKind::Copy if self.abilities.kprobes.is_none() => {
                 Some("the kprobe module does not build for this kernel")
             }
-            _ if fault.is_at_allocation() => self
+            FaultKind::Allocation | FaultKind::Allocations | FaultKind::Kill => self
                 .abilities
                 .allocations
                 .as_ref()
                 .err()
                 .map(String::as_str),
-            _ => None,
+            _ => fault.refusal(self.facts.owns_device, self.facts.owns_link),
         }
     }
 
@@ -173,58 +126,77 @@ impl Sweeper {
     ) -> Option<Arc<Injection>> {
         Some(Arc::new(Injection {
             injector: self.injector()?.clone(),
-            faults: cases.filter_map(|one| one.case.function_fault()).collect(),
+            faults: cases
+                .filter_map(|one| one.case.to_fault())
+                .filter(|fault| fault.kind() == FaultKind::Function)
+                .collect(),
         }))
     }
 
-    pub fn attempt(
+    /// The probes of an audit, which watches these error exits.
+    pub(super) fn probes(&self, exits: Vec<String>) -> Arc<DriverProbes> {
+        Arc::new(DriverProbes {
+            allocator: self.abilities.allocations.clone().ok(),
+            kprobes: self.abilities.kprobes.clone(),
+            code: self.injector().map(|injector| injector.code.clone()),
+            exits,
+            scans_memory: self.scans_memory,
+        })
+    }
+
+    /// What the target of a case needs, besides its probes.
+    pub(super) fn equipment(
         &self,
-        runner: &mut Runner,
-        planned: &Planned,
+        case: &Case,
+        role: Role,
         injection: &Option<Arc<Injection>>,
-        traced: bool,
-    ) -> Result<Outcome> {
-        let case = planned.case.clone();
-        runner.equip(Equip {
-            tracer: traced.then(|| self.tracer.clone()),
+    ) -> Equip {
+        Equip {
+            tracer: (role == Role::Traced).then(|| self.tracer.clone()),
             injection: injection
                 .clone()
                 .filter(|_| case.fault == FaultKind::Function),
-        });
-        let examiner = Examiner {
-            planned,
-            driver: &self.facts.environment.hardware.driver,
-        };
-        // The tracer probes the same instructions. A guest that has no memory seldom lasts, and
-        // on mlx5 the probes would double the time to start the next.
-        let is_brief =
-            case.fault == FaultKind::Allocations && self.start.environment.hardware.device_model;
-        let (rig, mut examined) = (self.rig(runner, !traced && !is_brief), None);
-        let loss = runner.attempt(Try { case, rig }, |seen| {
-            let (pending, reached) = &mut *self.exits();
-            reached.extend(seen.exits.iter().filter_map(|place| pending.take(place)));
-            examined = Some(examiner.examine(&seen));
-            Ok(())
-        })?;
-        let outcome = loss.map(|loss| examiner.examine_loss(&loss)).or(examined);
-        let mut outcome =
-            outcome.ok_or_else(|| Error::CannotRun("a case gave no answer".into()))?;
-        if !outcome.is_safe() {
-            runner.condemn();
+            probes: None,
         }
-        for symptom in &mut outcome.symptoms {
-            symptom.text = source_lines::annotate(&symptom.text, &self.debug_files);
-        }
-        Ok(outcome)
     }
 
-    pub fn survey(&self, runner: &mut Runner, control: &Case) -> Result<Reach> {
-        // A skipped function says little about a user's program.
-        let injector = self.injector().filter(|_| control.command.is_empty());
-        runner.ask(Survey {
-            control: control.clone(),
-            rig: self.rig(runner, true),
-            code: injector.map(|injector| injector.code.clone()),
-        })
+    /// A trial as the journal keeps it, and whether its target can still be trusted.
+    pub(super) fn keep(&self, planned: Planned, role: Role, observed: Observed) -> (Ran, bool) {
+        let Observed {
+            alone,
+            can_reboot,
+            observations,
+        } = observed;
+        let mut ran = Ran {
+            planned,
+            role,
+            alone,
+            can_reboot,
+            observations,
+        };
+        let outcome = ran.outcome(&self.start.environment);
+        // Reading debug information is slow.
+        if !outcome.symptoms.is_empty() {
+            source_lines::annotate(&mut ran.observations, &self.debug_files);
+        }
+        (ran, outcome.is_safe())
+    }
+
+    /// The step that replays a case on a fresh target.
+    pub(super) fn replay(&self, Replay { planned, traced }: &Replay) -> (Role, Step) {
+        let role = if *traced { Role::Traced } else { Role::First };
+        let equipment = self.equipment(&planned.case, role, &self.injection([planned].into_iter()));
+        let equipment = Equip {
+            probes: Some(self.probes(Vec::new())),
+            ..equipment
+        };
+        (
+            role,
+            Step {
+                run: Run::new(planned.case.trial(Probes::Audit), 0),
+                equipment,
+                restart: Restart::Kernel,
+            },
+        )
     }
 }

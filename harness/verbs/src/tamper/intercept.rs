@@ -10,13 +10,16 @@ use nix::{
     sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction},
 };
 
-use super::{progress::offer, request::Request};
+use super::{
+    filter::{RDMA_VERBS_IOCTL, argument, equals, exceeds, give, install, load},
+    progress::offer,
+    request::Request,
+};
 use crate::{
     call::current,
     error::{Error, Result},
 };
 
-const RDMA_VERBS_IOCTL: u32 = 0xc018_1b01;
 /// As a fourth argument, it lets a call through.
 const OURS: u32 = 0x7264_6d61;
 /// Only these commands of rdma_cm carry arguments for the driver.
@@ -28,16 +31,7 @@ pub fn intercept() -> Result<()> {
     if IS_ON.swap(true, Ordering::Relaxed) {
         return Ok(());
     }
-    let step = |code: u32, k, jt, jf| libc::sock_filter {
-        code: code as u16,
-        jt,
-        jf,
-        k,
-    };
-    let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
-    let argument = |index: u32| load(16 + 8 * index);
-    let equals = |value, yes, no| step(libc::BPF_JMP | libc::BPF_JEQ, value, yes, no);
-    let mut filter = [
+    let filter = [
         argument(3),
         equals(OURS, 8, 0),
         load(0),
@@ -46,32 +40,17 @@ pub fn intercept() -> Result<()> {
         equals(RDMA_VERBS_IOCTL, 3, 4),
         equals(libc::SYS_write as u32, 0, 3),
         argument(0),
-        step(
-            libc::BPF_JMP | libc::BPF_JGT,
-            libc::STDERR_FILENO as u32,
-            0,
-            1,
-        ),
-        step(libc::BPF_RET, libc::SECCOMP_RET_TRAP, 0, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+        exceeds(libc::STDERR_FILENO as u32, 0, 1),
+        give(libc::SECCOMP_RET_TRAP),
+        give(libc::SECCOMP_RET_ALLOW),
     ];
-    let program = libc::sock_fprog {
-        len: filter.len() as u16,
-        filter: filter.as_mut_ptr(),
-    };
     let action = SigAction::new(
         SigHandler::SigAction(on_call),
         SaFlags::SA_NODEFER,
         SigSet::empty(),
     );
-    // SAFETY: the signal comes only from a library's ioctl or write, where the allocator holds no
-    // lock. The kernel copies the filter.
-    let installed = unsafe {
-        sigaction(Signal::SIGSYS, &action).and_then(|_| {
-            let mode = libc::SECCOMP_MODE_FILTER;
-            Errno::result(libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program))
-        })
-    };
+    // SAFETY: the signal comes only from a library's ioctl or write, where the allocator holds no lock.
+    let installed = unsafe { sigaction(Signal::SIGSYS, &action) }.and_then(|_| install(&filter, 0));
     let what = "intercept system calls";
     installed
         .map(drop)

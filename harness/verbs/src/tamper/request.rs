@@ -17,6 +17,15 @@ const DRIVER_OUT: u16 = 0x1001;
 /// An attribute that no method has.
 const UNKNOWN: u16 = 0xfff;
 
+/// What an ioctl asks for.
+#[derive(Clone, Copy)]
+pub enum Method {
+    /// One of the older commands, by its number.
+    Command(usize),
+    /// An object and its method.
+    Of(usize, usize),
+}
+
 /// One change to a request.
 pub(super) struct Patch {
     /// The index of a buffer, or none for the request's own bytes.
@@ -77,13 +86,39 @@ impl Request {
                 .all(|(_, id, ..)| self.is_older(id, WRITE_COMMAND))
     }
 
+    /// Absent if it is too short to be a request.
+    pub fn method(&self) -> Option<Method> {
+        let header = self.bytes.get(..HEADER_BYTES)?;
+        let [object, method] = [2, 4].map(|at| u16::from_ne_bytes(number(header, at)).into());
+        let command = self
+            .attributes()
+            .find(|&(_, id, ..)| self.is_older(id, WRITE_COMMAND));
+        Some(command.map_or(Method::Of(object, method), |(.., data)| {
+            Method::Command(data as usize & 0xff)
+        }))
+    }
+
+    /// Where a change goes in the memory of the process whose request is at `address`, and its bytes.
+    pub fn place<'a>(&self, patch: &'a Patch, address: u64) -> (u64, &'a [u8]) {
+        let pointer =
+            |index: usize| u64::from_ne_bytes(number(&self.bytes, self.buffers[index].0 + DATA));
+        (
+            patch.buffer.map_or(address, pointer) + patch.at as u64,
+            &patch.bytes,
+        )
+    }
+
     fn is_older(&self, id: u16, wanted: u16) -> bool {
         id == wanted && self.bytes[2..6] == INVOKE_WRITE
     }
 
     /// Each one's offset, id, length and data.
     fn attributes(&self) -> impl Iterator<Item = (usize, u16, usize, u64)> {
-        let end = if self.is_ioctl { self.bytes.len() } else { 0 };
+        let end = if self.is_ioctl {
+            (self.bytes.len() + 1).saturating_sub(ATTRIBUTE_BYTES)
+        } else {
+            0
+        };
         (HEADER_BYTES..end).step_by(ATTRIBUTE_BYTES).map(|at| {
             let [id, length] =
                 [at, at + LENGTH].map(|at| u16::from_ne_bytes(number(&self.bytes, at)));

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rdmalab_protocol::sweep::{Case, FaultKind};
+use rdmalab_protocol::{FaultKind, sweep::Case};
 
 use crate::result::sweep::Answer;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use rdmalab_protocol::sweep::FaultKind;
+use rdmalab_protocol::FaultKind;
 
 use super::{
     anchor::Key,

@@ -1,0 +1,10 @@
+//! What an audit or a survey watches in the driver.
+
+pub(crate) mod baseline;
+pub(crate) mod costs;
+mod inside;
+pub(crate) mod locate;
+pub(crate) mod reach;
+mod watch;
+
+pub(crate) use watch::Watch;

@@ -1,0 +1,48 @@
+//! Tells a thread that is stuck in the kernel from one that is slow.
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use rdmalab_protocol::Wait;
+
+use crate::clock::Deadline;
+
+/// Longer than any time-out in rxe, whose 50 s for an object's last reference may come twice.
+const STUCK: Duration = Duration::from_secs(180);
+/// The instruction clock leaps while the guest reads the host's files, so the host must agree.
+const STUCK_ON_THE_HOST: Duration = Duration::from_secs(2);
+
+/// Something that never ended, and its kernel stack.
+pub(crate) type Hang = (String, String);
+
+/// A wait for a thread, on both the target's clock and the host's.
+pub(crate) struct Patience {
+    began: Instant,
+    agreed: Deadline,
+    /// On the instruction clock, a busy loop would take many minutes to reach `STUCK`.
+    spinning: Deadline,
+}
+
+impl Patience {
+    pub(crate) fn new() -> Self {
+        Self {
+            began: Instant::now(),
+            agreed: Deadline::after(STUCK_ON_THE_HOST),
+            spinning: Deadline::of(Wait::Answer),
+        }
+    }
+
+    pub(crate) fn has_run_out(&self) -> bool {
+        self.spinning.passed() || (self.began.elapsed() > STUCK && self.agreed.passed())
+    }
+}
+
+/// Says `what` never ended, with where the thread is in the kernel.
+pub(crate) fn hang(what: &str, tid: u32) -> Hang {
+    (
+        what.into(),
+        fs::read_to_string(format!("/proc/{tid}/stack")).unwrap_or_default(),
+    )
+}

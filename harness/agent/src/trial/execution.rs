@@ -1,0 +1,131 @@
+//! The steps that every trial shares.
+
+use std::time::Duration;
+
+use rdmalab_protocol::{
+    Ending, Error, Fault, Flood, Result, Trial,
+    exec::{Console, Injected},
+    kernel_log::is_complaint,
+};
+
+use super::{relay::Relay, second_device};
+use crate::{
+    agent::Agent,
+    instruments::Instruments,
+    model::Baseline,
+    removal::Removal,
+    stuck::Hang,
+    worker::{Workers, message::PassOptions},
+};
+
+/// Why a trial was cut short.
+pub(super) enum Halt {
+    Error(Error),
+    Hang(Hang),
+    /// The user's program printed too much.
+    Command(Flood),
+    /// The tracer printed too much.
+    Tracer(Flood),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(super) type Step<T = ()> = Result<T, Halt>;
+
+/// One trial, while it runs.
+pub(super) struct Execution<'a> {
+    pub agent: &'a mut Agent,
+    pub instruments: &'a mut Instruments,
+    pub trial: &'a Trial,
+    pub seed: u64,
+    pub console: Option<&'a Console>,
+    pub relay: Relay<'a>,
+    pub ending: Ending,
+}
+
+impl Execution<'_> {
+    /// Runs the workload under its faults, in processes of its own.
+    pub(super) fn plainly(&mut self) -> Step {
+        let (trial, mut kernel_log) = (self.trial, self.agent.kernel_log()?);
+        let baseline = Baseline::take(&self.agent.device().name)?;
+        let second = second_device::add(&trial.workload, self.agent.device())?;
+        let worked = self.under_faults(&trial.faults, |run| match trial.workload.is_program() {
+            true => run.program(Duration::from_secs(trial.timeout_s.into())),
+            false => run.own_processes(),
+        });
+        match worked {
+            Err(Halt::Hang(hang)) => (self.ending.timed_out, self.ending.hang) = (true, Some(hang)),
+            other => other?,
+        }
+        self.remove(second)?;
+        if self.console.is_none() {
+            self.relay.settle(self.instruments, trial)?;
+        }
+        let (counts, dropped) = (
+            self.instruments.faults.counts()?,
+            self.instruments.faults.dropped()?,
+        );
+        let injected = trial.faults.iter().zip(&counts).zip(&self.relay.fired).map(
+            |((fault, &(reached, mechanism)), &fired)| Injected {
+                site: fault.site.to_string(),
+                reached,
+                fired: (dropped == 0).then_some(fired),
+                mechanism,
+            },
+        );
+        self.ending.injected = injected.filter(|_| self.console.is_some()).collect();
+        (self.ending.hits, self.ending.dropped) =
+            (counts.iter().map(|count| count.0).collect(), dropped);
+        self.ending.audit = baseline.map(Baseline::audit).transpose()?;
+        self.ending.warnings = kernel_log.read();
+        self.ending.warnings.retain(|line| is_complaint(line));
+        Ok(())
+    }
+
+    fn own_processes(&mut self) -> Step {
+        let (agent, spec) = (&*self.agent, &self.trial.workload);
+        let mut workers = self
+            .instruments
+            .faults
+            .launch(|| Workers::for_workload(agent, spec))?;
+        for _ in (0..spec.processes).filter(|_| self.trial.bystander) {
+            workers.add(agent.bystander_command(), true)?;
+        }
+        self.work(&mut workers, spec, PassOptions::default())?;
+        self.exit(&mut workers)?;
+        self.ending.signal = workers.signal;
+        Ok(())
+    }
+
+    /// Arms the faults for as long as `work` takes, and then takes back what they did to the device.
+    pub(super) fn under_faults(
+        &mut self,
+        faults: &[Fault],
+        work: impl FnOnce(&mut Self) -> Step,
+    ) -> Step {
+        self.instruments.faults.arm(self.agent, faults, self.seed)?;
+        let worked = work(self);
+        self.instruments.faults.disarm();
+        let polled = self.relay.poll(self.instruments);
+        if let Err(Halt::Hang(_)) = worked {
+            return worked;
+        }
+        let restored = self.instruments.faults.traffic.restore(self.agent);
+        worked.and(polled)?;
+        restored?.map_or(Ok(()), |hang| Err(Halt::Hang(hang)))
+    }
+
+    /// Removes these devices.
+    pub(super) fn remove(&self, names: impl IntoIterator<Item = String>) -> Step {
+        for name in names {
+            Removal::begin(&name)
+                .finish()?
+                .map_or(Ok(()), |hang| Err(Halt::Hang(hang)))?;
+        }
+        Ok(())
+    }
+}

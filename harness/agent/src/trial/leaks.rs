@@ -1,0 +1,110 @@
+//! Finds what a trial has left behind.
+
+use std::{thread, time::Duration};
+
+use rdmalab_devices::Request;
+use rdmalab_protocol::{Result, sweep::Unfreed};
+
+use super::execution::Execution;
+use crate::{
+    faults::memory::Memory,
+    model::model,
+    probes::baseline::{self, Counts},
+};
+
+/// For the work that a closed device leaves to the background.
+const TEARDOWN: Duration = Duration::from_millis(200);
+
+/// What these functions allocate belongs to the network stack, which keeps it as it sees fit.
+const NETWORK_CACHES: [&str; 2] = ["__neigh_create+", "dst_alloc+"];
+
+impl Execution<'_> {
+    pub(super) fn compare(
+        &mut self,
+        before: Option<Counts>,
+        count: impl Fn() -> Result<Counts>,
+    ) -> Result<()> {
+        if let Some(before) = before {
+            let kept = baseline::once_settled(|| Ok(baseline::differences(&before, count()?)))?;
+            self.found().kept.extend(kept);
+        }
+        Ok(())
+    }
+
+    /// A warm-up shows which of the driver's counters move even when nothing fails.
+    pub(super) fn compare_counters(
+        &mut self,
+        before: Option<Counts>,
+        device: &str,
+        is_warm_up: bool,
+    ) -> Result<()> {
+        let Some((counters, before)) = self.watch().counters.as_mut().zip(before) else {
+            return Ok(());
+        };
+        let mut moved = || Ok(baseline::differences(&before, counters.read(device)?));
+        if is_warm_up {
+            thread::sleep(TEARDOWN);
+            let drifting = moved()?;
+            counters
+                .drifting
+                .extend(drifting.into_iter().map(|(name, _)| name));
+        } else {
+            let kept = baseline::once_settled(moved)?;
+            self.found().kept.extend(kept);
+        }
+        Ok(())
+    }
+
+    /// With the device removed, not even the driver's caches should be left.
+    pub(super) fn find_firmware_objects(&mut self, is_warm_up: bool) -> Result<()> {
+        let Some(model) = model() else { return Ok(()) };
+        let left = model.ask(Request::Audit { mark: true })?;
+        let spare = (left.cached_keys > 0).then(|| ("spare memory key".into(), left.cached_keys));
+        let named = |(kind, count)| (format!("firmware objects of kind {kind}"), count as i64);
+        self.found().kept.extend(
+            left.objects
+                .into_iter()
+                .chain(spare)
+                .filter(|_| !is_warm_up)
+                .map(named),
+        );
+        self.found().unknown_commands = left.unknown.into_keys().collect();
+        Ok(())
+    }
+}
+
+/// The memory that the RDMA modules took during the trial, and never freed.
+pub(super) fn unfreed(memory: &Memory) -> Result<Vec<Unfreed>> {
+    let followed = baseline::once_settled(|| {
+        let live = memory
+            .allocations
+            .live()
+            .into_iter()
+            .map(|allocation| Unfreed {
+                time_ns: allocation.time_ns,
+                bytes: allocation.bytes,
+                stack: memory.print(&allocation),
+            });
+        let is_cached = |line: &String| NETWORK_CACHES.iter().any(|name| line.contains(name));
+        Ok(live
+            .filter(|one| !one.stack.iter().any(is_cached))
+            .collect())
+    })?;
+    let is_ours = |line: &String| {
+        memory
+            .modules
+            .iter()
+            .any(|module| line.contains(&format!("[{module}]")))
+    };
+    let scanned = baseline::unreferenced_memory()
+        .into_iter()
+        .filter(|stack| stack.iter().any(is_ours));
+    Ok(followed
+        .into_iter()
+        .chain(scanned.map(|stack| Unfreed {
+            time_ns: 0,
+            bytes: 0,
+            stack,
+        }))
+        .collect())
+}

@@ -1,0 +1,28 @@
+//! What an audit sees of the driver.
+
+use serde::{Deserialize, Serialize};
+
+/// Kernel memory that outlived both the process and the device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unfreed {
+    pub time_ns: u64,
+    pub bytes: u64,
+    /// As the kernel prints a stack.
+    pub stack: Vec<String>,
+}
+
+/// The state of the driver after a trial, against its state before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriverAudit {
+    /// The counts that did not return to their baseline, and by how much.
+    pub kept: Vec<(String, i64)>,
+    pub unfreed: Vec<Unfreed>,
+    /// What the process still had charged to its memlock limit as it exited.
+    pub pinned_kib: i64,
+    pub kernel_log: Vec<String>,
+    /// The commands that the device model lacks, and refused.
+    pub unknown_commands: Vec<String>,
+    /// The places of the error exits that ran for the first time on this target.
+    pub exits: Vec<String>,
+}
