@@ -28,6 +28,8 @@ struct cred { struct { } cap_effective; struct user_namespace *user_ns; };
 struct cgroup_subsys_state { struct cgroup_subsys_state *parent; };
 struct cgroup { int level; __u64 ancestor_ids[1]; };
 struct css_set { struct cgroup_subsys_state *subsys[1]; struct cgroup *dfl_cgrp; };
+typedef struct { unsigned long sig[1]; } sigset_t;
+struct sigpending { sigset_t signal; };
 struct task_struct {
 	unsigned int flags;
 	void *stack;
@@ -35,6 +37,7 @@ struct task_struct {
 	struct task_struct *real_parent;
 	struct mm_struct *mm;
 	struct signal_struct *signal;
+	struct sigpending pending;
 	const struct cred *cred;
 	struct css_set *cgroups;
 	struct nsproxy *nsproxy;

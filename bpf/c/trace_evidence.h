@@ -6,6 +6,7 @@
 
 #include <asm-generic/errno.h>
 
+#define SIGKILL_BIT 8
 #define ACCESS_WRITES (IB_UVERBS_ACCESS_LOCAL_WRITE | IB_UVERBS_ACCESS_REMOTE_WRITE | \
 		       IB_UVERBS_ACCESS_REMOTE_ATOMIC | IB_UVERBS_ACCESS_MW_BIND)
 
@@ -66,6 +67,8 @@ static __always_inline void read_process(struct call *call)
 	struct cursor cursor = { call };
 
 	read_limits(&call->circumstances);
+	if (call->result == -EINTR)
+		call->circumstances.is_killed = BPF_CORE_READ(current_task(), pending.signal.sig[0]) >> SIGKILL_BIT & 1;
 	call->bad_address = call->start;
 	if (call->request.length)
 		REPEAT(MAX_VMAS, MAX_VMAS, check_mapping, &cursor);

@@ -75,7 +75,8 @@ enum mapping {
 struct circumstances {
 	__u64 memlock_limit, descriptor_limit;
 	__u64 vm_flags;
-	__u32 may_lock; /* it has CAP_IPC_LOCK */
+	__u16 may_lock;  /* it has CAP_IPC_LOCK */
+	__u16 is_killed; /* SIGKILL is pending, as it is for every fatal signal */
 	__u32 mapping;
 	__s32 cgroup_handle_limit, cgroup_object_limit; /* those that are reached, else -1 */
 	__u32 users[OBJECT_TYPES]; /* of the object to destroy, by enum uverbs_default_objects */

@@ -11,9 +11,9 @@ use rdmalab_suites::{
 
 /// So many copies of a saved sweep's faults and findings. With `renamed` each copy has functions of
 /// its own, and otherwise it has later calls of the same ones.
-fn grown(name: &str, copies: u32, renamed: bool) -> (Report, Sweep) {
-    let results = Path::new(env!("CARGO_MANIFEST_DIR")).join("../results");
-    let mut report = Report::read(&results.join(name)).unwrap();
+fn grown(copies: u32, renamed: bool) -> (Report, Sweep) {
+    let results = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let mut report = Report::read(&results.join("sweep-siw")).unwrap();
     let mut sweep = report.sweep.take().unwrap();
     let (answers, findings) = (sweep.answers.split_off(0), report.findings.split_off(0));
     for copy in 0..copies {
@@ -44,8 +44,8 @@ fn comparing(criterion: &mut Criterion) {
     for (name, renamed) in [("more functions", true), ("more calls", false)] {
         let mut group = criterion.benchmark_group(name);
         group.sample_size(10);
-        for copies in [1, 10, 100] {
-            let [old, new] = ["sweep-rxe-6.1", "sweep-rxe"].map(|at| grown(at, copies, renamed));
+        for copies in [25, 250, 2500] {
+            let [old, new] = [(); 2].map(|()| grown(copies, renamed));
             group.throughput(Throughput::Elements(new.1.answers.len() as u64));
             group.bench_function(BenchmarkId::from_parameter(copies), |bencher| {
                 bencher.iter(|| compare((&old.0, &old.1), (&new.0, &new.1)));

@@ -69,7 +69,12 @@ fn a_closed_pipe_loses_no_file() {
     let (folder, (reader, writer)) = (tempfile::tempdir().unwrap(), io::pipe().unwrap());
     drop(reader);
     let mut report = Command::new(RDMALAB);
-    report.args(["report", "../results/peers", "--format=html,junit", "--out"]);
+    report.args([
+        "report",
+        "tests/fixtures/peers",
+        "--format=html,junit",
+        "--out",
+    ]);
     let status = report.arg(folder.path()).stdout(writer).status();
     assert!(status.unwrap().success() && folder.path().join("report.xml").exists());
 }

@@ -9,7 +9,7 @@ const HOSTILE: &str = "=1+1 <script>x</script> | [a](b) \"q\" ]]>\n# heading\u{1
 
 fn reference(name: &str) -> Value {
     let path = project_root()
-        .join("results")
+        .join("harness/tests/fixtures")
         .join(name)
         .join("result.json");
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
@@ -32,20 +32,17 @@ fn report_of(results: &[Value]) -> Run {
 #[test]
 fn every_reference_result_opens_and_has_its_sections() {
     for (folders, sections) in [
-        (
-            &["campaign-rxe"][..],
-            &["accuracy", "by-verb", "by-site"][..],
-        ),
-        (&["hosts/5.10", "hosts/arm64"], &["hosts"]),
+        (&["mlx5-roce"][..], &["accuracy", "by-verb", "by-site"][..]),
+        (&["host-5.10", "host-arm64"], &["hosts"]),
         (&["mlx5-roce"], &["by-opcode", "scenarios"]),
         (&["peers"], &["overhead", "latency", "tracers"]),
         (&["bench"], &["throughput", "perftest"]),
-        (&["sweep-rxe"], &["findings", "coverage", "exits"]),
+        (&["sweep-siw"], &["findings", "coverage", "exits"]),
         (&["sweep-siw", "sweep-siw"], &["trend", "releases", "costs"]),
     ] {
         let paths: Vec<_> = folders
             .iter()
-            .map(|name| format!("results/{name}"))
+            .map(|name| format!("harness/tests/fixtures/{name}"))
             .collect();
         let words: Vec<_> = ["report"]
             .into_iter()
@@ -64,7 +61,7 @@ fn every_reference_result_opens_and_has_its_sections() {
 
 #[test]
 fn text_stays_text_in_every_format() {
-    let mut result = reference("sweep-rxe");
+    let mut result = reference("sweep-siw");
     result["environment"]["kernel"] = json!(HOSTILE);
     result["stopped"] = json!(HOSTILE);
     for key in ["what", "text", "verb"] {
@@ -110,16 +107,16 @@ fn a_truncated_or_newer_result_is_refused() {
 #[test]
 fn a_passing_sweep_with_regressions_says_so_at_the_top() {
     let warns = |old| {
-        let run = report_of(&[reference(old), reference("sweep-rxe")]);
+        let run = report_of(&[reference(old), reference("sweep-siw")]);
         run.file("report.md")
             .contains("**The verdict is the last sweep's alone")
     };
-    assert_eq!([warns("sweep-rxe-6.1"), warns("sweep-rxe")], [true, false]);
+    assert_eq!([warns("sweep-siw-6.1"), warns("sweep-siw")], [true, false]);
 }
 
 #[test]
 fn junit_has_the_findings_that_failed_a_strict_sweep() {
-    let mut result = reference("sweep-rxe");
+    let mut result = reference("sweep-siw");
     (result["strict"], result["verdict"]) = (json!(true), json!("fail"));
     let findings = result["findings"].as_array().unwrap().len();
     let xml = report_of(&[result]).file("report.xml");
@@ -144,7 +141,10 @@ fn a_trend_never_takes_a_peer_for_the_tracer() {
 #[test]
 fn an_earlier_report_moves_aside() {
     let site = tempfile::tempdir().unwrap();
-    for folder in ["results/sweep-rxe", "results/peers"] {
+    for folder in [
+        "harness/tests/fixtures/sweep-siw",
+        "harness/tests/fixtures/peers",
+    ] {
         let mut report =
             rdmalab_testing::command(&["report", folder, "--format=markdown,csv"], site.path());
         assert!(report.output().unwrap().status.success());

@@ -9,7 +9,7 @@ use rdmalab_protocol::{
 use rdmalab_suites::scenario::parse;
 use rdmalab_testing::{best_scenario, failures, program, rdmalab, rdmalab_with, repro};
 use rdmatrace_kmod::offline;
-use rdmatrace_model::{cause, errno::Errno};
+use rdmatrace_model::{cause::Cause, errno::Errno};
 use serde_json::{Value, json};
 
 #[test]
@@ -199,7 +199,7 @@ fn every_cause_gives_valid_scenarios_whatever_the_numbers() {
         let mut log: String = rdmatrace_model::completion::statuses()
             .map(|name| format!("IBV_WC_{name}\n"))
             .collect();
-        for cause in cause::CAUSES {
+        for cause in Cause::all().filter(|cause| cause.provable) {
             let verbs = if cause.shows_in.is_empty() {
                 &["reg_mr", "create_qp"]
             } else {

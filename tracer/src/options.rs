@@ -13,7 +13,7 @@ use rdmatrace_model::record::Event;
 
 use crate::{
     error::{Error, Result},
-    export::{Format, metrics},
+    export::{Format, endpoint},
     host::cgroup,
 };
 
@@ -26,7 +26,7 @@ pub(crate) struct Trace {
     #[arg(long)]
     pub benign: bool,
     /// Serve OpenMetrics at /metrics; a bare port is on loopback
-    #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9779", value_parser = metrics::parse_address)]
+    #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9779", value_parser = endpoint::parse_address)]
     pub metrics: Option<SocketAddr>,
     /// The name that records give this host [default: its host name]
     #[arg(long, value_name = "NAME", env = "RDMATRACE_HOST", value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -7,8 +7,12 @@ use rdmalab_bpf::trace::{
     records::{self, call},
 };
 use rdmatrace_fleet::Expected;
-use rdmatrace_model::record::{Caller, Event, Incident, Record, Stuck};
-use rdmatrace_nldev::{self as nldev, restrack};
+use rdmatrace_model::{
+    cause::Cause,
+    record::{Caller, Event, Incident, Record, Stuck},
+};
+use rdmatrace_nldev as nldev;
+use rdmatrace_nldev::restrack;
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -128,8 +132,10 @@ impl Outcomes {
     pub fn event(&mut self, event: &mut Event) {
         let device = event.device.clone().unwrap_or_default();
         // A driver removes a device that has crashed, and may do so before it reports the fault.
-        if event.cause == "device_removed" && self.health.has_crashed(&device, event.first_ns) {
-            explain(event, Some("device_fault"));
+        if Cause::named(&event.cause) == Some(Cause::DeviceRemoved)
+            && self.health.has_crashed(&device, event.first_ns)
+        {
+            explain(event, Some(Cause::DeviceFault));
         }
         let has_no_qp = event
             .evidence

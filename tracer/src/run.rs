@@ -18,11 +18,7 @@ use crate::{
     coverage::Coverage,
     error::{Error, Result},
     event::counters::Poller,
-    export::{
-        metrics::{self, Metrics},
-        sink::Sink,
-        spool::warn,
-    },
+    export::{endpoint, metrics::Metrics, sink::Sink, spool::warn},
     health::check,
     host::{self, preflight},
     incident::{benign, probe_map::ProbeMap},
@@ -106,7 +102,7 @@ pub(crate) fn trace(options: Trace) -> Result<()> {
                 let shared = shared.clone();
                 check::serve(move || shared.answer())?;
             }
-            listener.map(|listener| metrics::serve(listener, shared, coverage.missing.subscribe())).transpose()?;
+            listener.map(|listener| endpoint::serve(listener, shared, coverage.missing.subscribe())).transpose()?;
             if let Some(warning) = preflight::missing_device() {
                 warn(warning);
             }

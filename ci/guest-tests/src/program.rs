@@ -11,8 +11,14 @@ use rdmalab_kernel::{Cache, Kernel, Source};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// Where a guest has the programs under test.
+const GUEST_PROGRAMS: &str = "/run/rdmalab/bin";
+
 /// The path of a program that was built beside these tests.
 pub fn program(name: &str) -> PathBuf {
+    if crate::is_in_guest() {
+        return Path::new(GUEST_PROGRAMS).join(name);
+    }
     let tests = env::current_exe().unwrap();
     let path = tests.ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "{} is missing: run ci/build", path.display());
@@ -39,6 +45,23 @@ impl Run {
         serde_json::from_str(&self.file("result.json")).unwrap()
     }
 
+    /// The records of the run's tracer.
+    pub fn records(&self) -> crate::Records {
+        crate::Records::parse(&self.file("incidents.jsonl"))
+    }
+
+    /// Asserts that one of its two outputs has this text.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in:\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "\n{}\n{}", self.stdout, self.stderr);
@@ -49,6 +72,23 @@ impl Run {
 /// Runs `rdmalab COMMAND --out FOLDER REST...` in the project's root.
 pub fn rdmalab(arguments: &[&str]) -> Run {
     rdmalab_with(arguments, |_| {})
+}
+
+/// Runs `rdmalab` with a formatted line of arguments, which is split as a shell would split it.
+#[macro_export]
+macro_rules! lab {
+    ($($line:tt)*) => { $crate::rdmalab_line(&format!($($line)*), &[]) };
+}
+
+/// The same as [`lab!`], with these variables set.
+pub fn rdmalab_line(line: &str, variables: &[(&str, &str)]) -> Run {
+    let words = shell_words::split(line).unwrap();
+    rdmalab_with(
+        &Vec::from_iter(words.iter().map(String::as_str)),
+        |command| {
+            command.envs(variables.iter().copied());
+        },
+    )
 }
 
 /// `adjust` may set the environment or the working directory.
@@ -102,6 +142,11 @@ pub fn kernel() -> Kernel {
 /// The lab's kernel is whichever the distribution has, and its drivers differ.
 pub fn kernel_is_before(series: (u32, u32)) -> bool {
     rdmalab_kernel::series(&kernel().release).unwrap() < series
+}
+
+/// The cache's folder.
+pub fn cache() -> PathBuf {
+    Cache::from_environment().unwrap().folder
 }
 
 /// Runs `rdmalab repro LOG OPTIONS...`.

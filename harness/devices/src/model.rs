@@ -3,6 +3,7 @@
 use std::{ffi::CStr, io};
 
 use rdmalab_protocol::{LinkLayer, Misbehaviour, Provider, Result, Site};
+use rdmatrace_model::cause::Cause;
 
 use crate::control::Start;
 
@@ -36,7 +37,7 @@ pub trait DeviceModel: Sync {
     fn status(&self, name: &str) -> Result<String, String>;
 
     /// The command at which a fault brings this cause about, if the cause names none itself.
-    fn command_behind(&self, cause: &str) -> Option<Command>;
+    fn command_behind(&self, cause: Cause) -> Option<Command>;
 }
 
 /// A command that the driver sends to the device.

@@ -1,50 +1,50 @@
 //! The causes that a failure could have, best first.
 
-use rdmatrace_model::cause::{self, Cause};
+use rdmatrace_model::cause::Cause::{self, *};
 use serde::Serialize;
 
 use crate::{Bundle, Failure, Kind, Standing, evidence};
 
 /// Among causes that the input cannot tell apart, the commoner go first. The order is a judgement
 /// from public reports, not a measurement.
-const COMMONEST: [&str; 20] = [
-    "memlock_limit",
-    "silent_neighbour",
-    "empty_gid_slot",
-    "device_limit",
-    "inaccessible_buffer",
-    "read_only_buffer",
-    "peer_gid_empty",
-    "device_permissions",
-    "no_route",
-    "missing_grh",
-    "gid_family_mismatch",
-    "hole_in_buffer",
-    "address_not_rdma",
-    "peer_gone",
-    "rank_failed_elsewhere",
-    "fabric_drops",
-    "driver_not_loaded",
-    "provider_missing",
-    "peer_memory_missing",
-    "region_too_large",
+const COMMONEST: [Cause; 20] = [
+    MemlockLimit,
+    SilentNeighbour,
+    EmptyGidSlot,
+    DeviceLimit,
+    InaccessibleBuffer,
+    ReadOnlyBuffer,
+    PeerGidEmpty,
+    DevicePermissions,
+    NoRoute,
+    MissingGrh,
+    GidFamilyMismatch,
+    HoleInBuffer,
+    AddressNotRdma,
+    PeerGone,
+    RankFailedElsewhere,
+    FabricDrops,
+    DriverNotLoaded,
+    ProviderMissing,
+    PeerMemoryMissing,
+    RegionTooLarge,
 ];
 
 /// Each of these leaves a sign in a log, so it is offered only with one.
-const ONLY_WITH_A_SIGN: [&str; 7] = [
-    "provider_abi_mismatch",
-    "module_version_mismatch",
-    "library_missing",
-    "kernel_crash",
-    "kernel_warning",
-    "kernel_hang",
-    "rails_not_connected",
+const ONLY_WITH_A_SIGN: [Cause; 7] = [
+    ProviderAbiMismatch,
+    ModuleVersionMismatch,
+    LibraryMissing,
+    KernelCrash,
+    KernelWarning,
+    KernelHang,
+    RailsNotConnected,
 ];
 
 /// One possible cause of a failure.
 #[derive(Clone, Debug, Serialize)]
 pub struct Candidate {
-    pub cause: &'static str,
+    pub cause: Cause,
     pub standing: Standing,
     /// What in the input decided its standing.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,9 +55,9 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    fn new(cause: &Cause, standing: Standing, why: Option<String>) -> Self {
+    fn new(cause: Cause, standing: Standing, why: Option<String>) -> Self {
         Self {
-            cause: cause.name,
+            cause,
             standing,
             why,
             check: cause.confirm,
@@ -66,7 +66,7 @@ impl Candidate {
     }
 }
 
-fn can_give(cause: &Cause, failure: &Failure) -> bool {
+fn can_give(cause: Cause, failure: &Failure) -> bool {
     let symptom = &failure.symptom;
     if let Some(report) = symptom.report().or(failure.kind.name()) {
         let fits = |errno: rdmatrace_model::errno::Errno| {
@@ -84,7 +84,7 @@ fn can_give(cause: &Cause, failure: &Failure) -> bool {
 }
 
 /// Where the device is not known, only the commonest of one driver's causes is worth a check.
-fn suits_the_device(cause: &Cause, failure: &Failure, bundle: Option<&Bundle>) -> bool {
+fn suits_the_device(cause: Cause, failure: &Failure, bundle: Option<&Bundle>) -> bool {
     let Some(wanted) = cause.driver() else {
         return true;
     };
@@ -98,7 +98,7 @@ fn suits_the_device(cause: &Cause, failure: &Failure, bundle: Option<&Bundle>) -
     );
     match failure.driver {
         Some(driver) => driver == wanted,
-        None if drivers.is_empty() => cause.name == "firmware_refused",
+        None if drivers.is_empty() => cause == FirmwareRefused,
         None => drivers.contains(&wanted),
     }
 }
@@ -106,7 +106,7 @@ fn suits_the_device(cause: &Cause, failure: &Failure, bundle: Option<&Bundle>) -
 /// The one command whose output would tell the cause. Absent if the input has decided it.
 pub fn deciding_command(failure: &Failure, candidates: &[Candidate]) -> Option<&'static str> {
     let is_supported =
-        |one: &&Candidate| one.standing <= Standing::Likely && one.cause != "driver_error";
+        |one: &&Candidate| one.standing <= Standing::Likely && one.cause != DriverError;
     let is_decided =
         candidates.iter().filter(is_supported).count() == 1 && failure.kind != Kind::Timeout;
     (!is_decided).then_some(match failure.kind {
@@ -120,44 +120,37 @@ pub fn deciding_command(failure: &Failure, candidates: &[Candidate]) -> Option<&
 
 /// Ranks a failure's possible causes, best first. At least one of them is not ruled out.
 pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> {
-    let named = |name: &str, standing, why: Option<&str>| {
-        let cause = cause::all()
-            .find(|cause| cause.name == name)
-            .expect("the table has it");
-        Candidate::new(cause, standing, why.map(String::from))
-    };
+    let only = |cause, standing, why: &str| vec![Candidate::new(cause, standing, Some(why.into()))];
     let refused = failure.details.number("syndrome").is_some() && failure.kind == Kind::Call;
-    match &failure.trace {
-        Some(trace) if trace.cause.is_some() => {
-            return Vec::from_iter(trace.cause.map(|name| {
-                named(
-                    name,
-                    Standing::Proven,
-                    Some("the tracer captured the deciding values"),
-                )
-            }));
+    match failure.trace.as_ref().map(|trace| trace.cause) {
+        Some(Some(cause)) => {
+            return only(
+                cause,
+                Standing::Proven,
+                "the tracer captured the deciding values",
+            );
         }
         _ if refused => {
-            return vec![named(
-                "firmware_refused",
+            return only(
+                FirmwareRefused,
                 Standing::Proven,
-                Some("the firmware gave a syndrome"),
-            )];
+                "the firmware gave a syndrome",
+            );
         }
-        Some(_) => {
-            return vec![named(
-                "driver_error",
+        Some(None) => {
+            return only(
+                DriverError,
                 Standing::Likely,
-                Some("the tracer found no sign of a known cause"),
-            )];
+                "the tracer found no sign of a known cause",
+            );
         }
         None => {}
     }
-    let fitting = cause::all()
-        .filter(|cause| can_give(cause, failure) || evidence::firmware_could(cause, failure))
-        .filter(|cause| suits_the_device(cause, failure, bundle));
+    let fitting = Cause::all()
+        .filter(|&cause| can_give(cause, failure) || evidence::firmware_could(cause, failure))
+        .filter(|&cause| suits_the_device(cause, failure, bundle));
     let mut all: Vec<_> = fitting
-        .map(|cause| match evidence::weigh(cause.name, failure, bundle) {
+        .map(|cause| match evidence::weigh(cause, failure, bundle) {
             Some((standing, why)) => Candidate::new(cause, standing, Some(why)),
             None => Candidate::new(cause, Standing::Possible, None),
         })
@@ -168,18 +161,14 @@ pub fn candidates(failure: &Failure, bundle: Option<&Bundle>) -> Vec<Candidate> 
     let needs_a_sign = |cause| {
         is_named
             || ONLY_WITH_A_SIGN.contains(&cause)
-            || (failure.kind, cause) == (Kind::NoDevice, "peer_memory_missing")
+            || (failure.kind, cause) == (Kind::NoDevice, PeerMemoryMissing)
     };
     all.retain(|one| one.standing == Standing::Likely || !needs_a_sign(one.cause));
     if all
         .iter()
         .all(|candidate| candidate.standing > Standing::Possible)
     {
-        all.push(named(
-            "driver_error",
-            Standing::Possible,
-            Some("no known cause fits"),
-        ));
+        all.extend(only(DriverError, Standing::Possible, "no known cause fits"));
     }
     let rarity = |name| {
         COMMONEST

@@ -2,7 +2,7 @@
 
 use rdmatrace_model::{
     bundle::{Device, Limit, Port},
-    cause::Cause,
+    cause::Cause::{self, *},
 };
 use serde::Serialize;
 
@@ -39,7 +39,7 @@ fn say(standing: Standing, why: impl Into<String>) -> Assessment {
 }
 
 /// Says whether `cause` is a firmware refusal, and firmware could give this verb and errno.
-pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
+pub fn firmware_could(cause: Cause, failure: &Failure) -> bool {
     let is_its_errno = |errno: i32| {
         matches!(
             errno,
@@ -55,7 +55,7 @@ pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
         "open_device",
         "modify_qp",
     ];
-    cause.name == "firmware_refused"
+    cause == FirmwareRefused
         && failure.kind == Kind::Call
         && failure
             .plain_verb()
@@ -67,7 +67,7 @@ pub fn firmware_could(cause: &Cause, failure: &Failure) -> bool {
 }
 
 /// Returns a cause's standing and the reason, if a value in the log or the bundle bears on it.
-pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Assessment {
+pub fn weigh(cause: Cause, failure: &Failure, bundle: Option<&Bundle>) -> Assessment {
     let details = &failure.details;
     let from_values = (memory(cause, details))
         .or_else(|| registration(cause, failure))
@@ -88,7 +88,7 @@ pub fn weigh(cause: &str, failure: &Failure, bundle: Option<&Bundle>) -> Assessm
 }
 
 /// What lines elsewhere in the input say.
-fn clues(cause: &str, failure: &Failure) -> Assessment {
+fn clues(cause: Cause, failure: &Failure) -> Assessment {
     [RuledOut, Likely, Unlikely]
         .into_iter()
         .find_map(|standing| {
@@ -98,13 +98,13 @@ fn clues(cause: &str, failure: &Failure) -> Assessment {
                     Likely => &clue.suggests,
                     _ => &clue.speaks_against,
                 };
-                causes.iter().any(|name| name == cause)
+                causes.iter().any(|name| name == cause.name)
             })?;
             say(standing, clue.why.clone()?)
         })
 }
 
-fn registration(cause: &str, failure: &Failure) -> Assessment {
+fn registration(cause: Cause, failure: &Failure) -> Assessment {
     let details = &failure.details;
     let (access, length, memory) = (
         details.number("access"),
@@ -116,23 +116,21 @@ fn registration(cause: &str, failure: &Failure) -> Assessment {
         Software::Nccl | Software::Ucx | Software::OpenMpi | Software::Gloo | Software::Spdk
     );
     match cause {
-        "access_flags" if is_library => say(RuledOut, "this library always asks for local write"),
-        "read_only_buffer" | "hole_in_buffer" | "empty_region"
-            if failure.software == Software::Nccl =>
-        {
+        AccessFlags if is_library => say(RuledOut, "this library always asks for local write"),
+        ReadOnlyBuffer | HoleInBuffer | EmptyRegion if failure.software == Software::Nccl => {
             say(Unlikely, "NCCL mostly registers buffers of its own")
         }
-        "peer_memory_missing" | "gpu_window_full" if memory == Some("host") => {
+        PeerMemoryMissing | GpuWindowFull if memory == Some("host") => {
             say(RuledOut, "the buffer is host memory")
         }
-        "gpu_window_full" if memory.is_none() => {
+        GpuWindowFull if memory.is_none() => {
             say(Unlikely, "nothing shows that the buffer is GPU memory")
         }
-        "access_unsupported" if access? & ON_DEMAND != 0 => say(
+        AccessUnsupported if access? & ON_DEMAND != 0 => say(
             Likely,
             "on-demand paging was asked for, which few devices have",
         ),
-        "access_unsupported"
+        AccessUnsupported
             if access? & ATOMIC != 0
                 && access? & LOCAL_WRITE != 0
                 && failure.driver != Some("mlx5") =>
@@ -142,107 +140,105 @@ fn registration(cause: &str, failure: &Failure) -> Assessment {
                 "remote atomics were asked for, which some devices lack",
             )
         }
-        "access_unsupported" => say(Unlikely, "the device should take these flags"),
-        "empty_region" if length == Some(0) => say(Likely, "the length is 0"),
-        "empty_region" => say(
+        AccessUnsupported => say(Unlikely, "the device should take these flags"),
+        EmptyRegion if length == Some(0) => say(Likely, "the length is 0"),
+        EmptyRegion => say(
             if length.is_some() { RuledOut } else { Unlikely },
             "no length of 0 is shown",
         ),
-        "region_too_large" if length? < 1 << 30 => {
+        RegionTooLarge if length? < 1 << 30 => {
             say(RuledOut, "every device takes a region of this length")
         }
         _ => None,
     }
 }
 
-fn memory(cause: &str, details: &Details) -> Assessment {
+fn memory(cause: Cause, details: &Details) -> Assessment {
     let (limit, access) = (details.number("limit_bytes"), details.number("access"));
     let lacks_local_write =
         |access: u64| access & REMOTE_WRITE_OR_ATOMIC != 0 && access & LOCAL_WRITE == 0;
     match (cause, details.name("memory")) {
-        ("memlock_limit" | "memlock_zero", _) => {
-            let fits = (limit? == 0) == (cause == "memlock_zero");
+        (MemlockLimit | MemlockZero, _) => {
+            let fits = (limit? == 0) == (cause == MemlockZero);
             say(
                 if fits { Likely } else { Unlikely },
                 format!("the log gives a locked-memory limit of {} bytes", limit?),
             )
         }
-        ("inaccessible_buffer", Some("gpu")) => say(Likely, "the buffer is GPU memory"),
-        ("read_only_buffer" | "hole_in_buffer", Some("gpu")) => {
-            say(Unlikely, "the buffer is GPU memory")
-        }
-        ("inaccessible_buffer" | "device_memory", Some("host")) => {
+        (InaccessibleBuffer, Some("gpu")) => say(Likely, "the buffer is GPU memory"),
+        (ReadOnlyBuffer | HoleInBuffer, Some("gpu")) => say(Unlikely, "the buffer is GPU memory"),
+        (InaccessibleBuffer | DeviceMemory, Some("host")) => {
             say(Unlikely, "the library takes the buffer for host memory")
         }
-        ("read_only_buffer", _) if access? & WRITES == 0 => {
+        (ReadOnlyBuffer, _) if access? & WRITES == 0 => {
             say(RuledOut, "no write access was asked for")
         }
-        ("access_flags", _) if lacks_local_write(access?) => {
+        (AccessFlags, _) if lacks_local_write(access?) => {
             say(Likely, "remote access was asked for without local write")
         }
-        ("access_flags", _) => say(RuledOut, format!("the flags {:#x} are valid", access?)),
+        (AccessFlags, _) => say(RuledOut, format!("the flags {:#x} are valid", access?)),
         _ => None,
     }
 }
 
-fn addressing(cause: &str, failure: &Failure) -> Assessment {
+fn addressing(cause: Cause, failure: &Failure) -> Assessment {
     let details = &failure.details;
     let (gid, peer) = (details.address("gid"), details.address("peer"));
     let (from, to) = (details.name("from_state"), details.name("to_state"));
     let needs_path = matches!(
         cause,
-        "missing_grh"
-            | "empty_gid_slot"
-            | "gid_index_beyond_table"
-            | "peer_gid_empty"
-            | "gid_family_mismatch"
-            | "foreign_gid"
-            | "silent_neighbour"
-            | "no_route"
-            | "rails_not_connected"
+        MissingGrh
+            | EmptyGidSlot
+            | GidIndexBeyondTable
+            | PeerGidEmpty
+            | GidFamilyMismatch
+            | ForeignGid
+            | SilentNeighbour
+            | NoRoute
+            | RailsNotConnected
     );
     if needs_path && let Some(state) = to.filter(|&state| state != "RTR") {
         return say(RuledOut, format!("the step to {state} names no peer"));
     }
-    if needs_path && cause != "empty_gid_slot" && details.name("link_layer") == Some("infiniband") {
+    if needs_path && cause != EmptyGidSlot && details.name("link_layer") == Some("infiniband") {
         return say(Unlikely, "the link is InfiniBand, not RoCE");
     }
     match cause {
-        "empty_gid_slot" if gid?.is_unspecified() => say(Likely, "the local GID is ::"),
-        "empty_gid_slot" | "gid_index_beyond_table" if !gid?.is_unspecified() => {
+        EmptyGidSlot if gid?.is_unspecified() => say(Likely, "the local GID is ::"),
+        EmptyGidSlot | GidIndexBeyondTable if !gid?.is_unspecified() => {
             say(RuledOut, "the local GID is set")
         }
-        "peer_gid_empty" if peer?.is_unspecified() => say(Likely, "the remote GID is ::"),
-        "peer_gid_empty" => say(RuledOut, "the remote GID is set"),
-        "gid_family_mismatch" if gid?.is_unspecified() || peer?.is_unspecified() => {
+        PeerGidEmpty if peer?.is_unspecified() => say(Likely, "the remote GID is ::"),
+        PeerGidEmpty => say(RuledOut, "the remote GID is set"),
+        GidFamilyMismatch if gid?.is_unspecified() || peer?.is_unspecified() => {
             say(RuledOut, "one GID is empty")
         }
-        "gid_family_mismatch" => {
+        GidFamilyMismatch => {
             match gid?.to_ipv4_mapped().is_some() == peer?.to_ipv4_mapped().is_some() {
                 true => say(RuledOut, "both GIDs are of one family"),
                 false => say(Likely, "one GID is IPv4 and the other IPv6"),
             }
         }
-        "rails_not_connected" => {
+        RailsNotConnected => {
             let [ours, theirs] =
                 [gid?, peer?].map(|gid| gid.to_ipv4_mapped().map(|address| address.to_bits() >> 8));
             (ours? != theirs?).then(|| (Likely, "the two GIDs are in different /24 subnets".into()))
         }
-        "missing_grh" => say(
+        MissingGrh => say(
             Unlikely,
             format!("the job has GID index {}", details.number("gid_index")?),
         ),
-        "silent_neighbour" | "no_route" if peer.is_some_and(|peer| peer.is_unspecified()) => {
+        SilentNeighbour | NoRoute if peer.is_some_and(|peer| peer.is_unspecified()) => {
             say(Unlikely, "the remote GID is ::")
         }
-        "silent_neighbour" if gid?.is_unicast_link_local() => {
+        SilentNeighbour if gid?.is_unicast_link_local() => {
             say(Likely, "the GID is link-local, and does not cross a router")
         }
-        "invalid_port" if to? != "INIT" => say(
+        InvalidPort if to? != "INIT" => say(
             Unlikely,
             "the step to INIT, which names the port, had passed",
         ),
-        "invalid_qp_transition" => match (from, to?) {
+        InvalidQpTransition => match (from, to?) {
             (Some("RESET"), "RTR" | "RTS")
             | (Some("INIT"), "RTS")
             | (Some("RTR" | "RTS" | "ERR"), "RTR" | "INIT")
@@ -254,7 +250,7 @@ fn addressing(cause: &str, failure: &Failure) -> Assessment {
     }
 }
 
-fn other(cause: &str, failure: &Failure) -> Assessment {
+fn other(cause: Cause, failure: &Failure) -> Assessment {
     let details = &failure.details;
     let errno = failure.symptom.errno.map(|errno| errno.0);
     let above = |key, most| {
@@ -264,13 +260,13 @@ fn other(cause: &str, failure: &Failure) -> Assessment {
             .map(|asked| format!("{key} is {asked}"))
     };
     match cause {
-        "firmware_refused" if errno == Some(libc::EREMOTEIO) => {
+        FirmwareRefused if errno == Some(libc::EREMOTEIO) => {
             say(Likely, "DEVX gives this errno when the firmware refuses")
         }
-        "firmware_refused" if !matches!(errno, Some(libc::ENOMEM | libc::EAGAIN)) => {
+        FirmwareRefused if !matches!(errno, Some(libc::ENOMEM | libc::EAGAIN)) => {
             say(Unlikely, "it is rare without a line in dmesg")
         }
-        "device_limit" => {
+        DeviceLimit => {
             let large = (above("max_inline_data", 1024).or(above("cqe", 1 << 22)))
                 .or(above("max_send_wr", 1 << 15).or(above("max_recv_wr", 1 << 15)))
                 .or(above("max_send_sge", 32).or(above("max_recv_sge", 32)));
@@ -285,14 +281,14 @@ fn other(cause: &str, failure: &Failure) -> Assessment {
                 None => None,
             }
         }
-        "send_queue_full" | "receive_queue_full" if errno == Some(libc::ENOMEM) => {
+        SendQueueFull | ReceiveQueueFull if errno == Some(libc::ENOMEM) => {
             say(Likely, "providers give this errno for a full queue")
         }
-        "address_not_rdma" if errno == Some(libc::ENODEV) => say(
+        AddressNotRdma if errno == Some(libc::ENODEV) => say(
             Likely,
             "rdma_cm gives ENODEV when no device has the address",
         ),
-        "peer_memory_blocked" if details.number("vendor_error")? == 0x51 => say(
+        PeerMemoryBlocked if details.number("vendor_error")? == 0x51 => say(
             Likely,
             "public reports of vendor error 0x51 are mostly of GPU memory",
         ),
@@ -313,41 +309,41 @@ fn near(used: u64, limit: u64, what: &str) -> Assessment {
     )
 }
 
-fn limits(cause: &str, details: &Details, Bundle { host, process, .. }: &Bundle) -> Assessment {
+fn limits(cause: Cause, details: &Details, Bundle { host, process, .. }: &Bundle) -> Assessment {
     match cause {
-        "memlock_limit" | "memlock_zero" => match (process.may_lock, process.memlock_bytes?) {
+        MemlockLimit | MemlockZero => match (process.may_lock, process.memlock_bytes?) {
             (Some(true), _) => say(RuledOut, "the bundle's process has CAP_IPC_LOCK"),
             (_, Limit::Unlimited) => {
                 say(RuledOut, "the bundle's process may lock unlimited memory")
             }
             (_, Limit::Of(bytes)) => {
-                let fits = (bytes == 0) == (cause == "memlock_zero");
+                let fits = (bytes == 0) == (cause == MemlockZero);
                 say(
                     if fits { Likely } else { RuledOut },
                     format!("the bundle's process may lock {bytes} bytes"),
                 )
             }
         },
-        "descriptor_limit" => match process.open_files_limit? {
+        DescriptorLimit => match process.open_files_limit? {
             Limit::Of(limit) => near(process.open_files?, limit, "open files"),
             Limit::Unlimited => None,
         },
-        "map_count_limit" => near(process.mappings?, host.max_map_count?, "mappings"),
-        "out_of_memory" => {
+        MapCountLimit => near(process.mappings?, host.max_map_count?, "mappings"),
+        OutOfMemory => {
             let (free, asked) = (host.available_bytes?, details.number("length_bytes")?);
             say(
                 if asked > free { Likely } else { Unlikely },
                 format!("the bundle's host had {free} bytes available"),
             )
         }
-        "inaccessible_buffer" if !host.peer_memory_modules.is_empty() => {
+        InaccessibleBuffer if !host.peer_memory_modules.is_empty() => {
             say(Unlikely, "a peer-memory module is loaded")
         }
         _ => None,
     }
 }
 
-fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Assessment {
+fn devices(cause: Cause, details: &Details, bundle: &Bundle) -> Assessment {
     let (devices, ports) = (bundle.devices(details), bundle.ports(details));
     if devices.is_empty() {
         return None;
@@ -379,14 +375,14 @@ fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Assessment {
             })
     };
     match cause {
-        "cgroup_limit" => match devices.iter().find_map(limit) {
+        CgroupLimit => match devices.iter().find_map(limit) {
             Some(most) => say(
                 Likely,
                 format!("the bundle's process has an rdma.max of {most}"),
             ),
             None => say(Unlikely, "the bundle shows no rdma.max"),
         },
-        "device_permissions"
+        DevicePermissions
             if devices
                 .iter()
                 .any(|device| device.node_usable == Some(false)) =>
@@ -396,21 +392,21 @@ fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Assessment {
                 "the bundle's process may not open the device's node",
             )
         }
-        "invalid_port" if details.number("port").is_some() => match ports.is_empty() {
+        InvalidPort if details.number("port").is_some() => match ports.is_empty() {
             true => say(Likely, "the bundle's device has no such port"),
             false => say(RuledOut, "the bundle's device has that port"),
         },
-        "empty_gid_slot" if index.is_some() => on_ports(
+        EmptyGidSlot if index.is_some() => on_ports(
             &|port| index < Some(port.gid_slots) && slot(port).is_none(),
             "that GID slot is empty",
             "that GID slot is not an empty one",
         ),
-        "gid_index_beyond_table" if index.is_some() => on_ports(
+        GidIndexBeyondTable if index.is_some() => on_ports(
             &|port| index >= Some(port.gid_slots),
             "the GID table is shorter",
             "the GID table has that index",
         ),
-        "foreign_gid" if index.is_some() && !bundle.process.interfaces.is_empty() => {
+        ForeignGid if index.is_some() && !bundle.process.interfaces.is_empty() => {
             let is_foreign = |port: &Port| {
                 slot(port)
                     .and_then(|gid| gid.interface)
@@ -422,12 +418,12 @@ fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Assessment {
                 "that GID has no interface outside the process's namespace",
             )
         }
-        "missing_grh" | "silent_neighbour" | "no_route"
+        MissingGrh | SilentNeighbour | NoRoute
             if !ports.is_empty() && ports.iter().all(|port| port.link_layer == "InfiniBand") =>
         {
             say(RuledOut, "in the bundle, the link is InfiniBand")
         }
-        "link_lost" if !ports.is_empty() => {
+        LinkLost if !ports.is_empty() => {
             let fell =
                 |port: &&Port| port.state != "ACTIVE" || port.counters.contains_key("link_downed");
             ports
@@ -435,7 +431,7 @@ fn devices(cause: &str, details: &Details, bundle: &Bundle) -> Assessment {
                 .all(fell)
                 .then(|| (Likely, "in the bundle, the port is down or has been".into()))
         }
-        "receiver_not_ready"
+        ReceiverNotReady
             if ports
                 .iter()
                 .any(|port| port.counters.contains_key("out_of_buffer")) =>

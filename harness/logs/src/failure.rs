@@ -3,7 +3,7 @@
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
 use rdmatrace_input::Time;
-use rdmatrace_model::{completion as names, errno::Errno, record::MismatchKind};
+use rdmatrace_model::{cause::Cause, completion as names, errno::Errno, record::MismatchKind};
 use serde::{Deserialize, Serialize};
 
 use crate::{Bundle, Details, Software, recogniser::Recogniser};
@@ -180,7 +180,7 @@ impl fmt::Display for Symptom {
 pub struct Trace {
     /// The origin, then its callers.
     pub chain: Vec<String>,
-    pub cause: Option<&'static str>,
+    pub cause: Option<Cause>,
 }
 
 /// The line of an input that reports a failure.

@@ -16,6 +16,8 @@ pub enum Mechanism {
     Kprobe,
     /// The model of mlx5's firmware, which is the mechanism of every `OPCODE@firmware`.
     Firmware,
+    /// The agent itself, from user space: a wrong argument, or a fault under traffic.
+    Agent,
 }
 
 /// One value for each way in which a call is made to fail.
@@ -29,6 +31,8 @@ pub struct ByMechanism<T> {
     pub kprobe: T,
     #[serde(default)]
     pub firmware: T,
+    #[serde(default)]
+    pub agent: T,
     pub natural: T,
 }
 
@@ -71,6 +75,7 @@ impl Mechanism {
             Self::Kprobe if is_absent => "the kprobe module does not build for this kernel",
             Self::Kprobe if site.is_wide => "the kprobe module returns only 32 bits",
             Self::Firmware => "it is no command to firmware",
+            Self::Agent => "the agent cannot make a function return",
             Self::Override | Self::FmodRet | Self::Kprobe => return None,
         })
     }
@@ -100,17 +105,19 @@ impl<T> ByMechanism<T> {
             Some(Mechanism::FmodRet) => &mut self.fmod_ret,
             Some(Mechanism::Kprobe) => &mut self.kprobe,
             Some(Mechanism::Firmware) => &mut self.firmware,
+            Some(Mechanism::Agent) => &mut self.agent,
             None => &mut self.natural,
         }
     }
 
     /// Each value, under the name that reports give it.
-    pub fn named(&self) -> [(&'static str, &T); 5] {
+    pub fn named(&self) -> [(&'static str, &T); 6] {
         [
             ("bpf_override_return", &self.r#override),
             ("fmod_ret", &self.fmod_ret),
             ("kprobe", &self.kprobe),
             ("firmware", &self.firmware),
+            ("agent", &self.agent),
             ("natural", &self.natural),
         ]
     }

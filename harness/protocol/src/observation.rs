@@ -94,8 +94,7 @@ pub enum Observation {
 pub struct Firing {
     /// An index into the trial's faults.
     pub fault: usize,
-    /// Absent for a fault that the agent makes from user space.
-    pub mechanism: Option<Mechanism>,
+    pub mechanism: Mechanism,
     pub layer: Layer,
     /// Zero for a fault that hits no particular thread, as one of firmware or under traffic does.
     pub tid: u32,
@@ -114,7 +113,7 @@ impl Firing {
     pub fn new(fault: usize, time_ns: u64) -> Self {
         Self {
             fault,
-            mechanism: None,
+            mechanism: Mechanism::Agent,
             layer: Layer::Core,
             tid: 0,
             time_ns,

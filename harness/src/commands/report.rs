@@ -12,7 +12,7 @@ const MOST_RESULTS: usize = 200;
 const EXAMPLES: &str = "Examples:
   rdmalab report rdmalab-out/run-1
   rdmalab report old new                two sweeps, side by side
-  rdmalab report results/hosts/*        a tracer's scores on several hosts
+  rdmalab report host-a/ host-b/        a tracer's scores on several hosts
   rdmalab report nightly/* --format html,junit";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

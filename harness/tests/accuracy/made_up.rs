@@ -60,7 +60,7 @@ pub fn call(tid: u32, nth: u64, verb: &'static str, errno: Option<&str>) -> Obse
 pub fn fired(tid: u32, nth: u64, fault: usize) -> Observation {
     Observation::Fired(Firing {
         fault,
-        mechanism: Some([Mechanism::Override, Mechanism::FmodRet][fault]),
+        mechanism: [Mechanism::Override, Mechanism::FmodRet][fault],
         layer: Layer::Driver,
         tid,
         time_ns: during(nth) - 100,

@@ -318,7 +318,7 @@ fn a_refused_command_needs_its_opcode_status_and_syndrome() {
             unreachable!()
         };
         let firing = Firing {
-            mechanism: Some(Mechanism::Firmware),
+            mechanism: Mechanism::Firmware,
             layer: Layer::Firmware,
             value: 8 << 32 | 0xbad,
             ..firing

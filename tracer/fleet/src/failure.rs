@@ -8,7 +8,7 @@ use std::{
 };
 
 use chrono::{DateTime, SecondsFormat};
-use rdmatrace_model::outcome::Gravity;
+use rdmatrace_model::{cause::Cause, outcome::Gravity};
 use serde::{Serialize, Serializer};
 
 /// What a failure can have to do with the others.
@@ -28,8 +28,10 @@ impl Reach {
             ("PORT_ERR" | "DEVICE_FATAL", _) => Self::Device,
             _ if is_responder => Self::Local,
             ("RETRY_EXC_ERR" | "RNR_RETRY_EXC_ERR" | "WR_FLUSH_ERR" | "unknown", _)
-            | ("CM_UNREACHABLE" | "CM_REJECTED" | "CM_CONNECT_ERROR" | "CM_ADDR_ERROR", _)
-            | (_, "silent_neighbour") => Self::Remote,
+            | ("CM_UNREACHABLE" | "CM_REJECTED" | "CM_CONNECT_ERROR" | "CM_ADDR_ERROR", _) => {
+                Self::Remote
+            }
+            (_, cause) if cause == Cause::SilentNeighbour.name => Self::Remote,
             _ if name.starts_with("REM_") => Self::Remote,
             _ => Self::Local,
         }

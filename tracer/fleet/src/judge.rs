@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rdmatrace_model::{
-    cause,
+    cause::Cause,
     outcome::{DEVICE_LAG, Ending, SECOND},
 };
 use serde::Serialize;
@@ -82,9 +82,7 @@ impl Finding {
                 others.push(failure);
             }
         }
-        let remedy = cause::all()
-            .find(|known| *known.name == *first.cause)
-            .map(|known| known.remedy);
+        let remedy = Cause::named(&first.cause).map(|known| known.remedy);
         Some(Finding {
             job,
             attempt,
@@ -120,16 +118,17 @@ impl Finding {
 fn explains(cause: &Failure, effect: &Failure, is_one_job: bool) -> bool {
     let is_its_device = cause.reach == Reach::Device
         && (&cause.host, &cause.device) == (&effect.host, &effect.device);
-    let is_of_a_dead_device = [
-        "unknown",
-        "link_lost",
-        "device_fault",
-        "device_removed",
-        "firmware_down",
-        "firmware_timeout",
-        "empty_gid_slot",
-    ]
-    .contains(&&*effect.cause);
+    let is_of_a_dead_device = &*effect.cause == "unknown"
+        || [
+            Cause::LinkLost,
+            Cause::DeviceFault,
+            Cause::DeviceRemoved,
+            Cause::FirmwareDown,
+            Cause::FirmwareTimeout,
+            Cause::EmptyGidSlot,
+        ]
+        .iter()
+        .any(|it| *it.name == *effect.cause);
     let is_its_peer = match effect.peer.filter(|_| !cause.addresses.is_empty()) {
         Some(peer) => cause.addresses.contains(&peer) || is_its_device,
         None => is_one_job || is_its_device,

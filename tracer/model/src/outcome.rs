@@ -3,7 +3,7 @@
 //! No list of harmless failures decides this. What does is how the process ended, how soon after the
 //! failure, and whether it went on with its work in between. Times are in microseconds.
 
-use crate::{completion::FLUSH, errno::Errno};
+use crate::{cause::Cause, completion::FLUSH, errno::Errno};
 
 /// One second.
 pub const SECOND: i64 = 1_000_000;
@@ -19,19 +19,23 @@ pub const AT_ONCE: i64 = 2 * SECOND;
 const DYING: i64 = SECOND;
 
 /// The causes that lie in the host or in the job's limits, which no library provokes on purpose.
-const NEVER_PROVOKED: [&str; 11] = [
-    "memlock_zero",
-    "memlock_limit",
-    "cgroup_limit",
-    "descriptor_limit",
-    "firmware_timeout",
-    "firmware_down",
-    "firmware_undelivered",
-    "umr_failed",
-    "link_lost",
-    "device_fault",
-    "device_removed",
+const NEVER_PROVOKED: [Cause; 11] = [
+    Cause::MemlockZero,
+    Cause::MemlockLimit,
+    Cause::CgroupLimit,
+    Cause::DescriptorLimit,
+    Cause::FirmwareTimeout,
+    Cause::FirmwareDown,
+    Cause::FirmwareUndelivered,
+    Cause::UmrFailed,
+    Cause::LinkLost,
+    Cause::DeviceFault,
+    Cause::DeviceRemoved,
 ];
+
+fn is_never_provoked(cause: &str) -> bool {
+    Cause::named(cause).is_some_and(|cause| NEVER_PROVOKED.contains(&cause))
+}
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +92,7 @@ impl Gravity {
         );
         match () {
             () if is_wait => Self::Nil,
-            () if NEVER_PROVOKED.contains(&cause) => Self::Grave,
+            () if is_never_provoked(cause) => Self::Grave,
             () if lacks_feature || is_teardown(verb) || verb.starts_with("query_") => Self::Usual,
             () => Self::Plain,
         }
@@ -99,7 +103,7 @@ impl Gravity {
         match name {
             FLUSH => Self::Nil,
             // Clients knock until their server listens.
-            _ if name.starts_with("CM_") && !NEVER_PROVOKED.contains(&cause) => Self::Plain,
+            _ if name.starts_with("CM_") && !is_never_provoked(cause) => Self::Plain,
             _ => Self::Grave,
         }
     }
@@ -110,7 +114,7 @@ pub fn fatal_cause<'a>(what: &str, cause: &'a str, count: u64) -> &'a str {
     /// A program that searches a GID table meets at least so many empty slots.
     const SCAN: u64 = 8;
     match what {
-        "query_gid ENODATA" if count < SCAN => "empty_gid_slot",
+        "query_gid ENODATA" if count < SCAN => Cause::EmptyGidSlot.name,
         _ => cause,
     }
 }

@@ -1,8 +1,12 @@
 //! Requests, and the attributes of their answers.
 
-use std::{collections::BTreeMap, io, os::fd::AsRawFd};
+use std::{collections::BTreeMap, io};
 
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+use netlink_packet_core::{
+    DefaultMessage, DefaultNla, Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage,
+    NetlinkPayload, NlasIterator,
+};
+use netlink_sys::{Socket, protocols::NETLINK_RDMA};
 
 // From <rdma/rdma_netlink.h>.
 const NLDEV: u16 = 5 << 10;
@@ -13,8 +17,8 @@ pub const DEVICE_INDEX: u16 = 1;
 pub const DEVICE_NAME: u16 = 2;
 const PORT: u16 = 3;
 
-const MESSAGE_HEADER_BYTES: usize = 16;
-const ATTRIBUTE_HEADER_BYTES: usize = 4;
+/// The kernel puts no more than this in one datagram.
+const DATAGRAM_BYTES: usize = 1 << 16;
 
 /// Whether a request is about one object or all of them.
 #[derive(Clone, Copy)]
@@ -31,46 +35,53 @@ pub fn ask(
     arguments: &[(u16, &[u8])],
     mut each: impl FnMut(&[u8]),
 ) -> io::Result<()> {
-    let mut body = Vec::new();
-    for (id, value) in arguments {
-        body.extend(((ATTRIBUTE_HEADER_BYTES + value.len()) as u16).to_ne_bytes());
-        body.extend(id.to_ne_bytes());
-        body.extend(*value);
-        body.resize(body.len().next_multiple_of(4), 0);
-    }
-    let flags = libc::NLM_F_REQUEST
+    let attributes = Vec::from_iter(
+        arguments
+            .iter()
+            .map(|&(id, value)| DefaultNla::new(id, value.into())),
+    );
+    let mut request =
+        NetlinkMessage::from(DefaultMessage::new(NLDEV + command, encode(&attributes)?));
+    request.header.flags = NLM_F_REQUEST
         | match scope {
-            Scope::One => libc::NLM_F_ACK,
-            Scope::Dump => libc::NLM_F_DUMP,
+            Scope::One => NLM_F_ACK,
+            Scope::Dump => NLM_F_DUMP,
         };
-    let request: [&[u8]; 5] = [
-        &((MESSAGE_HEADER_BYTES + body.len()) as u32).to_ne_bytes(),
-        &(NLDEV + command).to_ne_bytes(),
-        &(flags as u16).to_ne_bytes(),
-        &[0; 8],
-        &body,
-    ];
-    let socket = socket::socket(
-        AddressFamily::Netlink,
-        SockType::Raw,
-        SockFlag::SOCK_CLOEXEC,
-        SockProtocol::NetlinkRDMA,
-    )?;
-    socket::send(socket.as_raw_fd(), &request.concat(), MsgFlags::empty())?;
-    let mut buffer = vec![0; 1 << 16];
+    let socket = Socket::new(NETLINK_RDMA)?;
+    socket.send(&encode(&request)?, 0)?;
+    let mut datagram = Vec::with_capacity(DATAGRAM_BYTES);
     loop {
-        let length = socket::recv(socket.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
-        for (message, body) in items(&buffer[..length], MESSAGE_HEADER_BYTES) {
-            let status = body.first_chunk().map_or(0, |s| i32::from_ne_bytes(*s));
-            match i32::from(message) {
-                libc::NLMSG_DONE | libc::NLMSG_ERROR if status < 0 => {
-                    return Err(io::Error::from_raw_os_error(-status));
+        datagram.clear();
+        socket.recv(&mut datagram, 0)?;
+        let mut rest = &datagram[..];
+        while !rest.is_empty() {
+            let message =
+                NetlinkMessage::<DefaultMessage>::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest
+                .get((message.header.length as usize).next_multiple_of(4)..)
+                .unwrap_or_default();
+            let status = match message.payload {
+                NetlinkPayload::Done(done) => done.code.unwrap_or_default(),
+                NetlinkPayload::Error(error) => error.code,
+                NetlinkPayload::InnerMessage(answer) => {
+                    each(answer.payload());
+                    continue;
                 }
-                libc::NLMSG_DONE | libc::NLMSG_ERROR => return Ok(()),
-                _ => each(body),
-            }
+                _ => 0,
+            };
+            return if status < 0 {
+                Err(io::Error::from_raw_os_error(-status))
+            } else {
+                Ok(())
+            };
         }
     }
+}
+
+fn encode(value: &impl Emitable) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    value.emit(&mut bytes).map_err(io::Error::other)?;
+    Ok(bytes)
 }
 
 /// A device of the caller's network namespace.
@@ -163,19 +174,8 @@ pub fn text(terminated: &[u8]) -> String {
 }
 
 fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    items(bytes, ATTRIBUTE_HEADER_BYTES).map(|(id, body)| (id & libc::NLA_TYPE_MASK as u16, body))
-}
-
-/// Messages and attributes alike are a length, a type and a body, padded to four bytes.
-fn items(mut bytes: &[u8], header: usize) -> impl Iterator<Item = (u16, &[u8])> {
-    std::iter::from_fn(move || {
-        let half = |at: usize| Some(u16::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
-        let (length, kind) = match header {
-            MESSAGE_HEADER_BYTES => (u32::from_ne_bytes(*bytes.first_chunk()?) as usize, half(4)?),
-            _ => (half(0)?.into(), half(2)?),
-        };
-        let body = bytes.get(header..length)?;
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or(&[]);
-        Some((kind, body))
-    })
+    NlasIterator::new(bytes)
+        .into_iter()
+        .flatten()
+        .map(|attribute| (attribute.kind_bare(), attribute.value()))
 }

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use rdmalab_bpf::trace::records::{self, mapping};
-use rdmatrace_model::{errno::Errno, record::Evidence};
+use rdmatrace_model::{cause::Cause, errno::Errno, record::Evidence};
 
 use super::Facts;
 use crate::{
@@ -450,22 +450,38 @@ fn address_not_rdma(facts: &Facts<'_>) -> Option<Evidence> {
 /// Returns the deciding values, if they show its cause.
 type Check = fn(&Facts<'_>) -> Option<Evidence>;
 
-/// Finds the check of a cause, which is the function of the same name.
-pub(crate) fn of(cause: &str) -> Option<Check> {
-    macro_rules! by_name {
-        ($($check:ident)*) => {
-            match cause {
-                $(stringify!($check) => Some($check),)*
-                _ => None,
-            }
-        };
-    }
-    by_name! {
-        firmware_refused firmware_timeout firmware_down firmware_undelivered umr_failed
-        memlock_zero memlock_limit read_only_buffer hole_in_buffer
-        inaccessible_buffer device_memory access_flags cgroup_limit descriptor_limit invalid_port
-        missing_grh empty_gid_slot gid_index_beyond_table peer_gid_empty gid_family_mismatch
-        foreign_gid link_lost silent_neighbour no_route invalid_qp_transition device_limit object_in_use
-        address_in_use address_not_rdma
-    }
+/// The check of a provable cause.
+pub(crate) fn of(cause: Cause) -> Option<Check> {
+    Some(match cause {
+        Cause::FirmwareRefused => firmware_refused,
+        Cause::FirmwareTimeout => firmware_timeout,
+        Cause::FirmwareDown => firmware_down,
+        Cause::FirmwareUndelivered => firmware_undelivered,
+        Cause::UmrFailed => umr_failed,
+        Cause::MemlockZero => memlock_zero,
+        Cause::MemlockLimit => memlock_limit,
+        Cause::ReadOnlyBuffer => read_only_buffer,
+        Cause::HoleInBuffer => hole_in_buffer,
+        Cause::InaccessibleBuffer => inaccessible_buffer,
+        Cause::DeviceMemory => device_memory,
+        Cause::AccessFlags => access_flags,
+        Cause::CgroupLimit => cgroup_limit,
+        Cause::DescriptorLimit => descriptor_limit,
+        Cause::InvalidPort => invalid_port,
+        Cause::MissingGrh => missing_grh,
+        Cause::EmptyGidSlot => empty_gid_slot,
+        Cause::GidIndexBeyondTable => gid_index_beyond_table,
+        Cause::PeerGidEmpty => peer_gid_empty,
+        Cause::GidFamilyMismatch => gid_family_mismatch,
+        Cause::ForeignGid => foreign_gid,
+        Cause::LinkLost => link_lost,
+        Cause::SilentNeighbour => silent_neighbour,
+        Cause::NoRoute => no_route,
+        Cause::InvalidQpTransition => invalid_qp_transition,
+        Cause::DeviceLimit => device_limit,
+        Cause::ObjectInUse => object_in_use,
+        Cause::AddressInUse => address_in_use,
+        Cause::AddressNotRdma => address_not_rdma,
+        _ => return None,
+    })
 }

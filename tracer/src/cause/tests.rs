@@ -221,8 +221,8 @@ fn a_firmware_status_counts_only_under_a_failed_command() {
 
 #[test]
 fn every_provable_cause_has_a_test() {
-    for cause in CAUSES {
-        assert!(checks::of(cause.name).is_some(), "{}", cause.name);
+    for cause in Cause::all() {
+        assert_eq!(checks::of(cause).is_some(), cause.provable, "{cause}");
     }
 }
 

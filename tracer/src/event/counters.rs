@@ -9,9 +9,10 @@ use std::{
     time::Duration,
 };
 
-use rdmatrace_model::record::Event;
+use rdmatrace_model::{cause::Cause, record::Event};
+use rdmatrace_nldev as nldev;
 use rdmatrace_nldev::{
-    self as nldev, Device,
+    Device,
     restrack::{self, Qp},
 };
 
@@ -222,8 +223,8 @@ impl Port {
             explain(
                 &mut event,
                 match status {
-                    "RNR_RETRY_EXC_ERR" => Some("receiver_not_ready"),
-                    "LOC_LEN_ERR" => Some("short_receive"),
+                    "RNR_RETRY_EXC_ERR" => Some(Cause::ReceiverNotReady),
+                    "LOC_LEN_ERR" => Some(Cause::ShortReceive),
                     _ => None,
                 },
             );

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use rdmalab_bpf::trace::records::{self, event};
-use rdmatrace_model::{cause, completion as names, errno::Errno, record::Event};
+use rdmatrace_model::{cause::Cause, completion as names, errno::Errno, record::Event};
 
 use crate::{evidence::evidence, incident::text};
 
@@ -14,26 +14,25 @@ const SIW: u32 = 18;
 const INVALID_SERVICE_ID: i32 = 8;
 
 /// Gives the event a cause of the catalogue.
-pub(crate) fn explain(event: &mut Event, name: Option<&str>) {
-    let found = cause::all().find(|cause| Some(cause.name) == name);
+pub(crate) fn explain(event: &mut Event, found: Option<Cause>) {
     event.cause = found.map_or("unknown", |cause| cause.name).into();
     event.remedy = found.map(|cause| cause.remedy.into());
 }
 
 /// Most statuses have several causes, and a host cannot tell which it was.
-fn cause_of(name: &str, raw: &event) -> Option<&'static str> {
+fn cause_of(name: &str, raw: &event) -> Option<Cause> {
     Some(match name {
-        _ if raw.kind == records::EVENT_REMOVAL => "device_removed",
-        "CM_DEVICE_REMOVAL" => "device_removed",
-        "DEVICE_FATAL" => "device_fault",
-        "PORT_ERR" => "link_lost",
-        "RNR_RETRY_EXC_ERR" => "receiver_not_ready",
+        _ if raw.kind == records::EVENT_REMOVAL => Cause::DeviceRemoved,
+        "CM_DEVICE_REMOVAL" => Cause::DeviceRemoved,
+        "DEVICE_FATAL" => Cause::DeviceFault,
+        "PORT_ERR" => Cause::LinkLost,
+        "RNR_RETRY_EXC_ERR" => Cause::ReceiverNotReady,
         // A NIC raises it too if it cannot write to the queue.
-        "CQ_ERR" if matches!(raw.driver_id, RXE | SIW) => "cq_overrun",
-        "LOC_PROT_ERR" if raw.driver_id == RXE && raw.is_responder == 0 => "bad_local_key",
-        "LOC_LEN_ERR" if raw.is_responder != 0 => "short_receive",
-        "CM_REJECTED" if raw.status == INVALID_SERVICE_ID => "no_listener",
-        "CM_ADDR_ERROR" if raw.status == -libc::ETIMEDOUT => "silent_neighbour",
+        "CQ_ERR" if matches!(raw.driver_id, RXE | SIW) => Cause::CqOverrun,
+        "LOC_PROT_ERR" if raw.driver_id == RXE && raw.is_responder == 0 => Cause::BadLocalKey,
+        "LOC_LEN_ERR" if raw.is_responder != 0 => Cause::ShortReceive,
+        "CM_REJECTED" if raw.status == INVALID_SERVICE_ID => Cause::NoListener,
+        "CM_ADDR_ERROR" if raw.status == -libc::ETIMEDOUT => Cause::SilentNeighbour,
         _ => return None,
     })
 }

@@ -1,13 +1,10 @@
-//! The OpenMetrics endpoint. It reads the kernel's counters on its own thread, so it stays exact
-//! and answers even while standard output is blocked.
+//! The metrics. They are read from the kernel's counters on the endpoint's thread, so they stay
+//! exact even while standard output is blocked.
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, VecDeque},
-    io,
-    net::{SocketAddr, TcpListener},
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicI64},
-    time::Duration,
 };
 
 use prometheus_client::{
@@ -17,12 +14,6 @@ use prometheus_client::{
 };
 use rdmalab_bpf::trace::{Counters, records};
 use rdmatrace_model::{errno::Errno, record::Missing};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
-    sync::watch,
-    task::JoinHandle,
-};
 
 use crate::{
     health::{Fault, check::Answer},
@@ -30,11 +21,7 @@ use crate::{
     ledger::Ledger,
 };
 
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const MOST_REQUEST_BYTES: u64 = 8192;
 const STALE_NS: u64 = 30_000_000_000;
-const MOST_CLIENTS: usize = 64;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What user space adds to the kernel's counters.
 #[derive(Default)]
@@ -89,7 +76,7 @@ impl Metrics {
         }
     }
 
-    fn render(&self, missing: &[Missing]) -> String {
+    pub(super) fn render(&self, missing: &[Missing]) -> String {
         let mut registry = Registry::with_prefix("rdmatrace");
         let mut counter = |name, help| {
             let family = Family::<Labels, Counter>::default();
@@ -228,78 +215,4 @@ impl Metrics {
         let _ = encode(&mut text, &registry);
         text
     }
-}
-
-/// Parses `[ADDRESS:]PORT`, where a bare port means loopback.
-pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let port = text
-        .strip_prefix("localhost:")
-        .or(text.strip_prefix(':'))
-        .unwrap_or(text);
-    let loopback = port
-        .parse()
-        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
-    loopback
-        .or_else(|_| text.parse())
-        .map_err(|_| "expected PORT or ADDRESS:PORT".to_owned())
-}
-
-/// Starts a thread that answers `GET /metrics` on `listener`, with a gauge for each thing that is
-/// `missing` at the time of a request.
-pub(crate) fn serve(
-    listener: TcpListener,
-    shared: Arc<Metrics>,
-    missing: watch::Receiver<Vec<Missing>>,
-) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let listener = {
-        let _inside = runtime.enter();
-        tokio::net::TcpListener::from_std(listener)?
-    };
-    let accept = async move {
-        let mut clients = VecDeque::<JoinHandle<()>>::new();
-        loop {
-            let Ok((client, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                continue;
-            };
-            let (shared, missing) = (shared.clone(), missing.borrow().clone());
-            clients.push_back(tokio::spawn(async move {
-                let _ =
-                    tokio::time::timeout(REQUEST_TIMEOUT, answer(client, &shared, &missing)).await;
-            }));
-            // Clients that stall lose their places, the oldest first, so a new one never waits.
-            clients.retain(|client| !client.is_finished());
-            clients
-                .drain(..clients.len().saturating_sub(MOST_CLIENTS))
-                .for_each(|oldest| oldest.abort());
-            tokio::task::yield_now().await;
-        }
-    };
-    std::thread::Builder::new()
-        .name("metrics".into())
-        .spawn(move || runtime.block_on(accept))
-        .map(drop)
-}
-
-async fn answer(mut client: TcpStream, shared: &Metrics, missing: &[Missing]) -> io::Result<()> {
-    let mut lines = BufReader::new((&mut client).take(MOST_REQUEST_BYTES)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines
-        .next_line()
-        .await?
-        .is_some_and(|header| !header.is_empty())
-    {}
-    let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
-        ["GET", "/metrics"] => ("200 OK", CONTENT_TYPE, shared.render(missing)),
-        _ => ("404 Not Found", "text/plain", "GET /metrics\n".to_owned()),
-    };
-    let length = body.len();
-    let reply = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
-    );
-    client.write_all(reply.as_bytes()).await
 }

@@ -1,5 +1,6 @@
 //! Where records go: standard output, as text or JSON Lines, and an OpenMetrics endpoint.
 
+pub mod endpoint;
 pub mod metrics;
 pub(crate) mod sink;
 pub(crate) mod spool;

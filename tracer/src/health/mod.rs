@@ -4,7 +4,10 @@ pub(crate) mod check;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rdmatrace_model::record::{Event, Incident};
+use rdmatrace_model::{
+    cause::Cause,
+    record::{Event, Incident},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::host::{files, gid};
@@ -72,7 +75,8 @@ impl Health {
     /// Takes an event. For a port that went down, gives how often it has lately.
     pub fn event(&mut self, event: &Event) -> Option<usize> {
         let device = event.device.as_ref()?;
-        if event.name() == "DEVICE_FATAL" && event.cause == "device_fault" {
+        if event.name() == "DEVICE_FATAL" && Cause::named(&event.cause) == Some(Cause::DeviceFault)
+        {
             self.devices
                 .insert((device.clone(), "device_fault"), u64::MAX);
         }
@@ -98,8 +102,8 @@ impl Health {
 
     pub fn incident(&mut self, incident: &Incident) {
         let is_silent = matches!(
-            &*incident.cause,
-            "firmware_timeout" | "firmware_down" | "firmware_undelivered"
+            Cause::named(&incident.cause),
+            Some(Cause::FirmwareTimeout | Cause::FirmwareDown | Cause::FirmwareUndelivered)
         );
         if let Some(device) = incident.caller.device.clone().filter(|_| is_silent) {
             self.devices

@@ -48,6 +48,11 @@ fn mlx5_method(command: &command, errno: Errno) -> Option<&'static str> {
     }
 }
 
+/// A call that gave up because its process is being killed. No program ever sees that failure.
+pub fn killed(call: &call) -> Option<&'static str> {
+    (call.circumstances.is_killed != 0).then_some("process_killed")
+}
+
 const DEVX_PROBE: &str = "devx_probe";
 
 /// The probes that only the request or the origin shows. The kernel's counters cannot tell these.

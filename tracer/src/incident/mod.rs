@@ -180,7 +180,8 @@ impl<S: HostState> Assembler<S> {
         }
         let mismatch = lies::in_failure(call, errno, &origin).map(mismatch);
         let probe = benign::probe(&call.command, errno)
-            .or_else(|| benign::mlx5_probe(call, errno, &origin));
+            .or_else(|| benign::mlx5_probe(call, errno, &origin))
+            .or_else(|| benign::killed(call));
         let (cause, evidence) = if probe.is_some() {
             Default::default()
         } else {

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command};
 
-use rdmalab_testing::{program, rdmalab, rdmalab_with, script};
+use rdmalab_testing::{each, lab, program, rdmalab, rdmalab_with, script};
 
 const READY: &str = r#"echo '{"type":"ready"}'"#;
 const INCIDENT: &str =
@@ -164,6 +164,37 @@ fn a_fault_reaches_the_command_on_its_trigger_and_is_traced() {
 }
 
 #[test]
+fn an_allocation_and_a_copy_fail_in_any_program_and_the_tracer_names_the_place() {
+    let twice = "sh -c 'ibv_rc_pingpong -g 1 || ibv_rc_pingpong -g 1'";
+    let run =
+        lab!("exec --fault rxe_queue_init:allocation:nth=1 --fault do_mmap_info:copy -- {twice}")
+            .exits(1);
+    assert_eq!(
+        each(run.records().failures(), "verb errno origin"),
+        [
+            "create_cq EFAULT do_mmap_info",
+            "create_cq ENOMEM rxe_queue_init"
+        ]
+    );
+}
+
+#[test]
+fn a_wrong_argument_and_a_removal_reach_any_program() {
+    let run = lab!("exec --no-tracer --timeout 60 --fault query_port:argument -- sh -c 'for _ in 1 2 3 4 5 6; do ibv_devinfo; done; true'").exits(0);
+    assert!(
+        run.result()["exec"]["faults"][0]["fired"].as_u64() >= Some(6),
+        "{run:?}"
+    );
+    let pingpong = "ibv_rc_pingpong -g 1 -n 100000000";
+    let line = format!(
+        "{pingpong} & until ss -Hltn | grep -q 18515; do sleep 0.1; done; {pingpong} 127.0.0.1 & while rdma link | grep -q rxe0; do sleep 0.1; done"
+    );
+    let run = lab!("exec --no-tracer --timeout 60 --fault traffic:remove_device -- sh -c '{line}'")
+        .exits(0);
+    assert_eq!(run.result()["exec"]["faults"][0]["fired"], 1);
+}
+
+#[test]
 fn an_interrupt_of_the_workloads_own_code_is_not_hit() {
     // Only the timer's interrupt calls this, and the loop makes no system call.
     let fault = "--fault=tick_nohz_handler:raw=1:after=1000000000";
@@ -180,7 +211,7 @@ fn an_interrupt_of_the_workloads_own_code_is_not_hit() {
 fn a_full_disk_is_named_and_loses_nothing() {
     let script = r#"
         mkdir /tmp/small && mount -t tmpfs -o size=1m,nr_inodes=16 none /tmp/small
-        cp results/peers/result.json /tmp/small && cd /tmp/small
+        cp harness/tests/fixtures/peers/result.json /tmp/small && cd /tmp/small
         rdmalab report . >/dev/null
         cksum * >/tmp/before
         cat /dev/zero >.filler 2>/dev/null

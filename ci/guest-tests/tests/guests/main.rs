@@ -1,11 +1,33 @@
-//! The tests that boot guests. `cargo test` leaves them out, and `ci/test` runs them.
+//! The tests that need a guest, or another program such as a browser. `cargo test` leaves them out.
+//! `ci/test` runs those that are not marked `ignore`, and `ci/guests NAME` runs any.
 
+mod budgets;
+mod bugs;
+mod bundle;
+mod causes;
+mod clients;
+mod deploy;
 mod exec;
+mod export;
+mod findings;
+mod fleet;
 mod floods;
+mod helper;
+mod kubelet;
+mod lifecycle;
+mod local;
+mod mlx5;
 mod overhead;
 mod privilege;
+mod reports;
 mod repro;
 mod run;
+mod slurm;
+mod ssh;
+mod stock;
+mod storms;
 mod sweep;
+mod systemd;
 mod target;
+mod unseen;
 mod workloads;

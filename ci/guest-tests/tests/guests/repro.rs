@@ -5,9 +5,10 @@ use std::fs;
 use proptest::{
     prelude::*,
     sample::{select, subsequence},
+    strategy::ValueTree,
     test_runner::{Config, RngSeed, TestRunner},
 };
-use rdmalab_testing::{failures, rdmalab, rdmalab_with, repro};
+use rdmalab_testing::{best_scenario, failures, fields, items, rdmalab, rdmalab_with, repro};
 use serde_json::{Value, json};
 
 #[test]
@@ -165,7 +166,7 @@ exit 7
         json!(["reg_mr", "memlock_limit", "likely"])
     );
     assert_eq!(
-        crate::scenario(failure)["conditions"]["memlock"].as_integer(),
+        best_scenario(failure)["conditions"]["memlock"].as_integer(),
         Some(32 << 10)
     );
     let release = shell.result()["environment"]["kernel"].take();
@@ -173,6 +174,49 @@ exit 7
         "the kernel to boot is {}",
         release.as_str().unwrap()
     )));
+}
+
+/// Injects a fault into a real program, and reproduces its failure from what it printed.
+fn there_and_back(fault: &str, command: &str) -> Value {
+    let failed = rdmalab(&[
+        "exec",
+        "--no-tracer",
+        "--timeout=120",
+        "--fault",
+        fault,
+        "--",
+        "sh",
+        "-c",
+        command,
+    ]);
+    let run = repro(
+        &(failed.stdout + &failed.stderr),
+        &["--run", "--", "sh", "-c", command],
+    )
+    .exits(0);
+    failures(&run).remove(0)
+}
+
+#[test]
+#[ignore = "long"]
+fn the_logs_of_real_programs_reproduce_under_those_programs() {
+    let perftest = "ib_write_bw -d $RDMALAB_DEVICE -x $RDMALAB_GID_INDEX -s 1048576 -n 5 -F";
+    let failure = there_and_back(
+        "rxe_reg_user_mr:EPERM",
+        &format!("{perftest} & sleep 2; {perftest} 127.0.0.1 && wait $!"),
+    );
+    assert_eq!(fields(&failure, "verb errno"), "reg_mr null");
+    assert!(
+        items(&failure["candidates"])
+            .any(|one| one["run"]["cured"] == true && one["program_output"].is_string())
+    );
+    let libfabric = "FI_LOG_LEVEL=warn FI_PROVIDER=verbs timeout 20 fi_pingpong -e msg -d $RDMALAB_DEVICE -I 2 -S 64";
+    let failure = there_and_back(
+        "rxe_create_qp:EAGAIN",
+        &format!("{libfabric} & sleep 3; {libfabric} 127.0.0.1 && wait $!"),
+    );
+    assert_eq!(fields(&failure, "verb errno"), "create_qp EAGAIN");
+    rdmalab(&["run", "field"]).exits(0);
 }
 
 #[test]

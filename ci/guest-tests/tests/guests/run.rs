@@ -75,6 +75,19 @@ fn siw_passes_and_says_what_is_not_for_it() {
 }
 
 #[test]
+fn the_tracer_is_scored_on_every_kind_of_fault() {
+    let accuracy = rdmalab(&["run", "faults"]).exits(0).result()["accuracy"].take();
+    assert_eq!(accuracy["detected"], accuracy["faults"]);
+    for mechanism in ["kprobe", "agent"] {
+        assert!(
+            number(&accuracy["by_mechanism"][mechanism]) > 0,
+            "{mechanism}"
+        );
+    }
+    assert_eq!(accuracy["verbs"]["kill"]["detected"], 2);
+}
+
+#[test]
 fn a_driver_without_btf_passes_with_every_cause_right() {
     let (kernel, scratch) = (rdmalab_testing::kernel(), tempfile::tempdir().unwrap());
     let copy = scratch.path().join("kernel");

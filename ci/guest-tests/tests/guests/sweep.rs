@@ -4,7 +4,7 @@ use std::{fs, process::Stdio, thread, time::Duration};
 
 use rdmalab_protocol::FaultKind;
 use rdmalab_suites::{result::Report, sweep::journal};
-use rdmalab_testing::rdmalab;
+use rdmalab_testing::{lab, rdmalab};
 
 #[test]
 fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
@@ -21,7 +21,7 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
     let tried = || {
         let text = fs::read_to_string(out.join(journal::FILE)).unwrap_or_default();
         text.lines()
-            .filter(|line| line.starts_with("{\"tried\""))
+            .filter(|line| line.starts_with("{\"ran\""))
             .count()
     };
     let mut first = rdmalab_testing::command(&arguments, &out)
@@ -34,7 +34,7 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
     }
     first.kill().unwrap();
     first.wait().unwrap();
-    let torn = fs::read_to_string(out.join(journal::FILE)).unwrap() + "{\"tri";
+    let torn = fs::read_to_string(out.join(journal::FILE)).unwrap() + "{\"ra";
     fs::write(out.join(journal::FILE), torn).unwrap();
 
     let with_argument = [&arguments[..], &["--kernel-arg=nosmt"]].concat();
@@ -74,6 +74,9 @@ fn a_sweep_goes_on_after_kill_9_with_each_case_once() {
         (report.verdict, report.findings, report.sweep)
     });
     assert_eq!(resumed, unbroken);
+
+    let judged_again = lab!("score {}", out.display()).exits(0).result();
+    assert_eq!(judged_again, serde_json::json!(Report::read(&out).unwrap()));
 
     // As if it were killed after its last case.
     fs::remove_file(out.join("result.json")).unwrap();

@@ -5,17 +5,13 @@ use std::{
     io::{BufRead, BufReader, Read},
     path::Path,
     process::{Child, Command, Stdio},
-    thread,
-    time::Duration,
 };
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rdmalab_lab::Target;
-use rdmalab_protocol::{Error, Machine, Provider, Result, TracerCommand, exec::Event, job::Exec};
-use rdmalab_testing::{rdmalab, script};
+use rdmalab_testing::{lab, rdmalab, script, within};
 use tempfile::TempDir;
 
 const LOST: &str = r#"{"type":"lost","count":1}"#;
@@ -51,7 +47,7 @@ impl Running {
             qemu: Pid::from_raw(qemu.trim().parse().unwrap()),
             scratch,
         };
-        eventually(|| running.file("incidents.jsonl").contains(LOST));
+        within(60, || running.file("incidents.jsonl").contains(LOST));
         running
     }
 
@@ -66,7 +62,9 @@ impl Running {
         stream.read_to_string(&mut stderr).unwrap();
         let code = self.harness.wait().unwrap().code();
         let status = format!("/proc/{}/status", self.qemu);
-        eventually(|| fs::read_to_string(&status).map_or(true, |text| text.contains("zombie")));
+        within(60, || {
+            fs::read_to_string(&status).map_or(true, |text| text.contains("zombie"))
+        });
         assert!(self.file("incidents.jsonl").contains(LOST));
         (code, stderr)
     }
@@ -76,17 +74,6 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.harness.kill();
     }
-}
-
-#[track_caller]
-fn eventually(condition: impl Fn() -> bool) {
-    for _ in 0..600 {
-        if condition() {
-            return;
-        }
-        thread::sleep(Duration::from_millis(100));
-    }
-    panic!("it never happened");
 }
 
 #[test]
@@ -155,55 +142,42 @@ fn an_oops_in_a_module_built_against_the_cache_is_reported() {
     assert!(run.stderr.contains("NULL pointer") && run.stderr.contains("[oops]"));
 }
 
-fn exec(target: &mut Target, tracer: Option<&str>, command: &[&str], seconds: u64) -> Result<u8> {
-    let job = Exec {
-        command: command.iter().map(Into::into).collect(),
-        tracer: tracer.map(|text| TracerCommand::parse(text, None).unwrap()),
-        ..Exec::default()
-    };
-    let mut events = Vec::new();
-    target.run(job, Some(Duration::from_secs(seconds)), |event| {
-        events.push(event);
-        Ok(())
-    })?;
-    let code = events.iter().find_map(|event| match event {
-        Event::Exited(code) => Some(*code),
-        _ => None,
-    });
-    Ok(code.unwrap())
+#[test]
+fn a_tracer_or_a_program_that_cannot_start_is_bad_input() {
+    for (line, complaint) in [
+        ("--tracer no-such-tracer true", "cannot start the tracer"),
+        (r#"--tracer "sh -c 'echo my reason >&2'" true"#, "my reason"),
+        ("--no-tracer no-such-program", "cannot run no-such-program"),
+    ] {
+        lab!("exec --cpus 1 {line}").exits(2).says(complaint);
+    }
 }
 
 #[test]
-fn on_the_instruction_clock_a_target_outlives_bad_input_and_deadlines_stay_on_the_host() {
-    let target = &mut Target::guest(
-        &rdmalab_lab::Guests::new(rdmalab_testing::kernel(), Provider::Rxe),
-        Machine::instructions(),
-        &rdmalab_testing::program("rdmalab"),
-    )
-    .unwrap();
-    for (tracer, program, complaint) in [
-        (Some("no-such-tracer"), "true", "cannot start the tracer"),
-        (Some("sh -c 'echo my reason >&2'"), "true", "my reason"),
-        (None, "no-such-program", "cannot run no-such-program"),
-    ] {
-        let refusal = exec(target, tracer, &[program], 100).unwrap_err();
-        assert!(matches!(&refusal, Error::BadInput(text) if text.contains(complaint)));
-    }
-    let exact = "dmesg | grep -q 'tsc: Detected 1000.000 MHz' && \
-                 ! dmesg | grep 'APIC timer disabled' && grep -q tsc \
-                 /sys/devices/system/clocksource/clocksource0/current_clocksource";
-    assert_eq!(exec(target, None, &["sh", "-c", exact], 100).unwrap(), 0);
-    let killed = exec(target, None, &["sh", "-c", "kill -9 $$"], 100);
-    assert_eq!(killed.unwrap(), 137);
-
-    // Longer than a tracer is given, but only on the guest's clock.
-    let slow = r#"sh -c 'sleep 130; echo {\"type\":\"ready\"}; exec sleep inf'"#;
-    assert_eq!(exec(target, Some(slow), &["true"], 100).unwrap(), 0);
-
-    let hang = exec(target, None, &["sleep", "inf"], 2).unwrap_err();
-    assert!(hang.to_string().contains("job hung"), "{hang}");
-    let after = exec(target, None, &["true"], 100);
-    assert!(matches!(after, Err(Error::TargetLost { .. })));
+fn on_the_instruction_clock_deadlines_stay_on_the_host() {
+    let scratch = tempfile::tempdir().unwrap();
+    // This is longer than a tracer is given, but only on the guest's clock.
+    let slow = script(
+        scratch.path(),
+        "slow",
+        r#"sleep 130; echo '{"type":"ready"}'; exec sleep inf"#,
+    );
+    let exact = "dmesg | grep -q 'tsc: Detected 1000.000 MHz' && ! dmesg | grep 'APIC timer disabled' && \
+        grep -q tsc /sys/devices/system/clocksource/clocksource0/current_clocksource && kill -9 $$";
+    rdmalab(&[
+        "exec",
+        "--instruction-clock",
+        "--timeout=100",
+        "--tracer",
+        &slow,
+        "sh",
+        "-c",
+        exact,
+    ])
+    .exits(137);
+    lab!("exec --instruction-clock --no-tracer --timeout 2 sleep inf")
+        .exits(1)
+        .says("job hung");
 }
 
 #[test]

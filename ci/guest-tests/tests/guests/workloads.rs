@@ -1,8 +1,12 @@
 //! Every workload, on both software drivers, ends as its name says.
 
-use std::{collections::BTreeMap, fmt::Write, net::Ipv4Addr};
+use std::{collections::BTreeMap, fmt::Write};
 
-use rdmalab_protocol::workload::{self, Event, Kind, Port, Spec};
+use rdmalab_protocol::{
+    Observation, read_observations,
+    workload::{self, Event, Kind},
+};
+use rdmalab_testing::{Scratch, lab};
 
 const PASSES: u32 = 2;
 const SKIPPED: &str = "skipped";
@@ -16,7 +20,23 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("mw", "", Some(SKIPPED)),
     ("atomic", "", Some(SKIPPED)),
     ("ud", "", Some(SKIPPED)),
-    ("pair", SKIPPED, None),
+    ("rereg", SKIPPED, None),
+    ("wq", SKIPPED, None),
+    ("device_memory", SKIPPED, None),
+    ("devx", SKIPPED, None),
+    ("older_mlx5", SKIPPED, None),
+    ("rereg_mr", SKIPPED, None),
+    ("traffic", "", Some(SKIPPED)),
+    ("create_ah", "", Some(SKIPPED)),
+    ("alloc_mw", "", Some(SKIPPED)),
+    ("qp_bring_up", "", Some(SKIPPED)),
+    ("modify_qp", "", Some(SKIPPED)),
+    ("resize_cq", "", Some(SKIPPED)),
+    ("attach_mcast", "", Some(SKIPPED)),
+    ("atomic_lat", "", Some(SKIPPED)),
+    ("atomic_bw", "", Some(SKIPPED)),
+    ("cgroup_limit", "reg_mr EAGAIN", None),
+    ("error_path", "create_cq EINVAL", None),
     ("raw_qp", SKIPPED, None),
     ("query_storm", "query_gid EINVAL", None),
     ("memlock_limit", "reg_mr ENOMEM", None),
@@ -55,44 +75,27 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("ece_probe", "query_ece EOPNOTSUPP", None),
 ];
 
-/// Runs each workload's own process, and gives its events. `cgroup_limit` needs the agent to set
-/// its limit, so its scenario tests it.
-fn run_all(provider: &str, gid_index: u8) -> BTreeMap<String, Vec<Event>> {
-    let port = Port {
-        device: format!("{provider}0"),
-        number: 1,
-        gid_index,
-        ipv4: Ipv4Addr::new(192, 0, 2, 1),
-        silent_ipv4: Ipv4Addr::new(192, 0, 2, 99),
-        peer_ipv4: None,
-        mtu_bytes: None,
-    };
-    let mut script = String::from("set -e\n");
-    for name in workload::names().filter(|name| *name != "cgroup_limit") {
-        let mut spec = Spec::new(name);
-        spec.iterations = if name == "pair" { 1 } else { PASSES };
-        let task = serde_json::json!({"Record": [spec, port]});
-        writeln!(script, "echo '# {name}'; echo | rdmalab workload '{task}'").unwrap();
+/// Runs each workload as a scenario, and gives its events. The tracer is a stand-in, so the run's verdict means nothing.
+fn run_all(provider: &str) -> BTreeMap<String, Vec<Event>> {
+    let scratch = Scratch::default();
+    for name in workload::names().filter(|name| *name != "pair") {
+        scratch.write(
+            &format!("{name}.toml"),
+            &format!("workload = '{name}'\niterations = {PASSES}"),
+        );
     }
-    let words = [
-        "exec",
-        "--no-tracer",
-        "--provider",
-        provider,
-        "--",
-        "sh",
-        "-c",
-        &script,
-    ];
-    let run = rdmalab_testing::rdmalab(&words).exits(0);
-    let section = |text: &str| {
-        let (name, lines) = text.split_once('\n').unwrap();
-        let events = lines
-            .lines()
-            .filter_map(|line| serde_json::from_str(line).ok());
-        (name.to_owned(), events.collect())
-    };
-    run.stdout.split("# ").skip(1).map(section).collect()
+    let run = lab!(
+        r#"run {scratch} --provider {provider} --cpus 1 --tracer "sh -c 'echo ready; exec sleep inf'" --tracer-ready ready"#
+    );
+    let (mut events, mut running) = (BTreeMap::<_, Vec<_>>::new(), String::new());
+    for observation in read_observations(&run.out.join("observations.jsonl")).expect(&run.stderr) {
+        match observation {
+            Observation::Begin { trial, .. } => running = trial.workload.name,
+            Observation::Workload(event) => events.entry(running.clone()).or_default().push(event),
+            _ => {}
+        }
+    }
+    events
 }
 
 /// Everything but the calls that succeeded, counted.
@@ -115,9 +118,9 @@ fn troubles(events: &[Event]) -> BTreeMap<String, u64> {
     troubles
 }
 
-fn check(provider: &str, gid_index: u8) {
-    let seen = run_all(provider, gid_index);
-    assert_eq!(seen.len(), workload::all().len() - 1);
+fn check(provider: &str) {
+    let seen = run_all(provider);
+    assert_eq!(seen.len(), workload::all().count() - 1);
     let mut wrong = String::new();
     for (name, events) in &seen {
         let expected = EXPECTED.iter().find(|row| row.0 == name);
@@ -131,7 +134,7 @@ fn check(provider: &str, gid_index: u8) {
         };
         let found = troubles(events);
         let is_right = match (expected, workload::find(name).unwrap().kind) {
-            ("", kind) => kind == Kind::Healthy && found.is_empty(),
+            ("", kind) => kind != Kind::Failing && found.is_empty(),
             (SKIPPED, _) => found == [(SKIPPED.into(), 1)].into(),
             (_, Kind::Probing) => found.keys().eq([expected]),
             (_, _) => found == [(expected.into(), PASSES.into())].into(),
@@ -162,10 +165,10 @@ fn check(provider: &str, gid_index: u8) {
 
 #[test]
 fn on_soft_roce() {
-    check("rxe", 1);
+    check("rxe");
 }
 
 #[test]
 fn on_software_iwarp() {
-    check("siw", 0);
+    check("siw");
 }

@@ -99,11 +99,11 @@ impl Injector for Arguments {
         mem::take(&mut lock(&self.0).firings)
     }
 
-    fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>> {
+    fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
         Ok(lock(&self.0)
             .faults
             .iter()
-            .map(|&(.., hits)| (hits, None))
+            .map(|&(.., hits)| (hits, Mechanism::Agent))
             .collect())
     }
 }

@@ -52,11 +52,11 @@ impl Injector for Firmware {
         reply.firings
     }
 
-    fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>> {
+    fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
         Ok(self
             .hits
             .iter()
-            .map(|&hits| (hits, Some(Mechanism::Firmware)))
+            .map(|&hits| (hits, Mechanism::Firmware))
             .collect())
     }
 }

@@ -195,7 +195,7 @@ impl Injector for Functions {
             });
             firings.push(Firing {
                 fault,
-                mechanism: Some(armed.mechanism),
+                mechanism: armed.mechanism,
                 layer: *layer,
                 tid: raw.tid,
                 time_ns: raw.time_ns,
@@ -207,13 +207,13 @@ impl Injector for Functions {
         firings
     }
 
-    fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>> {
+    fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
         let count = |(index, armed): (u32, &Armed)| {
             let rule = self
                 .bpf
                 .rule(index)
                 .or_cannot_run("cannot count a fault's hits")?;
-            Ok((rule.hits + rule.passed_over, Some(armed.mechanism)))
+            Ok((rule.hits + rule.passed_over, armed.mechanism))
         };
         (0..).zip(&self.armed).map(count).collect()
     }

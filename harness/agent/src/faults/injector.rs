@@ -16,7 +16,7 @@ pub(super) trait Injector {
     fn firings(&mut self) -> Vec<Firing>;
 
     /// For each fault, how often its site was reached and the mechanism that it was armed with.
-    fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>>;
+    fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>>;
 
     /// How many firings could not be reported since the faults were armed.
     fn dropped(&mut self) -> Result<u64> {

@@ -179,7 +179,7 @@ impl Injector for Memory {
             let is_driver = |(symbol, _): &(&Symbol, u64)| *symbol.module == *self.driver;
             let kind = *self.armed.get(request.fault as usize)?;
             Some(Firing {
-                mechanism: self.mechanism(kind),
+                mechanism: self.mechanism(kind)?,
                 layer: match callers.first() {
                     _ if is_driver(site) => Layer::Driver,
                     Some(caller) if is_driver(caller) => Layer::CalledByDriver,
@@ -203,13 +203,13 @@ impl Injector for Memory {
         requests.iter().filter_map(firing).collect()
     }
 
-    fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>> {
+    fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
         let count = |(index, &kind)| {
             Ok((
                 self.allocations
                     .hits(index)
                     .or_cannot_run("cannot count a fault's hits")?,
-                self.mechanism(kind),
+                self.mechanism(kind).expect("`arm` has checked it"),
             ))
         };
         (0..).zip(&self.armed).map(count).collect()

@@ -139,7 +139,7 @@ impl Faults {
     }
 
     /// Each fault's hits and mechanism. Call it after the last firings have been read.
-    pub(crate) fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>> {
+    pub(crate) fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
         let mut all = BTreeMap::new();
         for (injector, places) in self.injectors() {
             all.extend(places.into_iter().zip(injector.counts()?));

@@ -103,7 +103,10 @@ impl Injector for Traffic {
         mem::take(&mut self.firings)
     }
 
-    fn counts(&mut self) -> Result<Vec<(u64, Option<Mechanism>)>> {
-        Ok(vec![(self.has_fired.into(), None); self.armed.len()])
+    fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
+        Ok(vec![
+            (self.has_fired.into(), Mechanism::Agent);
+            self.armed.len()
+        ])
     }
 }

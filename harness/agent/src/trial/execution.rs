@@ -74,7 +74,7 @@ impl Execution<'_> {
                 site: fault.site.to_string(),
                 reached,
                 fired: (dropped == 0).then_some(fired),
-                mechanism,
+                mechanism: Some(mechanism),
             },
         );
         self.ending.injected = injected.filter(|_| self.console.is_some()).collect();

@@ -100,7 +100,7 @@ impl Faults {
                 _ => 0,
             };
             self.firings.push(Firing {
-                mechanism: Some(Mechanism::Firmware),
+                mechanism: Mechanism::Firmware,
                 layer: Layer::Firmware,
                 value,
                 ..Firing::new(fault, time_ns)

@@ -3,6 +3,7 @@
 use std::{env, io};
 
 use rdmalab_protocol::{LinkLayer, Provider, Result};
+use rdmatrace_model::cause::Cause;
 
 use super::{
     capabilities::Features,
@@ -90,11 +91,11 @@ impl DeviceModel for Mlx5 {
         commands::status(name).map(|status| status.to_string())
     }
 
-    fn command_behind(&self, cause: &str) -> Option<Command> {
+    fn command_behind(&self, cause: Cause) -> Option<Command> {
         commands::find(match cause {
-            "umr_failed" => "UMR",
+            Cause::UmrFailed => "UMR",
             // This is the last command between connecting two QPs and using them.
-            "link_lost" | "device_fault" => "RTR2RTS_QP",
+            Cause::LinkLost | Cause::DeviceFault => "RTR2RTS_QP",
             _ => return None,
         })
         .ok()

@@ -1,7 +1,7 @@
 //! The tracer's records, as JSON and as its lines for people.
 
 use rdmatrace_input::pattern;
-use rdmatrace_model::{cause, errno::Errno, record::MismatchKind};
+use rdmatrace_model::{cause::Cause, errno::Errno, record::MismatchKind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -56,7 +56,7 @@ impl Record {
             .iter()
             .chain(callers)
             .filter_map(|name| name.split('.').next());
-        let cause = cause::all().find(|known| Some(known.name) == self.cause.as_deref());
+        let cause = self.cause.as_deref().and_then(Cause::named);
         let mut report = Report {
             symptom: named.clone().unwrap_or(Symptom {
                 verb: verb.map(Into::into),
@@ -70,7 +70,7 @@ impl Record {
                     .take(LONGEST_CHAIN)
                     .map(String::from)
                     .collect(),
-                cause: cause.map(|cause| cause.name),
+                cause,
             })
             // For a completion or an event, `unknown` rules no cause out.
             .filter(|_| named.is_none() || cause.is_some()),
@@ -112,7 +112,7 @@ pub fn from_text(line: &Line) -> Option<Report> {
         ..Record::default()
     };
     // A harmless probe gives an empty report: after `None`, the other recognisers would match it.
-    let is_probe = cause != "unknown" && cause::CAUSES.iter().all(|known| known.name != cause);
+    let is_probe = cause != "unknown" && Cause::named(cause).is_none_or(|known| !known.provable);
     if is_probe {
         Some(Report::default())
     } else {

@@ -2,8 +2,11 @@
 
 use std::sync::LazyLock;
 
-use rdmatrace_input::{clean, pattern::Pattern, pattern::number};
-use rdmatrace_model::cause;
+use rdmatrace_input::{
+    clean,
+    pattern::{Pattern, number},
+};
+use rdmatrace_model::cause::Cause;
 
 use super::{Continuation, Report, call::verb_named, errno};
 use crate::{
@@ -129,10 +132,7 @@ pub fn check(rule: &Recogniser) -> Result<(), String> {
         format!("each of `words` needs at least {SHORTEST_WORD} characters, in plain ASCII")
     } else if !has_effect {
         "it says nothing of its line: give a `verb`, a `kind`, `suggests` or the like".into()
-    } else if let Some(name) = rule
-        .causes()
-        .find(|name| cause::all().all(|known| known.name != **name))
-    {
+    } else if let Some(name) = rule.causes().find(|name| Cause::named(name).is_none()) {
         format!("unknown cause `{name}`")
     } else if rule.causes().next().is_some() && rule.why.is_none() {
         "one that bears on causes needs a `why`".into()

@@ -20,7 +20,7 @@ fn ranked(log: &str, bundle: &[Value]) -> Vec<(&'static str, Standing)> {
         Some("5.15.0-91").filter(|_| !bundle.is_empty())
     );
     let all = candidates(&diagnosis.failures[0], diagnosis.bundle.as_ref()).into_iter();
-    all.map(|one| (one.cause, one.standing))
+    all.map(|one| (one.cause.name, one.standing))
         .filter(|one| one.1 != Standing::RuledOut)
         .collect()
 }
@@ -132,7 +132,7 @@ fn every_failure_has_a_candidate_and_every_cause_names_real_symptoms() {
         .chain(names::events())
         .chain(["no_device", "timeout", "kernel", "wr_complete"])
         .collect();
-    for cause in rdmatrace_model::cause::all() {
+    for cause in rdmatrace_model::cause::Cause::all() {
         assert!(
             cause.shows_in.iter().all(|name| known.contains(name)),
             "{}",

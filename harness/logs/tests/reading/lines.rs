@@ -89,7 +89,11 @@ fn a_records_names_are_names_or_are_dropped() {
     let failure = read(record).failures.remove(0);
     let trace = failure.trace.unwrap();
     assert_eq!(
-        (failure.symptom.verb, trace.chain, trace.cause),
+        (
+            failure.symptom.verb,
+            trace.chain,
+            trace.cause.map(|it| it.name)
+        ),
         (None, vec!["d".into()], None)
     );
     assert!(failure.details.is_empty());

@@ -40,7 +40,7 @@ fn a_users_own_gives_the_failure_and_its_cause() {
     assert_eq!(summary(&diagnosis), "reg_mr ENOMEM");
     let best = &candidates(&diagnosis.failures[0], None)[0];
     assert_eq!(
-        (best.cause, best.standing),
+        (best.cause.name, best.standing),
         ("map_count_limit", Standing::Likely)
     );
 }

@@ -46,7 +46,7 @@ fn each_kind_of_failure_has_its_cause() {
         let diagnosis = read(log);
         let failure = &diagnosis.failures[0];
         assert_eq!(
-            (failure.kind, candidates(failure, None)[0].cause),
+            (failure.kind, candidates(failure, None)[0].cause.name),
             (kind, cause),
             "{log}"
         );
@@ -62,7 +62,7 @@ fn another_file_rules_a_cause_out_and_another_vendors_is_not_offered() {
         let all = candidates(&diagnosis.failures[0], None);
         assert!(deciding_command(&diagnosis.failures[0], &all).is_some());
         let offered = all.iter().filter(|one| one.standing != Standing::RuledOut);
-        Vec::from_iter(offered.map(|one| one.cause))
+        Vec::from_iter(offered.map(|one| one.cause.name))
     };
     for (other, cause) in [
         ("Memlock limit: unlimited", "memlock_limit"),

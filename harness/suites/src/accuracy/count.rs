@@ -30,7 +30,7 @@ pub(crate) struct Kind {
     pub verb: String,
     pub errno: Errno,
     /// The first fault to fire in the call, unless it failed naturally.
-    pub fault: Option<(usize, Option<Mechanism>)>,
+    pub fault: Option<(usize, Mechanism)>,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ pub(crate) fn count(session: &mut Session, totals: &mut Totals) -> Vec<Counts> {
     {
         log.disturbances
             .iter()
-            .for_each(|&fault| counts.firings[fault].fired += 1);
+            .for_each(|&(fault, _)| counts.firings[fault].fired += 1);
         for (place, firing) in log.commands.iter().enumerate() {
             let firings = &mut counts.firings[firing.fault];
             firings.fired += 1;

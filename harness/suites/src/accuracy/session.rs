@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rdmalab_logs::{Reader, Symptom};
 use rdmalab_protocol::{
-    Ending, FaultKind, Firing, Trial,
+    Ending, FaultKind, Firing, Mechanism, Trial,
     workload::{self, Event, Problem},
 };
 use rdmatrace_model::{
@@ -40,7 +40,7 @@ pub(crate) struct TrialLog {
     /// Those of firmware, which belong to no thread, in order of time.
     pub commands: Vec<Firing>,
     /// The index of each fault that killed a process, or that came under traffic.
-    pub disturbances: Vec<usize>,
+    pub disturbances: Vec<(usize, Mechanism)>,
     /// The processes that ended before their work did.
     pub died: Vec<u32>,
     pub pids: Vec<u32>,
@@ -217,7 +217,7 @@ impl Session {
         if kind == FaultKind::Firmware {
             log.commands.push(firing);
         } else if kind.kills() || kind.is_under_traffic() {
-            log.disturbances.push(firing.fault);
+            log.disturbances.push((firing.fault, firing.mechanism));
         } else {
             let thread = self.threads.entry(firing.tid).or_default();
             thread.firings.push((self.trials.len() - 1, firing));

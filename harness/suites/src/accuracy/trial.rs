@@ -96,13 +96,13 @@ impl Judge<'_> {
     fn add(
         &mut self,
         verb: &str,
-        fault: Option<(usize, Option<Mechanism>)>,
+        fault: Option<(usize, Mechanism)>,
         tally: Tally,
     ) -> Option<String> {
         let trial = &self.log.trial;
         let (site, mechanism) = (
             fault.map(|(fault, _)| trial.faults[fault].site.to_string()),
-            fault.and_then(|(_, mechanism)| mechanism),
+            fault.map(|(_, mechanism)| mechanism),
         );
         let report = &mut self.totals.report;
         *report.verbs.entry(verb.into()).or_default() += tally;
@@ -126,9 +126,9 @@ impl Judge<'_> {
     }
 
     /// The fault that killed a process of the workload, if one did.
-    fn killer(&self) -> Option<usize> {
+    fn killer(&self) -> Option<(usize, Mechanism)> {
         let mut fired = self.log.disturbances.iter().copied();
-        fired.find(|&fault| self.log.trial.faults[fault].kind().kills())
+        fired.find(|&(fault, _)| self.log.trial.faults[fault].kind().kills())
     }
 
     /// A tracer must record the end of each process that a fault killed.
@@ -144,7 +144,7 @@ impl Judge<'_> {
         );
         self.add(
             "kill",
-            Some((fault, None)),
+            Some(fault),
             Tally {
                 faults,
                 detected,
@@ -164,7 +164,7 @@ impl Judge<'_> {
     fn failures(&mut self, kind: &Kind, Outcome { tally, said }: &Outcome) {
         let (site, mechanism) = (
             self.add(&kind.verb, kind.fault, *tally),
-            kind.fault.and_then(|(_, mechanism)| mechanism),
+            kind.fault.map(|(_, mechanism)| mechanism),
         );
         if let Some(score) = site
             .as_ref()

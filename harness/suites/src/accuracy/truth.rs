@@ -28,7 +28,7 @@ pub(crate) struct Class {
     /// What the system call returned, which is all that a tracer can know. Nearly always `errno`.
     pub kernel_errno: Errno,
     /// The trial's faults that fired in the call, in order. None did in a natural failure.
-    pub faults: Vec<(usize, Option<Mechanism>)>,
+    pub faults: Vec<(usize, Mechanism)>,
     /// The exact origins; empty if nobody knows.
     pub origins: Vec<Arc<str>>,
     pub callers: Vec<Arc<str>>,

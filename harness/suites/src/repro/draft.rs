@@ -6,7 +6,7 @@ use rdmalab_protocol::{
     Capability, Provider, Site, Size, Trigger, Value,
     workload::{Conditions, Request},
 };
-use rdmatrace_model::{errno::Errno, record::MismatchKind};
+use rdmatrace_model::{cause::Cause, errno::Errno, record::MismatchKind};
 use serde::Serialize;
 
 use crate::scenario::VERSION;
@@ -61,7 +61,7 @@ pub struct ExpectTable {
     pub errno: Option<Errno>,
     pub wc_status: Option<&'static str>,
     pub event: Option<&'static str>,
-    pub cause: Option<&'static str>,
+    pub cause: Option<Cause>,
     pub mismatch: Option<MismatchKind>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unseen: bool,

@@ -3,25 +3,25 @@
 use rdmalab_devices::{Command, DeviceModel};
 use rdmalab_logs::Failure;
 use rdmalab_protocol::{Capability, Misbehaviour, Provider, Trigger, Value, workload::Mistake};
-use rdmatrace_model::record::MismatchKind;
+use rdmatrace_model::{cause::Cause, record::MismatchKind};
 
 use super::draft::{Draft, FaultTable};
 
 fn fault(
     model: &dyn DeviceModel,
-    cause: &str,
+    cause: Cause,
     failure: &Failure,
 ) -> Option<(Command, Misbehaviour)> {
     let number = |key| failure.details.number(key);
     let misbehaviour = match cause {
-        "umr_failed" => return Some((model.command_behind(cause)?, Misbehaviour::Error)),
-        "firmware_refused" => Misbehaviour::Refusal(
+        Cause::UmrFailed => return Some((model.command_behind(cause)?, Misbehaviour::Error)),
+        Cause::FirmwareRefused => Misbehaviour::Refusal(
             model.status(&number("status")?.to_string()).ok()?,
             number("syndrome").and_then(|it| it.try_into().ok()),
         ),
-        "firmware_timeout" => Misbehaviour::Timeout,
-        "firmware_undelivered" => Misbehaviour::Undelivered,
-        "firmware_down" => Misbehaviour::Fatal,
+        Cause::FirmwareTimeout => Misbehaviour::Timeout,
+        Cause::FirmwareUndelivered => Misbehaviour::Undelivered,
+        Cause::FirmwareDown => Misbehaviour::Fatal,
         _ => return None,
     };
     Some((
@@ -31,10 +31,10 @@ fn fault(
 }
 
 /// The model makes these happen between connecting two QPs and using them.
-fn of_report(model: &dyn DeviceModel, cause: &str, report: &'static str) -> Option<Draft> {
+fn of_report(model: &dyn DeviceModel, cause: Cause, report: &'static str) -> Option<Draft> {
     let misbehaviour = match (cause, report) {
-        ("link_lost", "PORT_ERR" | "RETRY_EXC_ERR") => Misbehaviour::PortDown,
-        ("device_fault", "DEVICE_FATAL") => Misbehaviour::Fatal,
+        (Cause::LinkLost, "PORT_ERR" | "RETRY_EXC_ERR") => Misbehaviour::PortDown,
+        (Cause::DeviceFault, "DEVICE_FATAL") => Misbehaviour::Fatal,
         _ => return None,
     };
     let mut draft = Draft::new("write");
@@ -57,7 +57,7 @@ fn of_report(model: &dyn DeviceModel, cause: &str, report: &'static str) -> Opti
 }
 
 /// Absent unless the input names an event that the model makes, or a command that one of the workloads sends.
-pub(crate) fn draft(cause: &str, failure: &Failure) -> Option<Draft> {
+pub(crate) fn draft(cause: Cause, failure: &Failure) -> Option<Draft> {
     // The logs that name a command are all mlx5's.
     let model = rdmalab_devices::model_of(Provider::Mlx5)?;
     if let Some(report) = failure.symptom.report() {

@@ -12,7 +12,10 @@ use rdmalab_protocol::{
         Conditions, GidSlot, Limit, Memory, Mistake, Node, Peer, PeerGid, Request, State, Wire,
     },
 };
-use rdmatrace_model::{cause, errno::Errno};
+use rdmatrace_model::{
+    cause::Cause::{self, *},
+    errno::Errno,
+};
 
 use super::{
     draft::{Draft, ExpectTable, Remedy},
@@ -41,21 +44,19 @@ macro_rules! vary {
 }
 
 /// Absent unless the lab gives the very symptom that the input has.
-pub(crate) fn draft(cause: &'static str, failure: &Failure, has_model: bool) -> Option<Draft> {
+pub(crate) fn draft(cause: Cause, failure: &Failure, has_model: bool) -> Option<Draft> {
     let draft = match failure.symptom.report() {
         Some(report) => of_report(cause, report, has_model)?,
         None => {
-            let known = cause::all().find(|known| known.name == cause)?;
             let is_meant = |verb: &&&str| failure.plain_verb().is_none_or(|named| named == **verb);
-            let verb = *known.shows_in.iter().find(is_meant)?;
+            let verb = *cause.shows_in.iter().find(is_meant)?;
             let (mut draft, errno) = (of_memory(cause, verb, failure))
                 .or_else(|| of_limits(cause, verb, failure))
                 .or_else(|| of_path(cause, verb, failure))
                 .or_else(|| of_order(cause, verb, failure))?;
             let [expect] = &mut draft.expect;
             (expect.verb, expect.errno) = (Some(verb), Some(Errno(errno)));
-            let is_provable = cause::CAUSES.iter().any(|provable| provable.name == cause);
-            (expect.cause, expect.unseen) = (is_provable.then_some(cause), !is_provable);
+            (expect.cause, expect.unseen) = (cause.provable.then_some(cause), !cause.provable);
             draft
         }
     };
@@ -66,7 +67,7 @@ fn calling(verb: &str, failure: &Failure) -> Option<Draft> {
     Some(Draft::new(Operation::of(verb)?.workload).with_request_of(failure))
 }
 
-fn of_memory(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
+fn of_memory(cause: Cause, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
     // Software devices pin nothing else.
     let mut draft = calling(verb, failure).filter(|_| verb == "reg_mr")?;
     let buffer = |draft: Draft, kind| {
@@ -76,11 +77,11 @@ fn of_memory(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
         )
     };
     let (draft, errno) = match cause {
-        "memlock_zero" => (
+        MemlockZero => (
             vary!(draft, conditions: Conditions, memlock: Limit::Of(0) => Limit::Unlimited),
             EPERM,
         ),
-        "memlock_limit" => {
+        MemlockLimit => {
             let given = failure
                 .details
                 .number("limit_bytes")
@@ -101,13 +102,13 @@ fn of_memory(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
                 ENOMEM,
             )
         }
-        "read_only_buffer" => buffer(draft, Memory::ReadOnly),
-        "hole_in_buffer" => buffer(draft, Memory::Hole),
-        "inaccessible_buffer" => {
+        ReadOnlyBuffer => buffer(draft, Memory::ReadOnly),
+        HoleInBuffer => buffer(draft, Memory::Hole),
+        InaccessibleBuffer => {
             draft.notes.push("The lab has no GPU: a PROT_NONE range stands in for its memory, and host memory for the fix.".into());
             buffer(draft, Memory::Inaccessible)
         }
-        "access_flags" => {
+        AccessFlags => {
             let flags = draft
                 .request
                 .access
@@ -123,15 +124,15 @@ fn of_memory(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
     Some((draft.with_counts_of(failure, MOST_ITERATIONS), errno))
 }
 
-fn of_limits(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
+fn of_limits(cause: Cause, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
     let mut draft = calling(verb, failure)?;
     let given = |key| failure.details.number(key);
     Some(match (cause, verb) {
-        ("cgroup_limit", "open_device") => (
+        (CgroupLimit, "open_device") => (
             vary!(draft, conditions: Conditions, cgroup_handles: Limit::Of(0) => Limit::Unlimited),
             EAGAIN,
         ),
-        ("cgroup_limit", _) => {
+        (CgroupLimit, _) => {
             let room = MOST_BYTES
                 / draft
                     .size
@@ -152,7 +153,7 @@ fn of_limits(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
                 EAGAIN,
             )
         }
-        ("descriptor_limit", "create_comp_channel") => {
+        (DescriptorLimit, "create_comp_channel") => {
             let limit = draft
                 .at_most("The limit", given("limit").unwrap_or(64), MOST_OBJECTS)
                 .max(16);
@@ -162,7 +163,7 @@ fn of_limits(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
                 EMFILE,
             )
         }
-        ("map_count_limit", "create_cq" | "create_qp" | "create_srq") => {
+        (MapCountLimit, "create_cq" | "create_qp" | "create_srq") => {
             let mut draft = Draft::new(draft.workload?);
             draft.request.objects = Some(512);
             draft
@@ -174,11 +175,11 @@ fn of_limits(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)>
             )
         }
         // When rdma-core may not open a node it looks for another, and reports that there is none.
-        ("device_permissions", _) => (
+        (DevicePermissions, _) => (
             vary!(draft, conditions: Conditions, device_node: Node::Denied => Node::Allowed),
             ENOENT,
         ),
-        ("device_limit", _) => (
+        (DeviceLimit, _) => (
             beyond_device(draft, verb, failure)?.with_counts_of(failure, MOST_ITERATIONS),
             EINVAL,
         ),
@@ -233,7 +234,7 @@ fn beyond_device(mut draft: Draft, verb: &str, failure: &Failure) -> Option<Draf
     })
 }
 
-fn of_path(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
+fn of_path(cause: Cause, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
     let mut draft =
         calling(verb, failure).filter(|_| verb == "modify_qp" || verb == "create_ah")?;
     draft.providers = vec![Provider::Rxe];
@@ -245,7 +246,7 @@ fn of_path(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
         )
     };
     let (draft, errno) = match cause {
-        "empty_gid_slot" => {
+        EmptyGidSlot => {
             let index = given("gid_index")
                 .filter(|&index| index >= FIRST_EMPTY_SLOT)
                 .and_then(|index| index.try_into().ok());
@@ -254,18 +255,18 @@ fn of_path(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
                 ENODATA,
             )
         }
-        "silent_neighbour" => (
+        SilentNeighbour => (
             vary!(draft, conditions: Conditions, peer: Peer::Silent => Peer::Reachable),
             ETIMEDOUT,
         ),
-        "no_route" => (
+        NoRoute => (
             vary!(draft, conditions: Conditions, peer: Peer::Unrouted => Peer::Reachable),
             ENETUNREACH,
         ),
-        "peer_gid_empty" => peer_gid(draft, PeerGid::Empty),
-        "gid_family_mismatch" => peer_gid(draft, PeerGid::OtherFamily),
-        "missing_grh" => (vary!(draft, request: Request, grh: false => true), EINVAL),
-        "invalid_port" => {
+        PeerGidEmpty => peer_gid(draft, PeerGid::Empty),
+        GidFamilyMismatch => peer_gid(draft, PeerGid::OtherFamily),
+        MissingGrh => (vary!(draft, request: Request, grh: false => true), EINVAL),
+        InvalidPort => {
             let port = given("port")
                 .filter(|&port| port != 1)
                 .and_then(|port| port.try_into().ok());
@@ -274,7 +275,7 @@ fn of_path(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
                 EINVAL,
             )
         }
-        "invalid_qp_transition" => {
+        InvalidQpTransition => {
             let in_order = vec![State::Init, State::Rtr, State::Rts];
             let wrong = match (
                 failure.details.name("from_state"),
@@ -310,15 +311,15 @@ fn of_path(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
 }
 
 /// Causes that have a workload of their own. The remedy is the workload that does the same properly.
-fn of_order(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
+fn of_order(cause: Cause, verb: &str, failure: &Failure) -> Option<(Draft, i32)> {
     let (failing, cured, errno) = match (cause, verb) {
-        ("object_in_use", "dealloc_pd") => ("pd_in_use", "mr", EBUSY),
-        ("object_in_use", "destroy_cq") => ("cq_in_use", "qp", EBUSY),
-        ("object_in_use", "destroy_srq") => ("srq_in_use", "srq", EBUSY),
-        ("address_in_use", "rdma_bind_addr") => ("address_in_use", "cm", EADDRINUSE),
-        ("address_not_rdma", "rdma_bind_addr") => ("address_not_available", "cm", EADDRNOTAVAIL),
-        ("gid_index_beyond_table", "query_gid") => ("gid_index_beyond_table", "device", EINVAL),
-        ("dmabuf_unsupported", _) => ("dmabuf_probe", "mr", EOPNOTSUPP),
+        (ObjectInUse, "dealloc_pd") => ("pd_in_use", "mr", EBUSY),
+        (ObjectInUse, "destroy_cq") => ("cq_in_use", "qp", EBUSY),
+        (ObjectInUse, "destroy_srq") => ("srq_in_use", "srq", EBUSY),
+        (AddressInUse, "rdma_bind_addr") => ("address_in_use", "cm", EADDRINUSE),
+        (AddressNotRdma, "rdma_bind_addr") => ("address_not_available", "cm", EADDRNOTAVAIL),
+        (GidIndexBeyondTable, "query_gid") => ("gid_index_beyond_table", "device", EINVAL),
+        (DmabufUnsupported, _) => ("dmabuf_probe", "mr", EOPNOTSUPP),
         _ => return None,
     };
     let mut draft = Draft::new(failing).with_counts_of(failure, MOST_ITERATIONS);
@@ -329,33 +330,31 @@ fn of_order(cause: &str, verb: &str, failure: &Failure) -> Option<(Draft, i32)> 
     Some((draft, errno))
 }
 
-fn of_report(cause: &str, report: &'static str, has_model: bool) -> Option<Draft> {
+fn of_report(cause: Cause, report: &'static str, has_model: bool) -> Option<Draft> {
     let mistake = |workload, mistake| vary!(Draft::new(workload), request: Request, mistake: mistake => Mistake::None);
     let link = |wire| vary!(Draft::new("write"), conditions: Conditions, link: wire => Wire::Up);
     let mut draft = match (cause, report) {
-        ("peer_gone", _) => mistake("write", Mistake::PeerGone),
-        ("link_lost", _) => link(Wire::Lost),
-        ("fabric_drops", "RETRY_EXC_ERR") => link(Wire::Dropping),
-        ("receiver_not_ready", _) => mistake("send", Mistake::NoReceive),
-        ("bad_remote_key", "REM_ACCESS_ERR") => mistake("write", Mistake::StaleRemoteKey),
-        ("remote_access_denied", "REM_ACCESS_ERR") => mistake("write", Mistake::NoRemoteAccess),
+        (PeerGone, _) => mistake("write", Mistake::PeerGone),
+        (LinkLost, _) => link(Wire::Lost),
+        (FabricDrops, "RETRY_EXC_ERR") => link(Wire::Dropping),
+        (ReceiverNotReady, _) => mistake("send", Mistake::NoReceive),
+        (BadRemoteKey, "REM_ACCESS_ERR") => mistake("write", Mistake::StaleRemoteKey),
+        (RemoteAccessDenied, "REM_ACCESS_ERR") => mistake("write", Mistake::NoRemoteAccess),
         // Soft-RoCE reports these in other ways, or not at all.
-        ("short_receive", "LOC_LEN_ERR" | "REM_INV_REQ_ERR") if has_model => {
+        (ShortReceive, "LOC_LEN_ERR" | "REM_INV_REQ_ERR") if has_model => {
             mistake("send", Mistake::ShortReceive)
         }
-        ("bad_remote_key", "QP_ACCESS_ERR") if has_model => {
-            mistake("write", Mistake::StaleRemoteKey)
-        }
-        ("remote_access_denied", "QP_ACCESS_ERR") if has_model => {
+        (BadRemoteKey, "QP_ACCESS_ERR") if has_model => mistake("write", Mistake::StaleRemoteKey),
+        (RemoteAccessDenied, "QP_ACCESS_ERR") if has_model => {
             mistake("write", Mistake::NoRemoteAccess)
         }
-        ("operation_not_enabled", _) if has_model => return None,
-        ("bad_local_key", _) => mistake("write", Mistake::StaleLocalKey),
-        ("operation_not_enabled", "REM_INV_REQ_ERR") => mistake("write", Mistake::NoQpAccess),
-        ("bad_receive_buffer", _) => mistake("send", Mistake::StaleReceiveKey),
-        ("cq_overrun", _) => mistake("send", Mistake::SmallCq),
-        ("no_listener", _) => mistake("cm", Mistake::NoListener),
-        ("silent_neighbour", _) => {
+        (OperationNotEnabled, _) if has_model => return None,
+        (BadLocalKey, _) => mistake("write", Mistake::StaleLocalKey),
+        (OperationNotEnabled, "REM_INV_REQ_ERR") => mistake("write", Mistake::NoQpAccess),
+        (BadReceiveBuffer, _) => mistake("send", Mistake::StaleReceiveKey),
+        (CqOverrun, _) => mistake("send", Mistake::SmallCq),
+        (NoListener, _) => mistake("cm", Mistake::NoListener),
+        (SilentNeighbour, _) => {
             vary!(Draft::new("cm"), conditions: Conditions, peer: Peer::Silent => Peer::Reachable)
         }
         _ => return None,

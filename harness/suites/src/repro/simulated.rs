@@ -6,7 +6,7 @@ use rdmalab_protocol::{
     operations::{OPERATIONS, Operation, Serves},
     workload::State,
 };
-use rdmatrace_model::{cause, errno::Errno};
+use rdmatrace_model::{cause::Cause, errno::Errno};
 
 use super::{
     draft::{Draft, FaultTable},
@@ -46,7 +46,7 @@ const MOST_OBJECTS: u64 = 256;
 /// The ways to inject it, most faithful first. A function that a record names may be inlined in the
 /// lab's kernel, or fail with NULL, and only a run can tell.
 pub(crate) fn drafts(
-    cause: &str,
+    cause: Cause,
     failure: &Failure,
     bundle: Option<&Bundle>,
     provider: Provider,
@@ -57,10 +57,8 @@ pub(crate) fn drafts(
         ));
     }
     let chain = failure.trace.as_ref().map_or(&[][..], |trace| &trace.chain);
-    let known = cause::all().find(|known| known.name == cause);
-    let verb = failure
-        .plain_verb()
-        .or(known.and_then(|known| known.shows_in.first().copied()));
+
+    let verb = failure.plain_verb().or(cause.shows_in.first().copied());
     let verb = verb.ok_or("the input names no verb")?;
     let operation = in_chain(chain, verb).or(Operation::of(verb));
     let operation = operation
@@ -72,11 +70,7 @@ pub(crate) fn drafts(
     let mut draft = Draft::new(operation.workload).with_request_of(failure);
     draft.providers = vec![provider];
     let errno = failure.symptom.errno.unwrap_or_else(|| {
-        let errno = Errno(
-            known
-                .and_then(|known| known.errnos.first().copied())
-                .unwrap_or(libc::EINVAL),
-        );
+        let errno = Errno(cause.errnos.first().copied().unwrap_or(libc::EINVAL));
         draft
             .notes
             .push(format!("The input states no errno: {errno} stands in."));
@@ -90,7 +84,7 @@ pub(crate) fn drafts(
     };
     (draft.expect[0].verb, draft.expect[0].errno) = (Some(call), Some(errno));
     let is_exhausted =
-        cause == "firmware_refused" && matches!(errno.0, libc::ENOMEM | libc::EAGAIN);
+        cause == Cause::FirmwareRefused && matches!(errno.0, libc::ENOMEM | libc::EAGAIN);
     let trigger = if is_exhausted && operation.makes_objects() && operation.verb != "alloc_mw" {
         exhaust(&mut draft, operation, failure, bundle)
     } else if operation.ends_objects() {

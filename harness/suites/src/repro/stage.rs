@@ -2,7 +2,7 @@
 
 use rdmalab_logs::{Bundle, Failure};
 use rdmalab_protocol::{Provider, Result};
-use rdmatrace_model::{bundle::Limit, record::MismatchKind};
+use rdmatrace_model::{bundle::Limit, cause::Cause, record::MismatchKind};
 
 use super::{draft::Draft, firmware, natural, simulated};
 
@@ -32,7 +32,7 @@ pub fn with_limits_of(bundle: Option<&Bundle>, mut failure: Failure) -> Failure 
 
 /// The scenarios that try a cause, most faithful first, or why there is none.
 pub fn stage(
-    cause: &'static str,
+    cause: Cause,
     failure: &Failure,
     bundle: Option<&Bundle>,
     provider: Provider,

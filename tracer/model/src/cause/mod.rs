@@ -1,19 +1,48 @@
-//! The catalogue of causes.
+//! The causes of RDMA failures, which the tracer and `rdmalab repro` share.
+//!
+//! A record holds a cause's name as text, since it may come from a newer tracer.
 
-mod entry;
-mod table;
-mod unproven;
+mod catalogue;
 
-pub use self::{entry::Cause, table::CAUSES};
+use std::{fmt, ops::Deref};
 
-/// The causes that the tracer can prove, and then those that only a log suggests.
-pub fn all() -> impl Iterator<Item = &'static Cause> {
-    CAUSES.iter().chain(unproven::UNPROVEN)
-}
+use serde::{Serialize, Serializer};
+
+pub use self::catalogue::{Cause, Row};
 
 impl Cause {
+    /// Every cause, in the catalogue's order.
+    pub fn all() -> impl Iterator<Item = Self> {
+        catalogue::ALL.iter().map(|(cause, _)| *cause)
+    }
+
+    /// The cause of this name. `unknown` and the names of harmless probes are no causes.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|cause| cause.name == name)
+    }
+
     /// The one driver that its check and its remedy are for, if they suit no other.
-    pub fn driver(&self) -> Option<&'static str> {
-        (self.name.starts_with("firmware_") || self.name == "umr_failed").then_some("mlx5")
+    pub fn driver(self) -> Option<&'static str> {
+        (self.name.starts_with("firmware_") || self == Self::UmrFailed).then_some("mlx5")
+    }
+}
+
+impl Deref for Cause {
+    type Target = Row;
+
+    fn deref(&self) -> &Row {
+        &catalogue::ALL[*self as usize].1
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
+impl Serialize for Cause {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
     }
 }
