@@ -1,6 +1,6 @@
 //! The options that only a real host takes.
 
-use rdmalab_protocol::{Error, HostOptions, Limits, Permission, Provider, Result, Wait};
+use rdmalab_protocol::{HostOptions, Limits, Permission, Provider, Result, Wait, bad_input};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options for real hosts")]
@@ -24,7 +24,7 @@ pub struct HostFlags {
     /// The device's port [default: the first that is active]
     #[arg(long, value_name = "N")]
     ib_port: Option<u8>,
-    /// [default: $NCCL_IB_GID_INDEX, or else RoCE v2 with an IPv4 address]
+    /// The index of the GID to use [default: $NCCL_IB_GID_INDEX, or else RoCE v2 with an IPv4 address]
     #[arg(short = 'x', long, value_name = "N")]
     gid_index: Option<u8>,
     /// The path MTU of QPs that rdma_cm does not connect [default: the port's]
@@ -74,14 +74,12 @@ impl HostFlags {
             ("--mtu", self.mtu.is_some()),
         ];
         match given.into_iter().find(|(_, is_given)| *is_given) {
-            Some((name, _)) => Err(Error::BadInput(format!(
-                "{name} is for a real host: give --target"
-            ))),
+            Some((name, _)) => bad_input!("{name} is for a real host: give --target"),
             None => Ok(()),
         }
     }
 
-    /// Those that a replay needs too.
+    /// The options that a replay needs too.
     pub fn replay_options(&self) -> Vec<String> {
         let number = |name, value: Option<u8>| value.map(|value| format!("{name}={value}"));
         let options = [

@@ -7,7 +7,7 @@ use rdmalab_lab::{Guests, HostAccess, LinkEnd, Place, Targets, kernel_error};
 use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
     Clock, Error, Folder, HostOptions, Limits, LinkLayer, Permission, Provider, Result,
-    TracerCommand,
+    TracerCommand, bad_input,
 };
 use rdmalab_suites::{Setting, overhead::selection::Selection};
 
@@ -60,7 +60,7 @@ pub struct Common {
     /// The commands that files have asked for.
     #[arg(skip)]
     commands: Vec<Vec<String>>,
-    /// Decides every random choice
+    /// The seed of every random choice
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
     /// The tracer's command line: split into words, not given to a shell [default: rdmatrace --json]
@@ -127,9 +127,9 @@ impl Common {
     /// The clock to measure on.
     pub(crate) fn clock(&self, selection: &Selection) -> Result<Clock> {
         match selection.clock(self.is_lab())? {
-            Clock::Wall if self.is_modelled() => Err(Error::BadInput(
-                "wall time on the firmware model is the model's own: leave out --clock".into(),
-            )),
+            Clock::Wall if self.is_modelled() => {
+                bad_input!("wall time on the firmware model is the model's own: leave out --clock")
+            }
             clock => Ok(clock),
         }
     }
@@ -253,10 +253,10 @@ impl Common {
         if !self.hosts.dry_run {
             if let Some(step) = as_root.next().filter(|_| !self.allow_commands) {
                 let others = as_root.map(|step| format!("\nand so does {step}"));
-                return Err(Error::BadInput(format!(
+                return bad_input!(
                     "on a real host, {step} needs {ALLOW_COMMANDS}{}",
                     String::from_iter(others)
-                )));
+                );
             }
             let permission = if self.is_lab() {
                 Permission::Wedge

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rdmalab_agent::{janitor, serve, worker};
 use rdmalab_lab::kernel_error;
 use rdmalab_protocol::{Context, Error, Result};
@@ -29,10 +29,18 @@ enum Command {
     Score(commands::score::Command),
     Exec(Box<commands::exec::Command>),
     Repro(Box<commands::repro::command::Command>),
-    #[command(flatten)]
-    Overhead(commands::overhead::group::Command),
-    #[command(flatten)]
-    Sweep(commands::sweep::group::Command),
+    /// Measure what a tracer adds to latency and throughput
+    Bench(Box<commands::overhead::bench::Args>),
+    /// Check a tracer's cost and accuracy against budgets, or against a baseline tracer
+    Gate(Box<commands::overhead::gate::Args>),
+    /// Fail every reachable error path of a driver, and report what leaks, crashes or hangs
+    Sweep(Box<commands::sweep::command::Args>),
+    /// Show what differs between the sweeps of two releases
+    Compare(commands::sweep::compare::Args),
+    /// Join the shards of a sweep into one result
+    Merge(commands::sweep::merge::Args),
+    /// Find the commit that brought in a finding
+    Bisect(Box<commands::sweep::bisect::Args>),
     Report(commands::report::Command),
     Doctor(Box<commands::doctor::Command>),
     Kernel(rdmalab_kernel::cli::Command),
@@ -62,20 +70,19 @@ impl Command {
             Self::Score(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Repro(command) => command.run(),
-            Self::Overhead(command) => command.run(),
+            Self::Bench(command) => command.run(),
+            Self::Gate(command) => command.run(),
+            Self::Compare(command) => command.run(),
+            Self::Merge(command) => command.run(),
+            Self::Bisect(command) => command.run(),
             Self::Sweep(command) => command.run(),
             Self::Kernel(command) => command.run().map(|()| 0).map_err(kernel_error),
             Self::Report(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Janitor => janitor::main(),
-            Self::Manuals { share } => manuals::write(
-                [
-                    <Self as clap::CommandFactory>::command(),
-                    rdmatrace::command(),
-                ],
-                &share,
-            )
-            .map(|()| 0),
+            Self::Manuals { share } => {
+                manuals::write([Self::command(), rdmatrace::command()], &share)
+            }
             Self::Firmware => rdmalab_devices::serve()
                 .or_cannot_run("the device model")
                 .map(|()| 0),

@@ -9,7 +9,6 @@ use rdmalab_suites::{
         explain,
         judge::{Against, BASELINE, CANDIDATE, Gate},
         levels::Levels,
-        render,
         thresholds::Thresholds,
         update::Update,
     },
@@ -269,7 +268,7 @@ fn a_budget_of_medians_judges_only_those_and_says_so() {
         ..USUAL
     });
     assert_eq!(unjudged.verdict, Verdict::Pass);
-    assert!(render::text(&unjudged).contains("no level for CPU, memory or accuracy"));
+    assert!(rdmalab_report::gate::text(&unjudged).contains("no level for CPU, memory or accuracy"));
     assert_eq!(
         failed(&report(Tracer {
             added: 300,
@@ -348,7 +347,7 @@ fn a_scenario_that_did_not_run_is_no_pass() {
 
 #[test]
 fn the_report_leads_with_what_got_worse_where_and_what_to_do() {
-    let text = render::text(&budgeted(Tracer {
+    let text = rdmalab_report::gate::text(&budgeted(Tracer {
         rare: 60_000,
         bpf: 680.0,
         ..USUAL

@@ -107,11 +107,13 @@ fn a_truncated_or_newer_result_is_refused() {
 #[test]
 fn a_passing_sweep_with_regressions_says_so_at_the_top() {
     let warns = |old| {
-        let run = report_of(&[reference(old), reference("sweep-siw")]);
+        let run = report_of(&[old, reference("sweep-siw")]);
         run.file("report.md")
             .contains("**The verdict is the last sweep's alone")
     };
-    assert_eq!([warns("sweep-siw-6.1"), warns("sweep-siw")], [true, false]);
+    let mut sound = reference("sweep-siw");
+    sound["findings"] = json!([]);
+    assert_eq!([warns(sound), warns(reference("sweep-siw"))], [true, false]);
 }
 
 #[test]

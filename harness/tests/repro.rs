@@ -285,14 +285,14 @@ fn mistakes_in_the_new_tables_are_named_with_their_line() {
         ),
         (
             "workload = 'mr'\n[[fault]]\nsite = 'f'\nvalue = 5\n[remedy]\nsize = 1",
-            "no remedy cures an injected fault",
+            "a scenario with a [[fault]] takes no [remedy], since none can cure an injected fault",
         ),
         (
             "workload = 'mr'\n[[fault]]\nsite = 'f'\nvalue = 5\ntrigger = 'after_objects=1'",
             "s:3: `after_objects` needs",
         ),
         ("workload = 'mr'\ncommand = 'x'", "not both"),
-        ("command = 'x'\nthreads = 2", "s:2: a command runs once"),
+        ("command = 'x'\nthreads = 2", "s:2: a `command` runs once"),
         ("command = []", "the command is empty"),
         (
             "workload = 'mr'\n[[expect]]\nexit_code = 1",

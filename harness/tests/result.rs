@@ -44,7 +44,7 @@ fn observations_survive_a_torn_line_and_refuse_a_newer_schema() {
     assert_eq!(read_observations::<u32>(&path).unwrap(), [10, 20]);
 
     for (text, complaint) in [
-        ("{\"schema\":2}\n", "upgrade rdmalab"),
+        ("{\"schema\":3}\n", "upgrade rdmalab"),
         ("{\"schema\":1}\n1\nx\n", "seen.jsonl:3"),
     ] {
         fs::write(&path, text).unwrap();

@@ -59,7 +59,7 @@ pub fn command() -> clap::Command {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show each function kept or dropped, and why. Attaches nothing.
+    /// Show which functions would be probed and which not, and why. Attaches nothing.
     Plan(ShowPlan),
     /// Gather what maintainers ask for, as the failing process sees it, with recent incidents
     Bundle(crate::bundle::Command),
@@ -74,7 +74,7 @@ struct ShowPlan {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Look here first for module files; with --kernel, only here
+    /// A folder to search first for module files. With --kernel, no other is searched
     #[arg(long, value_name = "FOLDER")]
     modules: Vec<PathBuf>,
     /// Plan for another kernel: its BTF, or an uncompressed image that holds it

@@ -42,7 +42,7 @@ pub(crate) struct Trace {
     pub for_bundle: bool,
     #[command(flatten)]
     pub hooking: Hooking,
-    /// Know none of the failures that libraries provoke on purpose
+    /// Report the failures that libraries provoke on purpose like any others
     #[arg(long, help_heading = "For comparison")]
     pub no_signatures: bool,
     #[command(flatten)]
@@ -69,7 +69,7 @@ pub(crate) struct Hooking {
     /// The kind of return hook
     #[arg(long, value_enum, default_value_t = ReturnHook::Fexit, help_heading = "For comparison")]
     pub returns: ReturnHook,
-    /// Which returns a return hook exports
+    /// Whether a return hook reports every return, or only errors
     #[arg(long, value_enum, default_value_t = Export::Errors, help_heading = "For comparison")]
     pub export: Export,
 }
@@ -82,7 +82,7 @@ pub(crate) enum Probes {
     Fallible,
     /// The branches that only a failure takes, and the results of calls that have no such branch
     Branches,
-    /// Those branches alone: successful calls cost less, and more origins are a caller
+    /// Only the branches that a failure takes: successful calls cost less, and more origins name a caller
     Errors,
     /// Nothing but the system calls, so every origin is the entry function
     None,
@@ -110,7 +110,7 @@ pub(crate) struct Filters {
     /// Only this process
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pid: Vec<u32>,
-    /// Only threads of this name; together with --pid, either will do
+    /// Only threads of this name. With --pid too, a call that matches either is traced
     #[arg(long, value_name = "NAME")]
     comm: Vec<String>,
     /// Only this cgroup and those below it

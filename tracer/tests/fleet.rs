@@ -105,7 +105,7 @@ fn a_port_that_the_job_never_used_or_that_fell_long_before_is_not_blamed() {
         verdicts(&files),
         ["- b [] [] []", "- c [] [] []", "41 a [] [] []"]
     );
-    assert!(run(&files, &[]).1.contains("This host only noticed"));
+    assert!(run(&files, &[]).1.contains("This host only saw the effect"));
 }
 
 #[test]

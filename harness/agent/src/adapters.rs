@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rdmalab_protocol::{Error, HostOptions, Provider, Result, did_you_mean};
+use rdmalab_protocol::{HostOptions, Provider, Result, bad_input, cannot_run, did_you_mean};
 
 use crate::device::Device;
 
@@ -64,9 +64,7 @@ pub(crate) fn choose(sysfs: &Path, host_options: &HostOptions) -> Result<Device>
         && !ports.iter().any(|port| port.device == *name)
     {
         let hint = did_you_mean(name, ports.iter().map(|port| &port.device));
-        return Err(Error::BadInput(format!(
-            "this host has no device {name}{hint}"
-        )));
+        return bad_input!("this host has no device {name}{hint}");
     }
     ports.retain(|port| {
         host_options
@@ -81,14 +79,13 @@ pub(crate) fn choose(sysfs: &Path, host_options: &HostOptions) -> Result<Device>
     ports.sort_by_key(|port| (!port.is_active, Provider::of(&port.driver).is_software()));
     match ports.first() {
         Some(port) if port.is_active => port.open(host_options.gid_index),
-        Some(Port { device, number, .. }) => Err(Error::CannotRun(format!(
-            "port {number} of {device} is not active: check its link with `rdma link`"
-        ))),
-        None => Err(Error::CannotRun(
+        Some(Port { device, number, .. }) => {
+            cannot_run!("port {number} of {device} is not active: check its link with `rdma link`")
+        }
+        None => cannot_run!(
             "this host has no such RDMA port: add --create-device --allow-changes to use a \
              software device for this run"
-                .into(),
-        )),
+        ),
     }
 }
 
@@ -119,14 +116,10 @@ impl Port {
         let gid_index = match gid_index.or_else(|| self.best_gid()) {
             Some(index) if self.gid(index).is_some() => index,
             Some(index) => {
-                return Err(Error::BadInput(format!(
-                    "{name} has no GID at index {index}"
-                )));
+                return bad_input!("{name} has no GID at index {index}");
             }
             None => {
-                return Err(Error::CannotRun(format!(
-                    "{name} has no GID: give its interface an address"
-                )));
+                return cannot_run!("{name} has no GID: give its interface an address");
             }
         };
         let netdev = Some(read(

@@ -11,14 +11,18 @@ use std::{
 
 use rdmalab_protocol::{Permission, Result, exec::Input};
 
-use crate::{cgroup::Cgroup, device::Device, kernel_log::KernelLog, system::search_path};
+use crate::{cgroup::Cgroup, device::Device, system::search_path};
 
 /// What a job can use on its target.
 pub(crate) struct Agent {
+    /// The device that workloads use.
     pub(crate) device: Device,
+    /// The cgroup whose processes faults reach.
     pub(crate) cgroup: Cgroup,
     pub(crate) program: PathBuf,
+    /// What the user has allowed on this target.
     pub(crate) permission: Permission,
+    /// The target is one of the lab's guests.
     pub(crate) is_lab: bool,
     /// What the user types for an interactive program.
     pub(crate) input: Mutex<Receiver<Input>>,
@@ -26,43 +30,13 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    /// The device that workloads use.
-    pub(crate) fn device(&self) -> &Device {
-        &self.device
-    }
-
-    /// The same, for a job that removes it or adds it again.
-    pub(crate) fn device_mut(&mut self) -> &mut Device {
-        &mut self.device
-    }
-
-    /// The cgroup whose processes faults reach.
-    pub(crate) fn workload_cgroup(&self) -> &Cgroup {
-        &self.cgroup
-    }
-
     /// The cgroup that holds all of a tracer's processes.
     pub(crate) fn tracer_cgroup(&self) -> Result<Cgroup> {
         self.cgroup.sibling(crate::cgroup::TRACER)
     }
 
-    /// What the user has allowed on this target.
-    pub(crate) fn permission(&self) -> Permission {
-        self.permission
-    }
-
-    /// Whether the target is one of the lab's guests.
-    pub(crate) fn is_lab(&self) -> bool {
-        self.is_lab
-    }
-
     pub(crate) fn input(&self) -> MutexGuard<'_, Receiver<Input>> {
         self.input.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Marks the present end of the kernel's log.
-    pub(crate) fn kernel_log(&self) -> Result<KernelLog> {
-        KernelLog::mark()
     }
 
     /// Any program, inside the workload cgroup.

@@ -9,9 +9,9 @@ use crate::{
 };
 
 pub(crate) fn list(agent: &mut Agent, emit: Emit<Capability>) -> Result<()> {
-    let device = agent.device();
-    let Session { limits, info, .. } =
-        Session::open(&device.into(), 0).or_cannot_run(format_args!("query {}", device.name))?;
+    let device = &agent.device;
+    let Session { limits, info, .. } = Session::open(&device.into(), 0)
+        .or_cannot_run(format_args!("cannot query {}", device.name))?;
     let all = [
         (Capability::Addressing, !limits.is_iwarp),
         (Capability::Roce, info.is_ethernet && !limits.is_iwarp),

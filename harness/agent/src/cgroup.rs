@@ -78,7 +78,10 @@ impl Cgroup {
 
     /// The CPU time of all that have ever been in it, on the target's clock.
     pub(crate) fn cpu_ns(&self) -> Result<u64> {
-        let (path, doing) = (self.path.join("cpu.stat"), "read a cgroup's CPU time");
+        let (path, doing) = (
+            self.path.join("cpu.stat"),
+            "cannot read a cgroup's CPU time",
+        );
         let counts = fs::read_to_string(path).or_cannot_run(doing)?;
         let used = counts
             .lines()
@@ -90,7 +93,7 @@ impl Cgroup {
             * 1000)
     }
 
-    /// Its folder.
+    /// The cgroup's folder.
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

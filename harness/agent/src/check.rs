@@ -17,7 +17,7 @@ pub(crate) fn check(
     for fault in job.faults {
         let refusal = if fault.is_in_function() {
             let inspector = Inspector::of(agent)?;
-            let is_rdma = |module: &str| agent.device().modules().iter().any(|it| it == module);
+            let is_rdma = |module: &str| agent.device.modules().iter().any(|it| it == module);
             match inspector.check(&fault, &job.code) {
                 Ok(found) if fault.kind().has_callee() && !is_rdma(&found.entries[0].module) => {
                     refusal(format!(

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use rdmalab_protocol::{Error, Result, workload::Client};
+use rdmalab_protocol::{Result, cannot_run, workload::Client};
 
 use crate::agent::Agent;
 
@@ -12,10 +12,10 @@ pub(crate) const CANNOT_RUN: u8 = 77;
 
 /// The command that runs one job of a client.
 pub(crate) fn command(agent: &Agent, client: &Client, messages: u32) -> Result<Vec<OsString>> {
-    if client.is_in_kernel() && !agent.is_lab() {
-        return Err(Error::CannotRun(format!(
+    if client.is_in_kernel() && !agent.is_lab {
+        return cannot_run!(
             "{client} would offer a disk to the whole network, so it needs the lab"
-        )));
+        );
     }
     let words = [
         "bash",

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Context, Error, LinkLayer, Provider, Result, Wait, workload::Port};
+use rdmalab_protocol::{Context, LinkLayer, Provider, Result, Wait, cannot_run, workload::Port};
 use rdmatrace_kmod::stack::CORE;
 use rdmatrace_nldev as nldev;
 use rdmatrace_nldev::Scope;
@@ -44,11 +44,11 @@ pub struct Device {
     /// An address on the link that nobody has.
     pub silent_ipv4: Ipv4Addr,
     pub peer_ipv4: Option<Ipv4Addr>,
-    /// Absent for the port's own.
+    /// The path MTU to use, if it is not the port's own.
     pub mtu_bytes: Option<usize>,
     /// The agent made it, and so may remove it.
     pub is_ours: bool,
-    /// The same for its interface and address.
+    /// The agent made its interface and address, and so may change them.
     pub link_is_ours: bool,
 }
 
@@ -114,7 +114,7 @@ impl Device {
             .zip(texts.iter().map(String::as_bytes))
             .collect();
         nldev::ask(NEW_LINK, Scope::One, &arguments, |_| {}).or_cannot_run(format_args!(
-            "add the device {} on {}",
+            "cannot add the device {} on {}",
             self.name, self.netdev
         ))
     }
@@ -149,10 +149,11 @@ impl Device {
             }
             thread::sleep(Duration::from_millis(10));
         }
-        Err(Error::CannotRun(format!(
+        cannot_run!(
             "{} did not become active with the address {}",
-            self.name, self.ipv4
-        )))
+            self.name,
+            self.ipv4
+        )
     }
 }
 
@@ -166,7 +167,7 @@ pub(crate) fn remove(name: &str) -> Result<()> {
         nldev::ask(DELETE_LINK, Scope::One, &device, |_| {})
     };
     (nldev::device_index(name).and_then(remove))
-        .or_cannot_run(format_args!("remove the device {name}"))
+        .or_cannot_run(format_args!("cannot remove the device {name}"))
 }
 
 impl From<&Device> for Port {

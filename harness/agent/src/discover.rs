@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_protocol::{
-    Discovery, Error, Executed, FailureStyle, Refusal, Result, Site, TailCall, Use,
+    Discovery, Executed, FailureStyle, Refusal, Result, Site, TailCall, Use, cannot_run,
     job::{Discover, FindCallers, FindTailCalls},
     workload::{Event, Spec},
 };
@@ -26,8 +26,8 @@ type Profile = BTreeMap<u64, (u32, BTreeSet<String>)>;
 
 pub(crate) fn discover(job: Discover, agent: &mut Agent, emit: Emit<Discovery>) -> Result<()> {
     let inspector = Inspector::of(agent)?;
-    let mut modules = agent.device().modules();
-    modules.retain(|module| !job.driver_only || module == agent.device().driver());
+    let mut modules = agent.device.modules();
+    modules.retain(|module| !job.driver_only || module == agent.device.driver());
     let trace = FunctionTrace::new(&modules)?;
     let mut uses: BTreeMap<Site, Vec<Use>> = BTreeMap::new();
     for name in &job.workloads {
@@ -82,7 +82,7 @@ pub(crate) fn find_tail_calls(
     agent: &mut Agent,
     emit: Emit<BTreeSet<TailCall>>,
 ) -> Result<()> {
-    let trace = FunctionTrace::with_system_calls(&agent.device().modules())?;
+    let trace = FunctionTrace::with_system_calls(&agent.device.modules())?;
     for spec in &job.0 {
         let text = follow(&trace, agent, spec)?.unwrap_or_default();
         emit(function_trace::tail_calls(&text));
@@ -96,7 +96,7 @@ pub(crate) fn find_callers(
     emit: Emit<Vec<BTreeSet<String>>>,
 ) -> Result<()> {
     // Without a function tracer, the only callers are those that the scenario lists.
-    let trace = FunctionTrace::with_system_calls(&agent.device().modules()).ok();
+    let trace = FunctionTrace::with_system_calls(&agent.device.modules()).ok();
     for (spec, sets) in &job.0 {
         let text = trace.as_ref().map(|trace| follow(trace, agent, spec));
         let text = text.transpose()?.flatten().unwrap_or_default();
@@ -141,9 +141,7 @@ fn profile(
         callers.insert(plain_name(call.caller).to_owned());
     }
     match profile.is_empty() {
-        true => Err(Error::CannotRun(format!(
-            "the function tracer saw {name} execute nothing in the RDMA modules"
-        ))),
+        true => cannot_run!("the function tracer saw {name} execute nothing in the RDMA modules"),
         false => Ok(Some(profile)),
     }
 }

@@ -51,7 +51,8 @@ pub(crate) fn diagnose(job: Diagnose, agent: &mut Agent, emit: Emit<Check>) -> R
     if let Ok(types) = &types {
         mechanisms(agent, types).into_iter().for_each(emit);
     }
-    let failslab = rdmalab_modules::injector::allocator(&files).map(|_| "its options are set");
+    let failslab =
+        rdmalab_modules::injector::allocator(&files).map(|_| "the kernel has its options");
     emit(Check::new("failslab", failslab, ANOTHER_KERNEL));
 
     let built = job.injector.unwrap_or_else(|| {
@@ -68,13 +69,13 @@ pub(crate) fn diagnose(job: Diagnose, agent: &mut Agent, emit: Emit<Check>) -> R
     let has_kprobe = built.as_ref().map_err(String::clone).and_then(|injector| {
         let builds = injector.mechanisms.contains(&Mechanism::Kprobe);
         builds
-            .then_some("its module builds")
-            .ok_or("its module does not build".into())
+            .then_some("the kprobe module builds")
+            .ok_or("the kprobe module does not build".into())
     });
     emit(Check::new("kprobe", has_kprobe, ""));
     emit(match built {
-        Err(_) => Check::untried("module", "there is none to load"),
-        Ok(_) if agent.permission() < Permission::Change => Check::untried(
+        Err(_) => Check::untried("module", "there is no module to load"),
+        Ok(_) if agent.permission < Permission::Change => Check::untried(
             "module",
             "loading it taints the kernel: give --allow-changes",
         ),
@@ -124,7 +125,7 @@ fn device(agent: &Agent) -> Result<String, String> {
         format!("{}:{} ({}, {state})", port.device, port.number, port.driver)
     };
     let all = ports.iter().map(describe).collect::<Vec<_>>().join(", ");
-    let device = agent.device();
+    let device = &agent.device;
     if device.name.is_empty() {
         return Err(format!(
             "no usable port among: {}",
@@ -158,7 +159,7 @@ fn memlock() -> Result<&'static str, String> {
     match limits.lines().find_map(soft).as_deref() {
         Some("unlimited") => Ok("unlimited"),
         other => Err(format!(
-            "{} bytes, which binds users and not rdmalab",
+            "{} bytes, which limits users' programs but not rdmalab",
             other.unwrap_or("?")
         )),
     }
@@ -179,8 +180,8 @@ fn mechanisms(agent: &Agent, types: &Types) -> [Check; 2] {
         |how: &dyn Fn(&mut Injector, &rdmalab_bpf::btf::Function) -> rdmalab_bpf::Result<()>| {
             let function = HARMLESS.iter().find_map(|name| types.function(name));
             let function = function.ok_or("the kernel's BTF names no system call")?;
-            let attached = Injector::load(agent.workload_cgroup().id())
-                .and_then(|mut bpf| how(&mut bpf, &function));
+            let attached =
+                Injector::load(agent.cgroup.id()).and_then(|mut bpf| how(&mut bpf, &function));
             let first_line =
                 |error: rdmalab_bpf::Error| error.to_string().lines().take(1).collect::<String>();
             attached.map(|()| "it attaches").map_err(first_line)

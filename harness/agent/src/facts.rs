@@ -91,7 +91,7 @@ fn text(path: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-/// From a file of `name: value` lines.
+/// Reads one value from a file of `name: value` lines.
 fn field(path: &str, name: &str) -> Option<String> {
     let value = |line: &str| {
         Some(

@@ -34,7 +34,7 @@ impl FunctionTrace {
         let path = instance();
         // One is left over if an earlier agent was killed.
         remove_instance();
-        fs::create_dir(&path).or_cannot_run(format_args!("create {}", path.display()))?;
+        fs::create_dir(&path).or_cannot_run(format_args!("cannot create {}", path.display()))?;
         let trace = Self(path);
         for (file, text) in [
             ("tracing_on", "0"),
@@ -51,7 +51,8 @@ impl FunctionTrace {
     }
 
     fn write(&self, file: &str, text: &str) -> Result<()> {
-        fs::write(self.0.join(file), text).or_cannot_run(format_args!("write tracefs's {file}"))
+        fs::write(self.0.join(file), text)
+            .or_cannot_run(format_args!("cannot write tracefs's {file}"))
     }
 
     pub(crate) fn start(&self, pids: &[u32]) -> Result<()> {
@@ -64,7 +65,8 @@ impl FunctionTrace {
     /// Gives the text that [`calls`] reads.
     pub(crate) fn stop(&self) -> Result<String> {
         self.write("tracing_on", "0")?;
-        let trace = fs::read(self.0.join("trace")).or_cannot_run("read the function trace")?;
+        let trace =
+            fs::read(self.0.join("trace")).or_cannot_run("cannot read the function trace")?;
         Ok(String::from_utf8_lossy(&trace).into())
     }
 }
@@ -84,7 +86,7 @@ pub(crate) fn remove_instance() {
     let _ = fs::remove_dir(instance());
 }
 
-/// For `set_ftrace_filter`.
+/// The text for `set_ftrace_filter` that selects these modules.
 pub(crate) fn filter(modules: &[String]) -> String {
     modules
         .iter()
@@ -93,10 +95,10 @@ pub(crate) fn filter(modules: &[String]) -> String {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Call<'a> {
+pub(crate) struct TracedCall<'a> {
     pub task: &'a str,
     pub function: &'a str,
-    /// To the nearest microsecond.
+    /// When the function was entered, to the nearest microsecond.
     pub time_ns: u64,
     pub address: u64,
     pub caller: &'a str,
@@ -104,7 +106,7 @@ pub(crate) struct Call<'a> {
 }
 
 /// Reads lines of `TASK-PID [CPU] FLAGS TIME: FUNCTION <ADDRESS> <-CALLER <ADDRESS>`.
-pub(crate) fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
+pub(crate) fn calls(trace: &str) -> impl Iterator<Item = TracedCall<'_>> {
     let address =
         |named: &str| u64::from_str_radix(named.rsplit_once('<')?.1.trim_end_matches('>'), 16).ok();
     trace.lines().filter_map(move |line| {
@@ -114,7 +116,7 @@ pub(crate) fn calls(trace: &str) -> impl Iterator<Item = Call<'_>> {
         // The third flag marks an interrupt or softirq, where faults do not fire.
         flags.as_bytes().get(2).filter(|&&flag| flag == b'.')?;
         let (function, caller) = call.split_once(" <-")?;
-        Some(Call {
+        Some(TracedCall {
             task: fields.nth(1)?,
             function: function.split(' ').next()?,
             time_ns: time.replace('.', "").parse::<u64>().ok()? * 1000,
@@ -235,7 +237,7 @@ mod tests {
         let trace = "# tracer: function\n\
              a b-71 [000] .....   5.000001: one <a0000010> <-two.isra.0 <a0000020>\n\
              a b-71 [000] b.s1.   5.000003: receive <a0000040> <-udp <81000000>\n";
-        let call = Call {
+        let call = TracedCall {
             task: "b-71",
             function: "one",
             time_ns: 5_000_001_000,

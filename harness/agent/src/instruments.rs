@@ -13,7 +13,7 @@ use crate::{
 pub(crate) struct Instruments {
     pub tracer: Option<Tracer>,
     pub faults: Faults,
-    /// Only for audits and surveys.
+    /// The probes in the driver, which only audits and surveys have.
     pub watch: Option<Watch>,
 }
 
@@ -35,7 +35,7 @@ pub(crate) fn equip(job: Equip, agent: &mut Agent, emit: Emit<Observation>) -> R
         match (job.tracer, instruments.tracer.take()) {
             (Some(mut command), None) => {
                 // A guest is thrown away, so its tracer need not take seconds to remove its probes.
-                command.keeps_probes = agent.is_lab();
+                command.keeps_probes = agent.is_lab;
                 instruments.tracer = Some(Tracer::start(&command, &agent.tracer_cgroup()?)?);
                 emit(Observation::TracerStarted);
             }

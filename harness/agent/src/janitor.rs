@@ -13,7 +13,7 @@ use std::{
 };
 
 use rdmalab_modules::INJECTOR_MODULES;
-use rdmalab_protocol::{Context, Error, Result, Wait};
+use rdmalab_protocol::{Context, Result, Wait, cannot_run};
 
 use crate::{cgroup, clock::limits, function_trace, system::STATE, undo::take_back_all};
 
@@ -29,9 +29,7 @@ pub fn start(program: &Path, stream: Option<File>) -> Result<ChildStdin> {
     let lock = made.and_then(|()| File::create(Path::new(STATE).join("lock")));
     let lock = lock.or_cannot_run(format_args!("{STATE} needs root"))?;
     if !patiently(|| !matches!(lock.try_lock(), Err(TryLockError::WouldBlock))) {
-        return Err(Error::CannotRun(
-            "another rdmalab is using this host".into(),
-        ));
+        return cannot_run!("another rdmalab is using this host");
     }
     tidy();
     let mut janitor = Command::new(program);
@@ -41,7 +39,7 @@ pub fn start(program: &Path, stream: Option<File>) -> Result<ChildStdin> {
         .stdin(Stdio::piped())
         .stdout(stream.map_or(Stdio::null(), Stdio::from))
         .stderr(lock);
-    let mut janitor = janitor.spawn().or_cannot_run("start the janitor")?;
+    let mut janitor = janitor.spawn().or_cannot_run("cannot start the janitor")?;
     Ok(janitor.stdin.take().expect("stdin is piped"))
 }
 

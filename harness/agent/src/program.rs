@@ -14,7 +14,7 @@ use std::{
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{
-    Context, Error, Observation, Result,
+    Context, Observation, Result, bad_input,
     exec::{Chunk, Streams, Window},
     workload::Conditions,
 };
@@ -45,7 +45,7 @@ impl Program {
         streams: Streams,
     ) -> Result<Self> {
         let Some((program, arguments)) = words.split_first() else {
-            return Err(Error::BadInput("no command to run".into()));
+            return bad_input!("no command to run");
         };
         let imposed = Imposed::new(agent, conditions)?;
         let mut command = agent.command(program);
@@ -71,7 +71,7 @@ impl Program {
         forward(child.stderr.take(), Observation::Stderr, &sender);
         Ok(Self {
             child,
-            cgroup: agent.workload_cgroup().clone(),
+            cgroup: agent.cgroup.clone(),
             output,
             input,
             terminal,

@@ -15,7 +15,7 @@ use std::{
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
-    Context, Error, Result,
+    Context, Result, cannot_run,
     exec::Input,
     job::AnyJob,
     wire::{self, EVENT_MARK, ToAgent, ToHost},
@@ -33,7 +33,7 @@ use crate::{
 fn dispatch(job: AnyJob, agent: &mut Agent, host: &Host) -> Result<()> {
     match job {
         AnyJob::SpeedTest(_) | AnyJob::Setup(_) => {
-            Err(Error::CannotRun("the agent is set up already".into()))
+            cannot_run!("the agent is set up already")
         }
         AnyJob::Introduce(job) => {
             agent.device.peer_ipv4 = Some(job.0);

@@ -35,10 +35,8 @@ pub(crate) fn set_up(
 ) -> Result<(Agent, Facts)> {
     let program = env::current_exe().or_cannot_run("cannot find the agent's program")?;
     clock::set_limits(job.limits);
-    let (is_lab, mut unknown) = (
-        !matches!(job.role, Role::Host(_)),
-        UnknownAtStart(Vec::new()),
-    );
+    let is_lab = !matches!(job.role, Role::Host(_));
+    let mut unknown = UnknownAtStart(Vec::new());
     let (device, cgroup, permission) = match job.role {
         Role::Lab { provider, side } => {
             let device = Device::create_in_lab(provider, side)?;

@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr},
 };
 
-use rdmalab_protocol::{Context, Error, Provider, Result};
+use rdmalab_protocol::{Context, Error, Provider, Result, bad_input};
 
 use crate::{
     adapters,
@@ -65,7 +65,7 @@ impl Device {
         // Records name their host, so two guests need two names.
         if let Some(side) = side {
             fs::write("/proc/sys/kernel/hostname", format!("lab-{side}"))
-                .or_cannot_run("name the guest")?;
+                .or_cannot_run("cannot name the guest")?;
         }
         let make = match side {
             Some(_) => format!("link set eth0 name {NETDEV}"),
@@ -82,9 +82,7 @@ impl Device {
     /// On `interface` or, if that is empty, on a link that leads nowhere.
     pub(crate) fn create_on_host(provider: Provider, interface: &str) -> Result<Self> {
         if !provider.is_software() {
-            return Err(Error::BadInput(format!(
-                "only rxe and siw devices can be created, not {provider}"
-            )));
+            return bad_input!("only rxe and siw devices can be created, not {provider}");
         }
         if !std::path::Path::new("/sys/module")
             .join(provider.module())

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, process::Command};
 
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Result, cannot_run};
 
 pub(crate) const TRACEFS: &str = "/sys/kernel/tracing";
 
@@ -35,8 +35,5 @@ pub(crate) fn run(command: &str) -> Result<()> {
         return Ok(());
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(Error::CannotRun(format!(
-        "`{command}` failed: {}",
-        complaint.trim()
-    )))
+    cannot_run!("`{command}` failed: {}", complaint.trim())
 }

@@ -43,7 +43,7 @@ impl Change {
         std::mem::forget(self);
     }
 
-    /// For a change that was not made after all.
+    /// Forgets a change that was not made after all.
     pub(crate) fn withdraw(self) {
         let _ = fs::remove_file(&self.0);
     }

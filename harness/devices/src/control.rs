@@ -16,7 +16,7 @@ pub struct Start {
 
 /// Every later line.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum ModelOrder {
     /// Replaces the armed faults, whose random choices this seed decides.
     Arm(Vec<Fault>, u64),
     /// Disarms the faults, and brings the port back up.

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     bus::Waiting,
-    control::{Reply, Request},
+    control::{ModelOrder, Reply},
     shim::{MOST_WATCHES, Shim},
 };
 
@@ -27,7 +27,7 @@ pub(crate) trait Running {
     /// Does all the work that the driver has asked for, and says what it then waits for.
     fn run(&mut self, now_ns: impl Fn() -> u64) -> Waiting;
 
-    fn answer(&mut self, request: Request) -> Reply;
+    fn answer(&mut self, request: ModelOrder) -> Reply;
 }
 
 /// Plays the device, and answers the requests on standard input until that ends.

@@ -9,7 +9,7 @@ pub(crate) struct Board {
     pub machine: &'static str,
     /// A fixed model, so that libraries choose the same code on every host.
     pub emulated_cpu: &'static str,
-    /// For the kernel.
+    /// What this board adds to the kernel's command line.
     pub arguments: &'static str,
     pub instruction_clock_arguments: &'static [&'static str],
 }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdmalab_protocol::{Context, Error, Limits, Result, Wait};
+use rdmalab_protocol::{Context, Error, Limits, Result, Wait, cannot_run};
 
 use crate::{
     interrupt::is_raised as interrupted,
@@ -31,10 +31,10 @@ pub(crate) fn connect(launcher: &Launcher, agent: &Path) -> Result<Session> {
     });
     match greeted {
         Ok(()) => Ok(session),
-        Err(Error::TargetLost { console, .. }) => Err(Error::CannotRun(format!(
+        Err(Error::TargetLost { console, .. }) => cannot_run!(
             "no agent started on {launcher}; it needs root or passwordless sudo, libibverbs and \
              librdmacm\n{console}"
-        ))),
+        ),
         Err(other) => Err(other),
     }
 }
@@ -52,9 +52,7 @@ pub(crate) fn reset<T>(
         .env("RDMALAB_TARGET", launcher.to_string());
     let status = shell.status().or_cannot_run("cannot run --reset-command")?;
     if !status.success() {
-        return Err(Error::CannotRun(format!(
-            "--reset-command failed ({status})"
-        )));
+        return cannot_run!("--reset-command failed ({status})");
     }
     let until = Instant::now() + Limits::from_environment()?.of(Wait::Reset);
     loop {

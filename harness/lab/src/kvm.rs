@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdmalab_kernel::Cache;
-use rdmalab_protocol::{Error, Result};
+use rdmalab_protocol::{Result, bad_input};
 
 /// What is known before a boot.
 pub(crate) enum Kvm {
@@ -29,9 +29,7 @@ impl Kvm {
             "tcg" => return Ok(Self::Unusable),
             "" => {}
             other => {
-                return Err(Error::BadInput(format!(
-                    "RDMALAB_ACCEL is `{other}`, and must be kvm or tcg"
-                )));
+                return bad_input!("RDMALAB_ACCEL is `{other}`, and must be kvm or tcg");
             }
         }
         let device = File::options().read(true).write(true).open("/dev/kvm");

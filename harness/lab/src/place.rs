@@ -7,7 +7,7 @@ use std::{
     str::FromStr,
 };
 
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Result, bad_input};
 
 /// What the script below prints when the host does not have this very program.
 pub(crate) const WANTS_AGENT: &[u8] = b"rdmalab: send the agent\n";
@@ -38,7 +38,7 @@ pub enum Launcher {
     Local,
     /// `[USER@]HOST[:PORT]`
     Ssh(String),
-    /// On this node, or on any.
+    /// A Slurm job on the named node, or on any.
     Slurm(Option<String>),
 }
 
@@ -155,11 +155,11 @@ impl LinkEnd {
     pub(crate) fn check(&self) -> Result<()> {
         match self.folder.is_dir() && self.folder.as_os_str().len() <= Self::LONGEST_FOLDER {
             true => Ok(()),
-            false => Err(Error::BadInput(format!(
+            false => bad_input!(
                 "a link needs a folder whose path has at most {} bytes, and {} is not one",
                 Self::LONGEST_FOLDER,
                 self.folder.display()
-            ))),
+            ),
         }
     }
 }

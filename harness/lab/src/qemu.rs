@@ -152,7 +152,7 @@ impl Qemu {
                 .is_ok_and(|stat| !stat.file_type().is_socket())
             {
                 return Err(io::Error::other(format!(
-                    "{} exists, and is no socket",
+                    "{} exists, and is not a socket",
                     socket.display()
                 )));
             }

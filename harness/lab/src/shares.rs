@@ -9,7 +9,7 @@ use std::{
 };
 
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Error, Result};
+use rdmalab_protocol::{Result, cannot_run};
 
 const SYSTEM: [&str; 9] = [
     "/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
@@ -65,11 +65,11 @@ impl Shares {
         let mut folders = Vec::from_iter(folders);
         folders.dedup_by(|later, outer| later.starts_with(outer));
         if folders.len() > MOST_FOLDERS {
-            return Err(Error::CannotRun(format!(
+            return cannot_run!(
                 "the guest would need {} of this host's folders, and can take {MOST_FOLDERS}: \
                  copy the kernel's files into one, or give --allow-commands",
                 folders.len()
-            )));
+            );
         }
         Ok(Self {
             folders,

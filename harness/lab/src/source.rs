@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf};
 
-use rdmalab_protocol::{Context, Error, HostOptions, Machine, Result};
+use rdmalab_protocol::{Context, HostOptions, Machine, Result, cannot_run};
 
 use crate::{guests::Guests, host, place::Launcher, target::Target};
 
@@ -43,9 +43,9 @@ impl Targets {
                 reset_command: Some(command),
                 ..
             } => host::reset(launcher, command, || self.boot(machine)),
-            Self::Host { launcher, .. } => Err(Error::CannotRun(format!(
+            Self::Host { launcher, .. } => cannot_run!(
                 "the kernel of {launcher} can no longer be trusted: reboot it, or give --reset-command"
-            ))),
+            ),
         }
     }
 
@@ -74,8 +74,8 @@ pub fn own_program() -> Result<PathBuf> {
     // Linux then gives the old path with " (deleted)" after it.
     match program.exists() {
         true => Ok(program),
-        false => Err(Error::CannotRun(
-            "rdmalab's own file was replaced or removed while it ran: repeat the command".into(),
-        )),
+        false => cannot_run!(
+            "rdmalab's own file was replaced or removed while it ran: repeat the command"
+        ),
     }
 }

@@ -80,11 +80,9 @@ impl Runner {
         }
         self.equip(step.equipment);
         prepare(self)?;
-        let (alone, is_kept, mut observations) = (
-            self.is_fresh(),
-            step.run.trial.probes != Probes::Usual,
-            Vec::new(),
-        );
+        let alone = self.is_fresh();
+        let is_kept = step.run.trial.probes != Probes::Usual;
+        let mut observations = Vec::new();
         let loss = self.trial(step.run, |seen| {
             if is_kept && !matches!(seen, Observation::Begin { .. }) {
                 observations.push(seen.clone());

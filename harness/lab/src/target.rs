@@ -30,7 +30,7 @@ use crate::{
 /// Dropping it ends the guest, or has the host put back what was changed.
 pub struct Target {
     session: Session,
-    /// Absent on a real host.
+    /// The guest's kernel. A real host has none here.
     kernel: Option<Kernel>,
     facts: Facts,
 }
@@ -182,7 +182,7 @@ impl Target {
         &self.facts
     }
 
-    /// Absent on a real host.
+    /// The guest's kernel. A real host has none here.
     pub fn kernel(&self) -> Option<&Kernel> {
         self.kernel.as_ref()
     }

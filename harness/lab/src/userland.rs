@@ -11,7 +11,7 @@ use object::{
     read::elf::{ElfFile64, ProgramHeader},
 };
 use rdmalab_kernel::{Arch, find_program};
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Error, Result, cannot_run};
 
 use crate::error::kernel_error;
 
@@ -46,11 +46,11 @@ impl Userland {
         }
         match env::var_os(VARIABLE).filter(|root| !root.is_empty()) {
             Some(root) => Self::in_folder(arch, root.as_ref()),
-            None => Err(Error::CannotRun(format!(
+            None => cannot_run!(
                 "this kernel is for {arch} and this machine is {}: set {VARIABLE} to a folder of \
                  {arch} programs. For arm64, ci/arm64 makes one",
                 Arch::HOST
-            ))),
+            ),
         }
     }
 
@@ -95,10 +95,10 @@ fn static_busybox(path: &Path) -> Result<Vec<u8>> {
     let elf = ElfFile64::<Endianness>::parse(&*contents).or_cannot_run(path.display())?;
     let mut segments = elf.elf_program_headers().iter();
     if segments.any(|segment| segment.p_type(elf.endian()) == PT_INTERP) {
-        return Err(Error::CannotRun(format!(
+        return cannot_run!(
             "{} is not static: apt-get install busybox-static",
             path.display()
-        )));
+        );
     }
     Ok(contents)
 }

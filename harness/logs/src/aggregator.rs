@@ -257,11 +257,9 @@ fn driver(Occurrence { report, line, .. }: &Occurrence) -> Option<&'static str> 
 }
 
 fn details(occurrence: &Occurrence) -> Details {
-    let (report, mut all, mut kept) = (
-        &occurrence.report,
-        occurrence.report.details.clone(),
-        Details::default(),
-    );
+    let report = &occurrence.report;
+    let mut all = occurrence.report.details.clone();
+    let mut kept = Details::default();
     if report.trace.is_some() {
         return all;
     }

@@ -106,11 +106,9 @@ fn clues(cause: Cause, failure: &Failure) -> Assessment {
 
 fn registration(cause: Cause, failure: &Failure) -> Assessment {
     let details = &failure.details;
-    let (access, length, memory) = (
-        details.number("access"),
-        details.number("length_bytes"),
-        details.name("memory"),
-    );
+    let access = details.number("access");
+    let length = details.number("length_bytes");
+    let memory = details.name("memory");
     let is_library = matches!(
         failure.software,
         Software::Nccl | Software::Ucx | Software::OpenMpi | Software::Gloo | Software::Spdk

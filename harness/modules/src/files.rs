@@ -9,7 +9,7 @@ use std::{
 
 use flate2::read::GzDecoder;
 use rdmalab_kernel::Kernel;
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Result};
 use rdmatrace_kmod::{offline, stack::Stack};
 
 /// Where a kernel's config, headers and modules are.
@@ -24,12 +24,12 @@ pub struct KernelFiles {
 }
 
 impl KernelFiles {
-    /// Those of a kernel that the lab boots.
+    /// The files of a kernel that the lab boots.
     pub fn of(kernel: &Kernel) -> Result<Self> {
         Ok(Self {
             release: kernel.release.clone(),
             config: fs::read_to_string(kernel.config())
-                .or_cannot_run("read the kernel's config")?,
+                .or_cannot_run("cannot read the kernel's config")?,
             // Kbuild refuses a tree that is made of links to another.
             headers: kernel
                 .build_tree()
@@ -77,9 +77,9 @@ impl KernelFiles {
     /// The RDMA core and one driver.
     pub fn stack(&self, driver: &str) -> Result<Stack> {
         let types = self.types.as_ref();
-        let types = types.ok_or_else(|| Error::CannotRun("the kernel has no vmlinux".into()))?;
-        let types = offline::read_types(types).or_cannot_run("read the kernel's types")?;
+        let types = types.or_cannot_run("the kernel has no vmlinux")?;
+        let types = offline::read_types(types).or_cannot_run("cannot read the kernel's types")?;
         offline::read_stack(std::slice::from_ref(&self.modules), types, &[driver.into()])
-            .or_cannot_run("read the RDMA modules")
+            .or_cannot_run("cannot read the RDMA modules")
     }
 }

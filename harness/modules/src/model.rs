@@ -44,7 +44,7 @@ pub fn prepare(
     let header = ("rdmalab_pci.h", &*shim::header());
     let layouts =
         Module("rdmalab_layouts", &model.layout_source()).image_with(kernel, tree, header)?;
-    let layouts = object::File::parse(&*layouts).or_cannot_run("read the layouts")?;
+    let layouts = object::File::parse(&*layouts).or_cannot_run("cannot read the layouts")?;
     let layouts = layouts
         .section_by_name(LAYOUT_SECTION)
         .and_then(|section| section.data().ok());
@@ -53,7 +53,9 @@ pub fn prepare(
         link_layer,
         shim: Module(shim::NAME, shim::SOURCE).image_with(kernel, tree, header)?,
         layouts: layouts
-            .ok_or_else(|| cannot("its headers gave no layouts"))?
+            .ok_or_else(|| {
+                cannot("the driver's headers do not describe the commands of its firmware")
+            })?
             .into(),
     })
 }

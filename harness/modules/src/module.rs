@@ -9,7 +9,7 @@ use std::{
 };
 
 use rdmalab_kernel::{Arch, Cache};
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Result, cannot_run};
 
 use crate::files::KernelFiles;
 
@@ -37,7 +37,7 @@ impl Module<'_> {
         self.image_with(kernel, tree, KPROBE_HEADER)
     }
 
-    /// The same, for a source that includes the header of this name and text.
+    /// Builds a module whose source includes the header of this name and text.
     pub fn image_with(
         self,
         kernel: &KernelFiles,
@@ -51,7 +51,7 @@ impl Module<'_> {
             &kernel.config,
             tree.canonicalize().ok(),
         ));
-        let cache = Cache::from_environment().or_cannot_run("find the cache")?;
+        let cache = Cache::from_environment().or_cannot_run("cannot find the cache")?;
         let path =
             (cache.folder.join("optin")).join(format!("{:016x}.module", u64::from_be_bytes(key)));
         // The file is the image, and then the image's digest.
@@ -70,14 +70,13 @@ impl Module<'_> {
 
     fn build(self, tree: &Path, header: (&str, &str), arch: Arch) -> Result<Vec<u8>> {
         let Self(name, source) = self;
-        let folder = tempfile::tempdir().or_cannot_run("make a folder to build a module in")?;
-        let (kbuild, built) = (
-            format!("obj-m := {name}.o\n"),
-            folder.path().join(format!("{name}.ko")),
-        );
+        let folder =
+            tempfile::tempdir().or_cannot_run("cannot make a folder to build a module in")?;
+        let kbuild = format!("obj-m := {name}.o\n");
+        let built = folder.path().join(format!("{name}.ko"));
         for (file, text) in [(&*format!("{name}.c"), source), ("Kbuild", &kbuild), header] {
             fs::write(folder.path().join(file), text)
-                .or_cannot_run(format_args!("write {file}"))?;
+                .or_cannot_run(format_args!("cannot write {file}"))?;
         }
         let (mut make, mut strip) = (Command::new("make"), Command::new(arch.tool("strip")));
         make.arg("-C")
@@ -89,15 +88,13 @@ impl Module<'_> {
             let program = step.get_program().display().to_string();
             let output = step
                 .output()
-                .or_cannot_run(format_args!("run {program} to build {name}"))?;
+                .or_cannot_run(format_args!("cannot run {program} to build {name}"))?;
             if !output.status.success() {
                 let said = String::from_utf8_lossy(&output.stderr);
-                return Err(Error::CannotRun(format!(
-                    "{program} could not build {name}:\n{said}"
-                )));
+                return cannot_run!("{program} could not build {name}:\n{said}");
             }
         }
-        fs::read(built).or_cannot_run(format_args!("read {name}.ko"))
+        fs::read(built).or_cannot_run(format_args!("cannot read {name}.ko"))
     }
 }
 

@@ -78,7 +78,7 @@ pub struct Environment {
     pub rdma_core: Option<String>,
     /// QEMU's version, in the lab.
     pub qemu: String,
-    /// As `--target` names it.
+    /// The target, as `--target` names it.
     #[serde(default)]
     pub target: String,
     #[serde(flatten)]

@@ -54,3 +54,25 @@ impl<T, E: Display> Context<T> for Result<T, E> {
         self.map_err(|error| Error::CannotRun(format!("{what}: {error}")))
     }
 }
+
+impl<T> Context<T> for Option<T> {
+    fn or_bad_input(self, what: impl Display) -> Result<T> {
+        self.ok_or_else(|| Error::BadInput(what.to_string()))
+    }
+
+    fn or_cannot_run(self, what: impl Display) -> Result<T> {
+        self.ok_or_else(|| Error::CannotRun(what.to_string()))
+    }
+}
+
+/// An `Err` with a formatted message that blames the user's input.
+#[macro_export]
+macro_rules! bad_input {
+    ($($message:tt)*) => { Err($crate::Error::BadInput(format!($($message)*))) };
+}
+
+/// An `Err` with a formatted message that blames the machine or the target.
+#[macro_export]
+macro_rules! cannot_run {
+    ($($message:tt)*) => { Err($crate::Error::CannotRun(format!($($message)*))) };
+}

@@ -24,7 +24,7 @@ pub struct Fault {
     /// Each firing draws one.
     pub values: Vec<Value>,
     pub trigger: Trigger,
-    /// Absent unless forced.
+    /// The mechanism that the user has asked for, if any.
     pub mechanism: Option<Mechanism>,
     /// It also fires while a process closes its device or exits.
     pub teardown: bool,
@@ -102,7 +102,7 @@ impl Fault {
             let words = FaultKind::named().filter(|(kind, _)| kind.is_under_traffic());
             let words = Vec::from_iter(words.map(|(_, word)| word)).join(", ");
             return Err(format!(
-                "the site `traffic` takes only these faults, and only `kill` goes elsewhere too: {words}"
+                "the faults of the site `traffic` are {words}; of those, only `kill` can be given at a function too"
             ));
         } else if self.values.len() > 1 {
             return Err("a fault that is not a return value cannot be one of a list".into());

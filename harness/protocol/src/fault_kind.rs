@@ -141,10 +141,10 @@ impl FaultKind {
     pub fn refusal(self, owns_device: bool, owns_link: bool) -> Option<&'static str> {
         match self {
             Self::RemoveDevice if !owns_device => {
-                Some("only a device that rdmalab made is removed")
+                Some("rdmalab removes only a device that it has made")
             }
             Self::RemoveAddress if !owns_link => {
-                Some("only an address that rdmalab added is removed")
+                Some("rdmalab removes only an address that it has added")
             }
             _ => None,
         }

@@ -14,10 +14,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use toml::Spanned;
 
 use crate::{
+    bad_input,
     error::{Context, Error, Result},
     size::Size,
     words::did_you_mean,
 };
+
 const MOST_BYTES: usize = 1 << 20;
 
 /// A value, with where it stands in its file.
@@ -185,10 +187,7 @@ pub fn read(path: &Path, most_bytes: usize) -> Result<Vec<u8>> {
         .and_then(|file| file.take(most_bytes as u64 + 1).read_to_end(&mut bytes))
         .or_bad_input(&name)?;
     match bytes.len() > most_bytes {
-        true => Err(Error::BadInput(format!(
-            "{name} is larger than the limit of {}",
-            Size(most_bytes)
-        ))),
+        true => bad_input!("{name} is larger than the limit of {}", Size(most_bytes)),
         false => Ok(bytes),
     }
 }

@@ -137,7 +137,7 @@ pub fn frame(line: &str) -> Option<Frame<'_>> {
 pub struct Complaint {
     pub kind: Kind,
     pub what: &'static str,
-    /// Without times, registers and guesses.
+    /// The kernel's report, without times, registers and guessed frames.
     pub lines: Vec<String>,
 }
 

@@ -8,7 +8,10 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::error::{Context, Error, Result};
+use crate::{
+    bad_input,
+    error::{Context, Result},
+};
 
 /// The first line of a file of observations.
 #[derive(Serialize, Deserialize)]
@@ -22,9 +25,9 @@ impl Header {
         let (name, schema) = (path.display(), self.schema);
         match schema {
             _ if schema <= newest => Ok(()),
-            _ => Err(Error::BadInput(format!(
+            _ => bad_input!(
                 "{name} has schema {schema}, and this rdmalab reads up to {newest}: upgrade rdmalab"
-            ))),
+            ),
         }
     }
 }

@@ -74,7 +74,7 @@ impl Mechanism {
             Self::FmodRet if site.copies > 1 => "fmod_ret cannot tell its copies apart",
             Self::Kprobe if is_absent => "the kprobe module does not build for this kernel",
             Self::Kprobe if site.is_wide => "the kprobe module returns only 32 bits",
-            Self::Firmware => "it is no command to firmware",
+            Self::Firmware => "this site is not a command to firmware",
             Self::Agent => "the agent cannot make a function return",
             Self::Override | Self::FmodRet | Self::Kprobe => return None,
         })
@@ -91,7 +91,10 @@ impl Mechanism {
             }),
             None => (Self::ALL.into_iter().find(|&one| against(one).is_none())).ok_or_else(|| {
                 let reasons = Vec::from_iter(Self::ALL.into_iter().filter_map(against));
-                format!("takes no mechanism: {}", reasons.join(", and "))
+                format!(
+                    "cannot be failed by any mechanism: {}",
+                    reasons.join(", and ")
+                )
             }),
         }
     }

@@ -132,12 +132,12 @@ pub struct Ending {
     /// Firings that the injector had no room to report.
     pub dropped: u64,
     pub timed_out: bool,
-    /// Of the user's own program.
+    /// The exit code of the user's own program.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<u8>,
     /// The kernel's complaints.
     pub warnings: Vec<String>,
-    /// Only on the firmware model.
+    /// What the device model holds afterwards, if the device is a model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<Audit>,
     /// What never ended, and its kernel stack.
@@ -149,7 +149,7 @@ pub struct Ending {
     /// Each fault's counts, in a trial whose firings are not reported one by one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub injected: Vec<Injected>,
-    /// Only in an audit.
+    /// What an audit found in the driver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub driver: Option<DriverAudit>,
 }

@@ -106,7 +106,7 @@ impl Operation {
         OPERATIONS.iter().find(|operation| operation.verb == verb)
     }
 
-    /// Absent if the provider lacks the operation.
+    /// The provider's function for the operation, if it has one.
     pub fn function(&self, provider: Provider) -> Option<String> {
         let (member, traits) = match self.serves {
             Serves::Core(function) => return Some(function.into()),

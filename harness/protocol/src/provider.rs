@@ -41,7 +41,7 @@ pub enum Provider {
 /// All that the harness knows of one driver.
 #[derive(Default)]
 pub struct Traits {
-    /// As `--provider` names it.
+    /// The name that `--provider` takes.
     name: &'static str,
     /// Provides its verbs.
     module: &'static str,
@@ -69,7 +69,7 @@ const OTHERS: [(&str, &str); 3] = [
 ];
 
 impl Provider {
-    /// Its row of the table.
+    /// The provider's row of the table.
     pub fn traits(self) -> Traits {
         let row = |name, module, bus_modules| Traits {
             name,

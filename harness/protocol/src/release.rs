@@ -15,7 +15,7 @@ pub struct Providers(Vec<Term>);
 struct Term {
     excludes: bool,
     provider: Provider,
-    /// Of Linux.
+    /// The releases of Linux that it holds for.
     releases: std::ops::Range<Series>,
 }
 

@@ -15,7 +15,7 @@ use crate::{error::Result, firmware::FIRMWARE};
 )]
 #[serde(try_from = "String", into = "String")]
 pub struct Site {
-    /// Without a compiler's suffix.
+    /// The function's name, without a compiler's suffix.
     pub function: String,
     pub module: Option<String>,
 }

@@ -42,7 +42,7 @@ pub struct HostOptions {
     /// `doctor` has something to say about a host that has none.
     pub can_lack_device: bool,
     pub permission: Permission,
-    /// After so long without a tick, the connection counts as dropped.
+    /// The connection counts as dropped after this long without a tick.
     pub silence: Duration,
 }
 

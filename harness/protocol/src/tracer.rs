@@ -5,7 +5,10 @@ use std::path::Path;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result};
+use crate::{
+    bad_input,
+    error::{Context, Result},
+};
 
 /// The guest's PATH ends with a folder that has a program of this name.
 const BUILTIN: &str = "rdmatrace";
@@ -30,7 +33,7 @@ impl TracerCommand {
     pub fn parse(text: &str, ready: Option<&str>) -> Result<Self> {
         let words = shell_words::split(text).or_bad_input(format!("tracer `{text}`"))?;
         if words.is_empty() {
-            return Err(Error::BadInput("the tracer's command is empty".into()));
+            return bad_input!("the tracer's command is empty");
         }
         let command = Self {
             words,

@@ -39,7 +39,7 @@ pub struct Expect {
     /// A completion status or an event is expected, and not a failed call.
     #[serde(default)]
     pub report: Option<String>,
-    /// Of the user's own program.
+    /// The exit code of the user's own program.
     #[serde(default)]
     pub exit_code: Option<u8>,
     /// The trial is of a remedy, and nothing may fail.

@@ -25,7 +25,7 @@ pub struct Trigger {
     pub after_objects: u32,
     /// Calls pass while their process has fewer than so many bytes registered.
     pub after_bytes: u64,
-    /// So many calls pass first.
+    /// How many calls succeed before the first that may fail.
     pub after: u64,
     /// Of the rest, the last of every so many is a candidate.
     pub every: u64,

@@ -21,7 +21,7 @@ pub enum Value {
     Success,
     /// A status that is neither success nor an errno.
     Raw(i64),
-    /// At a command to firmware.
+    /// What a device model does with a command.
     Firmware(Misbehaviour),
     /// Something other than a return: an allocation fails, for example.
     Effect(FaultKind),

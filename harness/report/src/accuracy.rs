@@ -66,8 +66,8 @@ pub(crate) fn sections(accuracy: &Accuracy) -> Vec<Section> {
         .sites
         .iter()
         .map(|(site, score)| (site.as_str(), &score.tally));
-    let (commands, functions): (Vec<_>, Vec<_>) = (sites.filter(|(_, tally)| tally.faults > 0))
-        .partition(|(site, _)| site.ends_with("@firmware"));
+    let (commands, functions): (Vec<_>, Vec<_>) =
+        sites.partition(|(site, _)| site.ends_with("@firmware"));
     let commands = commands
         .into_iter()
         .map(|(site, tally)| (site.trim_end_matches("@firmware"), tally));
@@ -99,7 +99,8 @@ pub(crate) fn sections(accuracy: &Accuracy) -> Vec<Section> {
 fn tallies<'a>(by: &'static str, rows: impl IntoIterator<Item = (&'a str, &'a Tally)>) -> Section {
     let mut header = TALLY;
     header[0] = by;
-    let rows = rows.into_iter().map(|(name, t)| {
+    let rows = rows.into_iter().filter(|(_, tally)| tally.faults > 0);
+    let rows = rows.map(|(name, t)| {
         row![
             name,
             t.faults,

@@ -2,13 +2,16 @@
 
 use rdmalab_protocol::Verdict;
 use rdmalab_suites::{
-    gate::{explain, render, update},
+    gate::{explain, update},
     result::{GateReport, GateRow},
+    text::printable,
 };
 
 use crate::{
     chart::{Bar, Chart},
+    gate_tables,
     section::Section,
+    terminal,
 };
 
 /// What got worse and what to do come first. Empty ones are left out.
@@ -47,21 +50,21 @@ pub fn sections(gate: &GateReport) -> Vec<Section> {
         Section::table(
             "gate",
             "The gate",
-            render::WORKLOAD_COLUMNS,
-            render::workloads(gate),
+            gate_tables::WORKLOAD_COLUMNS,
+            gate_tables::workloads(gate),
         )
         .showing([chart])
         .noting(format!(
             "{} against {}. {}",
             gate.candidate,
             gate.against,
-            render::caption(gate)
+            gate_tables::caption(gate)
         )),
         Section::table(
             "gate-tracer",
             "The whole tracer",
-            render::TRACER_COLUMNS,
-            render::whole_tracer(gate),
+            gate_tables::TRACER_COLUMNS,
+            gate_tables::whole_tracer(gate),
         ),
     ];
     sections.retain(|section| !section.is_empty());
@@ -117,4 +120,31 @@ pub(super) fn checks(gate: &GateReport) -> impl Iterator<Item = (String, Verdict
         .chain(abilities)
         .chain(footprint)
         .chain(rows)
+}
+
+/// What got worse and what to do, and then every figure.
+pub fn text(gate: &GateReport) -> String {
+    let mut worse = Vec::new();
+    for regression in explain::regressions(gate) {
+        let places = regression.places.iter().map(|place| format!("in {place}"));
+        worse.push(regression.subject);
+        worse.extend(
+            regression
+                .changes
+                .into_iter()
+                .chain(places)
+                .map(|line| format!("  {line}")),
+        );
+    }
+    let lists = [
+        ("What got worse", worse),
+        ("What to do", explain::advice(gate)),
+        ("Notes", explain::notes(gate)),
+    ];
+    let mut text = String::new();
+    for (heading, lines) in lists.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        let lines = String::from_iter(lines.iter().map(|line| format!("  {}\n", printable(line))));
+        text += &format!("{heading}\n{lines}\n");
+    }
+    text + &terminal::sections(&sections(gate), &["gate", "gate-tracer"])
 }

@@ -35,7 +35,7 @@ pub fn xml(report: &Report) -> Result<String> {
             .flatten()
             .map(suite),
     );
-    whole.to_string().or_cannot_run("write JUnit")
+    whole.to_string().or_cannot_run("cannot write JUnit")
 }
 
 fn suite(report: &Report) -> TestSuite {
@@ -78,10 +78,8 @@ fn suite(report: &Report) -> TestSuite {
         );
         checks.push(("verdict".into(), report.verdict, why.join("\n")));
     }
-    let (provider, host) = (
-        report.environment.provider,
-        &report.environment.hardware.host,
-    );
+    let provider = report.environment.provider;
+    let host = &report.environment.hardware.host;
     let model = if report.environment.hardware.device_model {
         " (firmware model)"
     } else {

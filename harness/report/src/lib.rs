@@ -1,16 +1,19 @@
-//! Results as HTML, Markdown, CSV, JUnit XML and mail.
+//! Results as text for a terminal, and as HTML, Markdown, CSV, JUnit XML and mail.
 
-pub(crate) mod accuracy;
-pub(crate) mod chart;
+mod accuracy;
+mod chart;
 pub mod document;
 pub mod gate;
-pub(crate) mod hosts;
+mod gate_tables;
+mod hosts;
 pub mod html;
 pub mod junit;
 pub mod mail;
-pub(crate) mod overhead;
+pub mod overhead;
 pub mod plain;
-pub(crate) mod reproducer;
-pub(crate) mod section;
-pub(crate) mod sweep;
-pub(crate) mod trend;
+mod reproducer;
+mod section;
+pub mod summary;
+pub mod sweep;
+pub mod terminal;
+mod trend;

@@ -26,10 +26,8 @@ pub fn text(report: &Report) -> String {
 
 fn mail(report: &Report, finding: &Finding) -> String {
     let (environment, case) = (&report.environment, &finding.case);
-    let (verb, driver) = (
-        finding.verb.as_deref().unwrap_or("a workload"),
-        environment.provider,
-    );
+    let verb = finding.verb.as_deref().unwrap_or("a workload");
+    let driver = environment.provider;
     let site = case.function().unwrap_or_default();
     let cause = match case.fault {
         FaultKind::None => "No fault was injected.".into(),

@@ -4,20 +4,54 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rdmalab_protocol::Size;
-use rdmalab_suites::result::{Distribution, Percentiles, Report, Row, Scaling, Unit};
+use rdmalab_suites::{
+    result::{Distribution, Percentiles, Report, Row, Scaling, Unit},
+    text::printable,
+};
 
 use crate::{
     chart::{Bar, Chart, Series},
     section::{Section, or_blank, percent, row},
+    terminal,
 };
 
 const UNTRACED: &str = "untraced";
 
-pub(crate) fn sections(report: &Report) -> Vec<Section> {
-    let (details, unit) = (
-        &report.overhead_details,
-        Unit::from(report.environment.clock),
+/// What a benchmark prints. Only the costs are printed beside a run's score.
+pub fn text(report: &Report, is_whole: bool) -> String {
+    let details = &report.overhead_details;
+    let names = [
+        "overhead",
+        "skipped-workloads",
+        "latency",
+        "throughput",
+        "scaling",
+        "tracers",
+        "perftest",
+    ];
+    let mut text = terminal::sections(
+        &sections(report),
+        &names[..if is_whole { names.len() } else { 2 }],
     );
+    for row in details.tracers.iter().filter(|row| !row.attached) {
+        text += &format!(
+            "not measured: {}: {}\n",
+            row.tracer,
+            printable(&row.evidence)
+        );
+    }
+    text.extend(
+        details
+            .overhead_warning
+            .iter()
+            .map(|why| format!("warning: {why}\n")),
+    );
+    text
+}
+
+pub(crate) fn sections(report: &Report) -> Vec<Section> {
+    let details = &report.overhead_details;
+    let unit = Unit::from(report.environment.clock);
     let tracers = details.tracers.iter().map(|tracer| {
         let kib = |bytes: Option<u64>| or_blank(bytes.map(|bytes| bytes >> 10));
         row![
@@ -25,7 +59,10 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
             tracer.attached,
             kib(tracer.footprint.resident_bytes),
             kib(tracer.footprint.bpf_map_bytes),
-            tracer.evidence
+            tracer.evidence,
+            or_blank(tracer.footprint.startup_cpu),
+            or_blank(tracer.footprint.running_cpu),
+            format!("{:.1}", tracer.start_seconds)
         ]
     });
     let checks = details.perftest.iter().map(|check| {
@@ -43,16 +80,28 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
         .map(|skipped| row![skipped.workload, skipped.why]);
     let mut sections = Vec::from_iter(details.gate.iter().flat_map(super::gate::sections));
     sections.extend([
-        added(&report.overhead, unit),
+        added(&report.overhead, unit, details.rounds_rebooted),
         latency(&report.overhead, unit),
         throughput(&report.overhead, unit),
         details.scaling.as_ref().map(scaling).unwrap_or_default(),
         Section::table(
             "tracers",
             "Tracers",
-            ["tracer", "attached", "resident KiB", "maps KiB", "evidence"],
+            [
+                "tracer",
+                "attached",
+                "resident KiB",
+                "maps KiB",
+                "evidence",
+                "CPU to start",
+                "CPU running",
+                "host s to start",
+            ],
             tracers,
-        ),
+        )
+        .noting(format!(
+            "All of each tracer's processes, with CPU in {unit}."
+        )),
         Section::table(
             "perftest",
             "Against perftest",
@@ -70,22 +119,23 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
     sections
 }
 
-/// In the order in which each key first comes.
+/// Groups the rows by key, in the order in which each key first comes.
 fn grouped<'a>(
     rows: impl IntoIterator<Item = &'a Row>,
     key: impl Fn(&Row) -> String,
 ) -> Vec<(String, Vec<&'a Row>)> {
-    let mut groups: Vec<(String, Vec<&Row>)> = Vec::new();
-    for row in rows {
-        match groups.iter_mut().find(|(name, _)| *name == key(row)) {
-            Some((_, members)) => members.push(row),
-            None => groups.push((key(row), vec![row])),
-        }
-    }
-    groups
+    let rows = Vec::from_iter(rows);
+    let members = |name: &String| {
+        rows.iter()
+            .copied()
+            .filter(|row| key(row) == *name)
+            .collect()
+    };
+    let names = rows.iter().map(|row| key(row)).unique();
+    names.map(|name| (name.clone(), members(&name))).collect()
 }
 
-fn added(rows: &[Row], unit: Unit) -> Section {
+fn added(rows: &[Row], unit: Unit, has_rebooted: bool) -> Section {
     let bar = |label: &str, row: &Row| Bar {
         label: label.into(),
         value: (row.ratio - 1.0) * 100.0,
@@ -120,16 +170,24 @@ fn added(rows: &[Row], unit: Unit) -> Section {
             added,
             percent(row.ratio - 1.0),
             low,
-            high
+            high,
+            or_blank(row.bpf.map(|bpf| format!("{:.1}", bpf.runs))),
+            or_blank(row.bpf.map(|bpf| bpf.cost.round()))
         ]
     });
     let header = [
         "workload", "tracer", UNTRACED, "traced", "added", "change %", "low %", "high %",
+        "BPF runs", "BPF cost",
     ];
+    let scope = if has_rebooted {
+        ""
+    } else {
+        ", within one boot"
+    };
     Section::table("overhead", "Overhead", header, cells)
         .showing(charts)
         .noting(format!(
-            "Median {unit} per operation, with 95% intervals over paired rounds."
+            "Median {unit} per operation, with 95% intervals over paired rounds{scope}."
         ))
 }
 

@@ -109,7 +109,7 @@ pub fn csv(document: &Document) -> Result<Vec<(String, String)>> {
     document
         .sections
         .iter()
-        .map(|section| file(section).or_cannot_run("write CSV"))
+        .map(|section| file(section).or_cannot_run("cannot write CSV"))
         .collect()
 }
 

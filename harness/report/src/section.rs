@@ -15,7 +15,7 @@ pub struct Document {
 
 #[derive(Default)]
 pub struct Section {
-    /// For anchors and file names.
+    /// The name that anchors and files get.
     pub name: String,
     pub title: String,
     pub note: String,
@@ -77,9 +77,9 @@ impl Section {
 
     /// Whether every cell of a column that says anything is a number.
     pub(crate) fn is_numeric(&self, column: usize) -> bool {
-        self.rows
-            .iter()
-            .all(|row| row[column].is_empty() || is_number(&row[column]))
+        self.rows.iter().all(|row| {
+            matches!(&*row[column], "" | "-") || is_number(row[column].trim_end_matches('%'))
+        })
     }
 }
 

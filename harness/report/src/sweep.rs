@@ -3,7 +3,7 @@
 use rdmalab_suites::{
     result::{
         Comparison, Report, Unit,
-        sweep::{Exits, Finding, Sweep},
+        sweep::{Exits, Finding, Sites, Sweep},
     },
     sweep::compare::compare,
 };
@@ -11,6 +11,7 @@ use rdmalab_suites::{
 use crate::{
     chart::{Bar, Chart},
     section::{Section, or_blank, percent, row},
+    terminal,
 };
 
 pub(crate) fn sections(report: &Report) -> Vec<Section> {
@@ -118,6 +119,17 @@ fn coverage(sweep: &Sweep, unit: Unit) -> [Section; 3] {
             or_blank(sweep.costs.get(verb))
         ]
     });
+    let Sites {
+        found,
+        fired,
+        absorbed,
+        ..
+    } = sites;
+    let note = format!(
+        "Of {found} sites in {} verbs, {fired} fired and {absorbed} were absorbed. No workload reaches {} more.",
+        sweep.by_verb.len(),
+        sites.unreachable.len()
+    );
     let untried = (sweep.untried > 0).then(|| format!("{} cases", sweep.untried));
     let gaps = [
         ("not tried", &Vec::from_iter(untried)),
@@ -142,6 +154,7 @@ fn coverage(sweep: &Sweep, unit: Unit) -> [Section; 3] {
                 faults,
             )
             .showing([Chart::bars("Sites", "", bars)])
+            .noting(note)
         },
         Section::table("gaps", "What was left out", ["", "what"], gaps),
         Section::table(
@@ -199,6 +212,9 @@ fn exits(exits: &Exits) -> Section {
 
 fn releases(comparison: &Comparison) -> Vec<Section> {
     let (old, new) = (&comparison.old, &comparison.new);
+    let exits = |counts: Option<[_; 2]>| {
+        or_blank(counts.map(|[reached, all]| format!("{reached} of {all}")))
+    };
     let sides = [
         row!["kernel", old.kernel, new.kernel],
         row!["build", old.build, new.build],
@@ -207,6 +223,7 @@ fn releases(comparison: &Comparison) -> Vec<Section> {
         row!["absorbed", old.absorbed, new.absorbed],
         row!["unreachable", old.unreachable, new.unreachable],
         row!["findings", old.findings, new.findings],
+        row!["error exits reached", exits(old.exits), exits(new.exits)],
     ];
     let costs = comparison
         .costs
@@ -246,4 +263,20 @@ fn releases(comparison: &Comparison) -> Vec<Section> {
             comparison.unit
         )),
     ]
+}
+
+/// The table of a sweep's faults, for the terminal.
+pub fn coverage_text(report: &Report) -> String {
+    terminal::sections(&sections(report), &["coverage"])
+}
+
+/// The tables of a comparison, for the terminal. Smaller changes of cost are left to the report.
+pub fn comparison_text(comparison: &Comparison) -> String {
+    const COST_SHOWN: f64 = 0.05;
+    let mut shown = comparison.clone();
+    shown
+        .costs
+        .retain(|_, cost| cost.change().abs() >= COST_SHOWN);
+    shown.doubts.clear();
+    terminal::sections(&releases(&shown), &["releases", "exits-changed", "costs"])
 }

@@ -30,7 +30,7 @@ const USES: [(&str, &str); 5] = [
     ),
 ];
 
-/// Try each capability of a target, and say what will work there
+/// Test what a target can do, and say which commands will work there
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  rdmalab doctor\n  rdmalab doctor --target ssh://node7 --allow-changes"
@@ -172,7 +172,7 @@ fn print(checks: &[Check], uses: &[(&str, Option<bool>)]) {
         );
         remedy
             .iter()
-            .for_each(|remedy| println!("{:18}to mend it: {remedy}", ""));
+            .for_each(|remedy| println!("{:18}to fix it: {remedy}", ""));
     }
     println!("\nWhat will work:");
     uses.iter()

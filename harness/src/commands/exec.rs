@@ -9,7 +9,7 @@ use std::{
 
 use rdmalab_lab::{Journal, Runner, survived};
 use rdmalab_protocol::{
-    Context, Error, Fault, Machine, Observation, Permission, Result, TracerCommand,
+    Context, Error, Fault, Machine, Observation, Permission, Result, TracerCommand, bad_input,
     exec::{Console, Streams},
     job::{Equip, Run},
     workload::{Conditions, overridden},
@@ -49,11 +49,11 @@ pub struct Command {
     /// Stop the command and fail after this long, the tracer's start included
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     timeout: Option<u64>,
-    /// The guest's CPUs
+    /// How many CPUs the guest has
     #[arg(long, default_value_t = Machine::default().cpus)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
     cpus: u32,
-    /// The guest's memory
+    /// How much memory the guest has
     #[arg(long, value_name = "MIB", default_value_t = Machine::default().memory_mib)]
     #[arg(value_parser = clap::value_parser!(u32).range(256..))]
     memory: u32,
@@ -94,11 +94,7 @@ impl Command {
             .iter()
             .find(|fault| fault.is_firmware() && !self.common.is_modelled())
         {
-            return Err(Error::BadInput(format!(
-                "{}: {}",
-                fault.source,
-                rdmalab_protocol::NEEDS_MODEL
-            )));
+            return bad_input!("{}: {}", fault.source, rdmalab_protocol::NEEDS_MODEL);
         }
         let folder = self.common.folder("exec")?;
         let machine = match self.instruction_clock {

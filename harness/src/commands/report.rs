@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use rdmalab_protocol::{Error, Folder, Result};
+use rdmalab_protocol::{Folder, Result, bad_input};
 use rdmalab_report::{document::document, html, junit, mail, plain};
 use rdmalab_suites::result::Report;
 
@@ -33,10 +33,10 @@ enum Format {
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Command {
-    /// Oldest first. The last is reported, and the others give its trend
+    /// The result folders, oldest first. The last is reported, and the others give its trend
     #[arg(required = true, value_name = "FOLDER")]
     folders: Vec<PathBuf>,
-    /// What to write
+    /// The formats to write
     #[arg(
         long,
         value_enum,
@@ -54,9 +54,7 @@ impl Command {
     /// Runs the command, and gives its exit code.
     pub fn run(self) -> Result<u8> {
         if self.folders.len() > MOST_RESULTS {
-            return Err(Error::BadInput(format!(
-                "a report takes at most {MOST_RESULTS} results"
-            )));
+            return bad_input!("a report takes at most {MOST_RESULTS} results");
         }
         let read = |path: &PathBuf| Ok((path.display().to_string(), Report::read(path)?));
         let results = self.folders.iter().map(read).collect::<Result<Vec<_>>>()?;

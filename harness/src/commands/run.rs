@@ -8,11 +8,12 @@ use std::{
 
 use rdmalab_lab::{LinkEnd, Place};
 use rdmalab_protocol::{
-    Context, Error, Folder, Machine, Result, Site, Verdict, did_you_mean, input::Source,
+    Context, Error, Folder, Machine, Result, Site, Verdict, bad_input, did_you_mean, input::Source,
     workload::Client,
 };
+use rdmalab_report::summary;
 use rdmalab_suites::{
-    accuracy::{host_run::HostRun, summary},
+    accuracy::host_run::HostRun,
     result::{Accuracy, Report},
     scenario::{self, Scenario, suite},
 };
@@ -58,7 +59,7 @@ pub struct Command {
     /// Stop the guest at a finding's fault, for gdb on this Unix socket
     #[arg(long, value_name = "SOCKET", conflicts_with_all = ["peer_target", "target"])]
     gdb: Option<PathBuf>,
-    /// The guest's CPUs
+    /// How many CPUs the guest has
     #[arg(long, default_value_t = Machine::default().cpus)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
     cpus: u32,
@@ -101,9 +102,7 @@ impl Command {
             common.runs_commands_from_files(findings.iter().map(|it| &it.planned.case.command));
             return crate::commands::sweep::replay::run(&findings, &common);
         } else if self.gdb.is_some() {
-            return Err(Error::BadInput(
-                "--gdb takes a sweep's finding, such as findings/1.toml".into(),
-            ));
+            return bad_input!("--gdb takes a sweep's finding, such as findings/1.toml");
         }
         let mut scenarios = (sources.iter().map(scenario::read)).collect::<Result<Vec<_>>>()?;
         keep_clients(&mut scenarios, &self.client)?;
@@ -120,12 +119,11 @@ impl Command {
     fn measure(&self, scenarios: &[Scenario]) -> Result<u8> {
         let common = &self.common;
         if !common.tracer()?.prints_records() {
-            return Err(Error::BadInput(
+            return bad_input!(
                 "a tracer with --tracer-ready prints no records to score: use `rdmalab bench`"
-                    .into(),
-            ));
+            );
         }
-        let link = tempfile::tempdir().or_cannot_run("make a temporary folder")?;
+        let link = tempfile::tempdir().or_cannot_run("cannot make a temporary folder")?;
         let (own, peer) = self.sides(link.path())?;
         let steps = || {
             scenarios
@@ -191,10 +189,9 @@ impl Command {
         }
         match overhead {
             Some(Ok(measured)) => {
-                measured.print();
-                println!();
                 cost_trouble = (measured.verdict != Verdict::Pass).then(|| measured.outcome());
                 measured.add_to(&mut report);
+                print!("{}", rdmalab_report::overhead::text(&report, false));
             }
             Some(Err(error)) => {
                 cost_trouble = Some("it was cut short".into());
@@ -218,9 +215,7 @@ impl Command {
         };
         peer.target = place.clone();
         if own.is_lab() != peer.is_lab() {
-            return Err(Error::BadInput(
-                "a guest has no route to a host: give two hosts, or `lab` twice".into(),
-            ));
+            return bad_input!("a guest has no route to a host: give two hosts, or `lab` twice");
         }
         let end = |side| {
             self.common.is_lab().then(|| LinkEnd {
@@ -265,9 +260,7 @@ impl Command {
 fn keep_clients(scenarios: &mut Vec<Scenario>, wanted: &[Client]) -> Result<()> {
     let is_absent = |client: &&Client| scenarios.iter().all(|it| !it.clients.contains(client));
     if let Some(client) = wanted.iter().find(is_absent) {
-        return Err(Error::BadInput(format!(
-            "--client {client}: no scenario here runs it"
-        )));
+        return bad_input!("--client {client}: no scenario here runs it");
     }
     scenarios.retain_mut(|scenario| {
         (scenario.clients).retain(|client| wanted.is_empty() || wanted.contains(client));

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use rdmalab_protocol::{
-    Error, Folder, Observation, Observer, Result, Verdict, overhead, read_observations,
+    Folder, Observation, Observer, Result, Verdict, bad_input, overhead, read_observations,
 };
+use rdmalab_report::summary;
 use rdmalab_suites::{
-    accuracy::{self, Scorer, summary},
+    accuracy::{self, Scorer},
     overhead::measured::Measured,
     result::{Executed, Report},
     sweep::{journal::Journal, judge},
@@ -20,7 +21,7 @@ const EXAMPLES: &str = "Examples:
   rdmalab score rdmalab-out/run-1 --json
   rdmalab score rdmalab-out/sweep-1 --out judged-again";
 
-/// Judge what a run, a sweep, an exec or a benchmark saved again, without a target
+/// Judge a saved run, sweep, exec or benchmark again, without a target
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Command {
@@ -40,6 +41,8 @@ impl Command {
         let has = |name: &str| self.folder.join(name).exists();
         if has(Journal::FILE) {
             self.sweep()
+        } else if self.out.is_some() {
+            bad_input!("--out is for a sweep; the score of anything else is only printed")
         } else if has(Executed::FILE) {
             self.exec()
         } else if has(<Vec<overhead::Observation>>::FILE) && !has(Scorer::FILE) {
@@ -57,9 +60,7 @@ impl Command {
         }
         let is_source = |out: &PathBuf| out.canonicalize().ok() == self.folder.canonicalize().ok();
         if self.out.as_ref().is_some_and(is_source) {
-            return Err(Error::BadInput(
-                "--out names the folder that is being judged: give another".into(),
-            ));
+            return bad_input!("--out names the folder that is being judged: give another");
         }
         super::sweep::summary::conclude(
             &journal,
@@ -85,22 +86,21 @@ impl Command {
             &saved.overhead_details.gate,
             saved.overhead_details.tracers.first(),
         ) else {
-            return Err(Error::BadInput(format!(
+            return bad_input!(
                 "{} holds no benchmark. A gate's verdict also rests on its budget, so run the gate again",
                 self.folder.display()
-            )));
+            );
         };
         let observations =
             read_observations(&self.folder.join(<Vec<overhead::Observation>>::FILE))?;
         let measured = Measured::new(&observations, &tracer.tracer, &saved.environment);
-        if !self.json {
-            measured.print();
-        }
-        let (what, mut report) = (
-            measured.outcome(),
-            Report::new(Verdict::Pass, saved.environment, saved.seed),
-        );
+        let what = measured.outcome();
+        let mut report = Report::new(Verdict::Pass, saved.environment, saved.seed);
         measured.add_to(&mut report);
+        report.overhead_details.rounds_rebooted = saved.overhead_details.rounds_rebooted;
+        if !self.json {
+            print!("{}", rdmalab_report::overhead::text(&report, true));
+        }
         self.show(&report.overhead, report.verdict, &what)
     }
 

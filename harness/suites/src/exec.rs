@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
-    Audit, Error, Fault, Line, Observation, Observer, Result, Stopped, Trial, Verdict,
+    Audit, Error, Fault, Line, Observation, Observer, Result, Stopped, Trial, Verdict, bad_input,
     exec::{Console, Injected},
     job::{CheckFaults, Equip, Injection, Run},
     read_observations,
@@ -37,10 +37,7 @@ pub fn plan(
             code: injector.code.clone(),
         };
         if let Some((fault, refusal)) = runner.collect(check)?.first() {
-            return Err(Error::BadInput(format!(
-                "{}: {}",
-                fault.source, refusal.why
-            )));
+            return bad_input!("{}: {}", fault.source, refusal.why);
         }
         equipment.injection = Some(Arc::new(Injection {
             injector,

@@ -26,7 +26,7 @@ pub enum Purpose {
 pub struct Factors(pub BTreeMap<String, String>);
 
 impl Factors {
-    /// Those of a target.
+    /// The factors of a target.
     pub fn of(environment: &Environment, purpose: Purpose) -> Self {
         use Purpose::{Budget, Compare, Join};
         let hardware = &environment.hardware;

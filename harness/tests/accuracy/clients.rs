@@ -93,7 +93,7 @@ fn a_job_is_judged_by_its_first_failure_in_the_report() {
 #[test]
 fn what_a_client_cannot_take_is_refused() {
     for (text, said) in [
-        ("clients = ['nccl', 'ncl']", "1: `ncl` is no client"),
+        ("clients = ['nccl', 'ncl']", "1: `ncl` is not a client"),
         ("clients = []", "1: the list is empty"),
         (
             "workload = 'mr'\nclients = 'ucx'",

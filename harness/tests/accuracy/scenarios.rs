@@ -274,7 +274,7 @@ fn a_fault_of_firmware_is_read_as_the_kernel_logs_it_or_gets_the_nearest_names()
         ("0x500", "timeout", "CREATE_QP@firmware:timeout"),
         ("CREATE_QPP", "timeout", "CREATE_QP"),
         ("CREATE_QP", "limit_exceeded", "limits_exceeded"),
-        ("CREATE_QP", "0", "is success"),
+        ("CREATE_QP", "0", "means success"),
         ("CREATE_QP", "timeout/1", "takes no syndrome"),
         ("CREATE_QP", "8/0x100000000", "32 bits"),
     ] {

@@ -78,7 +78,7 @@ fn each_trigger_means_what_the_manual_says() {
 #[test]
 fn bad_specs_say_what_is_wrong() {
     for (spec, complaint) in [
-        ("f", "FUNCTION:ERRNO[:TRIGGER]"),
+        ("f", "SITE:WHAT[:TRIGGER]"),
         (":EIO", "not the name of a kernel function"),
         ("f:ENOMEN", "did you mean `ENOMEM`?"),
         ("f:0", "`success`"),

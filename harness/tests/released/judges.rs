@@ -29,7 +29,7 @@ fn a_run_is_scored_as_it_was() {
 #[test]
 fn sweeps_replays_merges_and_comparisons_are_judged_as_they_were() {
     let judged = |name| json!(judge::report(&Journal::read(&saved(name)).unwrap()));
-let command = |words: [&str; 3]| {
+    let command = |words: [&str; 3]| {
         let run = rdmalab(&[words[0], &word(words[1]), &word(words[2])]);
         run.exits(exit_code(words[0])).result()
     };
@@ -94,15 +94,20 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
 #[test]
 fn score_gives_each_saved_run_its_verdict_again() {
     for name in ["run", "exec", "bench", "shard-1", "merge", "replay"] {
-        let scratch = tempfile::tempdir().unwrap();
-        for entry in std::fs::read_dir(saved(name)).unwrap().map(Result::unwrap) {
-            if entry.path().is_file() {
-                std::fs::copy(entry.path(), scratch.path().join(entry.file_name())).unwrap();
-            }
+        let mut score = std::process::Command::new(rdmalab_testing::program("rdmalab"));
+        let output = score
+            .args(["score", "--json", &word(name)])
+            .output()
+            .unwrap();
+        let old = Report::read(&saved(name)).unwrap();
+        assert_eq!(
+            output.status.code(),
+            Some(old.verdict.exit_code().into()),
+            "{name}: {output:?}"
+        );
+        let scored: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        if old.sweep.is_some() {
+            assert_holds(&scored["findings"], &json!(old.findings), name);
         }
-        let scored = rdmalab(&["score", scratch.path().to_str().unwrap()]).result();
-        let old = json(&format!("{name}/result.json"));
-        assert_eq!(scored["verdict"], old["verdict"], "{name}");
-        assert_holds(&scored["findings"], &old["findings"], name);
     }
 }

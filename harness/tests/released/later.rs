@@ -93,14 +93,11 @@ fn exec_and_repro_are_judged_as_they_were() {
     let old = Report::read(&saved("exec")).unwrap();
     let was = old.exec.unwrap();
     let (command, tracer) = (was.command.clone(), was.tracer.clone());
-    let executed = observe(
-        &saved("exec"),
-        Executed {
-            command,
-            tracer,
-            ..Executed::default()
-        },
-    );
+    let executed = Executed {
+        command,
+        tracer,
+        ..Executed::read(&saved("exec")).unwrap()
+    };
     assert_eq!(
         (json!(executed), executed.verdict(&Ok(()))),
         (json!(was), old.verdict)

@@ -112,11 +112,9 @@ impl Mr {
     /// Registers the same memory anew, with other rights. The region's keys may change.
     pub fn register_again(&mut self, access: Access) -> Result<()> {
         const TRANSLATION_AND_ACCESS: i32 = 1 | 4;
-        let (mr, start, size) = (
-            self.handle.raw()?,
-            self.buffer().start(),
-            self.buffer().size(),
-        );
+        let mr = self.handle.raw()?;
+        let start = self.buffer().start();
+        let size = self.buffer().size();
         // SAFETY: the MR is valid, and its buffer stays mapped. Any failure sets errno.
         status("rereg_mr", || unsafe {
             let flags = TRANSLATION_AND_ACCESS;

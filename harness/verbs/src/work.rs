@@ -85,10 +85,8 @@ impl Qp {
             request.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
         }
         self.describe(operation, &mut request)?;
-        let (kind, mut both) = (
-            request.opcode << 1 | u32::from(self.is_datagram()),
-            (request, local.0),
-        );
+        let kind = request.opcode << 1 | u32::from(self.is_datagram());
+        let mut both = (request, local.0);
         let is_altered = alter_work("post_send", kind, &mut both, &SEND_FIELDS);
         let (request, segment) = &mut both;
         request.sg_list = segment;

@@ -86,7 +86,7 @@ impl Report {
         let (findings, survived, problems) = (&self.jobs, &self.survived, &self.problems);
         let skew_ms = self.clock_skew_ms;
         if findings.is_empty() && problems.is_empty() {
-            writeln!(out, "No job failed of RDMA.\n")?;
+            writeln!(out, "No job failed because of RDMA.\n")?;
         }
         for finding in findings {
             let mut heading = heading(finding.job.as_deref(), finding.attempt);
@@ -101,7 +101,7 @@ impl Report {
             if finding.began_elsewhere {
                 writeln!(
                     out,
-                    "  This host only noticed: no record shows what went wrong at its peer, or on the way there."
+                    "  This host only saw the effect: no record shows what went wrong at its peer, or on the way there."
                 )?;
             }
             if !finding.too_close.is_empty() {

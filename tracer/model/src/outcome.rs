@@ -18,6 +18,9 @@ pub const AT_ONCE: i64 = 2 * SECOND;
 /// A process that is being killed fails its own work requests for this long.
 const DYING: i64 = SECOND;
 
+/// The cause of a call that gave up because its process was being killed.
+pub const PROCESS_KILLED: &str = "process_killed";
+
 /// The causes that lie in the host or in the job's limits, which no library provokes on purpose.
 const NEVER_PROVOKED: [Cause; 11] = [
     Cause::MemlockZero,
@@ -91,7 +94,7 @@ impl Gravity {
             libc::EOPNOTSUPP | libc::EPROTONOSUPPORT | libc::ENOSYS
         );
         match () {
-            () if is_wait => Self::Nil,
+            () if is_wait || cause == PROCESS_KILLED => Self::Nil,
             () if is_never_provoked(cause) => Self::Grave,
             () if lacks_feature || is_teardown(verb) || verb.starts_with("query_") => Self::Usual,
             () => Self::Plain,

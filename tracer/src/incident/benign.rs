@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rdmalab_bpf::trace::records::{self, call, command, request};
-use rdmatrace_model::errno::Errno;
+use rdmatrace_model::{errno::Errno, outcome::PROCESS_KILLED};
 
 use crate::{
     origin::{Origin, Seen},
@@ -50,7 +50,7 @@ fn mlx5_method(command: &command, errno: Errno) -> Option<&'static str> {
 
 /// A call that gave up because its process is being killed. No program ever sees that failure.
 pub fn killed(call: &call) -> Option<&'static str> {
-    (call.circumstances.is_killed != 0).then_some("process_killed")
+    (call.circumstances.is_killed != 0).then_some(PROCESS_KILLED)
 }
 
 const DEVX_PROBE: &str = "devx_probe";

@@ -19,6 +19,7 @@ mod local;
 mod mlx5;
 mod overhead;
 mod privilege;
+mod released;
 mod reports;
 mod repro;
 mod run;

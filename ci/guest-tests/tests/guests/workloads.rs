@@ -75,10 +75,11 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("ece_probe", "query_ece EOPNOTSUPP", None),
 ];
 
-/// Runs each workload as a scenario, and gives its events. The tracer is a stand-in, so the run's verdict means nothing.
+/// Runs each workload as a scenario, and gives its events. `pair` needs two guests, and `refusals` a sweep.
+/// The tracer is a stand-in, so the run's verdict means nothing.
 fn run_all(provider: &str) -> BTreeMap<String, Vec<Event>> {
     let scratch = Scratch::default();
-    for name in workload::names().filter(|name| *name != "pair") {
+    for name in workload::names().filter(|name| !["pair", "refusals"].contains(name)) {
         scratch.write(
             &format!("{name}.toml"),
             &format!("workload = '{name}'\niterations = {PASSES}"),
@@ -120,7 +121,7 @@ fn troubles(events: &[Event]) -> BTreeMap<String, u64> {
 
 fn check(provider: &str) {
     let seen = run_all(provider);
-    assert_eq!(seen.len(), workload::all().count() - 1);
+    assert_eq!(seen.len(), workload::all().count() - 2);
     let mut wrong = String::new();
     for (name, events) in &seen {
         let expected = EXPECTED.iter().find(|row| row.0 == name);

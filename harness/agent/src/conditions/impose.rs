@@ -5,7 +5,7 @@ use std::process::Command;
 use nix::sys::resource::{RLIM_INFINITY, Resource};
 use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{
-    Error, LinkLayer, Provider, Result,
+    Error, LinkLayer, Provider, Result, cannot_run,
     workload::{Conditions, GidSlot, Limit, MOST_OPEN_FILES, Node, Wiring},
 };
 use rdmalab_verbs::Gid;
@@ -31,7 +31,7 @@ impl Imposed {
         if conditions.impairs_link() {
             changes.impair(agent, conditions)?;
         }
-        let device = agent.device();
+        let device = &agent.device;
         let limits = [
             ("hca_object", conditions.cgroup_objects),
             ("hca_handle", conditions.cgroup_handles),
@@ -39,7 +39,7 @@ impl Imposed {
         for (resource, limit) in limits {
             if let Some(Limit::Of(most)) = limit {
                 let setting = |value: &str| format!("{} {resource}={value}", device.name);
-                let file = agent.workload_cgroup().path().join("rdma.max");
+                let file = agent.cgroup.path().join("rdma.max");
                 changes.write(file, &setting(&most.to_string()), Some(setting("max")))?;
             }
         }
@@ -47,24 +47,22 @@ impl Imposed {
         let is_shared = changes_network
             || conditions.max_map_count.is_some()
             || conditions.device_node.is_some();
-        if is_shared && !agent.is_lab() {
-            return Err(Error::CannotRun(format!(
+        if is_shared && !agent.is_lab {
+            return cannot_run!(
                 "`{conditions}` would change the whole machine, so it needs the lab"
-            )));
+            );
         }
         let is_modelled_roce = model().is_some_and(|model| model.link_layer == LinkLayer::Roce);
         if conditions.link.is_some() && model().is_some() {
-            return Err(Error::CannotRun(format!(
+            return cannot_run!(
                 "`{conditions}` needs a wire, and the firmware model has none: its fault `port_down` takes the port down"
-            )));
+            );
         }
         if (changes_network || conditions.gid.is_some())
             && device.provider != Provider::Rxe
             && !is_modelled_roce
         {
-            return Err(Error::CannotRun(format!(
-                "`{conditions}` needs RoCE: use --provider rxe"
-            )));
+            return cannot_run!("`{conditions}` needs RoCE: use --provider rxe");
         }
         if let Some(limit) = conditions.max_map_count {
             changes.write(

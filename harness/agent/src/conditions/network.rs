@@ -3,7 +3,7 @@
 use std::{fs, net::Ipv4Addr, thread, time::Duration};
 
 use rdmalab_protocol::{
-    Context, Error, Permission, Result,
+    Context, Permission, Result, cannot_run,
     workload::{Conditions, Peer, Port, Wire},
 };
 use rdmalab_verbs::Gid;
@@ -102,7 +102,8 @@ impl Changes {
         let forget = format!("ip neighbour flush dev {netdev}");
         let received = format!("/sys/class/infiniband/{FAR_DEVICE}/ports/1/hw_counters/rcvd_pkts");
         self.watch = Some(Watch::new(received, PACKETS_BEFORE_CUT, move || {
-            let ignore = |level| fs::write(&ignores_arp, level).or_cannot_run("set arp_ignore");
+            let ignore =
+                |level| fs::write(&ignores_arp, level).or_cannot_run("cannot set arp_ignore");
             // A lost carrier takes the queue away too. Packets that wait for ARP never reach it.
             if wire != Wire::Dropping {
                 ignore("8")?;
@@ -122,14 +123,14 @@ impl Changes {
     }
 
     pub(crate) fn impair(&mut self, agent: &Agent, conditions: &Conditions) -> Result<()> {
-        let device = agent.device();
+        let device = &agent.device;
         agent
-            .permission()
+            .permission
             .covers(Permission::Change, "impairing a link")?;
         if device.peer_ipv4.is_none() || !device.provider.is_software() {
-            return Err(Error::CannotRun(format!(
+            return cannot_run!(
                 "`{conditions}` needs --peer-target and software devices: a NIC's traffic bypasses the kernel"
-            )));
+            );
         }
         let loss = conditions.loss_percent.unwrap_or(0);
         let (netdev, delay) = (device.netdev.clone(), conditions.delay_ms.unwrap_or(0));

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use rdmalab_protocol::{Error, Result, Wait};
+use rdmalab_protocol::{Result, Wait, cannot_run};
 
 use crate::clock::Deadline;
 
@@ -59,5 +59,5 @@ pub(crate) fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> Result<T>
         }
         thread::sleep(5 * POLL);
     }
-    Err(Error::CannotRun(format!("waited in vain for {what}")))
+    cannot_run!("timed out while waiting for {what}")
 }

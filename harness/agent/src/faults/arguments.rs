@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use rdmalab_protocol::{Context, Error, Fault, Firing, Mechanism, Result, TriggerCount};
+use rdmalab_protocol::{Context, Fault, Firing, Mechanism, Result, TriggerCount};
 use rdmalab_verbs::tamper::{Held, Method, Supervisor};
 use rdmatrace_model::verb::{is_part_of, of_command, of_method};
 
@@ -37,14 +37,13 @@ impl Arguments {
         }
         // The filter stays on the thread that sets it, so that thread must not be the agent's own.
         let supervised = || {
-            Ok::<_, Error>((
-                Supervisor::of_children()
-                    .or_cannot_run("cannot intercept system calls with seccomp")?,
-                start()?,
-            ))
+            let supervisor = Supervisor::of_children();
+            let supervisor =
+                supervisor.or_cannot_run("cannot intercept system calls with seccomp")?;
+            start().map(|started| (supervisor, started))
         };
-        let (supervisor, started) = thread::scope(|scope| scope.spawn(supervised).join())
-            .expect("starting does not panic")?;
+        let outcome = thread::scope(|scope| scope.spawn(supervised).join());
+        let (supervisor, started) = outcome.expect("starting does not panic")?;
         let state = self.0.clone();
         thread::spawn(move || supervisor.serve(|request| lock(&state).look_at(request)));
         Ok(started)
@@ -75,11 +74,8 @@ impl State {
 impl Injector for Arguments {
     fn arm(&mut self, _: &Agent, faults: &[Fault], seed: u64) -> Result<()> {
         let count = |(index, fault): (u64, &Fault)| {
-            (
-                fault.site.function.clone(),
-                fault.counter(seed.wrapping_add(index)),
-                0,
-            )
+            let trigger = fault.counter(seed.wrapping_add(index));
+            (fault.site.function.clone(), trigger, 0)
         };
         let faults = Vec::from_iter((0..).zip(faults).map(count));
         // A process that outlived its trial keeps the old state, which is disarmed.

@@ -1,6 +1,6 @@
 //! Has the device model fail commands. These faults hit every process, and the driver's own commands too.
 
-use rdmalab_devices::Request;
+use rdmalab_devices::ModelOrder;
 use rdmalab_protocol::{Context, Fault, Firing, Mechanism, NEEDS_MODEL, Result};
 
 use super::injector::Injector;
@@ -35,18 +35,18 @@ impl Injector for Firmware {
             }
         }
         self.model = Some(model);
-        model.ask(Request::Arm(faults.into(), seed)).map(drop)
+        model.ask(ModelOrder::Arm(faults.into(), seed)).map(drop)
     }
 
     fn disarm(&mut self) {
         // A model that has died shows in the audit.
-        let _ = self.model.map(|model| model.ask(Request::Disarm));
+        let _ = self.model.map(|model| model.ask(ModelOrder::Disarm));
     }
 
     fn firings(&mut self) -> Vec<Firing> {
         let reply = self
             .model
-            .and_then(|model| model.ask(Request::Firings).ok())
+            .and_then(|model| model.ask(ModelOrder::Firings).ok())
             .unwrap_or_default();
         self.hits = reply.hits;
         reply.firings

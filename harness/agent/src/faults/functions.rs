@@ -12,7 +12,7 @@ use rdmalab_bpf::{
 };
 use rdmalab_protocol::{
     CodeFacts, Context, Error, Fault, Firing, InjectorModules, Layer, MOST_FAULTS, MOST_VALUES,
-    Mechanism, Result, Site, SiteFacts,
+    Mechanism, Result, Site, SiteFacts, bad_input,
 };
 use rdmatrace_model::symbol::plain_name;
 
@@ -64,14 +64,14 @@ impl Functions {
         }
         addresses.sort_unstable();
         addresses.dedup();
-        let bpf = bpf::Injector::load(agent.workload_cgroup().id());
+        let bpf = bpf::Injector::load(agent.cgroup.id());
         Ok(Self {
-            bpf: bpf.or_cannot_run("start the injector")?,
+            bpf: bpf.or_cannot_run("cannot start the injector")?,
             _listed: super::optin::list(injector, &addresses)?,
             kprobe_module: None,
             inspector,
             injector: injector.clone(),
-            driver: agent.device().driver().into(),
+            driver: agent.device.driver().into(),
             armed: Vec::new(),
             dropped_before: 0,
         })
@@ -79,16 +79,14 @@ impl Functions {
 
     fn attach(&mut self, faults: &[Fault], seed: u64) -> Result<()> {
         if faults.len() > MAX_RULES {
-            return Err(Error::BadInput(format!(
-                "at most {MAX_RULES} faults can be armed together"
-            )));
+            return bad_input!("at most {MAX_RULES} faults can be armed together");
         }
-        self.dropped_before = self.bpf.dropped().or_cannot_run("arm faults")?;
+        self.dropped_before = self.bpf.dropped().or_cannot_run("cannot arm faults")?;
         let (trampolines, kprobes) = (flagged("D")?, flagged("R")?);
         let mut by_address: BTreeMap<u64, (Mechanism, Vec<u32>)> = BTreeMap::new();
         for (index, fault) in (0..).zip(faults) {
             let Fault { site, source, .. } = fault;
-            let failed = format!("{source}: arm {site}");
+            let failed = format!("{source}: cannot arm {site}");
             let found = check(&self.inspector, &self.injector.code, fault)?;
             let facts = SiteFacts {
                 offered: self.injector.mechanisms.clone(),
@@ -115,9 +113,9 @@ impl Functions {
                     .or_insert((mechanism, Vec::new()));
                 rules.push(index);
                 if *chosen != mechanism || rules.len() > RULES_PER_SITE {
-                    return Err(Error::BadInput(format!(
+                    return bad_input!(
                         "{source}: a site takes up to {RULES_PER_SITE} faults, all by one mechanism"
-                    )));
+                    );
                 }
                 self.bpf
                     .set_site(entry.address, rules)
@@ -226,7 +224,7 @@ impl Injector for Functions {
 /// The functions that ftrace lists with a flag: `D` for a BPF trampoline, `R` for a kprobe.
 fn flagged(wanted: &str) -> Result<Vec<String>> {
     let path = format!("{TRACEFS}/enabled_functions");
-    let text = fs::read_to_string(&path).or_cannot_run(format_args!("read {path}"))?;
+    let text = fs::read_to_string(&path).or_cannot_run(format_args!("cannot read {path}"))?;
     let hooks = text.lines().filter_map(|line| {
         // `NAME [MODULE] (COUNT) FLAGS<tab>DETAILS`
         let mut words = line.split('\t').next()?.split_whitespace();

@@ -36,7 +36,7 @@ pub(crate) struct Inspector {
 
 /// Each module's name and address.
 fn loaded_modules() -> Result<Vec<(String, String)>> {
-    let text = fs::read_to_string("/proc/modules").or_cannot_run("read /proc/modules")?;
+    let text = fs::read_to_string("/proc/modules").or_cannot_run("cannot read /proc/modules")?;
     let modules = text.lines().filter_map(|line| {
         let mut fields = line.split(' ');
         Some((fields.next()?.to_owned(), fields.nth(4)?.to_owned()))
@@ -54,7 +54,7 @@ impl Inspector {
             _ => Arc::new(Self {
                 loaded,
                 symbols: Symbols::read()?,
-                kernel: Types::kernel().or_cannot_run("read the kernel's types")?,
+                kernel: Types::kernel().or_cannot_run("cannot read the kernel's types")?,
                 modules: Mutex::default(),
             }),
         };

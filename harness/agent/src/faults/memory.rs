@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use libc::{EFAULT, ENOMEM};
 use rdmalab_bpf::allocation::{Allocation, Allocations, Effect, MAX_FAULTS, MemoryFault};
 use rdmalab_protocol::{
-    Allocator, Context, Error, Fault, FaultKind, Firing, InjectorModules, Layer, Mechanism, Result,
+    Allocator, Context, Fault, FaultKind, Firing, InjectorModules, Layer, Mechanism, Result,
+    bad_input, cannot_run,
 };
 use rdmatrace_model::symbol::plain_name;
 
@@ -34,10 +36,10 @@ impl Memory {
         kprobes: Option<&InjectorModules>,
         follows: bool,
     ) -> Result<Self> {
-        let (inspector, modules) = (Inspector::of(agent)?, agent.device().modules());
+        let (inspector, modules) = (Inspector::of(agent)?, agent.device.modules());
         let (kernel, symbols) = (&inspector.kernel, &inspector.symbols);
         let code = Vec::from_iter(modules.iter().filter_map(|module| symbols.span(module)));
-        let watched = Allocations::watch(kernel, agent.workload_cgroup().id(), &code, follows);
+        let watched = Allocations::watch(kernel, agent.cgroup.id(), &code, follows);
         let mut allocations = watched.or_cannot_run("cannot watch the kernel's allocations")?;
         let kprobe_module = kprobes.map(optin::load_kprobe_module).transpose()?;
         let address_of = |name: &str| Some(symbols.entries(name).next()?.address);
@@ -56,7 +58,7 @@ impl Memory {
             allocations,
             inspector,
             modules,
-            driver: agent.device().driver().into(),
+            driver: agent.device.driver().into(),
             allocator,
             armed: Vec::new(),
             dropped_before: 0,
@@ -118,18 +120,18 @@ impl Memory {
 impl Injector for Memory {
     fn arm(&mut self, _: &Agent, faults: &[Fault], seed: u64) -> Result<()> {
         if let Some(fault) = faults.get(MAX_FAULTS) {
-            return Err(Error::BadInput(format!(
+            return bad_input!(
                 "{}: at most {MAX_FAULTS} faults of memory can be armed together",
                 fault.source
-            )));
+            );
         } else if let Some(fault) = faults
             .iter()
             .find(|fault| self.mechanism(fault.kind()).is_none())
         {
-            return Err(Error::CannotRun(format!(
+            return cannot_run!(
                 "{}: this fault needs the kprobe module, which does not build for this kernel",
                 fault.source
-            )));
+            );
         }
         let extents = |name: &str| self.inspector.symbols.extents(name);
         let place = |(index, fault): (u64, &Fault)| {
@@ -167,17 +169,22 @@ impl Injector for Memory {
 
     fn firings(&mut self) -> Vec<Firing> {
         // A survey reads the requests itself.
-        let requests = if self.armed.is_empty() {
-            Vec::new()
-        } else {
-            self.allocations.requests()
-        };
+        if self.armed.is_empty() {
+            return Vec::new();
+        }
+        let requests = self.allocations.requests();
         let firing = |request: &Allocation| {
             let (frames, callee) = self.request(request);
             let (site, callers) = frames.split_first()?;
             let name = |(symbol, _): &(&Symbol, u64)| Arc::from(plain_name(&symbol.name));
             let is_driver = |(symbol, _): &(&Symbol, u64)| *symbol.module == *self.driver;
             let kind = *self.armed.get(request.fault as usize)?;
+            let errno = if kind == FaultKind::Copy {
+                EFAULT
+            } else {
+                ENOMEM
+            };
+            let origins = [Some(name(site)), callee.map(Arc::from)];
             Some(Firing {
                 mechanism: self.mechanism(kind)?,
                 layer: match callers.first() {
@@ -186,17 +193,9 @@ impl Injector for Memory {
                     _ => Layer::Core,
                 },
                 tid: request.tid,
-                value: (if kind == FaultKind::Copy {
-                    -libc::EFAULT
-                } else {
-                    -libc::ENOMEM
-                })
-                .into(),
+                value: -i64::from(errno),
                 callers: callers.iter().map(name).collect(),
-                origins: [name(site)]
-                    .into_iter()
-                    .chain(callee.map(Arc::from))
-                    .collect(),
+                origins: origins.into_iter().flatten().collect(),
                 ..Firing::new(request.fault as usize, request.time_ns)
             })
         };
@@ -205,22 +204,19 @@ impl Injector for Memory {
 
     fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {
         let count = |(index, &kind)| {
+            let hits = self.allocations.hits(index);
+            let mechanism = self.mechanism(kind).expect("`arm` has checked it");
             Ok((
-                self.allocations
-                    .hits(index)
-                    .or_cannot_run("cannot count a fault's hits")?,
-                self.mechanism(kind).expect("`arm` has checked it"),
+                hits.or_cannot_run("cannot count a fault's hits")?,
+                mechanism,
             ))
         };
         (0..).zip(&self.armed).map(count).collect()
     }
 
     fn dropped(&mut self) -> Result<u64> {
-        Ok(self
-            .allocations
-            .dropped()
-            .or_cannot_run("cannot count allocations")?
-            - self.dropped_before)
+        let dropped = self.allocations.dropped();
+        Ok(dropped.or_cannot_run("cannot count allocations")? - self.dropped_before)
     }
 }
 

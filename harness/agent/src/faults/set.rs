@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rdmalab_protocol::{
-    Error, Fault, Firing, InjectedBy, Mechanism, Result, job::Injection, sweep::DriverProbes,
+    Fault, Firing, InjectedBy, Mechanism, Result, cannot_run, job::Injection, sweep::DriverProbes,
 };
 
 use super::{
@@ -32,85 +33,61 @@ impl Faults {
         Injection { injector, faults }: &Injection,
     ) -> Result<()> {
         let of = |family| {
-            Vec::from_iter(
-                faults
-                    .iter()
-                    .filter(|fault| fault.kind().injected_by() == family)
-                    .cloned(),
-            )
+            faults
+                .iter()
+                .filter(move |fault| fault.kind().injected_by() == family)
         };
         faults.iter().try_for_each(|fault| permit(agent, fault))?;
         // The old one unloads the opt-in module as it goes.
         self.functions = None;
-        if let faults @ [_, ..] = &of(InjectedBy::Functions)[..] {
-            self.functions = Some(Functions::open(agent, injector, faults)?);
+        let in_functions = Vec::from_iter(of(InjectedBy::Functions).cloned());
+        if !in_functions.is_empty() {
+            self.functions = Some(Functions::open(agent, injector, &in_functions)?);
         }
-        if self.memory.is_none() && !of(InjectedBy::Memory).is_empty() {
+        if self.memory.is_none() && of(InjectedBy::Memory).count() > 0 {
             let kprobes = Some(injector).filter(|it| it.mechanisms.contains(&Mechanism::Kprobe));
-            self.memory = Some(Memory::open(
-                agent,
-                injector.allocator.clone().ok(),
-                kprobes,
-                false,
-            )?);
+            let allocator = injector.allocator.clone().ok();
+            self.memory = Some(Memory::open(agent, allocator, kprobes, false)?);
         }
         Ok(())
     }
 
     /// Prepares for an audit, which follows all memory.
     pub(crate) fn follow_memory(&mut self, agent: &mut Agent, probes: &DriverProbes) -> Result<()> {
-        self.memory = Some(Memory::open(
-            agent,
-            probes.allocator,
-            probes.kprobes.as_ref(),
-            true,
-        )?);
+        let kprobes = probes.kprobes.as_ref();
+        self.memory = Some(Memory::open(agent, probes.allocator, kprobes, true)?);
         Ok(())
     }
 
     /// Each injector that is open, with the places of its faults among the trial's.
     fn injectors(&mut self) -> impl Iterator<Item = (&mut dyn Injector, Vec<usize>)> {
+        use InjectedBy::*;
         let all: [(_, Option<&mut dyn Injector>); 5] = [
-            (
-                InjectedBy::Functions,
-                self.functions.as_mut().map(|it| it as _),
-            ),
-            (InjectedBy::Memory, self.memory.as_mut().map(|it| it as _)),
-            (InjectedBy::Firmware, Some(&mut self.firmware)),
-            (InjectedBy::Arguments, Some(&mut self.arguments)),
-            (InjectedBy::Traffic, Some(&mut self.traffic)),
+            (Functions, self.functions.as_mut().map(|it| it as _)),
+            (Memory, self.memory.as_mut().map(|it| it as _)),
+            (Firmware, Some(&mut self.firmware)),
+            (Arguments, Some(&mut self.arguments)),
+            (Traffic, Some(&mut self.traffic)),
         ];
         let armed = &self.armed;
-        let places = move |family| {
-            (0..armed.len())
-                .filter(|&place| armed[place] == family)
-                .collect()
-        };
-        all.into_iter()
-            .filter_map(move |(family, injector)| Some((injector?, places(family))))
+        let places = |family| armed.iter().positions(|it| *it == family).collect();
+        let open = move |(family, injector): (_, Option<_>)| Some((injector?, places(family)));
+        all.into_iter().filter_map(open)
     }
 
     /// Replaces the armed faults. Those in functions reach only the workloads' cgroup.
     pub(crate) fn arm(&mut self, agent: &Agent, faults: &[Fault], seed: u64) -> Result<()> {
         faults.iter().try_for_each(|fault| permit(agent, fault))?;
-        self.armed = faults
-            .iter()
-            .map(|fault| fault.kind().injected_by())
-            .collect();
+        self.armed = faults.iter().map(|it| it.kind().injected_by()).collect();
         let mut armed = 0;
         for (injector, places) in self.injectors() {
-            injector.arm(
-                agent,
-                &Vec::from_iter(places.iter().map(|&place| faults[place].clone())),
-                seed,
-            )?;
+            let own = Vec::from_iter(places.iter().map(|&place| faults[place].clone()));
+            injector.arm(agent, &own, seed)?;
             armed += places.len();
         }
         match armed == faults.len() {
             true => Ok(()),
-            false => Err(Error::CannotRun(
-                "the target was not prepared for this trial's faults".into(),
-            )),
+            false => cannot_run!("the target was not prepared for this trial's faults"),
         }
     }
 
@@ -127,13 +104,13 @@ impl Faults {
     pub(crate) fn firings(&mut self) -> Vec<Firing> {
         let mut all = Vec::new();
         for (injector, places) in self.injectors() {
-            let placed = |firing: Firing| {
-                Some(Firing {
-                    fault: *places.get(firing.fault)?,
-                    ..firing
-                })
-            };
-            all.extend(injector.firings().into_iter().filter_map(placed));
+            for mut firing in injector.firings() {
+                let Some(&place) = places.get(firing.fault) else {
+                    continue;
+                };
+                firing.fault = place;
+                all.push(firing);
+            }
         }
         all
     }
@@ -157,6 +134,6 @@ impl Faults {
 
 fn permit(agent: &Agent, fault: &Fault) -> Result<()> {
     agent
-        .permission()
+        .permission
         .covers(fault.permission(), &format!("a fault in {}", fault.site))
 }

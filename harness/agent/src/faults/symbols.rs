@@ -2,7 +2,7 @@
 
 use std::{fs, ops::Range, sync::Arc};
 
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Result, cannot_run};
 use rdmatrace_model::symbol::plain_name;
 
 /// The name that stands for the kernel proper where a module's is expected.
@@ -14,13 +14,13 @@ const LAST_FUNCTION_BYTES: u64 = 0x1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol {
     pub address: u64,
-    /// With any suffix that the compiler added.
+    /// The symbol's name, with any suffix that the compiler added.
     pub name: Box<str>,
     pub module: Arc<str>,
 }
 
 pub(crate) struct Symbols {
-    /// In order of address.
+    /// Every symbol, in order of address.
     all: Vec<Symbol>,
     /// A hash of each plain name with its index, sorted. Numbers sort far faster than names.
     by_name: Vec<(u64, usize)>,
@@ -36,13 +36,13 @@ fn hash(symbol: &str) -> u64 {
 
 impl Symbols {
     pub(crate) fn read() -> Result<Self> {
-        let text = fs::read_to_string("/proc/kallsyms").or_cannot_run("read /proc/kallsyms")?;
+        let text =
+            fs::read_to_string("/proc/kallsyms").or_cannot_run("cannot read /proc/kallsyms")?;
         let symbols = Self::parse(&text);
         if symbols.all.last().is_none_or(|last| last.address == 0) {
-            return Err(Error::CannotRun(
+            return cannot_run!(
                 "/proc/kallsyms hides its addresses: run as root, with kernel.kptr_restrict below 2"
-                    .into(),
-            ));
+            );
         }
         Ok(symbols)
     }
@@ -123,7 +123,7 @@ impl Symbols {
         parts.map(extent).collect()
     }
 
-    /// From a module's first function to the start of its last.
+    /// The addresses from a module's first function to the start of its last.
     pub(crate) fn span(&self, module: &str) -> Option<Range<u64>> {
         let mut own = self.all.iter().filter(|symbol| *symbol.module == *module);
         let first = own.next()?;

@@ -2,7 +2,7 @@
 
 use std::{fs, mem, thread, time::Duration};
 
-use rdmalab_protocol::{Context, Error, Fault, FaultKind, Firing, Mechanism, Result};
+use rdmalab_protocol::{Context, Fault, FaultKind, Firing, Mechanism, Result, cannot_run};
 use rdmatrace_nldev::{device_index, restrack};
 
 use super::injector::Injector;
@@ -32,15 +32,11 @@ impl Traffic {
         thread::sleep(FLOW);
         for (index, kind) in self.armed.iter().enumerate() {
             match kind {
-                FaultKind::KillUnderTraffic => agent.workload_cgroup().kill_all()?,
-                FaultKind::RemoveDevice => {
-                    self.removal = Some(Removal::begin(&agent.device().name))
-                }
-                FaultKind::RemoveAddress => agent.device().set_address(false)?,
+                FaultKind::KillUnderTraffic => agent.cgroup.kill_all()?,
+                FaultKind::RemoveDevice => self.removal = Some(Removal::begin(&agent.device.name)),
+                FaultKind::RemoveAddress => agent.device.set_address(false)?,
                 other => {
-                    return Err(Error::CannotRun(format!(
-                        "the agent cannot make the fault {other}"
-                    )));
+                    return cannot_run!("the agent cannot make the fault {other}");
                 }
             }
             self.firings.push(Firing::new(index, monotonic_ns()));
@@ -55,12 +51,12 @@ impl Traffic {
             return Ok(None);
         }
         if self.armed.contains(&FaultKind::RemoveAddress) {
-            agent.device().set_address(true)?;
+            agent.device.set_address(true)?;
         }
         match self.removal.take().map(Removal::finish).transpose()? {
             Some(Some(hang)) => Ok(Some(hang)),
-            Some(None) => agent.device_mut().add().map(|()| None),
-            None => agent.device_mut().await_usable().map(|()| None),
+            Some(None) => agent.device.add().map(|()| None),
+            None => agent.device.await_usable().map(|()| None),
         }
     }
 }
@@ -68,9 +64,9 @@ impl Traffic {
 /// Whether a program in the workloads' cgroup has a QP that is ready to send. A built-in workload
 /// says so itself.
 pub(crate) fn is_flowing(agent: &Agent) -> bool {
-    let threads = fs::read_to_string(agent.workload_cgroup().path().join("cgroup.threads"))
-        .unwrap_or_default();
-    let qps = device_index(&agent.device().name)
+    let threads =
+        fs::read_to_string(agent.cgroup.path().join("cgroup.threads")).unwrap_or_default();
+    let qps = device_index(&agent.device.name)
         .and_then(restrack::qps)
         .unwrap_or_default();
     qps.iter()
@@ -79,7 +75,7 @@ pub(crate) fn is_flowing(agent: &Agent) -> bool {
 
 impl Injector for Traffic {
     fn arm(&mut self, agent: &Agent, faults: &[Fault], _: u64) -> Result<()> {
-        let device = agent.device();
+        let device = &agent.device;
         for fault in faults {
             fault
                 .kind()

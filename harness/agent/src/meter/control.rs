@@ -113,10 +113,8 @@ pub(crate) fn prepare(session: &Rc<Session>, which: Control, size: usize) -> Out
         Control::GetCqEvent => {
             let channel = Rc::new(CompChannel::new(&context)?);
             let cq = Rc::new(Cq::new(&context, 16, Some(&channel))?);
-            let (qp, mr) = (
-                Qp::new(&pd, &cq, &shape)?,
-                session.mr(&pd, Access::LOCAL_WRITE)?,
-            );
+            let qp = Qp::new(&pd, &cq, &shape)?;
+            let mr = session.mr(&pd, Access::LOCAL_WRITE)?;
             step(move || {
                 lifecycle::flush_a_receive(&session, &qp, &mr, (&cq, &channel))?;
                 // The flushed receive is an error.

@@ -25,7 +25,7 @@ pub(crate) enum Pace {
 #[derive(Clone, Copy)]
 pub(crate) struct Ticks {
     period_ns: u64,
-    /// Just after one of them.
+    /// A time just after one of the ticks.
     after_ns: u64,
 }
 

@@ -38,7 +38,7 @@ const OBJECTS_IN_A_BURST: usize = 2;
 pub(crate) struct Worker {
     pub session: Rc<Session>,
     stopwatch: Stopwatch,
-    /// Only on the instruction clock.
+    /// The kernel's ticks, which are avoided only on the instruction clock.
     ticks: Option<Ticks>,
     spacers: Vec<Buffer>,
     anchors: Vec<Ah>,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, thread, time::Duration};
 
-use rdmalab_devices::Request;
+use rdmalab_devices::ModelOrder;
 use rdmalab_protocol::{Audit, Result, Wait};
 use rdmatrace_nldev::{device_index, restrack};
 
@@ -34,7 +34,7 @@ impl Baseline {
         let Some(model) = model() else {
             return Ok(None);
         };
-        model.ask(Request::Audit { mark: true })?;
+        model.ask(ModelOrder::Audit { mark: true })?;
         Ok(Some(Self {
             model,
             device: device.into(),
@@ -45,7 +45,7 @@ impl Baseline {
 
     /// Due once the trial's processes have ended.
     pub(crate) fn audit(self) -> Result<Audit> {
-        let ask = || self.model.ask(Request::Audit { mark: false });
+        let ask = || self.model.ask(ModelOrder::Audit { mark: false });
         let mut seen = ask()?;
         if seen.was_reset {
             let recovered = Some(self.await_recovery());

@@ -7,8 +7,8 @@ use std::{
     sync::{Mutex, OnceLock, PoisonError},
 };
 
-use rdmalab_devices::{DeviceModel, DriverSetup, Reply, Request, Start};
-use rdmalab_protocol::{Context, Error, LinkLayer, ModelParts, Result};
+use rdmalab_devices::{DeviceModel, DriverSetup, ModelOrder, Reply, Start};
+use rdmalab_protocol::{Context, LinkLayer, ModelParts, Result};
 use serde::Serialize;
 
 struct Process {
@@ -43,13 +43,15 @@ pub(crate) fn start(parts: ModelParts, program: &Path) -> Result<&'static Runnin
     let device = rdmalab_devices::model_of(provider).expect("the parts were built for a model");
     let driver = device.driver(link_layer);
     nix::kmod::init_module(&shim, driver.pci_function)
-        .or_cannot_run("load the model's PCI function")?;
+        .or_cannot_run("cannot load the model's PCI function")?;
     let mut command = Command::new(program);
     command
         .arg("firmware")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
-    let mut child = command.spawn().or_cannot_run("start the firmware model")?;
+    let mut child = command
+        .spawn()
+        .or_cannot_run("cannot start the firmware model")?;
     let replies = BufReader::new(child.stdout.take().expect("stdout is piped"));
     let (pid, mut process) = (child.id(), Process { child, replies });
     process.ask(&Start {
@@ -74,7 +76,7 @@ impl Running {
         std::fs::write(&file, name).or_cannot_run(&file)
     }
 
-    pub(crate) fn ask(&self, request: Request) -> Result<Reply> {
+    pub(crate) fn ask(&self, request: ModelOrder) -> Result<Reply> {
         self.process
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -84,15 +86,13 @@ impl Running {
 
 impl Process {
     fn ask(&mut self, request: &impl Serialize) -> Result<Reply> {
-        let (mut line, input) = (
-            String::new(),
-            self.child.stdin.as_mut().expect("stdin is piped"),
-        );
+        let mut line = String::new();
+        let input = self.child.stdin.as_mut().expect("stdin is piped");
         let request = serde_json::to_string(request).expect("a request is plain data") + "\n";
         let answered = input
             .write_all(request.as_bytes())
             .and_then(|()| self.replies.read_line(&mut line));
         let reply = answered.ok().and_then(|_| serde_json::from_str(&line).ok());
-        reply.ok_or_else(|| Error::CannotRun("the firmware model has died".into()))
+        reply.or_cannot_run("the firmware model has died")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rdmalab_devices::Request;
+use rdmalab_devices::ModelOrder;
 use rdmalab_protocol::{Context, Error, ModelParts, Result};
 
 use super::Running;
@@ -14,7 +14,7 @@ use crate::{
     workloads::{passes, session::Session},
 };
 
-/// Of the kernel's log, if the drivers do not start.
+/// How much of the kernel's log is shown if the drivers do not start.
 const LINES_SHOWN: usize = 20;
 
 /// The commands that the model did not know while the drivers started.
@@ -28,7 +28,7 @@ pub(crate) fn create(parts: ModelParts, program: &Path) -> Result<(Device, Unkno
         let last = &lines[lines.len().saturating_sub(LINES_SHOWN)..];
         Error::CannotRun(format!("{error}\n{}", last.join("\n")))
     })?;
-    let unknown = model.ask(Request::Audit { mark: true })?.unknown;
+    let unknown = model.ask(ModelOrder::Audit { mark: true })?.unknown;
     Ok((device, UnknownAtStart(unknown.into_keys().collect())))
 }
 
@@ -57,5 +57,5 @@ fn start_drivers(model: &Running) -> Result<Device> {
 fn warm_up(device: &Device) -> Result<()> {
     let work =
         Session::open(&device.into(), 4096).and_then(|session| passes::pass("srq", &session));
-    work.or_cannot_run(format_args!("use {}", device.name))
+    work.or_cannot_run(format_args!("cannot use {}", device.name))
 }

@@ -23,7 +23,7 @@ const CANARY_TRIES: u32 = 5;
 pub(crate) enum Attached {
     /// It must report a canary from before the measurements, and another from after them.
     Reporting(Tracer, Canaries),
-    /// With the number of hooks that the kernel had before it started.
+    /// A tracer that prints no records, and how many hooks the kernel had before it started.
     Opaque(Tracer, usize),
     FunctionGraph(FunctionGraph),
 }
@@ -39,7 +39,7 @@ impl Attached {
             How::Command(command) => command.clone(),
             How::Bpftrace => peers::bpftrace()?,
             How::FunctionGraph => {
-                return FunctionGraph::start(&agent.device().modules()).map(Self::FunctionGraph);
+                return FunctionGraph::start(&agent.device.modules()).map(Self::FunctionGraph);
             }
         };
         command.keeps_probes = keeps_probes;
@@ -215,7 +215,7 @@ fn stop_opaque(tracer: Tracer, hooks_before: usize, meter: &mut Meter) -> Result
     Ok(
         match (tracer.stop_within_limits()?.died_early, has_hooks, reacted) {
             (Some(how), ..) => Err(format!("it ended early: {how}")),
-            (None, false, _) => Err("the kernel shows no hook of its".into()),
+            (None, false, _) => Err("the kernel shows no hook that it has added".into()),
             (None, true, true) => {
                 Ok("the kernel showed its hooks, and it wrote after the canary".into())
             }

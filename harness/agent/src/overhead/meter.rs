@@ -1,7 +1,7 @@
 //! The measuring process, as the agent sees it.
 
 use rdmalab_protocol::{
-    Clock, Error, Result,
+    Clock, Context, Error, Result,
     overhead::{Case, Sample},
 };
 use rdmatrace_model::errno::Errno;
@@ -25,17 +25,14 @@ pub(crate) struct Meter {
 impl Meter {
     pub(crate) fn start(agent: &Agent, clock: Clock) -> Result<Self> {
         let setup = MeterSetup {
-            port: agent.device().into(),
+            port: (&agent.device).into(),
             clock,
             model: model().map(|model| model.pid),
-            is_software: agent.device().provider.is_software(),
+            is_software: agent.device.provider.is_software(),
         };
         // Outside the workloads' cgroup, which a scenario may limit or empty.
         let mut command = agent.bystander_command();
-        agent
-            .workload_cgroup()
-            .sibling(cgroup::METER)?
-            .adopt(&mut command);
+        agent.cgroup.sibling(cgroup::METER)?.adopt(&mut command);
         let worker = Workers::single(command)?;
         let mut meter = Self {
             pid: worker.pids()[0],
@@ -90,7 +87,7 @@ impl Meter {
                 answer = Some(reply);
             }
         });
-        answer.ok_or_else(|| Error::CannotRun("the measuring process died".into()))
+        answer.or_cannot_run("the measuring process died")
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
-use rdmalab_protocol::{Context, Error, Result, TracerCommand};
+use rdmalab_protocol::{Context, Result, TracerCommand, cannot_run};
 use serde::Deserialize;
 
 use crate::{
@@ -31,7 +31,7 @@ impl FunctionGraph {
         Ok(started)
     }
 
-    /// Those in the buffers, and those overwritten.
+    /// How many events are in the buffers or have been overwritten.
     pub(crate) fn events(&self) -> u64 {
         let cpus = fs::read_dir(format!("{TRACEFS}/per_cpu"))
             .into_iter()
@@ -49,7 +49,8 @@ impl FunctionGraph {
 }
 
 fn set(file: &str, text: &str) -> Result<()> {
-    fs::write(Path::new(TRACEFS).join(file), text).or_cannot_run(format_args!("write {file}"))
+    fs::write(Path::new(TRACEFS).join(file), text)
+        .or_cannot_run(format_args!("cannot write {file}"))
 }
 
 #[derive(Deserialize)]
@@ -67,7 +68,7 @@ struct Function {
 pub(crate) fn bpftrace() -> Result<TracerCommand> {
     let plan = plan()?;
     let listing = fs::read_to_string(format!("{TRACEFS}/available_filter_functions"))
-        .or_cannot_run("list the traceable functions")?;
+        .or_cannot_run("cannot list the traceable functions")?;
     let names: Vec<&str> = listing
         .lines()
         .filter_map(|line| line.split(' ').next())
@@ -98,13 +99,10 @@ fn plan() -> Result<Plan> {
     let output = Command::new(Path::new(PROGRAMS).join("rdmatrace"))
         .args(["plan", "--json"])
         .output();
-    let output = output.or_cannot_run("run rdmatrace plan")?;
+    let output = output.or_cannot_run("cannot run rdmatrace plan")?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::CannotRun(format!(
-            "rdmatrace plan: {}",
-            complaint.trim()
-        )));
+        return cannot_run!("rdmatrace plan: {}", complaint.trim());
     }
-    serde_json::from_slice(&output.stdout).or_cannot_run("read rdmatrace's plan")
+    serde_json::from_slice(&output.stdout).or_cannot_run("cannot read rdmatrace's plan")
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Clock, Context, Error, Result, Wait,
+    Clock, Context, Result, Wait,
     overhead::{Case, Perftest},
 };
 
@@ -31,14 +31,15 @@ pub(crate) fn run(job: Perftest, agent: &mut Agent, emit: Emit<f64>) -> Result<(
         super::quiet::prepare()?;
     }
     let output = run_pair(command(&job, agent), command(&job, agent))?;
-    emit(cost_in(&output, &job.case).ok_or_else(|| {
-        Error::CannotRun(format!("no result in perftest's output: {}", output.trim()))
-    })?);
+    emit(
+        cost_in(&output, &job.case)
+            .or_cannot_run(format!("no result in perftest's output: {}", output.trim()))?,
+    );
     Ok(())
 }
 
 fn command(job: &Perftest, agent: &Agent) -> Command {
-    let (case, device) = (&job.case, agent.device());
+    let (case, device) = (&job.case, &agent.device);
     let mut command = agent.command(format!("ib_{}", case.operation.name()));
     command
         .args(["-F", "-d", &device.name])
@@ -65,7 +66,7 @@ fn command(job: &Perftest, agent: &Agent) -> Command {
 }
 
 fn run_pair(mut server: Command, mut client: Command) -> Result<String> {
-    let missing = "start perftest (install the perftest package)";
+    let missing = "cannot start perftest (install the perftest package)";
     let server = server.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     let mut server = KillOnDrop(server.or_cannot_run(missing)?);
     let deadline = Deadline::of(Wait::LongJob);

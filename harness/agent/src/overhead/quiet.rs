@@ -47,13 +47,14 @@ pub(crate) fn stop_housekeeping() -> Result<()> {
         .join()
         .is_ok_and(|id| id.as_raw() <= 4096)
     {}
-    set_real_time_priority(model.pid as i32, DEVICE_PRIORITY).or_cannot_run("prepare the guest")
+    set_real_time_priority(model.pid as i32, DEVICE_PRIORITY)
+        .or_cannot_run("cannot prepare the guest")
 }
 
 /// Makes a tracer's next start like the first on a guest, with no probe left defined.
 pub(crate) fn forget_tracers() -> Result<()> {
     fs::write(Path::new(TRACEFS).join("kprobe_events"), "")
-        .or_cannot_run("clear an earlier tracer's probes")
+        .or_cannot_run("cannot clear an earlier tracer's probes")
 }
 
 pub(crate) fn prepare() -> Result<()> {
@@ -62,7 +63,7 @@ pub(crate) fn prepare() -> Result<()> {
     rdmalab_verbs::host::cycle_vmalloc(LAZY_VMALLOC_BYTES);
     // Until the pool fills, at some moment in mid-run, each key that rxe draws for a region costs
     // 9,000 instructions more.
-    rdmalab_verbs::host::declare_random_pool_full().or_cannot_run("prepare the guest")?;
+    rdmalab_verbs::host::declare_random_pool_full().or_cannot_run("cannot prepare the guest")?;
     // Once mlx5 has two spare keys of a size, each registration wakes the worker that would remove
     // one, which costs 4,800 instructions. The worker then leaves the key for five minutes.
     model().inspect(|model| model.device.empty_caches());
@@ -73,7 +74,7 @@ pub(crate) fn prepare() -> Result<()> {
 /// them, and the fair scheduler would batch that work differently in each round. Workers come and go.
 fn hurry_kernel_workers() -> Result<()> {
     for entry in fs::read_dir("/proc")
-        .or_cannot_run("list processes")?
+        .or_cannot_run("cannot list processes")?
         .flatten()
     {
         if let Some(pid) = entry
@@ -117,7 +118,7 @@ impl IdleThread {
         let (wake, woken) = mpsc::channel();
         let builder = thread::Builder::new().stack_size(SPARE_STACK_BYTES);
         let handle = builder.spawn(move || woken.recv().is_ok());
-        let handle = Some(handle.or_cannot_run("prepare the guest")?);
+        let handle = Some(handle.or_cannot_run("cannot prepare the guest")?);
         Ok(Self { wake, handle })
     }
 }

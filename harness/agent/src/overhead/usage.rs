@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs};
 
 use rdmalab_bpf::statistics::{self, ProgramAccount};
-use rdmalab_devices::Request;
+use rdmalab_devices::ModelOrder;
 use rdmalab_protocol::{
     Result,
     overhead::{Footprint, Usage},
@@ -44,7 +44,7 @@ impl Account {
     pub(crate) fn open(agent: &Agent) -> Result<Self> {
         Ok(Self {
             cgroup: agent.tracer_cgroup()?,
-            is_alone: agent.is_lab(),
+            is_alone: agent.is_lab,
             earlier_programs: statistics::programs().map(|program| program.id).collect(),
             earlier_maps: statistics::maps().collect(),
         })
@@ -54,7 +54,7 @@ impl Account {
     pub(crate) fn during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Usage)> {
         let list = |goes_on| {
             model()
-                .map(|model| model.ask(Request::List(goes_on)))
+                .map(|model| model.ask(ModelOrder::List(goes_on)))
                 .transpose()
         };
         list(true)?;

@@ -15,7 +15,7 @@ pub(crate) type Counts = BTreeMap<String, i64>;
 /// The objects on a device, by the kernel's resource tracking.
 pub(crate) fn objects(device: &str) -> Result<Counts> {
     let totals = nldev::device_index(device).and_then(restrack::totals);
-    let totals = totals.or_cannot_run(format_args!("count the objects of {device}"))?;
+    let totals = totals.or_cannot_run(format_args!("cannot count the objects of {device}"))?;
     let name = |(kind, count)| (format!("objects of kind {kind}"), count as i64);
     Ok(totals.into_iter().map(name).collect())
 }
@@ -24,7 +24,7 @@ pub(crate) fn objects(device: &str) -> Result<Counts> {
 pub(crate) fn holdings(modules: &[String]) -> Result<Counts> {
     // Each CPU keeps a part of the count to itself until it is asked. A failure is about other counts.
     let _ = fs::write("/proc/sys/vm/stat_refresh", "1");
-    let stats = fs::read_to_string("/proc/vmstat").or_cannot_run("read /proc/vmstat")?;
+    let stats = fs::read_to_string("/proc/vmstat").or_cannot_run("cannot read /proc/vmstat")?;
     let stat = |name| {
         let value = |line: &str| line.strip_prefix(name)?.trim().parse::<i64>().ok();
         stats.lines().find_map(value).unwrap_or_default()

@@ -34,10 +34,8 @@ pub(crate) fn measure(
     };
     let mut costs: BTreeMap<String, Vec<u64>> = BTreeMap::new();
     for workload in &job.workloads {
-        let (spec, mut least) = (
-            Case::control(workload).trial(Probes::Usual).workload,
-            BTreeMap::new(),
-        );
+        let spec = Case::control(workload).trial(Probes::Usual).workload;
+        let mut least = BTreeMap::new();
         for pass in (0..PROCESSES).flat_map(|_| 0..=PASSES) {
             let mut calls = Vec::new();
             worker.fork(agent)?;

@@ -24,7 +24,7 @@ impl Exits {
         };
         let places = BTreeMap::from_iter(places.iter().filter_map(locate));
         let coverage =
-            Coverage::watch(places.keys().copied()).or_cannot_run("watch error exits")?;
+            Coverage::watch(places.keys().copied()).or_cannot_run("cannot watch error exits")?;
         Ok(Self { coverage, places })
     }
 
@@ -39,7 +39,7 @@ impl Exits {
 /// A count that leaks shrinks a limit, and may do nothing else until the limit is gone.
 pub(crate) struct PrivateCounters {
     counters: Counters,
-    /// Those that a healthy workload moves for good, such as serial numbers.
+    /// The counters that even a healthy workload changes for good, such as serial numbers.
     pub drifting: Vec<String>,
 }
 
@@ -58,7 +58,7 @@ impl PrivateCounters {
         let core = kernel.module("ib_core").ok();
         let counters = match Counters::open(core.as_ref().unwrap_or(kernel), &driver, structure) {
             Err(rdmalab_bpf::Error::NoBtf(_)) => return Ok(None),
-            opened => opened.or_cannot_run("read the driver's counters")?,
+            opened => opened.or_cannot_run("cannot read the driver's counters")?,
         };
         Ok(Some(Self {
             counters,

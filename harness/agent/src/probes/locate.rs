@@ -32,7 +32,7 @@ pub(crate) fn locate(job: Locate, agent: &mut Agent, emit: Emit<Located>) -> Res
     emit(Located {
         functions: job.0.iter().filter_map(function).collect(),
         modules: agent
-            .device()
+            .device
             .modules()
             .into_iter()
             .filter_map(module)

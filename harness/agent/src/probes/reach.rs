@@ -32,7 +32,7 @@ fn verb_at(calls: &[Call], time_ns: u64) -> String {
 
 /// Starts or ends the firmware model's list of commands, and gives the list so far.
 pub(crate) fn list_commands(goes_on: bool) -> Result<Vec<(u64, u16)>> {
-    let reply = model().map(|model| model.ask(rdmalab_devices::Request::List(goes_on)));
+    let reply = model().map(|model| model.ask(rdmalab_devices::ModelOrder::List(goes_on)));
     Ok(reply.transpose()?.unwrap_or_default().commands)
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn commands(
     listed.into_iter().filter_map(command).collect()
 }
 
-/// Each with its time.
+/// The allocations and copies that the survey saw, each with its time.
 pub(crate) fn requests(
     memory: &mut Memory,
     calls: &[Call],
@@ -127,7 +127,7 @@ pub(crate) fn executions(
 ) -> Result<Vec<Execution>> {
     let inspector = Inspector::of(agent)?;
     let symbols = &inspector.symbols;
-    let driver = agent.device().driver();
+    let driver = agent.device.driver();
     let in_driver = |address| symbols.at(address).is_some_and(|s| *s.module == *driver);
     let mut sites = HashMap::new();
     let mut counts: BTreeMap<Site, u32> = BTreeMap::new();

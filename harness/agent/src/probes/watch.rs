@@ -25,14 +25,14 @@ impl Watch {
     pub(crate) fn open(agent: &mut Agent, probes: &DriverProbes) -> Result<Self> {
         let inspector = Inspector::of(agent)?;
         if !probes.scans_memory {
-            super::baseline::stop_kmemleak(agent.is_lab());
+            super::baseline::stop_kmemleak(agent.is_lab);
         }
         Ok(Self {
             exits: (!probes.exits.is_empty())
                 .then(|| Exits::watch(&inspector, &probes.exits))
                 .transpose()?,
-            counters: match agent.is_lab() {
-                true => PrivateCounters::open(&inspector, agent.device())?,
+            counters: match agent.is_lab {
+                true => PrivateCounters::open(&inspector, &agent.device)?,
                 false => None,
             },
             worker: Some(Workers::forking(agent)?),

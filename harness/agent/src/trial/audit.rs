@@ -3,7 +3,7 @@
 use std::{mem, time::Duration};
 
 use rdmalab_protocol::{
-    Error, Fault, FaultKind, Firing, Observation, Probes,
+    Context, Error, Fault, FaultKind, Firing, Observation, Probes,
     sweep::{ANNOUNCEMENT, Case, DriverAudit},
     workload::{Event, Quirk, Spec},
 };
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     clock::host_seconds,
     faults::memory::Memory,
+    kernel_log::KernelLog,
     model::model,
     probes::{Watch, baseline},
     worker::{Workers, message::PassOptions},
@@ -30,15 +31,11 @@ const GRACE: Duration = Duration::from_secs(5);
 
 impl Execution<'_> {
     pub(super) fn watch(&mut self) -> &mut Watch {
-        self.instruments
-            .watch
-            .as_mut()
-            .expect("`with_worker` has checked it")
+        self.watch.as_mut().expect("`with_worker` has checked it")
     }
 
     pub(super) fn memory(&mut self) -> &mut Memory {
-        self.instruments
-            .faults
+        self.faults
             .memory
             .as_mut()
             .expect("it comes with the watch")
@@ -49,13 +46,8 @@ impl Execution<'_> {
         &mut self,
         work: impl FnOnce(&mut Self, &mut Workers) -> Step,
     ) -> Step {
-        let worker = self
-            .instruments
-            .watch
-            .as_mut()
-            .and_then(|watch| watch.worker.take());
-        let mut worker = worker
-            .ok_or_else(|| Error::CannotRun("the target was not prepared for an audit".into()))?;
+        let worker = self.watch.as_mut().and_then(|watch| watch.worker.take());
+        let mut worker = worker.or_cannot_run("the target was not prepared for an audit")?;
         let name = self.trial.workload.name.clone();
         self.ending.driver = Some(DriverAudit::default());
         let mut outcome = Ok(());
@@ -72,14 +64,13 @@ impl Execution<'_> {
     }
 
     pub(super) fn audit(&mut self) -> Step {
-        let mut kernel_log = self.agent.kernel_log()?;
+        let mut kernel_log = KernelLog::mark()?;
         // Each bad argument goes to the kernel's log, which is too much for every trial.
         let announces = self
-            .instruments
             .watch
             .as_ref()
             .is_some_and(|watch| watch.warm.is_empty());
-        if let (Some(watch), [_, ..]) = (&mut self.instruments.watch, &self.trial.faults[..]) {
+        if let (Some(watch), [_, ..]) = (&mut self.watch, &self.trial.faults[..]) {
             watch.function_trace = None;
         }
         match self.with_worker(|run, worker| run.attempt(worker, Some(announces))) {
@@ -97,49 +88,38 @@ impl Execution<'_> {
     /// Runs the workload, and compares the driver's state with what it was. A warm-up has no
     /// `announces`. It has no fault either, and is expected to leave caches behind.
     fn attempt(&mut self, worker: &mut Workers, announces: Option<bool>) -> Step {
-        let (name, modules, is_warm_up) = (
-            self.agent.device().name.clone(),
-            self.memory().modules.clone(),
-            announces.is_none(),
-        );
+        let (name, is_warm_up) = (self.agent.device.name.clone(), announces.is_none());
+        let modules = self.memory().modules.clone();
         // These count the whole machine's, so on a real host they move with its other users. What
         // the workload leaks there shows in its own allocations and its own pinned pages.
-        let is_alone = self.agent.is_lab() && !is_warm_up;
+        let is_alone = self.agent.is_lab && !is_warm_up;
         // A device that is a model makes objects of its own on first use, and lists those that stay.
-        let objects = (is_alone && model().is_none())
-            .then(|| baseline::objects(&name))
-            .transpose()?;
+        let is_counted = is_alone && model().is_none();
+        let objects = is_counted.then(|| baseline::objects(&name)).transpose()?;
         let holdings = is_alone.then(|| baseline::holdings(&modules)).transpose()?;
-        let counters = self
-            .watch()
-            .counters
-            .as_mut()
-            .map(|counters| counters.read(&name))
-            .transpose()?;
+        let counters = self.watch().counters.as_mut();
+        let counters = counters.map(|counters| counters.read(&name)).transpose()?;
         self.memory().allocations.forget_live();
-        let second = second_device::add(&self.trial.workload, self.agent.device())?;
+        let second = second_device::add(&self.trial.workload, &self.agent.device)?;
 
         self.provoke(worker, announces)?;
         self.recover(worker)?;
-        self.relay.settle(self.instruments, self.trial)?;
+        self.settle()?;
 
         self.compare(objects, || baseline::objects(&name))?;
         self.compare_counters(counters, &name, is_warm_up)?;
-        self.remove(
-            second
-                .into_iter()
-                .chain(self.agent.device().is_ours.then_some(name)),
-        )?;
+        let own = self.agent.device.is_ours.then_some(name);
+        self.remove(second.into_iter().chain(own))?;
         if !is_warm_up {
             self.found().unfreed = unfreed(self.memory())?;
         }
         self.find_firmware_objects(is_warm_up)?;
-        if self.agent.device().is_ours {
-            self.agent.device_mut().add()?;
+        if self.agent.device.is_ours {
+            self.agent.device.add()?;
         }
         self.compare(holdings, || baseline::holdings(&modules))?;
         baseline::check_poison();
-        match self.instruments.faults.dropped()? {
+        match self.faults.dropped()? {
             0 => Ok(()),
             lost => {
                 Err(Error::CannotRun(format!("{lost} allocations could not be followed")).into())
@@ -175,18 +155,10 @@ impl Execution<'_> {
         }
         worker.fork(self.agent)?;
         self.under_faults(faults, |run| {
-            run.work(
-                worker,
-                spec,
-                PassOptions {
-                    keeps_device: true,
-                    ..PassOptions::default()
-                },
-            )?;
+            run.work(worker, spec)?;
             // A driver may hold up a removal until the device is closed.
-            if spec.has(Quirk::Abandons)
-                || faults.iter().any(|fault| fault.kind().is_under_traffic())
-            {
+            let is_under_traffic = faults.iter().any(|fault| fault.kind().is_under_traffic());
+            if spec.has(Quirk::Abandons) || is_under_traffic {
                 run.exit(worker)?;
             }
             Ok(())
@@ -223,21 +195,17 @@ impl Execution<'_> {
             // An accepted value may have spoilt the open device, so the request gets a new process.
             let was_missed = record.altered.is_empty() && passes > 1;
             next = record.next.or(was_missed.then_some(from));
-            let first = record
-                .altered
-                .first()
-                .filter(|_| !mem::replace(&mut has_fired, true));
-            let fired = first.map(|&(time_ns, _)| Observation::Fired(Firing::new(0, time_ns)));
-            let skips = events
-                .into_iter()
-                .filter(|event| next.is_none() && matches!(event, Event::Skipped { .. }));
-            for observation in skips
-                .map(Observation::Workload)
-                .chain(fired)
-                .chain([Observation::Altered(record.altered)])
+            if let Some(&(time_ns, _)) = record.altered.first()
+                && !mem::replace(&mut has_fired, true)
             {
-                self.relay.pass_on(self.instruments, observation);
+                self.pass_on(Observation::Fired(Firing::new(0, time_ns)));
             }
+            for event in events {
+                if next.is_none() && matches!(event, Event::Skipped { .. }) {
+                    self.pass_on(Observation::Workload(event));
+                }
+            }
+            self.pass_on(Observation::Altered(record.altered));
             if was_missed || next.is_none() || passes == PASSES_PER_PROCESS {
                 self.exit(worker)?;
                 passes = 0;
@@ -251,29 +219,22 @@ impl Execution<'_> {
         let spec = &self.trial.workload;
         let again = (!spec.has(Quirk::Abandons) && !spec.is_program()).then_some(&*spec.name);
         worker.fork(self.agent)?;
-        for name in again
-            .into_iter()
-            .chain((!spec.has(Quirk::ChecksData)).then_some("send"))
-        {
-            let (events, _) = self.collect(
-                worker,
-                &Case::control(name).trial(Probes::Usual).workload,
-                PassOptions::default(),
-            )?;
+        let moving_data = (!spec.has(Quirk::ChecksData)).then_some("send");
+        for name in again.into_iter().chain(moving_data) {
+            let spec = Case::control(name).trial(Probes::Usual).workload;
+            let (events, _) = self.collect(worker, &spec, PassOptions::default())?;
             let is_trouble = |event: &Event| match event {
                 Event::Call(call) => call.failed(),
                 Event::Skipped { .. } => !self.relay.was_skipped,
                 _ => true,
             };
             let troubles = Vec::from_iter(events.into_iter().filter(is_trouble));
-            if troubles.is_empty() {
-                continue;
+            if !troubles.is_empty() {
+                for event in troubles {
+                    self.pass_on(Observation::Recovery(event));
+                }
+                break;
             }
-            troubles.into_iter().for_each(|event| {
-                self.relay
-                    .pass_on(self.instruments, Observation::Recovery(event))
-            });
-            break;
         }
         self.found().pinned_kib = self.exit(worker)?;
         self.ending.signal = worker.signal.take();

@@ -3,19 +3,15 @@
 use std::time::Duration;
 
 use rdmalab_protocol::{
-    Ending, Error, Fault, Flood, Result, Trial,
+    Ending, Error, Fault, Flood, Probes, Result, Trial,
     exec::{Console, Injected},
     kernel_log::is_complaint,
 };
 
 use super::{relay::Relay, second_device};
 use crate::{
-    agent::Agent,
-    instruments::Instruments,
-    model::Baseline,
-    removal::Removal,
-    stuck::Hang,
-    worker::{Workers, message::PassOptions},
+    agent::Agent, faults::Faults, kernel_log::KernelLog, model::Baseline, probes::Watch,
+    removal::Removal, stuck::Hang, tracer::Tracer, worker::Workers,
 };
 
 /// Why a trial was cut short.
@@ -39,7 +35,9 @@ pub(super) type Step<T = ()> = Result<T, Halt>;
 /// One trial, while it runs.
 pub(super) struct Execution<'a> {
     pub agent: &'a mut Agent,
-    pub instruments: &'a mut Instruments,
+    pub tracer: &'a mut Option<Tracer>,
+    pub faults: &'a mut Faults,
+    pub watch: &'a mut Option<Watch>,
     pub trial: &'a Trial,
     pub seed: u64,
     pub console: Option<&'a Console>,
@@ -48,11 +46,16 @@ pub(super) struct Execution<'a> {
 }
 
 impl Execution<'_> {
+    /// Whether it is an audit or a survey.
+    pub(super) fn is_audit(&self) -> bool {
+        self.trial.probes != Probes::Usual
+    }
+
     /// Runs the workload under its faults, in processes of its own.
     pub(super) fn plainly(&mut self) -> Step {
-        let (trial, mut kernel_log) = (self.trial, self.agent.kernel_log()?);
-        let baseline = Baseline::take(&self.agent.device().name)?;
-        let second = second_device::add(&trial.workload, self.agent.device())?;
+        let (trial, mut kernel_log) = (self.trial, KernelLog::mark()?);
+        let baseline = Baseline::take(&self.agent.device.name)?;
+        let second = second_device::add(&trial.workload, &self.agent.device)?;
         let worked = self.under_faults(&trial.faults, |run| match trial.workload.is_program() {
             true => run.program(Duration::from_secs(trial.timeout_s.into())),
             false => run.own_processes(),
@@ -63,23 +66,21 @@ impl Execution<'_> {
         }
         self.remove(second)?;
         if self.console.is_none() {
-            self.relay.settle(self.instruments, trial)?;
+            self.settle()?;
         }
-        let (counts, dropped) = (
-            self.instruments.faults.counts()?,
-            self.instruments.faults.dropped()?,
-        );
-        let injected = trial.faults.iter().zip(&counts).zip(&self.relay.fired).map(
-            |((fault, &(reached, mechanism)), &fired)| Injected {
-                site: fault.site.to_string(),
-                reached,
-                fired: (dropped == 0).then_some(fired),
-                mechanism: Some(mechanism),
-            },
-        );
-        self.ending.injected = injected.filter(|_| self.console.is_some()).collect();
-        (self.ending.hits, self.ending.dropped) =
-            (counts.iter().map(|count| count.0).collect(), dropped);
+        let counts = self.faults.counts()?;
+        self.ending.hits = counts.iter().map(|count| count.0).collect();
+        self.ending.dropped = self.faults.dropped()?;
+        if self.console.is_some() {
+            for (index, (reached, mechanism)) in counts.into_iter().enumerate() {
+                self.ending.injected.push(Injected {
+                    site: trial.faults[index].site.to_string(),
+                    reached,
+                    fired: (self.ending.dropped == 0).then_some(self.relay.fired[index]),
+                    mechanism: Some(mechanism),
+                });
+            }
+        }
         self.ending.audit = baseline.map(Baseline::audit).transpose()?;
         self.ending.warnings = kernel_log.read();
         self.ending.warnings.retain(|line| is_complaint(line));
@@ -88,14 +89,11 @@ impl Execution<'_> {
 
     fn own_processes(&mut self) -> Step {
         let (agent, spec) = (&*self.agent, &self.trial.workload);
-        let mut workers = self
-            .instruments
-            .faults
-            .launch(|| Workers::for_workload(agent, spec))?;
+        let mut workers = self.faults.launch(|| Workers::for_workload(agent, spec))?;
         for _ in (0..spec.processes).filter(|_| self.trial.bystander) {
             workers.add(agent.bystander_command(), true)?;
         }
-        self.work(&mut workers, spec, PassOptions::default())?;
+        self.work(&mut workers, spec)?;
         self.exit(&mut workers)?;
         self.ending.signal = workers.signal;
         Ok(())
@@ -107,14 +105,14 @@ impl Execution<'_> {
         faults: &[Fault],
         work: impl FnOnce(&mut Self) -> Step,
     ) -> Step {
-        self.instruments.faults.arm(self.agent, faults, self.seed)?;
+        self.faults.arm(self.agent, faults, self.seed)?;
         let worked = work(self);
-        self.instruments.faults.disarm();
-        let polled = self.relay.poll(self.instruments);
+        self.faults.disarm();
+        let polled = self.poll();
         if let Err(Halt::Hang(_)) = worked {
             return worked;
         }
-        let restored = self.instruments.faults.traffic.restore(self.agent);
+        let restored = self.faults.traffic.restore(self.agent);
         worked.and(polled)?;
         restored?.map_or(Ok(()), |hang| Err(Halt::Hang(hang)))
     }
@@ -122,9 +120,9 @@ impl Execution<'_> {
     /// Removes these devices.
     pub(super) fn remove(&self, names: impl IntoIterator<Item = String>) -> Step {
         for name in names {
-            Removal::begin(&name)
-                .finish()?
-                .map_or(Ok(()), |hang| Err(Halt::Hang(hang)))?;
+            if let Some(hang) = Removal::begin(&name).finish()? {
+                return Err(Halt::Hang(hang));
+            }
         }
         Ok(())
     }

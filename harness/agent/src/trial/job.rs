@@ -1,6 +1,8 @@
 //! The job that runs one trial.
 
-use rdmalab_protocol::{Ending, Error, Observation, Probes, Result, job::Run, workload::Event};
+use rdmalab_protocol::{
+    Ending, Error, Observation, Probes, Result, cannot_run, job::Run, workload::Event,
+};
 
 use super::{
     execution::{Execution, Halt},
@@ -13,24 +15,21 @@ use crate::{
 };
 
 pub(crate) fn run(job: Run, agent: &mut Agent, emit: Emit<Observation>) -> Result<()> {
-    let Run {
-        trial,
-        seed,
-        console,
-    } = &job;
+    let (trial, console) = (&job.trial, &job.console);
     emit(Observation::Begin {
         trial: Box::new(trial.clone()),
         at_ns: monotonic_ns(),
     });
     let outcome = Instruments::with(agent, |agent, instruments| {
-        let relay = Relay::new(emit, trial, console.is_some());
         let mut execution = Execution {
             agent,
-            instruments,
+            tracer: &mut instruments.tracer,
+            faults: &mut instruments.faults,
+            watch: &mut instruments.watch,
             trial,
-            seed: *seed,
+            seed: job.seed,
             console: console.as_ref(),
-            relay,
+            relay: Relay::new(emit, trial),
             ending: Ending::default(),
         };
         let outcome = match trial.probes {
@@ -38,7 +37,7 @@ pub(crate) fn run(job: Run, agent: &mut Agent, emit: Emit<Observation>) -> Resul
             Probes::Audit => execution.audit(),
             Probes::Survey => execution.survey(),
         };
-        execution.instruments.faults.disarm();
+        execution.faults.disarm();
         outcome.map(|()| execution.ending)
     });
     match outcome {
@@ -51,7 +50,7 @@ pub(crate) fn run(job: Run, agent: &mut Agent, emit: Emit<Observation>) -> Resul
             emit(Observation::End(Box::default()));
         }
         Err(Halt::Error(error)) => return Err(error),
-        Err(Halt::Hang(hang)) => return Err(Error::CannotRun(format!("{}\n{}", hang.0, hang.1))),
+        Err(Halt::Hang(hang)) => return cannot_run!("{}\n{}", hang.0, hang.1),
         Err(Halt::Command(flood)) => emit(Observation::Flooded {
             why: flood.to_string(),
         }),

@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use rdmalab_devices::Request;
+use rdmalab_devices::ModelOrder;
 use rdmalab_protocol::{Result, sweep::Unfreed};
 
 use super::execution::Execution;
@@ -12,7 +12,7 @@ use crate::{
     probes::baseline::{self, Counts},
 };
 
-/// For the work that a closed device leaves to the background.
+/// The time allowed for the work that a closed device leaves to the background.
 const TEARDOWN: Duration = Duration::from_millis(200);
 
 /// What these functions allocate belongs to the network stack, which keeps it as it sees fit.
@@ -44,10 +44,8 @@ impl Execution<'_> {
         let mut moved = || Ok(baseline::differences(&before, counters.read(device)?));
         if is_warm_up {
             thread::sleep(TEARDOWN);
-            let drifting = moved()?;
-            counters
-                .drifting
-                .extend(drifting.into_iter().map(|(name, _)| name));
+            let drifting = moved()?.into_iter().map(|(name, _)| name);
+            counters.drifting.extend(drifting);
         } else {
             let kept = baseline::once_settled(moved)?;
             self.found().kept.extend(kept);
@@ -58,16 +56,15 @@ impl Execution<'_> {
     /// With the device removed, not even the driver's caches should be left.
     pub(super) fn find_firmware_objects(&mut self, is_warm_up: bool) -> Result<()> {
         let Some(model) = model() else { return Ok(()) };
-        let left = model.ask(Request::Audit { mark: true })?;
+        let left = model.ask(ModelOrder::Audit { mark: true })?;
         let spare = (left.cached_keys > 0).then(|| ("spare memory key".into(), left.cached_keys));
         let named = |(kind, count)| (format!("firmware objects of kind {kind}"), count as i64);
-        self.found().kept.extend(
-            left.objects
-                .into_iter()
-                .chain(spare)
-                .filter(|_| !is_warm_up)
-                .map(named),
-        );
+        let objects = left
+            .objects
+            .into_iter()
+            .chain(spare)
+            .filter(|_| !is_warm_up);
+        self.found().kept.extend(objects.map(named));
         self.found().unknown_commands = left.unknown.into_keys().collect();
         Ok(())
     }
@@ -75,36 +72,27 @@ impl Execution<'_> {
 
 /// The memory that the RDMA modules took during the trial, and never freed.
 pub(super) fn unfreed(memory: &Memory) -> Result<Vec<Unfreed>> {
-    let followed = baseline::once_settled(|| {
-        let live = memory
-            .allocations
-            .live()
-            .into_iter()
-            .map(|allocation| Unfreed {
-                time_ns: allocation.time_ns,
-                bytes: allocation.bytes,
-                stack: memory.print(&allocation),
-            });
-        let is_cached = |line: &String| NETWORK_CACHES.iter().any(|name| line.contains(name));
-        Ok(live
-            .filter(|one| !one.stack.iter().any(is_cached))
-            .collect())
+    let is_cached = |line: &String| NETWORK_CACHES.iter().any(|name| line.contains(name));
+    let mut unfreed = baseline::once_settled(|| {
+        let live = memory.allocations.live().into_iter();
+        let live = live.map(|allocation| Unfreed {
+            time_ns: allocation.time_ns,
+            bytes: allocation.bytes,
+            stack: memory.print(&allocation),
+        });
+        Ok(Vec::from_iter(
+            live.filter(|one| !one.stack.iter().any(is_cached)),
+        ))
     })?;
-    let is_ours = |line: &String| {
-        memory
-            .modules
-            .iter()
-            .any(|module| line.contains(&format!("[{module}]")))
-    };
-    let scanned = baseline::unreferenced_memory()
-        .into_iter()
-        .filter(|stack| stack.iter().any(is_ours));
-    Ok(followed
-        .into_iter()
-        .chain(scanned.map(|stack| Unfreed {
-            time_ns: 0,
-            bytes: 0,
-            stack,
-        }))
-        .collect())
+    let marks = Vec::from_iter(memory.modules.iter().map(|module| format!("[{module}]")));
+    for stack in baseline::unreferenced_memory() {
+        if marks.iter().any(|mark| stack.concat().contains(mark)) {
+            unfreed.push(Unfreed {
+                time_ns: 0,
+                bytes: 0,
+                stack,
+            });
+        }
+    }
+    Ok(unfreed)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdmalab_protocol::{
-    Error, Observation, Probes, Wait,
+    Error, Observation, Wait,
     exec::{Input, Streams},
 };
 
@@ -23,34 +23,20 @@ const BYTES_KEPT: usize = 600;
 impl Execution<'_> {
     /// Runs the program to its end, or kills it once `limit` has passed on the host's clock.
     pub(super) fn program(&mut self, limit: Duration) -> Step {
-        let (agent, spec, is_audit) = (
-            &*self.agent,
-            &self.trial.workload,
-            self.trial.probes != Probes::Usual,
-        );
-        let (words, streams) = match (self.console, &spec.client) {
-            (Some(console), _) => (console.words.clone(), console.streams),
-            (_, Some(client)) => (
-                clients::command(agent, client, spec.iterations)?,
-                Streams::Logged,
-            ),
-            _ => (
-                spec.command.iter().map(Into::into).collect(),
-                Streams::Logged,
-            ),
+        let (spec, is_audit) = (&self.trial.workload, self.is_audit());
+        let words = match (self.console, &spec.client) {
+            (Some(console), _) => console.words.clone(),
+            (_, Some(client)) => clients::command(self.agent, client, spec.iterations)?,
+            _ => spec.command.iter().map(Into::into).collect(),
         };
-        let mut program = self
-            .instruments
-            .faults
-            .launch(|| Program::start(agent, &words, &spec.conditions, streams))?;
-        let (mut deadline, quota, mut tail) = (
-            Deadline::after(limit),
-            Quota::new("the command", limits().output),
-            Vec::new(),
-        );
+        let streams = self.console.map_or(Streams::Logged, |it| it.streams);
+        let start = || Program::start(self.agent, &words, &spec.conditions, streams);
+        let mut program = self.faults.launch(start)?;
+        let quota = Quota::new("the command", limits().output);
+        let (mut deadline, mut tail) = (Deadline::after(limit), Vec::new());
         (self.ending.exit_code, self.ending.timed_out) = (None, false);
         while self.ending.exit_code.is_none() {
-            for input in agent.input().try_iter() {
+            for input in self.agent.input().try_iter() {
                 match input {
                     Input::Typed(chunk) => program.type_in(chunk.as_bytes()),
                     Input::Resized(window) => program.resize(window),
@@ -63,16 +49,16 @@ impl Execution<'_> {
                     tail.extend_from_slice(bytes);
                     tail.drain(..tail.len().saturating_sub(BYTES_KEPT));
                     if !is_audit && quota.charge(bytes.len()).is_ok() {
-                        self.relay.pass_on(self.instruments, printed(bytes));
+                        self.pass_on(printed(bytes));
                     }
                 }
-                output => self.relay.pass_on(self.instruments, output),
+                output => self.pass_on(output),
             })?;
             quota.check().map_err(Halt::Command)?;
-            self.relay.poll(self.instruments)?;
-            let traffic = &mut self.instruments.faults.traffic;
-            if traffic.is_waiting() && is_flowing(agent) {
-                traffic.fire(agent)?;
+            self.poll()?;
+            let traffic = &mut self.faults.traffic;
+            if traffic.is_waiting() && is_flowing(self.agent) {
+                traffic.fire(self.agent)?;
             }
             if self.ending.exit_code.is_none() && deadline.passed() {
                 if self.ending.timed_out {
@@ -83,14 +69,11 @@ impl Execution<'_> {
             }
         }
         if spec.client.is_some() && self.ending.exit_code == Some(clients::CANNOT_RUN) {
-            let reason = String::from_utf8_lossy(&tail)
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .into();
-            return Err(Error::CannotRun(reason).into());
+            let printed = String::from_utf8_lossy(&tail);
+            let reason = printed.lines().last().unwrap_or_default();
+            return Err(Error::CannotRun(reason.into()).into());
         } else if is_audit {
-            self.relay.pass_on(self.instruments, printed(&tail));
+            self.pass_on(printed(&tail));
         }
         Ok(())
     }

@@ -2,11 +2,11 @@
 
 use std::{thread, time::Duration};
 
-use rdmalab_protocol::{Error, Line, Observation, Probes, Trial, workload::Event};
+use rdmalab_protocol::{Error, Line, Observation, Trial, workload::Event};
 use rdmatrace_model::record::{MismatchKind, ProcessState, Record};
 
-use super::execution::{Halt, Step};
-use crate::{agent::Emit, clock::monotonic_ns, instruments::Instruments, model::model};
+use super::execution::{Execution, Halt, Step};
+use crate::{agent::Emit, clock::monotonic_ns, model::model};
 
 const COUNTER_PERIOD: Duration = Duration::from_millis(1200);
 pub(super) const POLL: Duration = Duration::from_millis(20);
@@ -23,10 +23,6 @@ pub(super) struct Relay<'a> {
     emit: Emit<'a, Observation>,
     /// Nothing is passed on while an audit warms up.
     pub is_muted: bool,
-    /// Firings are only counted, since a program may run for days.
-    only_counts: bool,
-    /// An audit keeps only the callers that are in the RDMA modules.
-    is_audit: bool,
     /// How often each fault has fired.
     pub fired: Vec<u64>,
     /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
@@ -41,12 +37,11 @@ pub(super) struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    pub(super) fn new(emit: Emit<'a, Observation>, trial: &Trial, only_counts: bool) -> Self {
+    pub(super) fn new(emit: Emit<'a, Observation>, trial: &Trial) -> Self {
         Self {
             emit,
             is_muted: false,
-            only_counts,
-            is_audit: trial.probes != Probes::Usual,
+
             fired: vec![0; trial.faults.len()],
             // Nobody knows how many of a program's calls fail, so the wait for records is a full one.
             unreported: if trial.workload.is_program() {
@@ -61,12 +56,29 @@ impl<'a> Relay<'a> {
         }
     }
 
+    fn read_record(&mut self, line: &str) {
+        match serde_json::from_str(line) {
+            Ok(Record::Incident(it)) if !it.benign => self.unreported -= i128::from(it.count),
+            Ok(Record::Mismatch(mismatch)) => self.mismatches.push(mismatch.kind),
+            Ok(Record::Process(process)) => {
+                self.has_seen_kill |= process.signal.is_some();
+                self.running.retain(|&pid| pid != process.pid);
+                let has_opened = process.state == ProcessState::Opened;
+                self.running.extend(has_opened.then_some(process.pid));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Execution<'_> {
     /// Waits for the records that the tracer still owes.
-    pub(super) fn settle(&mut self, instruments: &mut Instruments, trial: &Trial) -> Step {
-        let Some(tracer) = &mut instruments.tracer else {
+    pub(super) fn settle(&mut self) -> Step {
+        let (trial, is_audit) = (self.trial, self.is_audit());
+        let Some(tracer) = &mut self.tracer else {
             return Ok(());
         };
-        if self.is_audit {
+        if is_audit {
             thread::sleep(AUDIT_SETTLE);
             if !tracer.is_running() {
                 return Err(
@@ -75,20 +87,17 @@ impl<'a> Relay<'a> {
             }
             // The workload's recovery may have had a few failures too.
             tracer.quota().allow(4);
-            return self.poll(instruments);
+            return self.poll();
         }
         // A tracer can only poll for a model's completion errors, and one poll must not span two trials.
         if model().is_some() && trial.expects.iter().any(|expect| expect.report.is_some()) {
             thread::sleep(COUNTER_PERIOD);
         }
         let awaited: Vec<_> = trial.expects.iter().filter_map(|e| e.mismatch).collect();
-        let was_killed = trial
-            .faults
-            .iter()
-            .zip(&self.fired)
-            .any(|(fault, &fired)| fault.kind().kills() && fired > 0);
+        let mut firings = trial.faults.iter().zip(&self.relay.fired);
+        let was_killed = firings.any(|(fault, &fired)| fault.kind().kills() && fired > 0);
         let (began_ns, is_client) = (monotonic_ns(), trial.workload.client.is_some());
-        let patience_ns = |relay: &Self| {
+        let patience_ns = |relay: &Relay| {
             let lacks_mismatch = awaited.iter().any(|kind| !relay.mismatches.contains(kind));
             match (is_client, relay.unreported > 0 || lacks_mismatch) {
                 _ if was_killed && !(relay.has_seen_kill && relay.running.is_empty()) => {
@@ -100,75 +109,59 @@ impl<'a> Relay<'a> {
                 _ => LONG_SETTLE_NS,
             }
         };
-        self.poll(instruments)?;
-        while monotonic_ns() < began_ns + patience_ns(self) {
+        self.poll()?;
+        while monotonic_ns() < began_ns + patience_ns(&self.relay) {
             thread::sleep(POLL);
-            self.poll(instruments)?;
+            self.poll()?;
         }
         Ok(())
     }
 
     /// Passes on the firings and the tracer's lines since the last call.
-    pub(super) fn poll(&mut self, instruments: &mut Instruments) -> Step {
-        for mut firing in instruments.faults.firings() {
-            if let Some(memory) = instruments.faults.memory.as_ref().filter(|_| self.is_audit) {
+    pub(super) fn poll(&mut self) -> Step {
+        for mut firing in self.faults.firings() {
+            if let Some(memory) = self.faults.memory.as_ref().filter(|_| self.is_audit()) {
                 firing.callers.retain(|name| memory.has_function(name));
             }
-            self.pass_on(instruments, Observation::Fired(firing));
+            self.pass_on(Observation::Fired(firing));
         }
-        let Some(tracer) = &instruments.tracer else {
+        let Some(tracer) = &self.tracer else {
             return Ok(());
         };
         tracer.quota().check().map_err(Halt::Tracer)?;
         for Line { at_ns, text } in tracer.drain() {
-            self.pass_on(instruments, Observation::Line { at_ns, text });
+            self.pass_on(Observation::Line { at_ns, text });
         }
         Ok(())
     }
 
-    pub(super) fn pass_on(&mut self, instruments: &Instruments, observation: Observation) {
-        // Each failure lets the tracer print a little more.
-        let allow = |failures: u64| {
-            instruments.tracer.iter().for_each(|tracer| {
-                tracer
-                    .quota()
-                    .allow(failures.try_into().unwrap_or(u32::MAX))
-            })
-        };
-        match &observation {
-            Observation::Workload(Event::Call(call)) if call.errno.is_some() => {
-                self.unreported += 1;
-                allow(1);
-            }
+    pub(super) fn pass_on(&mut self, observation: Observation) {
+        let relay = &mut self.relay;
+        let failures = match &observation {
+            Observation::Workload(Event::Call(call)) if call.errno.is_some() => 1,
             Observation::Workload(Event::Repeated { call, count }) if call.errno.is_some() => {
-                self.unreported += i128::from(*count);
-                allow(*count);
+                *count
             }
-            Observation::Workload(Event::Skipped { .. }) => self.was_skipped = true,
-            Observation::Fired(firing) => {
-                self.fired[firing.fault] += 1;
-                allow(1);
-                if self.only_counts {
-                    return;
-                }
-            }
-            Observation::Line { text, .. } => match serde_json::from_str(text) {
-                Ok(Record::Incident(incident)) if !incident.benign => {
-                    self.unreported -= i128::from(incident.count)
-                }
-                Ok(Record::Mismatch(mismatch)) => self.mismatches.push(mismatch.kind),
-                Ok(Record::Process(process)) => {
-                    self.has_seen_kill |= process.signal.is_some();
-                    self.running.retain(|&pid| pid != process.pid);
-                    self.running
-                        .extend((process.state == ProcessState::Opened).then_some(process.pid));
-                }
-                _ => {}
-            },
+            _ => 0,
+        };
+        relay.unreported += i128::from(failures);
+        match &observation {
+            Observation::Workload(Event::Skipped { .. }) => relay.was_skipped = true,
+            Observation::Fired(firing) => relay.fired[firing.fault] += 1,
+            Observation::Line { text, .. } => relay.read_record(text),
             _ => {}
         }
-        if !self.is_muted {
-            (self.emit)(observation);
+        // Each failure lets the tracer print a little more.
+        let has_fired = matches!(observation, Observation::Fired(_));
+        if let Some(tracer) = &self.tracer {
+            let failures = failures + u64::from(has_fired);
+            tracer
+                .quota()
+                .allow(failures.try_into().unwrap_or(u32::MAX));
+        }
+        // Under `exec` firings are only counted, since a program may run for days.
+        if !(relay.is_muted || has_fired && self.console.is_some()) {
+            (relay.emit)(observation);
         }
     }
 }

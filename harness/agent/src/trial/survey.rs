@@ -19,63 +19,52 @@ use crate::{
 impl Execution<'_> {
     pub(super) fn survey(&mut self) -> Step {
         self.with_worker(|run, worker| {
-            let second = second_device::add(&run.trial.workload, run.agent.device())?;
+            let second = second_device::add(&run.trial.workload, &run.agent.device)?;
             let reach = run.find_reach(worker)?;
             // The next trial starts from a new device, as every trial does.
-            let own = Some(run.agent.device())
-                .filter(|device| device.is_ours)
-                .map(|device| device.name.clone());
+            let device = &run.agent.device;
+            let own = device.is_ours.then(|| device.name.clone());
             run.remove(second.into_iter().chain(own.clone()))?;
-            own.map(|_| run.agent.device_mut().add()).transpose()?;
-            run.relay
-                .pass_on(run.instruments, Observation::Surveyed(Box::new(reach)));
+            own.map(|_| run.agent.device.add()).transpose()?;
+            run.pass_on(Observation::Surveyed(Box::new(reach)));
             Ok(())
         })
     }
 
     fn find_reach(&mut self, worker: &mut Workers) -> Step<Reach> {
-        let (spec, modules) = (&self.trial.workload, self.agent.device().modules());
+        let (spec, modules) = (&self.trial.workload, self.agent.device.modules());
         // A skipped function says little about a user's program.
         let code = self.watch().code.clone().filter(|_| !spec.is_program());
         let kept = self.watch().function_trace.take();
-        let trace = code
-            .as_ref()
-            .map(|_| kept.map_or_else(|| FunctionTrace::new(&modules), Ok))
-            .transpose()?;
-        self.instruments.faults.arm(self.agent, &[], 0)?;
+        let open = || kept.map_or_else(|| FunctionTrace::new(&modules), Ok);
+        let trace = code.is_some().then(open).transpose()?;
+        self.faults.arm(self.agent, &[], 0)?;
         worker.fork(self.agent)?;
-        self.memory()
-            .allocations
-            .list()
-            .or_cannot_run("cannot list allocations")?;
-        trace
-            .iter()
-            .try_for_each(|trace| trace.start(&worker.pids()))?;
+        let listing = self.memory().allocations.list();
+        listing.or_cannot_run("cannot list allocations")?;
+        if let Some(trace) = &trace {
+            trace.start(&worker.pids())?;
+        }
         reach::list_commands(true)?;
+        let intercepting = PassOptions {
+            intercepts: true,
+            ..PassOptions::default()
+        };
         let (events, record) = match spec.is_program() {
             true => {
                 self.exit(worker)?;
                 let limit = self.watch().program_limit;
                 self.program(limit).map(|()| Default::default())?
             }
-            false => self.collect(
-                worker,
-                spec,
-                PassOptions {
-                    intercepts: true,
-                    ..PassOptions::default()
-                },
-            )?,
+            false => self.collect(worker, spec, intercepting)?,
         };
         let abandons = spec.has(Quirk::Abandons);
         if abandons {
             self.exit(worker)?;
         }
-        let (listed, text) = (
-            reach::list_commands(false)?,
-            trace.as_ref().map(FunctionTrace::stop).transpose()?,
-        );
-        self.instruments.faults.disarm();
+        let listed = reach::list_commands(false)?;
+        let text = trace.as_ref().map(FunctionTrace::stop).transpose()?;
+        self.faults.disarm();
         self.exit(worker)?;
         self.watch().function_trace = trace;
 
@@ -83,7 +72,7 @@ impl Execution<'_> {
             Event::Call(call) => Some(call),
             _ => None,
         }));
-        let driver = self.agent.device().module.clone();
+        let driver = self.agent.device.module.clone();
         let requests = reach::requests(self.memory(), &calls, &driver);
         let sent = record.sent.into_iter().map(|one| Sent {
             verb: one.verb,
@@ -98,12 +87,10 @@ impl Execution<'_> {
         };
         // Only the kernel's stack names the verb of a call that was not recorded.
         let is_unrecorded = spec.is_program() || spec.has(Quirk::Unrecorded);
-        for request in found
-            .requests
-            .iter_mut()
-            .filter(|request| is_unrecorded && request.verb == EXIT)
-        {
-            request.verb = reach::verb_of(&request.chain);
+        for request in &mut found.requests {
+            if is_unrecorded && request.verb == EXIT {
+                request.verb = reach::verb_of(&request.chain);
+            }
         }
         for command in found.commands.iter_mut().filter(|_| spec.is_program()) {
             command.verb = command.site.function.clone();
@@ -114,12 +101,10 @@ impl Execution<'_> {
         }
         // The driver also sends commands of its own accord, and the trace's clock is so coarse that
         // a function can seem to run outside every verb.
-        found
-            .commands
-            .retain(|command| command.verb != EXIT || abandons);
-        found
-            .executions
-            .retain(|call| call.verb != EXIT || abandons);
+        if !abandons {
+            found.commands.retain(|command| command.verb != EXIT);
+            found.executions.retain(|call| call.verb != EXIT);
+        }
         Ok(found)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdmalab_protocol::{
-    Observation, Probes, Wait,
+    Observation, Wait,
     workload::{Event, Problem, Spec},
 };
 use rdmalab_verbs::tamper::Record;
@@ -27,40 +27,31 @@ const AUDIT_POLL: Duration = Duration::from_secs(1);
 impl Execution<'_> {
     /// Runs the workload to its end, and passes on what it sees. A fault under traffic fires once
     /// every thread has data in flight.
-    pub(super) fn work(
-        &mut self,
-        workers: &mut Workers,
-        spec: &Spec,
-        options: PassOptions,
-    ) -> Step {
-        let flows = self.instruments.faults.traffic.is_waiting();
+    pub(super) fn work(&mut self, workers: &mut Workers, spec: &Spec) -> Step {
+        let flows = self.faults.traffic.is_waiting();
         let mut flowing = 0;
-        workers.run(self.agent, spec, PassOptions { flows, ..options });
+        let options = PassOptions {
+            flows,
+            keeps_device: self.is_audit(),
+            ..PassOptions::default()
+        };
+        workers.run(self.agent, spec, options);
         self.follow(workers, |run, workers, reply, is_bystander| {
             match reply {
-                Reply::Event(event) if is_bystander => run
-                    .relay
-                    .pass_on(run.instruments, Observation::Bystander(event)),
+                Reply::Event(event) if is_bystander => run.pass_on(Observation::Bystander(event)),
                 Reply::Event(event) => {
                     // Each further fault at such a site would cost seconds of waiting, and fail no call.
-                    if run.trial.discovered
-                        && matches!(
-                            event,
-                            Event::Problem {
-                                kind: Problem::Timeout,
-                                ..
-                            }
-                        )
-                    {
-                        run.instruments.faults.disarm();
+                    let is_late =
+                        matches!(&event, Event::Problem { kind, .. } if *kind == Problem::Timeout);
+                    if run.trial.discovered && is_late {
+                        run.faults.disarm();
                     }
-                    run.relay
-                        .pass_on(run.instruments, Observation::Workload(event));
+                    run.pass_on(Observation::Workload(event));
                 }
                 Reply::Flowing => flowing += 1,
                 _ => {}
             }
-            let traffic = &mut run.instruments.faults.traffic;
+            let traffic = &mut run.faults.traffic;
             if traffic.is_waiting()
                 && flowing > 0
                 && flowing >= workers.busy() * spec.threads as usize
@@ -77,17 +68,11 @@ impl Execution<'_> {
         &mut self,
         workers: &mut Workers,
         spec: &Spec,
-        options: PassOptions,
+        mut options: PassOptions,
     ) -> Step<(Vec<Event>, Record)> {
         let (mut events, mut record) = (Vec::new(), Record::default());
-        workers.run(
-            self.agent,
-            spec,
-            PassOptions {
-                keeps_device: true,
-                ..options
-            },
-        );
+        options.keeps_device = true;
+        workers.run(self.agent, spec, options);
         self.follow(workers, |_, _, reply, _| {
             match reply {
                 Reply::Event(event) => events.push(event),
@@ -119,7 +104,7 @@ impl Execution<'_> {
         workers: &mut Workers,
         mut take: impl FnMut(&mut Self, &mut Workers, Reply, bool) -> Step,
     ) -> Step {
-        let is_audit = self.trial.probes != Probes::Usual;
+        let is_audit = self.is_audit();
         let period = if is_audit { AUDIT_POLL } else { POLL };
         let (patience, mut polled_ns) = (Patience::new(), monotonic_ns());
         let mut deadline = Deadline::after(Duration::from_secs(self.trial.timeout_s.into()));
@@ -131,7 +116,7 @@ impl Execution<'_> {
                 continue;
             }
             polled_ns = monotonic_ns();
-            self.relay.poll(self.instruments)?;
+            self.poll()?;
             let is_late = if is_audit {
                 patience.has_run_out()
             } else {

@@ -15,7 +15,7 @@ use nix::{
     unistd::Pid,
 };
 use rdmalab_protocol::{
-    Context, Error, Result,
+    Context, Error, Result, cannot_run,
     wire::LONGEST_MESSAGE,
     workload::{Event, Limit, Problem, Quirk, Spec},
 };
@@ -23,7 +23,7 @@ use rdmalab_protocol::{
 use super::message::{Order, PassOptions, Reply};
 use crate::{agent::Agent, conditions::Imposed, quota};
 
-/// Beyond so many, a worker waits for the host.
+/// A worker waits for the host once this many replies are unread.
 const REPLIES_IN_FLIGHT: usize = 1 << 16;
 
 /// Some workers that take the same orders. Dropping them kills them, and lifts their conditions.
@@ -124,53 +124,39 @@ impl Workers {
 
     /// The ids of the processes that take orders.
     pub(crate) fn pids(&self) -> Vec<u32> {
-        self.processes
-            .iter()
-            .filter_map(|process| process.pid)
-            .collect()
+        self.processes.iter().filter_map(|it| it.pid).collect()
     }
 
     /// Has a child of a forking worker take the next orders, unless one does already.
     pub(crate) fn fork(&mut self, agent: &Agent) -> Result<()> {
         if self.pids().is_empty() {
-            let (cgroup, device) = (
-                agent.workload_cgroup().path().into(),
-                agent.device().name.clone(),
-            );
+            let cgroup = agent.cgroup.path().into();
+            let device = agent.device.name.clone();
             self.processes[0].send(&Order::Fork { cgroup, device }, State::Answering)?;
             self.wait(drop);
         }
         match self.pids().is_empty() {
-            true => Err(Error::CannotRun("the workload's first process died".into())),
+            true => cannot_run!("the workload's first process died"),
             false => Ok(()),
         }
     }
 
     /// Starts the workload in each process.
     pub(crate) fn run(&mut self, agent: &Agent, spec: &Spec, options: PassOptions) {
-        let wiring = self
-            .imposed
-            .as_ref()
-            .map(|imposed| imposed.wiring.clone())
-            .unwrap_or_default();
-        let run = (
-            Spec {
-                wiring,
-                ..spec.clone()
-            },
-            agent.device().into(),
+        let mut spec = spec.clone();
+        if let Some(imposed) = &self.imposed {
+            spec.wiring = imposed.wiring.clone();
+        }
+        self.order(&Order::Run(Box::new((
+            spec,
+            (&agent.device).into(),
             options,
-        );
-        self.order(&Order::Run(Box::new(run)));
+        ))));
     }
 
     /// Gives an order to each process that lives.
     pub(crate) fn order(&mut self, order: &Order) {
-        for process in self
-            .processes
-            .iter_mut()
-            .filter(|process| process.pid.is_some())
-        {
+        for process in self.processes.iter_mut().filter(|it| it.pid.is_some()) {
             let state = match order {
                 Order::Run(_) => State::Running,
                 Order::Stop => process.state,
@@ -198,10 +184,8 @@ impl Workers {
             Reply::Done(_) | Reply::Meter(_) => process.state = State::Idle,
             Reply::Ended(signal) => {
                 self.signal = self.signal.or(signal);
-                if let (Some(pid), State::Running) = (
-                    process.pid.take(),
-                    mem::replace(&mut process.state, State::Idle),
-                ) {
+                let was_running = mem::replace(&mut process.state, State::Idle) == State::Running;
+                if let Some(pid) = process.pid.take().filter(|_| was_running) {
                     let detail = "the workload's process ended before its work did".into();
                     reply = Reply::Event(Event::Problem {
                         pid,

@@ -70,10 +70,8 @@ pub(crate) fn connect(session: &Session, spec: &Spec) -> Outcome {
     id.resolve_route()?;
     events.expect(CmEvent::RouteResolved, PATIENCE)?;
     let context = Rc::new(verbs::Context::of(&id)?);
-    let (pd, cq) = (
-        Rc::new(Pd::new(&context)?),
-        Rc::new(Cq::new(&context, 16, None)?),
-    );
+    let pd = Rc::new(Pd::new(&context)?);
+    let cq = Rc::new(Cq::new(&context, 16, None)?);
     let _qp = Qp::managed(&id, &pd, &cq, &QpShape::default())?;
     id.connect(session.limits.reads_in_flight)?;
     let answer = events.expect(CmEvent::Established, PATIENCE);
@@ -88,10 +86,8 @@ struct Party {
 
 impl Party {
     fn new(session: &Session, entries: u32, access: Access) -> Outcome<Self> {
-        let (pd, cq) = (
-            session.pd()?,
-            Rc::new(Cq::new(&session.context, entries, None)?),
-        );
+        let pd = session.pd()?;
+        let cq = Rc::new(Cq::new(&session.context, entries, None)?);
         Ok(Self {
             mr: Mr::new(&pd, &Rc::new(Buffer::new(session.size)?), access)?,
             end: End {
@@ -133,10 +129,8 @@ pub(crate) fn transfer(session: &Session, spec: &Spec) -> Outcome {
         let Link {
             client, server, pd, ..
         } = &connection.link;
-        let (source, target) = (
-            session.mr(pd, Access::LOCAL_WRITE)?,
-            session.mr(pd, rights)?,
-        );
+        let source = session.mr(pd, Access::LOCAL_WRITE)?;
+        let target = session.mr(pd, rights)?;
         let moved = stream((client, &source), (server, &target), spec);
         return conclude(moved, server, &[pd.context()], spec).and_then(|()| verify(&target));
     }
@@ -173,10 +167,8 @@ fn verify(target: &Mr) -> Outcome {
 
 /// Makes the mistake, and sends until a request fails.
 fn stream((client, source): (&End, &Mr), (server, target): (&End, &Mr), spec: &Spec) -> Outcome {
-    let (mistake, size) = (
-        spec.request.mistake.unwrap_or(Mistake::None),
-        source.buffer().size(),
-    );
+    let mistake = spec.request.mistake.unwrap_or(Mistake::None);
+    let size = source.buffer().size();
     source.buffer().write(0, &vec![PATTERN; size]);
     let (local, remote, is_send) = (source.slice(0, size), target.remote(0), spec.name == "send");
     let room = if mistake == Mistake::ShortReceive {

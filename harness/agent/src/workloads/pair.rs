@@ -20,7 +20,7 @@ use super::{
 };
 
 const PORT: u16 = 18_515;
-/// For the other host to come, and for lost packets to be sent again.
+/// How long to wait for the other host, and for lost packets to be sent again.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Lets the listener get there first: on iWARP, too early a call fails a verb.
 const HEAD_START: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ pub(crate) enum Polling {
     Yield,
     /// The same for a thread with this real-time priority, which a plain yield would not give up.
     YieldFrom(i32),
-    /// As perftest does.
+    /// Polls without a pause, as perftest does.
     Spin,
 }
 

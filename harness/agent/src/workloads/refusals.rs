@@ -39,10 +39,8 @@ pub(crate) fn ask_too_much(session: &Session) -> Outcome {
 /// Flushes more receives than their CQ holds.
 fn overflow_by_flushing(session: &Session, pd: &Rc<Pd>) -> Outcome {
     let cq = Rc::new(Cq::new(&session.context, 1, None)?);
-    let (qp, mr) = (
-        Qp::new(pd, &cq, &QpShape::default())?,
-        session.mr(pd, Access::LOCAL_WRITE)?,
-    );
+    let qp = Qp::new(pd, &cq, &QpShape::default())?;
+    let mr = session.mr(pd, Access::LOCAL_WRITE)?;
     qp.modify(Transition::Init {
         port: session.port.number,
         access: Access::LOCAL_WRITE,

@@ -30,10 +30,8 @@ pub(crate) fn pass(session: &Session, spec: &Spec) -> Outcome {
         })
         .map(drop),
         "mr" => {
-            let (pd, access) = (
-                session.pd()?,
-                request.access.map_or(Access::READ_WRITE, Access::from_bits),
-            );
+            let pd = session.pd()?;
+            let access = request.access.map_or(Access::READ_WRITE, Access::from_bits);
             hold(request, || {
                 Ok(Mr::new(&pd, &Rc::new(buffer(session, request)?), access)?)
             })

@@ -39,7 +39,7 @@ pub(crate) struct Session {
     pub limits: DeviceLimits,
     pub info: PortInfo,
     pub gid: Gid,
-    /// Of each buffer or message.
+    /// The bytes of each buffer or message.
     pub size: usize,
     /// With this, a workload that can flow calls it once data flows, and goes on until it is told to stop.
     pub on_flow: Option<fn()>,
@@ -97,7 +97,7 @@ impl Session {
         }
     }
 
-    /// From the port to itself.
+    /// The path from the port to itself.
     pub(crate) fn loopback(&self) -> Path {
         Path {
             port: self.port.number,

@@ -81,7 +81,9 @@ fn exchange(link: &Link, size: usize) -> Outcome {
     complete(&link.client, link.send_to(&link.server), &source)?;
     let bytes = link.server.await_completion()?.bytes as usize;
     if bytes != room {
-        return Err(Stop::Corruption(format!("{bytes} bytes came, of {room}")));
+        return Err(Stop::Corruption(format!(
+            "{bytes} bytes arrived, and {room} were expected"
+        )));
     }
     verify(&target, link.header_bytes(), &sent)
 }

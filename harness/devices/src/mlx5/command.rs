@@ -38,11 +38,9 @@ impl Device<'_> {
     ) -> Result<(), Refusal> {
         let (ifc, name) = (self.ifc, opcode.name().unwrap_or_default());
         let header = &ifc.destroy_qp_in;
-        let (owner, modifier, number) = (
-            header.uid.get(input),
-            header.op_mod.get(input),
-            header.number.get(input),
-        );
+        let owner = header.uid.get(input);
+        let modifier = header.op_mod.get(input);
+        let number = header.number.get(input);
         let unknown = || Refusal::Unknown(opcode.to_string());
         let found = |is_found: bool| is_found.then_some(()).ok_or(Status::BAD_RESOURCE);
         match name {
@@ -212,10 +210,8 @@ impl Device<'_> {
 
     fn modify_cq(&mut self, number: u64, input: &[u8]) -> Outcome {
         let (ifc, layout) = (self.ifc, &self.ifc.modify_cq_in);
-        let (new, is_resize) = (
-            layout.context.onwards(input),
-            ifc.destroy_qp_in.op_mod.get(input) == RESIZE,
-        );
+        let new = layout.context.onwards(input);
+        let is_resize = ifc.destroy_qp_in.op_mod.get(input) == RESIZE;
         let ring = is_resize
             .then(|| self.cq_ring(new, layout.pas.onwards(input)))
             .transpose()?;

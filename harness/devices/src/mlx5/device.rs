@@ -7,7 +7,7 @@ use rdmatrace_model::firmware::Opcode;
 use super::{
     capabilities::Features,
     counters::Counters,
-    events::{Event, Events},
+    events::{DeviceEvent, Events},
     faults::Usage,
     field::Field,
     ifc::Ifc,
@@ -57,11 +57,11 @@ impl<'a> Device<'a> {
         }
     }
 
-    pub(crate) fn raise(&mut self, event: Event, fields: &[(Field, u64)]) {
+    pub(crate) fn raise(&mut self, event: DeviceEvent, fields: &[(Field, u64)]) {
         self.events.raise(self.ifc, self.bus, event, fields);
     }
 
-    pub(crate) fn raise_for(&mut self, (kind, number): Id, event: Event) {
+    pub(crate) fn raise_for(&mut self, (kind, number): Id, event: DeviceEvent) {
         let queue_kind = match kind {
             Kind::Rq => 1,
             Kind::Sq => 2,
@@ -84,7 +84,7 @@ impl<'a> Device<'a> {
         if std::mem::replace(&mut queue.state, State::Error) != State::Error
             && queue.shared.is_some()
         {
-            self.raise_for(id, Event::LastReceive);
+            self.raise_for(id, DeviceEvent::LastReceive);
         }
     }
 
@@ -92,7 +92,7 @@ impl<'a> Device<'a> {
         if std::mem::replace(&mut self.port.is_up, is_up) != is_up {
             let (eqe, change) = (&self.ifc.eqe, if is_up { 4 } else { 1 });
             self.raise(
-                Event::PortChange,
+                DeviceEvent::PortChange,
                 &[(eqe.sub_type, change), (eqe.port, 1 << 4)],
             );
         }

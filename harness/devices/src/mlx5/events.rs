@@ -11,7 +11,7 @@ use crate::bus::Bus;
 
 /// By `enum mlx5_event`.
 #[derive(Clone, Copy)]
-pub(crate) enum Event {
+pub(crate) enum DeviceEvent {
     Completion = 0,
     Established = 2,
     CqError = 4,
@@ -94,7 +94,7 @@ pub(crate) struct Events {
 }
 
 impl Eq {
-    fn post(&mut self, ifc: &Ifc, bus: &dyn Bus, event: Event, fields: &[(Field, u64)]) {
+    fn post(&mut self, ifc: &Ifc, bus: &dyn Bus, event: DeviceEvent, fields: &[(Field, u64)]) {
         let mut entry = vec![0; ifc.eqe.all.size()];
         set_all(
             &mut entry,
@@ -108,7 +108,7 @@ impl Eq {
 }
 
 impl Events {
-    pub(crate) fn is_wanted(&self, event: Event) -> bool {
+    pub(crate) fn is_wanted(&self, event: DeviceEvent) -> bool {
         self.eqs.values().any(|eq| eq.mask >> event as u64 & 1 != 0)
     }
 
@@ -116,7 +116,7 @@ impl Events {
         &mut self,
         ifc: &Ifc,
         bus: &dyn Bus,
-        event: Event,
+        event: DeviceEvent,
         fields: &[(Field, u64)],
     ) {
         if let Some(eq) = self
@@ -146,7 +146,7 @@ impl Events {
         if unread >> ring.log_entries != 0 && !ifc.cqc.oi.is_set(&cq.context) {
             cq.ring = None;
             let fields = [(ifc.eqe.failed_cqn, number), (ifc.eqe.cq_syndrome, OVERRUN)];
-            return self.raise(ifc, bus, Event::CqError, &fields);
+            return self.raise(ifc, bus, DeviceEvent::CqError, &fields);
         }
         let mut entry = vec![0; ifc.cqe64.all.size()];
         set_all(&mut entry, fields);
@@ -176,7 +176,7 @@ impl Events {
             if is_news && arm >> 28 == cq.notified % 4 {
                 cq.notified += 1;
                 if let Some(eq) = self.eqs.get_mut(&ifc.cqc.eqn.get(&cq.context)) {
-                    eq.post(ifc, bus, Event::Completion, &[(ifc.eqe.cqn, number)]);
+                    eq.post(ifc, bus, DeviceEvent::Completion, &[(ifc.eqe.cqn, number)]);
                 }
             }
             if bus.word(record) != cq.produced & COUNTER {

@@ -209,10 +209,8 @@ impl Keys {
                 offset = offset.checked_add(start % page)?;
                 while left > 0 {
                     let entry = key.table.as_chunks().0.get((offset / page) as usize)?;
-                    let (base, bytes) = (
-                        u64::from_be_bytes(*entry) & !0xff,
-                        left.min(page - offset % page),
-                    );
+                    let base = u64::from_be_bytes(*entry) & !0xff;
+                    let bytes = left.min(page - offset % page);
                     extents
                         .0
                         .push((base.checked_add(offset % page)?, bytes as usize));
@@ -227,18 +225,14 @@ impl Keys {
                 };
                 for part in key.table.chunks(OCTWORD).map(|entry| Range::of(ifc, entry)) {
                     let skipped = offset.min(part.bytes);
-                    let (address, bytes) = (
-                        part.address.wrapping_add(skipped),
-                        left.min(part.bytes - skipped),
-                    );
-                    let (part, user) = (
-                        Range {
-                            address,
-                            bytes,
-                            ..part
-                        },
-                        User { access, ..user },
-                    );
+                    let address = part.address.wrapping_add(skipped);
+                    let bytes = left.min(part.bytes - skipped);
+                    let part = Range {
+                        address,
+                        bytes,
+                        ..part
+                    };
+                    let user = User { access, ..user };
                     self.append(ifc, part, user, depth.checked_sub(1)?, extents)?;
                     (offset, left) = (offset - skipped, left - bytes);
                 }

@@ -327,10 +327,8 @@ impl Device<'_> {
     /// Gives the first gap that fits in the pages that the driver chose, as an offset in the BAR.
     pub(crate) fn allocate_device_memory(&mut self, input: &[u8]) -> Outcome<u64> {
         let layout = &self.ifc.alloc_memic_in;
-        let (bytes, log_alignment) = (
-            layout.memic_size.get(input),
-            layout.log_memic_addr_alignment.get(input),
-        );
+        let bytes = layout.memic_size.get(input);
+        let log_alignment = layout.log_memic_addr_alignment.get(input);
         require(bytes > 0 && log_alignment < 32)?;
         let first = layout.range_start_addr.get(input);
         require((BAR_BYTES - DEVICE_MEMORY_BYTES..BAR_BYTES).contains(&first))?;

@@ -8,7 +8,7 @@ use super::{
     capabilities::Features,
     command::Refusal,
     device::Device,
-    events::Event,
+    events::DeviceEvent,
     faults::{Answer, Faults, made_up_syndrome},
     field::{Field, set_all},
     ifc::Ifc,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     bus::{BAR_START, Bus, Waiting},
-    control::{Reply, Request},
+    control::{ModelOrder, Reply},
     serve::Running,
 };
 
@@ -91,10 +91,8 @@ impl<'a> Model<'a> {
 
     fn serve(&mut self, slot: u64, now_ns: u64) {
         let (ifc, bus, address) = (self.device.ifc, self.device.bus, self.address_of(slot));
-        let (layout, entry) = (
-            &ifc.cmd_layout,
-            bus.bytes(address, ifc.cmd_layout.all.size()),
-        );
+        let layout = &ifc.cmd_layout;
+        let entry = bus.bytes(address, ifc.cmd_layout.all.size());
         // The driver wiped the shape as it wrote the address, and reads it again if it starts anew.
         self.publish(
             ifc.init_seg.cmdq_addr_l_sz,
@@ -116,7 +114,7 @@ impl<'a> Model<'a> {
         }
 
         // The command that makes the queue for completions is itself polled for.
-        let has_events = self.device.events.is_wanted(Event::Command);
+        let has_events = self.device.events.is_wanted(DeviceEvent::Command);
         let opcode = Opcode(ifc.destroy_qp_in.opcode.get(&input) as u16);
         let refusal = match self
             .faults
@@ -156,10 +154,8 @@ impl<'a> Model<'a> {
 
     /// The addresses of a chain of mailboxes, which holds all but the start of a command.
     fn blocks(&self, first: u64) -> impl Iterator<Item = u64> {
-        let (bus, next) = (
-            self.device.bus,
-            self.device.ifc.cmd_prot_block.next.offset() as u64,
-        );
+        let bus = self.device.bus;
+        let next = self.device.ifc.cmd_prot_block.next.offset() as u64;
         let follow = move |block: &u64| {
             Some(bus.word(block.checked_add(next)?) << 32 | bus.word(block.checked_add(next + 4)?))
         };
@@ -189,7 +185,7 @@ impl<'a> Model<'a> {
         );
         if has_events {
             self.device
-                .raise(Event::Command, &[(ifc.eqe.slots, 1 << slot)]);
+                .raise(DeviceEvent::Command, &[(ifc.eqe.slots, 1 << slot)]);
         }
     }
 
@@ -232,24 +228,24 @@ impl Running for Model<'_> {
         }
     }
 
-    fn answer(&mut self, request: Request) -> Reply {
+    fn answer(&mut self, request: ModelOrder) -> Reply {
         let (mut reply, device) = (Reply::default(), &mut self.device);
         match request {
-            Request::Arm(faults, seed) => {
+            ModelOrder::Arm(faults, seed) => {
                 self.faults = Faults::new(&faults, seed, |opcode| device.usage(opcode))
             }
-            Request::Disarm => {
+            ModelOrder::Disarm => {
                 self.faults.disarm();
                 device.set_link(true);
             }
-            Request::Firings => {
+            ModelOrder::Firings => {
                 (reply.firings, reply.hits) = (take(&mut self.faults.firings), self.faults.hits())
             }
-            Request::List(goes_on) => {
+            ModelOrder::List(goes_on) => {
                 reply.commands = std::mem::replace(&mut self.faults.listed, goes_on.then(Vec::new))
                     .unwrap_or_default();
             }
-            Request::Audit { mark } => {
+            ModelOrder::Audit { mark } => {
                 for (kind, number) in device.objects.since_mark() {
                     match device.keys.0.get(&number) {
                         Some(key) if kind == Kind::Key && key.is_spare(device.ifc) => {

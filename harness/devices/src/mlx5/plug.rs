@@ -67,10 +67,8 @@ impl DeviceModel for Mlx5 {
 
     fn serve(&self, start: &Start) -> io::Result<()> {
         let too_short = || io::Error::other("the table of layouts is too short");
-        let (ifc, shim) = (
-            Ifc::read(&start.layouts).ok_or_else(too_short)?,
-            Shim::open()?,
-        );
+        let ifc = Ifc::read(&start.layouts).ok_or_else(too_short)?;
+        let shim = Shim::open()?;
         let features = Features {
             is_ethernet: start.link_layer == LinkLayer::Roce,
             // Older NICs, and many virtual functions, have no DEVX.

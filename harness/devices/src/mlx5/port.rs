@@ -46,10 +46,8 @@ pub(crate) struct Port {
 
 impl Port {
     pub(crate) fn new(ifc: &Ifc, is_ethernet: bool) -> Self {
-        let (layout, mtu) = (
-            &ifc.nic_vport_context,
-            if is_ethernet { 1522 } else { 4096 },
-        );
+        let layout = &ifc.nic_vport_context;
+        let mtu = if is_ethernet { 1522 } else { 4096 };
         let mut nic = vec![0; layout.all.size()];
         set_all(
             &mut nic,

@@ -5,7 +5,7 @@ use rdmalab_protocol::Result;
 use super::{
     command::NO_KEY,
     device::Device,
-    events::{Completion, Event, Syndrome},
+    events::{Completion, DeviceEvent, Syndrome},
     field::Field,
     keys::{Access, OCTWORD, Range, User},
     objects::{Id, Kind},
@@ -67,7 +67,7 @@ impl Device<'_> {
             entry.drain(..link.all.size().min(entry.len()));
             if u64::from(work.waiting(self.bus)) < queue.low_mark {
                 queue.low_mark = 0;
-                self.raise_for(id, Event::SrqLimit);
+                self.raise_for(id, DeviceEvent::SrqLimit);
             }
         }
         Some((index, entry))

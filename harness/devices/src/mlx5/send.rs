@@ -7,7 +7,7 @@ mod request;
 use rdmalab_protocol::Result;
 use rdmatrace_model::firmware::Opcode;
 
-use self::request::{Halt, Request};
+use self::request::{Halt, SendRequest};
 use super::{
     device::Device,
     events::{Completion, Syndrome},
@@ -51,7 +51,7 @@ impl Device<'_> {
         has_worked
     }
 
-    fn next_request(&self, id: Id) -> Option<Request> {
+    fn next_request(&self, id: Id) -> Option<SendRequest> {
         let work = self.queues[&id].send.as_ref()?;
         let waiting = u64::from(work.waiting(self.bus));
         let (layout, index) = (&self.ifc.wqe_ctrl_seg, u64::from(work.taken));
@@ -60,7 +60,7 @@ impl Device<'_> {
         let blocks = length.div_ceil(BLOCK_BYTES).clamp(1, waiting);
         bytes.extend((1..blocks).flat_map(|block| work.ring.entry(self.bus, index + block)));
         bytes.truncate(length as usize);
-        Some(Request {
+        Some(SendRequest {
             queue: id,
             index,
             blocks,
@@ -72,7 +72,7 @@ impl Device<'_> {
     }
 
     /// False if the request must wait for its peer.
-    fn send(&mut self, request: &Request, faults: &mut Faults, now_ns: u64) -> bool {
+    fn send(&mut self, request: &SendRequest, faults: &mut Faults, now_ns: u64) -> bool {
         let (id, queue) = (request.queue, &self.queues[&request.queue]);
         let since_ns = queue.stalled_ns.unwrap_or(now_ns);
         let outcome = match (request.opcode, queue.service) {
@@ -133,16 +133,14 @@ impl Device<'_> {
         true
     }
 
-    fn change_key(&mut self, request: &Request) -> Result<(), Syndrome> {
+    fn change_key(&mut self, request: &SendRequest) -> Result<(), Syndrome> {
         let (ifc, umr) = (self.ifc, &self.ifc.wqe_umr_ctrl_seg);
         let mut rest = &request.segments[..];
         if self.queues[&request.queue].service == Service::Xrc {
             request::take(&mut rest, ifc.wqe_xrc_seg.all)?;
         }
-        let (control, context) = (
-            request::take(&mut rest, umr.all)?,
-            request::take(&mut rest, ifc.mkc.all)?,
-        );
+        let control = request::take(&mut rest, umr.all)?;
+        let context = request::take(&mut rest, ifc.mkc.all)?;
         let mut table = match umr.flags.get(control) & INLINE {
             0 => self.gather(request.queue, rest)?,
             _ => rest.into(),

@@ -34,10 +34,8 @@ impl Device<'_> {
     pub(crate) fn modify_qp(&mut self, name: &str, number: u64, input: &[u8]) -> Outcome {
         use State::*;
         let (id, qpc) = ((Kind::Qp, number), &self.ifc.qpc);
-        let (new, optional) = (
-            self.ifc.rst2init_qp_in.context.onwards(input),
-            self.ifc.rst2init_qp_in.opt_param_mask.get(input),
-        );
+        let new = self.ifc.rst2init_qp_in.context.onwards(input);
+        let optional = self.ifc.rst2init_qp_in.opt_param_mask.get(input);
         let qp = self.queues.get_mut(&id).ok_or(Status::BAD_RESOURCE)?;
         // The UMR QP learns its PD only on the way to INIT.
         let (from, to, taken): (_, _, &[_]) = match name {

@@ -119,10 +119,8 @@ impl Pending {
         }
         if found.is_none() && self.lines_taken == 1 {
             // A mail program may have broken the line before its errno, or inside it.
-            let (head, tail) = (
-                first.text.trim_end(),
-                line.text.trim_start_matches(['>', ' ']),
-            );
+            let head = first.text.trim_end();
+            let tail = line.text.trim_start_matches(['>', ' ']);
             let joined = Line::new(format!("{head} {tail}"));
             let is_open = pattern!(r"(?::|\b(?:with|error|errno)) ?$").is_in(&first.lower);
             let starts_in_time =

@@ -15,7 +15,7 @@ use crate::{environment::Clock, trial::Trial};
 #[derive(Serialize, Deserialize)]
 pub struct WarmUp {
     pub clock: Clock,
-    /// Each with its number of iterations.
+    /// Each case, with its number of iterations.
     pub cases: Vec<(Case, u32)>,
 }
 
@@ -24,7 +24,7 @@ pub struct WarmUp {
 pub struct Turn {
     pub clock: Clock,
     pub subject: Option<Subject>,
-    /// Each with its number of iterations.
+    /// Each case, with its number of iterations.
     pub cases: Vec<(Case, u32)>,
     pub keep_probes: bool,
     pub inspection: Inspection,

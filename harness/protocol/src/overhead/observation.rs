@@ -13,11 +13,11 @@ use super::{case::Case, sample::Sample};
 pub enum Observation {
     Sample {
         round: usize,
-        /// None for the untraced turn.
+        /// The tracer's name, or none for the untraced turn.
         tracer: Option<String>,
         workload: Case,
         sample: Sample,
-        /// During each of the equal parts in which the sample was taken.
+        /// What the tracer used during each of the equal parts of the sample.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         usage: Vec<Usage>,
     },
@@ -32,7 +32,7 @@ pub enum Observation {
         #[serde(default)]
         hooks: Hooks,
     },
-    /// From a scenario that ran under the tracer, to show what it can report.
+    /// An observation of a scenario that ran to show what the tracer can report.
     Trial {
         tracer: String,
         seen: Box<crate::observation::Observation>,
@@ -52,7 +52,7 @@ pub struct Attachment {
     pub tracer: String,
     pub proof: Proof,
     pub footprint: Footprint,
-    /// On the host's clock.
+    /// How long the tracer took to start, on the host's clock.
     pub start_seconds: f64,
     pub stop_seconds: f64,
 }
@@ -97,11 +97,11 @@ pub struct Hooks {
 /// What was used outside a workload's calls during a stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
-    /// On the target's clock.
+    /// The length of the stretch, on the target's clock.
     pub nanoseconds: u64,
-    /// Of all the tracer's processes, in the rows' unit.
+    /// The CPU time of all the tracer's processes, in the rows' unit.
     pub cpu: u64,
-    /// From anyone. Only the firmware model counts them.
+    /// The commands that any process sent. Only the firmware model counts them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firmware_commands: Option<u64>,
 }
@@ -110,7 +110,7 @@ pub struct Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Footprint {
     pub startup_cpu: Option<u64>,
-    /// While every workload ran once.
+    /// The CPU time that it used while every workload ran once.
     pub running_cpu: Option<u64>,
     /// The sum of the processes' resident sets.
     pub resident_bytes: Option<u64>,
@@ -123,7 +123,7 @@ pub struct Footprint {
     pub peak_resident_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub startup_firmware_commands: Option<u64>,
-    /// While no workload ran.
+    /// What it used while no workload ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle: Option<Usage>,
     /// In the median second of that time, which leaves out work that comes rarely.

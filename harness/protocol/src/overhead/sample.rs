@@ -13,11 +13,11 @@ pub struct Sample {
     pub steps: Vec<(u64, u64)>,
     /// Two for a ping-pong, and every message of a bandwidth run.
     pub operations_per_step: u64,
-    /// Made just before, and not measured.
+    /// The operations that were made just before, and not measured.
     pub warm_up_operations: u64,
-    /// From the first thread's start to the last thread's end.
+    /// The time from the first thread's start to the last thread's end.
     pub elapsed: u64,
-    /// Of each message, or 0 on the control path.
+    /// The size of each message, or 0 on the control path.
     pub bytes: u64,
 }
 

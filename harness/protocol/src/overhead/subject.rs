@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    error::{Error, Result},
+    bad_input,
+    error::{Context, Result},
     tracer::TracerCommand,
 };
 
@@ -76,7 +77,7 @@ impl Subject {
             }
             _ => {
                 let rung = Self::ladder().find(|rung| rung.name == name);
-                return rung.ok_or_else(|| Error::BadInput(format!("unknown peer {name:?}")));
+                return rung.or_bad_input(format!("unknown peer {name:?}"));
             }
         };
         Ok(Self::peer(name, how))
@@ -96,9 +97,7 @@ impl Subject {
         let ready = assignments(ready, "--peer-ready takes NAME=REGEX")?;
         let is_peer = |name| commands.iter().any(|(peer, _)| *peer == name);
         if let Some((name, _)) = ready.iter().find(|(name, _)| !is_peer(*name)) {
-            return Err(Error::BadInput(format!(
-                "--peer-ready: no --peer is named {name}"
-            )));
+            return bad_input!("--peer-ready: no --peer is named {name}");
         }
         let peer = |&(name, text): &(&str, &str)| {
             let regex = ready
@@ -124,11 +123,9 @@ fn assignments<'a>(texts: &'a [String], usage: &str) -> Result<Vec<(&'a str, &'a
     let split = |text: &'a String| {
         text.split_once('=')
             .filter(|(name, _)| is_name(name))
-            .ok_or_else(|| {
-                Error::BadInput(format!(
-                    "{usage}, with letters, digits, _, - or . in NAME, not {text:?}"
-                ))
-            })
+            .or_bad_input(format!(
+                "{usage}, with letters, digits, _, - or . in NAME, not {text:?}"
+            ))
     };
     texts.iter().map(split).collect()
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Unfreed {
     pub time_ns: u64,
     pub bytes: u64,
-    /// As the kernel prints a stack.
+    /// Where it was allocated, as the kernel prints a stack.
     pub stack: Vec<String>,
 }
 

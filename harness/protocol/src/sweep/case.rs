@@ -28,7 +28,7 @@ pub const COMMAND: &str = "command";
 /// The kernel's log has these words before each bad argument.
 pub const ANNOUNCEMENT: &str = "rdmalab sends ";
 
-/// Of a sweep's messages and buffers: several packets and several pages.
+/// The size of a sweep's messages and buffers, which span several packets and pages.
 pub const MESSAGE_SIZE: Size = Size(16 << 10);
 
 /// Whether the function sends a command to firmware.
@@ -170,10 +170,8 @@ impl Case {
     /// Says what is wrong with a case that a user wrote.
     pub fn validate(&self) -> Result<(), String> {
         let fault = self.fault;
-        let (at_allocation, in_function) = (
-            fault.has_callee(),
-            matches!(fault, FaultKind::Function | FaultKind::Firmware),
-        );
+        let at_allocation = fault.has_callee();
+        let in_function = matches!(fault, FaultKind::Function | FaultKind::Firmware);
         for (key, given, needed) in [
             ("site", self.site.is_some(), at_allocation || in_function),
             ("callee", self.callee.is_some(), at_allocation),

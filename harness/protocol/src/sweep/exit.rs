@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Exit {
     pub function: String,
-    /// As `MODULE:SYMBOL+OFFSET`. It holds for one build only.
+    /// The exit as `MODULE:SYMBOL+OFFSET`, which holds for one build only.
     pub place: String,
     /// As `FILE:LINE`, if the module has debug information.
     #[serde(default, skip_serializing_if = "Option::is_none")]

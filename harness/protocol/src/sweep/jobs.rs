@@ -38,7 +38,7 @@ pub struct LoadedModule {
 /// What an audit or a survey needs on a target. It is set up once, and lasts as long as the target.
 #[derive(Serialize, Deserialize)]
 pub struct DriverProbes {
-    /// Absent if this kernel cannot fail allocations.
+    /// How allocations are made to fail, if this kernel allows that.
     pub allocator: Option<Allocator>,
     /// The injector's modules, if the kprobe module is among them.
     pub kprobes: Option<InjectorModules>,
@@ -59,7 +59,7 @@ pub struct Abilities {
     pub functions: Result<(InjectorModules, Errnos), String>,
     /// The injector's modules, if the kprobe module is among them. Copies and exits need it.
     pub kprobes: Option<InjectorModules>,
-    /// Empty if they cannot be watched.
+    /// The driver's error exits, or none if they cannot be watched.
     pub exits: Vec<Exit>,
 }
 

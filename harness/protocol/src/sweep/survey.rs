@@ -10,7 +10,7 @@ use crate::{
     value::Value,
 };
 
-/// In the order in which they came.
+/// What one workload reaches, in the order in which it came.
 #[derive(Clone, Debug, PartialEq, Default, Serialize, Deserialize)]
 pub struct Reach {
     pub requests: Vec<MemoryRequest>,
@@ -27,7 +27,7 @@ pub struct Reach {
 pub struct Sent {
     pub verb: String,
     pub nth: u32,
-    /// The same for requests that set the same fields.
+    /// A number that is equal for requests that set the same fields.
     pub signature: u64,
 }
 
@@ -40,7 +40,7 @@ pub struct SentCommand {
     pub failure: Value,
     /// The function that sends it, then its callers. It is empty where they were not seen.
     pub chain: Vec<String>,
-    /// From 1, among the same commands of one call of the verb.
+    /// Its number, from 1, among the same commands of one call of the verb.
     pub turn: u32,
     pub nth: u32,
 }
@@ -56,7 +56,7 @@ pub struct MemoryRequest {
     pub callee: String,
     pub is_copy: bool,
     pub through_driver: bool,
-    /// From 1, among the same requests of one call of the verb.
+    /// Its number, from 1, among the same requests of one call of the verb.
     pub turn: u32,
     pub nth: u32,
 }

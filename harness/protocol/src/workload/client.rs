@@ -40,7 +40,7 @@ impl FromStr for Client {
         match NAMES.contains(&name) {
             true => Ok(Self(name.into())),
             false => Err(format!(
-                "`{}` is no client ({}){}",
+                "`{}` is not a client ({}){}",
                 name.escape_debug(),
                 NAMES.join(", "),
                 did_you_mean(name, NAMES)

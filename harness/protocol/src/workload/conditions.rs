@@ -231,7 +231,7 @@ pub fn table(value: &impl Serialize) -> toml::Table {
     toml::Table::try_from(value).expect("settings are plain data")
 }
 
-/// The same as `KEY=VALUE` words.
+/// A table's keys and values, as `KEY=VALUE` words.
 pub fn settings(value: &impl Serialize) -> String {
     let pairs = table(value)
         .into_iter()

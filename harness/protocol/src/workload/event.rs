@@ -11,7 +11,7 @@ pub struct Call {
     pub pid: u32,
     pub tid: u32,
     pub verb: Cow<'static, str>,
-    /// Absent unless the call failed with an error number.
+    /// The error number, if the call failed with one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errno: Option<Errno>,
     /// CLOCK_MONOTONIC.

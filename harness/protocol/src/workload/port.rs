@@ -14,7 +14,7 @@ pub struct Port {
     /// An address on the link that nothing answers.
     pub silent_ipv4: Ipv4Addr,
     pub peer_ipv4: Option<Ipv4Addr>,
-    /// Absent for the port's own.
+    /// The path MTU to use, if it is not the port's own.
     pub mtu_bytes: Option<usize>,
 }
 

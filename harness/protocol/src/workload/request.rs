@@ -44,11 +44,11 @@ const KEYS: [(&str, &[&str]); 11] = [
 pub struct Request {
     /// How many to hold at once.
     pub objects: Option<u32>,
-    /// For `mr`.
+    /// The kind of memory that the workload `mr` registers.
     pub buffer: Option<Memory>,
     /// `enum ibv_access_flags`.
     pub access: Option<u32>,
-    /// For `cq`.
+    /// The entries of each CQ that the workload `cq` makes.
     pub cqe: Option<u32>,
     pub max_send_wr: Option<u32>,
     pub max_recv_wr: Option<u32>,
@@ -60,7 +60,7 @@ pub struct Request {
     /// `is_global`, for `qp` and `ah`.
     pub grh: Option<bool>,
     pub peer_gid: Option<PeerGid>,
-    /// For `send`, `write` and `cm`.
+    /// A deliberate error in the workload `send`, `write` or `cm`.
     pub mistake: Option<Mistake>,
 }
 
@@ -96,7 +96,7 @@ pub enum PeerGid {
     OtherFamily,
 }
 
-/// Of a transfer. With `none` the same code runs, and gets it right.
+/// A deliberate error in a transfer. `none` is the control, which runs the same code correctly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mistake {

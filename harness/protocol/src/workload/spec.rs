@@ -139,7 +139,7 @@ impl Spec {
             };
             return match *self == plain {
                 true => Ok(()),
-                false => Err("a command runs once, and makes its own requests".into()),
+                false => Err("a `command` runs once and makes its own requests, so it takes no size, counts or [request]".into()),
             };
         }
         let workload =

@@ -1,7 +1,7 @@
 //! `rdmalab bench`, and the short pass that `rdmalab run` makes.
 
 use rdmalab_protocol::{
-    Clock, Error, Folder, Permission, Result, Verdict,
+    Clock, Error, Folder, Permission, Result, Verdict, bad_input,
     overhead::{Case, PEERS, Subject},
 };
 use rdmalab_suites::{
@@ -28,7 +28,7 @@ const MOST_CPUS: u32 = 8;
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Paired rounds, each of which boots a guest and starts every tracer once
+    /// The number of rounds. Each boots a guest, and measures with every tracer and with none
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(2..=1000))]
     rounds: u16,
     /// Measure other tracers too: all of these, or those named
@@ -75,9 +75,9 @@ impl Args {
             plan.cases.extend(further);
         }
         if plan.perftest && self.common.is_modelled() {
-            return Err(Error::BadInput(
-                "the firmware model gives no bandwidth or latency for --perftest to check".into(),
-            ));
+            return bad_input!(
+                "the firmware model gives no bandwidth or latency for --perftest to check"
+            );
         } else if plan.perftest && !plan.cases.iter().any(has_twin) {
             let why = "--perftest needs a data workload with one thread and no fixed rate";
             return Err(Error::BadInput(why.into()));
@@ -108,8 +108,7 @@ impl Args {
         {
             ending = plan.add_scaling(scaled, &setting, &folder, &mut measured);
         }
-        measured.print();
-        measured.print_details();
+
         let mut report = Report::new(
             Verdict::Pass,
             measured.environment.clone(),
@@ -117,6 +116,7 @@ impl Args {
         );
         let what = measured.outcome();
         measured.add_to(&mut report);
+        print!("{}", rdmalab_report::overhead::text(&report, true));
         super::conclude::conclude(&folder, report, &what, ending)
     }
 
@@ -153,10 +153,7 @@ impl Args {
         }
         for peer in Subject::custom_peers(&self.peer, &self.peer_ready)? {
             if subjects.iter().any(|other| other.name == peer.name) {
-                return Err(Error::BadInput(format!(
-                    "two tracers are named {}",
-                    peer.name
-                )));
+                return bad_input!("two tracers are named {}", peer.name);
             }
             subjects.push(peer);
         }

@@ -3,15 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use rdmalab_protocol::{Environment, Folder, LinkLayer, Provider, Result};
-use rdmalab_report::{gate, plain};
+use rdmalab_report::{gate, plain, terminal};
 use rdmalab_suites::{
     factors::series,
-    gate::{
-        budget::Budget,
-        levels::Levels,
-        update::{self, Update},
-    },
-    text::{printable, table},
+    gate::{budget::Budget, levels::Levels, update::Update},
 };
 
 use crate::options::Common;
@@ -55,15 +50,11 @@ pub fn rewrite(
     new.save(file)?;
     let before = old.map(|old| old.levels.clone()).unwrap_or_default();
     let changes = Update::between(&before, &new.levels, environment.clock.into());
-    if !changes.rows.is_empty() {
-        let rows = changes
-            .rows
-            .iter()
-            .map(|row| row.each_ref().map(|cell| printable(cell)));
-        println!("{}", table(update::COLUMNS, 1, rows));
+    let mut section = gate::update(&changes, &file.display().to_string());
+    if !section.is_empty() {
+        println!("{}", terminal::table(&section));
     }
     println!("{}", changes.summary());
-    let mut section = gate::update(&changes, &file.display().to_string());
     section
         .note
         .extend(environment.caveat().map(|caveat| format!(" {caveat}")));

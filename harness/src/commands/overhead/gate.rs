@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Error, Permission, Result, TracerCommand, Verdict,
+    Error, Permission, Result, TracerCommand, Verdict, bad_input,
     overhead::{Case, Subject},
 };
 use rdmalab_suites::{
@@ -17,7 +17,6 @@ use rdmalab_suites::{
         explain,
         judge::{Against, BASELINE, CANDIDATE, Gate},
         levels::Levels,
-        render,
         thresholds::Thresholds,
         workloads::WORKLOADS,
     },
@@ -53,7 +52,7 @@ pub struct Args {
     /// How much an operation's median and mean may rise, as a share of its whole cost under the baseline
     #[arg(long, default_value_t = Percentage(Thresholds::default().operation))]
     threshold: Percentage,
-    /// The same for its 99.5th percentile
+    /// How much an operation's 99.5th percentile may rise
     #[arg(long, default_value_t = Percentage(Thresholds::default().tail), value_name = "THRESHOLD")]
     tail_threshold: Percentage,
     /// How much the tracer's own part of an operation may rise
@@ -153,10 +152,7 @@ impl Args {
         drop(rounds);
         let mut tracers = measured.details.tracers.iter();
         if let Some(baseline) = tracers.find(|row| row.tracer == BASELINE && !row.attached) {
-            ending = Err(Error::BadInput(format!(
-                "the baseline: {}",
-                baseline.evidence
-            )));
+            ending = bad_input!("the baseline: {}", baseline.evidence);
         }
         let against = self.baseline.clone().unwrap_or(file.display().to_string());
         let outcome = gate.report(Observed(&observations), [against, candidate.text()]);
@@ -183,7 +179,7 @@ impl Args {
             );
             return Ok(0);
         }
-        print!("{}\n{skipped}", render::text(&outcome));
+        print!("{}{skipped}", rdmalab_report::gate::text(&outcome));
         let mut what = explain::outcome(&outcome);
         if self.update_budget {
             what = format!("no budget was written; {what}");
@@ -211,7 +207,7 @@ impl Args {
             Some(levels) => {
                 if let Some(case) = cases.iter().find(|case| !budgeted.contains(case)) {
                     let file = file.display();
-                    return Err(Error::BadInput(format!("{file} has no budget for {case}")));
+                    return bad_input!("{file} has no budget for {case}");
                 }
                 Against::Budget(levels.clone())
             }

@@ -4,4 +4,3 @@ pub mod bench;
 pub mod budget_file;
 pub mod conclude;
 pub mod gate;
-pub mod group;

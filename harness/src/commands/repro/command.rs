@@ -10,7 +10,7 @@ use rdmalab_logs::{
     recogniser::{self, Recogniser},
 };
 use rdmalab_protocol::{
-    Context, Error, Folder, Result, Size, Verdict,
+    Context, Error, Folder, Result, Size, Verdict, bad_input,
     input::{Located, Source},
 };
 use rdmalab_suites::{
@@ -37,10 +37,10 @@ pub struct Command {
     /// Logs, tracer records or a bundle: files, folders, exports or archives [default: standard input, or `-`]
     #[arg(value_name = "FILE")]
     inputs: Vec<PathBuf>,
-    /// Run each candidate's scenario, and each natural one's remedy
+    /// Run the scenario of each possible cause, and the remedy of each that needs no injection
     #[arg(long)]
     run: bool,
-    /// Take every failure, and not only the first
+    /// Explain every failure, and not only the first
     #[arg(long)]
     all: bool,
     /// Print JSON
@@ -110,9 +110,7 @@ impl Command {
 
     fn read(&self) -> Result<Diagnosis> {
         if self.inputs.is_empty() && io::stdin().is_terminal() {
-            return Err(Error::BadInput(
-                "name a log, or give `-` and paste one".into(),
-            ));
+            return bad_input!("name a log, or give `-` and paste one");
         }
         let standard_input = [PathBuf::from("-")];
         let inputs = if self.inputs.is_empty() {

@@ -35,10 +35,8 @@ fn headline(case: &Case) -> String {
 pub fn diagnosis(document: &Document, explained: usize) -> String {
     let mut out = String::new();
     if document.failures.is_empty() {
-        let (lines, files) = (
-            counted(document.lines, "line"),
-            counted(document.files, "file"),
-        );
+        let lines = counted(document.lines, "line");
+        let files = counted(document.files, "file");
         let _ = writeln!(out, "No RDMA failure was found in {lines} of {files}.");
     }
     for (index, case) in document.failures.iter().enumerate().take(explained) {

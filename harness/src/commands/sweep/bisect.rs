@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rdmalab_lab::Journal;
 use rdmalab_protocol::{
-    Error, Folder, Observer, Result, Verdict, input::Source, read_observations,
+    Context, Folder, Observer, Result, Verdict, bad_input, input::Source, read_observations,
 };
 use rdmalab_suites::{
     Setting,
@@ -30,7 +30,7 @@ Given the --out folder of a bisection that was cut short, it goes on from there.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A sweep's finding
+    /// The file of a sweep's finding, such as findings/1.toml
     #[arg(value_name = "SCENARIO")]
     scenario: PathBuf,
     /// A kernel's repository, or a driver's folder in any repository. It is only read
@@ -39,7 +39,7 @@ pub struct Args {
     /// A commit without the finding
     #[arg(long, value_name = "REV")]
     good: String,
-    /// A later commit with it
+    /// A later commit that has the finding
     #[arg(long, value_name = "REV")]
     bad: String,
     #[command(flatten)]
@@ -50,10 +50,7 @@ impl Args {
     /// Runs the command, and gives its exit code.
     pub fn run(mut self) -> Result<u8> {
         let Some(replay) = finding::read(&[Source::open(&self.scenario)?])?.pop() else {
-            return Err(Error::BadInput(format!(
-                "{} is not a sweep's finding",
-                self.scenario.display()
-            )));
+            return bad_input!("{} is not a sweep's finding", self.scenario.display());
         };
         self.common
             .runs_commands_from_files([&replay.planned.case.command]);
@@ -86,26 +83,22 @@ impl Args {
             .run(&["merge-base", "--is-ancestor", &good, &bad])
             .is_err()
         {
-            return Err(Error::BadInput(format!(
-                "--good {} is no ancestor of --bad {}",
-                self.good, self.bad
-            )));
+            return bad_input!(
+                "--good {} is not an ancestor of --bad {}",
+                self.good,
+                self.bad
+            );
         }
         let latest = |commit: &str| {
             git.run(&["rev-list", "-1", commit, "--", "."])
                 .map(|id| id.trim().to_owned())
         };
-        let (good, bad) = (
-            Some(latest(&good)?)
-                .filter(|id| !id.is_empty())
-                .unwrap_or(good),
-            latest(&bad)?,
-        );
+        let good = Some(latest(&good)?)
+            .filter(|id| !id.is_empty())
+            .unwrap_or(good);
+        let bad = latest(&bad)?;
         if bad.is_empty() || good == bad {
-            return Err(Error::BadInput(format!(
-                "{} is the same in --good and --bad",
-                self.repo.display()
-            )));
+            return bad_input!("{} is the same in --good and --bad", self.repo.display());
         }
         Ok(Terms {
             case: replay.planned.case.clone(),
@@ -160,7 +153,7 @@ impl Args {
     ) -> Result<u8> {
         let environment = bisection
             .environment
-            .ok_or_else(|| Error::CannotRun("no commit could be tried".into()))?;
+            .or_cannot_run("no commit could be tried")?;
         for id in &candidates {
             println!(
                 "\n{}",

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Error, Permission, Result, Site, did_you_mean,
+    Context, Permission, Result, Site, bad_input, did_you_mean,
     sweep::{COMMAND, check_workload, workloads},
 };
 use rdmalab_suites::{
@@ -55,13 +55,13 @@ pub struct Args {
     /// Fail every function of the RDMA core too, and not only those that the driver calls
     #[arg(long)]
     core: bool,
-    /// Findings that come of skipping a function fail the verdict too
+    /// Also fail on findings that show only when a whole function is skipped
     #[arg(long)]
     strict: bool,
     /// Leave out the pass under the tracer, which gives origins and sees dropped errors
     #[arg(long, conflicts_with = "tracer")]
     no_tracer: bool,
-    /// Known findings, each with a reason
+    /// A file of known findings that are accepted, each with a reason
     #[arg(long, value_name = "FILE")]
     waivers: Option<PathBuf>,
     /// How many guests run at once [default: one for each core]
@@ -170,11 +170,11 @@ impl Args {
         let factors = |start: &Start| start.factors().with("shard", &start.shard);
         match &factors(start).differences(&factors(&saved.start))[..] {
             [] => Ok(Some(path)),
-            differences => Err(Error::BadInput(format!(
+            differences => bad_input!(
                 "the unfinished sweep in {} cannot go on: {}; give its options, or another --out",
                 path.display(),
                 printable(&differences.join("; "))
-            ))),
+            ),
         }
     }
 
@@ -192,13 +192,13 @@ impl Args {
             .iter()
             .find(|site| !reached().any(|name| *name == site.function))
         {
-            Some(site) => Err(Error::BadInput(format!(
+            Some(site) => bad_input!(
                 "--site {site}: the workloads reach no fault there{}",
                 did_you_mean(
                     &site.function,
                     unreachable.filter(|name| **name != site.function)
                 )
-            ))),
+            ),
             None => Ok(()),
         }
     }
@@ -215,10 +215,7 @@ fn driver_source(common: &Common) -> Result<PathBuf> {
         .driver_src
         .clone()
         .or(tree.filter(|folder| folder.is_dir()))
-        .ok_or_else(|| {
-            Error::BadInput(
-                "--since needs source in git: give --driver-src, or --kernel with a source tree"
-                    .into(),
-            )
-        })
+        .or_bad_input(
+            "--since needs source in git: give --driver-src, or --kernel with a source tree",
+        )
 }

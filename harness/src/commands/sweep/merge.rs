@@ -13,7 +13,7 @@ pub struct Args {
     /// The result folders of every shard
     #[arg(required = true, value_name = "FOLDER")]
     shards: Vec<PathBuf>,
-    /// Known findings, each with a reason [default: the shards' own]
+    /// A file of known findings that are accepted, each with a reason [default: the shards' own]
     #[arg(long, value_name = "FILE")]
     waivers: Option<PathBuf>,
     /// Where results go [default: rdmalab-out/merge-N]

@@ -3,7 +3,6 @@
 pub mod bisect;
 pub mod command;
 pub mod compare;
-pub mod group;
 pub mod merge;
 pub mod replay;
 pub mod summary;

@@ -1,7 +1,7 @@
 //! Replays a sweep's findings.
 
 use rdmalab_lab::Journal;
-use rdmalab_protocol::{Error, FaultKind, Permission, Result, sweep::Case};
+use rdmalab_protocol::{Error, FaultKind, Permission, Result, bad_input, sweep::Case};
 use rdmalab_suites::{
     scenario::finding::Replay,
     sweep::{journal, replay::Replaying, sweeper::Sweeper, symptom::Outcome},
@@ -20,7 +20,7 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
         return Ok(0);
     }
     if common.gdb.is_some() && replays.len() > 1 {
-        return Err(Error::BadInput("--gdb takes one finding at a time".into()));
+        return bad_input!("--gdb takes one finding at a time");
     }
     let (mut sweeper, mut runner) = Sweeper::assess(&common.setting()?)?;
     sweeper.scans_memory = true;

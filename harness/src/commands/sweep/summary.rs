@@ -4,12 +4,9 @@ use std::path::Path;
 
 use rdmalab_protocol::{Folder, Result, Verdict};
 use rdmalab_suites::{
-    result::{
-        Report,
-        sweep::{Finding, Sweep},
-    },
+    result::{Report, sweep::Finding},
     sweep::{entry::Start, journal::Journal, judge, save::save},
-    text::{printable, table},
+    text::printable,
 };
 
 use crate::ending::{print_result, same_command};
@@ -29,7 +26,7 @@ pub fn conclude(journal: &Journal, ending: &Result<()>, folder: &Folder) -> Resu
 
 fn print(report: &Report, start: &Start, folder: &Path) {
     let Some(sweep) = &report.sweep else { return };
-    print_coverage(sweep);
+    print!("{}", rdmalab_report::sweep::coverage_text(report));
     let notes = [
         ("not applicable", &sweep.inapplicable),
         ("skipped", &sweep.skipped),
@@ -81,28 +78,6 @@ fn print(report: &Report, start: &Start, folder: &Path) {
             "{count} findings fail the verdict; {others} more are waived, or may be artefacts of injection{untried}{exits}"
         ),
         folder,
-    );
-}
-
-fn print_coverage(sweep: &Sweep) {
-    let rows = sweep.by_fault.iter().map(|(fault, tally)| {
-        let name = fault.to_string();
-        let [cases, fired, absorbed] =
-            [tally.cases, tally.fired, tally.absorbed].map(|n| n.to_string());
-        [name, cases, fired, absorbed]
-    });
-    println!(
-        "{}",
-        table(["fault", "cases", "fired", "absorbed"], 1, rows)
-    );
-    let sites = &sweep.sites;
-    println!(
-        "\nsites: {} found in {} verbs, {} fired, {} absorbed, {} unreachable",
-        sites.found,
-        sweep.by_verb.len(),
-        sites.fired,
-        sites.absorbed,
-        sites.unreachable.len()
     );
 }
 

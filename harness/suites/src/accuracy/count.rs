@@ -17,9 +17,9 @@ use crate::result::Tally;
 #[derive(Default)]
 pub(crate) struct Counts {
     pub failures: BTreeMap<Kind, Outcome>,
-    /// By fault.
+    /// Each fault's firings.
     pub firings: Vec<Firings>,
-    /// By what the tracer claimed.
+    /// The false alarms, counted by what the tracer claimed.
     pub invented: BTreeMap<String, u64>,
     /// The places of firmware's firings that came during a failed call.
     felt: BTreeSet<usize>,

@@ -50,7 +50,10 @@ pub(crate) fn sites(
         }
         has_probed |= executed.is_doubtful;
         match doubt(runner, injector, &executed)? {
-            Some(why) => leave_out(&executed.site, &format!("it may return no status: {why}")),
+            Some(why) => leave_out(
+                &executed.site,
+                &format!("it may not return a status: {why}"),
+            ),
             None => sites.push(executed),
         }
     }
@@ -72,7 +75,7 @@ fn doubt(
     if !executed.is_doubtful {
         return Ok(None);
     } else if !runner.can_reboot() {
-        return Ok(Some("trying it takes a target that can be reset".into()));
+        return Ok(Some("finding out needs a target that can be reset".into()));
     }
     let Some(trial) = trials::probe(executed) else {
         return Ok(Some(NOT_PASSED_ON.into()));

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use rdmalab_kernel::Progress;
 use rdmalab_lab::{Journal, Next, Restart, Runner, Step, Strategy};
 use rdmalab_protocol::{
-    Environment, Error, Folder, Machine, Result, Site, Trial,
+    Environment, Folder, Machine, Result, Site, Trial, cannot_run,
     job::{Equip, Injection, Run},
 };
 
@@ -49,10 +49,10 @@ impl HostRun {
         let ours = self.runner.target()?.facts().ipv4;
         let theirs = peer.runner.target()?.facts().ipv4;
         if ours == theirs || ours.is_unspecified() || theirs.is_unspecified() {
-            return Err(Error::CannotRun(format!(
+            return cannot_run!(
                 "two hosts' devices need an IPv4 address each, and these have {ours} and {theirs}; \
                  --create-device=INTERFACE puts a software device on a real network"
-            )));
+            );
         }
         self.runner.introduce(theirs);
         peer.runner.introduce(ours);

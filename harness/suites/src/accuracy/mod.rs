@@ -13,7 +13,6 @@ mod program;
 mod rendezvous;
 mod scorer;
 mod session;
-pub mod summary;
 mod totals;
 mod trial;
 mod truth;

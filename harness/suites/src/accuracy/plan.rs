@@ -3,7 +3,7 @@
 use rdmalab_lab::Runner;
 use rdmalab_protocol::{
     Capability, DEFAULT_TIMEOUT_S, DriverRelease, Error, Fault, InjectorModules, Mechanism,
-    Observation, Result, Site, Trial,
+    Observation, Result, Site, Trial, bad_input,
     job::{Capabilities, CheckFaults},
 };
 
@@ -59,9 +59,7 @@ impl Plan {
         }
         let faults = || plan.trials.iter().flat_map(|trial| &trial.faults);
         if let Some(site) = only.iter().find(|&site| faults().all(|f| f.site != *site)) {
-            return Err(Error::BadInput(format!(
-                "--site {site}: no scenario here has a fault there"
-            )));
+            return bad_input!("--site {site}: no scenario here has a fault there");
         }
         if let Some(injector) = &mut plan.injector {
             injector

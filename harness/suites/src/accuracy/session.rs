@@ -30,14 +30,14 @@ pub(crate) struct Session {
 pub(crate) struct TrialLog {
     pub trial: Trial,
     pub begin_ns: u64,
-    /// Absent if the trial was cut short.
+    /// How the trial ended, unless it was cut short.
     pub ending: Option<Ending>,
     pub crash: Option<String>,
     /// Why the tracer or the command could not go on, if that ended the trial.
     pub cut_short: Option<String>,
     pub skipped: Option<String>,
     pub problems: Vec<(Problem, String)>,
-    /// Those of firmware, which belong to no thread, in order of time.
+    /// The firings of firmware faults, which belong to no thread, in order of time.
     pub commands: Vec<Firing>,
     /// The index of each fault that killed a process, or that came under traffic.
     pub disturbances: Vec<(usize, Mechanism)>,
@@ -47,7 +47,7 @@ pub(crate) struct TrialLog {
     pub calls: u64,
     pub bystander_calls: u64,
     pub bystander_harm: Vec<String>,
-    /// By the user's own program.
+    /// The output of the user's own program.
     printed: String,
     /// The failures that it printed, once it has ended.
     pub symptoms: Vec<Symptom>,
@@ -60,7 +60,7 @@ pub(crate) struct TrialLog {
 #[derive(Default)]
 pub(crate) struct Thread {
     pub calls: Vec<Call>,
-    /// With the index of each one's trial.
+    /// The thread's firings, each with the index of its trial.
     pub firings: Vec<(usize, Firing)>,
     pub reports: Vec<Report>,
 }

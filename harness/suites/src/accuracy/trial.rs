@@ -100,10 +100,8 @@ impl Judge<'_> {
         tally: Tally,
     ) -> Option<String> {
         let trial = &self.log.trial;
-        let (site, mechanism) = (
-            fault.map(|(fault, _)| trial.faults[fault].site.to_string()),
-            fault.map(|(_, mechanism)| mechanism),
-        );
+        let site = fault.map(|(fault, _)| trial.faults[fault].site.to_string());
+        let mechanism = fault.map(|(_, mechanism)| mechanism);
         let report = &mut self.totals.report;
         *report.verbs.entry(verb.into()).or_default() += tally;
         *report.mechanisms.of(mechanism) += tally;
@@ -134,14 +132,13 @@ impl Judge<'_> {
     /// A tracer must record the end of each process that a fault killed.
     fn kills(&mut self, reported: &[u32]) {
         let Some(fault) = self.killer() else { return };
-        let (faults, detected) = (
-            self.log.died.len() as u64,
-            self.log
-                .died
-                .iter()
-                .filter(|pid| reported.contains(pid))
-                .count() as u64,
-        );
+        let faults = self.log.died.len() as u64;
+        let detected = self
+            .log
+            .died
+            .iter()
+            .filter(|pid| reported.contains(pid))
+            .count() as u64;
         self.add(
             "kill",
             Some(fault),
@@ -162,10 +159,8 @@ impl Judge<'_> {
     }
 
     fn failures(&mut self, kind: &Kind, Outcome { tally, said }: &Outcome) {
-        let (site, mechanism) = (
-            self.add(&kind.verb, kind.fault, *tally),
-            kind.fault.map(|(_, mechanism)| mechanism),
-        );
+        let site = self.add(&kind.verb, kind.fault, *tally);
+        let mechanism = kind.fault.map(|(_, mechanism)| mechanism);
         if let Some(score) = site
             .as_ref()
             .and_then(|site| self.totals.report.sites.get_mut(site))

@@ -10,12 +10,12 @@ use crate::{
     result::{Ability, AbilityCheck, GateAccuracy, ScenarioScore, Share},
 };
 
-/// By scenario.
+/// What a tracer gets right in each scenario.
 pub(super) type Abilities = BTreeMap<String, BTreeSet<Ability>>;
 
 pub(super) const ALL: [Ability; 3] = [Ability::Failure, Ability::Origin, Ability::Cause];
 
-/// Of the scenarios in which something failed.
+/// What the tracer got right in the scenarios in which something failed.
 pub(super) fn shown(readings: Readings) -> Abilities {
     let seen = readings
         .observed

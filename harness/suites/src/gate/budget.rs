@@ -5,7 +5,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Context, Environment, Error, Result, did_you_mean,
+    Context, Environment, Result, bad_input, did_you_mean,
     input::{Located, Source},
     overhead::{Case, Hooks},
 };
@@ -104,10 +104,10 @@ impl Budget {
     /// Reads a budget file.
     pub fn load(path: &Path) -> Result<Self> {
         if !path.exists() {
-            return Err(Error::BadInput(format!(
+            return bad_input!(
                 "there are no budgets in {}: give --baseline, or {REMEDY}",
                 path.display()
-            )));
+            );
         }
         Self::read(&Source::open(path)?)
     }
@@ -179,10 +179,10 @@ impl Budget {
         let differences = self.differences(&Factors::of(environment, Purpose::Budget).0);
         match differences.is_empty() {
             true => Ok(()),
-            false => Err(Error::BadInput(format!(
+            false => bad_input!(
                 "the budgets are from another environment ({}); {REMEDY}",
                 differences.join(", ")
-            ))),
+            ),
         }
     }
 
@@ -248,7 +248,7 @@ impl Budget {
             draft.as_file().sync_all()?;
             draft.persist(path).map(drop).map_err(std::io::Error::from)
         };
-        write().or_cannot_run(format_args!("write {}", path.display()))
+        write().or_cannot_run(format_args!("cannot write {}", path.display()))
     }
 }
 
@@ -276,10 +276,8 @@ fn table<K: ToString, V: Serialize>(
     entries: impl IntoIterator<Item = (K, V)>,
 ) -> String {
     let line = |(key, value): (K, V)| {
-        let (key, value) = (
-            key.to_string(),
-            toml::Value::try_from(value).expect("a budget is plain data"),
-        );
+        let key = key.to_string();
+        let value = toml::Value::try_from(value).expect("a budget is plain data");
         match key.contains(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_') {
             true => format!("{} = {value}\n", toml::Value::from(key)),
             false => format!("{key} = {value}\n"),

@@ -14,7 +14,7 @@ const HOOKS_SHOWN: usize = 4;
 pub struct Regression {
     /// A workload, or a side of the whole tracer.
     pub subject: String,
-    /// By how much, for each measure.
+    /// How far each measure rose.
     pub changes: Vec<String>,
     /// The hooks that got costlier.
     pub places: Vec<String>,

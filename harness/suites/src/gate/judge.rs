@@ -63,7 +63,10 @@ impl Gate {
         let (canary, evidence) = match tracers.iter().find(|row| row.tracer == CANDIDATE) {
             Some(row) if row.attached => (Verdict::Pass, row.evidence.as_str()),
             Some(row) => (Verdict::Fail, row.evidence.as_str()),
-            None => (Verdict::Inconclusive, "it never finished a turn"),
+            None => (
+                Verdict::Inconclusive,
+                "the tracer never completed a measurement",
+            ),
         };
         let workloads = rows.iter().map(|row| row.verdict).max();
         let verdicts = (tracer.iter().map(|check| check.verdict))
@@ -234,10 +237,8 @@ impl<'a> Judge<'a> {
         rises: &Series,
         scale: Scale,
     ) -> Option<GateCheck> {
-        let (usual, allowed) = (
-            median(rises)?,
-            self.gate.thresholds.allowed(measure, level, scale),
-        );
+        let usual = median(rises)?;
+        let allowed = self.gate.thresholds.allowed(measure, level, scale);
         let test = SequentialTest {
             threshold: allowed,
             checks: self.levels.added.len() + self.gate.cases.len() + self.levels.tracer.len(),

@@ -7,7 +7,6 @@ pub mod explain;
 pub mod judge;
 pub mod levels;
 mod readings;
-pub mod render;
 pub mod thresholds;
 pub mod update;
 mod wording;

@@ -81,7 +81,7 @@ impl<'a> Readings<'a> {
         self.each(case, None, measure)
     }
 
-    /// By round.
+    /// Where the cost of a case was, in each round.
     pub(super) fn hooks(self, case: Case) -> impl Iterator<Item = (usize, &'a Hooks)> {
         self.observed
             .0
@@ -111,10 +111,8 @@ impl<'a> Readings<'a> {
         let read = |round, sample: &Sample| {
             // From the median part, for one operation.
             let beyond_idle = |idle_rate: Option<f64>, amount: fn(&Usage) -> Option<u64>| {
-                let (parts, idle_rate) = (
-                    self.usage(round, tracer, case),
-                    tracer.map_or(Some(0.0), |_| idle_rate)?,
-                );
+                let parts = self.usage(round, tracer, case);
+                let idle_rate = tracer.map_or(Some(0.0), |_| idle_rate)?;
                 let beyond = |part: &Usage| {
                     Some(amount(part)? as f64 - idle_rate * part.nanoseconds as f64 / 1e9)
                 };

@@ -5,11 +5,11 @@ use crate::result::{Measure, Unit};
 /// Each is a share of the baseline's figure.
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {
-    /// For an operation's median and mean, the untraced part included.
+    /// The rise allowed in an operation's median and mean, the untraced part included.
     pub operation: f64,
-    /// For its tail, likewise.
+    /// The rise allowed in an operation's tail, the untraced part included.
     pub tail: f64,
-    /// For the tracer's own part of an operation.
+    /// The rise allowed in the tracer's own part of an operation.
     pub own_cost: f64,
     /// For the CPU, the memory and the firmware commands of the tracer's processes.
     pub footprint: f64,
@@ -35,7 +35,7 @@ pub(super) struct Scale {
     pub makes_queues: bool,
     /// The level is from another boot than the reading.
     pub is_across_boots: bool,
-    /// Of one part of a sample.
+    /// The operations in one part of a sample.
     pub operations: f64,
     /// The candidate's, in a second.
     pub idle_cpu: f64,

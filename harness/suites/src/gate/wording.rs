@@ -1,8 +1,8 @@
 //! The names of the gate's measures and abilities, and their figures as text.
 
 use crate::{
-    overhead::measured::percent,
     result::{Ability, GateCheck, Measure, Unit},
+    text::signed_percent,
 };
 
 impl Measure {
@@ -61,11 +61,11 @@ impl GateCheck {
         let measure = self.measure;
         let [from, to, limit] = [self.baseline, self.candidate, self.baseline + self.allowed]
             .map(|value| measure.figure(value));
-        let mut remarks = Vec::from_iter(self.share().map(percent));
+        let mut remarks = Vec::from_iter(self.share().map(signed_percent));
         if measure == Measure::Mean {
             remarks.push(format!(
                 "throughput {}",
-                percent(self.baseline / self.candidate - 1.0)
+                signed_percent(self.baseline / self.candidate - 1.0)
             ));
         }
         remarks.push(format!("limit {limit}"));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rdmalab_protocol::{
-    Clock, Error, Machine, Result, Size,
+    Clock, Error, Machine, Result, Size, bad_input,
     overhead::{Case, Parameter},
     within,
     workload::{Control, OPERATIONS, Operation},
@@ -10,7 +10,7 @@ use rdmalab_protocol::{
 
 const MOST_CASES: usize = 1000;
 const MOST_MEMORY: Size = Size(64 << 30);
-/// Of one measurement at a fixed rate, on the target's clock.
+/// The longest that one measurement at a fixed rate may take, on the target's clock.
 const LONGEST_SECONDS: u32 = 120;
 
 const VARIANTS: [&str; 19] = [
@@ -75,9 +75,9 @@ impl Selection {
     /// The clock that was asked for, or else the target's best.
     pub fn clock(&self, is_lab: bool) -> Result<Clock> {
         match (self.clock, is_lab) {
-            (Some(Clock::Instructions), false) => Err(Error::BadInput(
-                "only the lab has the instruction clock".into(),
-            )),
+            (Some(Clock::Instructions), false) => {
+                bad_input!("only the lab has the instruction clock")
+            }
             (clock, true) => Ok(clock.unwrap_or(Clock::Instructions)),
             (_, false) => Ok(Clock::Wall),
         }

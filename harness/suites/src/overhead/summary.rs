@@ -199,7 +199,7 @@ impl<'a> Observed<'a> {
         let mut log = IntervalLogWriterBuilder::new()
             .add_comment(&format!("values are {unit}"))
             .begin_log_with(&mut bytes, &mut serializer)
-            .or_cannot_run("write the histograms")?;
+            .or_cannot_run("cannot write the histograms")?;
         for case in self.cases().into_iter().filter(|case| !case.is_bandwidth()) {
             for tracer in self.tracer_names().into_iter().map(Some).chain([None]) {
                 let histogram = self.histogram(case, tracer);
@@ -207,7 +207,7 @@ impl<'a> Observed<'a> {
                 let tag = tag.replace([',', ' ', '\r', '\n'], "_");
                 if !histogram.is_empty() {
                     log.write_histogram(&histogram, Duration::ZERO, Duration::ZERO, Tag::new(&tag))
-                        .or_cannot_run("write the histograms")?;
+                        .or_cannot_run("cannot write the histograms")?;
                 }
             }
         }

@@ -61,10 +61,8 @@ impl Reproducer {
             }
         }
         let environment = runner.target()?.environment().clone();
-        let (journal, tracer) = (
-            Journal::open(folder, Vec::new())?,
-            Some(setting.tracer.clone()),
-        );
+        let journal = Journal::open(folder, Vec::new())?;
+        let tracer = Some(setting.tracer.clone());
         runner.record_in(&journal);
         runner.equip(Equip {
             tracer,

@@ -33,7 +33,7 @@ pub struct Outcome {
     pub saw: Option<Symptom>,
     pub verb_matched: Option<bool>,
     pub errno_matched: Option<bool>,
-    /// Of a completion status or an event.
+    /// Whether the completion status or the event is the input's.
     pub status_matched: Option<bool>,
     /// Of firmware's opcode, status and syndrome, as the tracer saw them. Absent without the model.
     #[serde(skip_serializing_if = "Option::is_none")]

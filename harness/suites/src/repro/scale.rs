@@ -53,10 +53,8 @@ impl Draft {
                     take("max_send_wr", MOST_REQUESTS),
                     take("max_recv_wr", MOST_REQUESTS),
                 );
-                let (segments, inline) = (
-                    take("max_send_sge", MOST_SEGMENTS),
-                    take("max_inline_data", MOST_INLINE_BYTES),
-                );
+                let segments = take("max_send_sge", MOST_SEGMENTS);
+                let inline = take("max_inline_data", MOST_INLINE_BYTES);
                 (self.request.max_send_wr, self.request.max_recv_wr) = sizes;
                 (self.request.max_sge, self.request.max_inline_data) = (segments, inline);
             }

@@ -100,10 +100,8 @@ pub(crate) fn drafts(
     };
 
     let at = |site: &str, value, trigger, under: Option<&String>| {
-        let (site, under) = (
-            site.parse::<Site>().ok()?,
-            under.and_then(|name| name.parse().ok()),
-        );
+        let site = site.parse::<Site>().ok()?;
+        let under = under.and_then(|name| name.parse().ok());
         let mut draft = draft.clone();
         draft.fault = vec![FaultTable {
             site,

@@ -36,7 +36,7 @@ pub struct Accuracy {
     /// Completion errors and events that the tracer reported, of those that the workloads saw.
     #[serde(default, skip_serializing_if = "Share::is_empty")]
     pub events: Share,
-    /// Those that it reported with their own status or name.
+    /// The events that the tracer reported with their own status or name.
     #[serde(default, skip_serializing_if = "Share::is_empty")]
     pub events_named: Share,
     /// From a failed call's return to its record's arrival, on the target's clock.
@@ -72,7 +72,7 @@ impl Accuracy {
 pub struct Tally {
     /// Calls that the workload saw fail.
     pub faults: u64,
-    /// Those reported with the right thread, time, verb and errno.
+    /// The faults that were reported with the right thread, time, verb and errno.
     pub detected: u64,
     pub origin_exact: u64,
     /// The tracer named a real caller of the function that failed.
@@ -165,7 +165,7 @@ pub struct LayerScore {
 /// The score at one site.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteScore {
-    /// Absent if the site never fired.
+    /// Where the site is in the stack, if it ever fired.
     pub layer: Option<Layer>,
     pub fired: u64,
     /// Trials that crashed or hung the target, and are not scored.

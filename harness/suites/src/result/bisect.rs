@@ -12,7 +12,7 @@ pub struct Bisect {
     pub first_bad: Option<String>,
     /// The commits that it is among, if skipped ones hide it.
     pub candidates: Vec<String>,
-    /// In the order in which they were first tried.
+    /// The commits, in the order in which they were first tried.
     pub commits: Vec<Commit>,
 }
 

@@ -13,8 +13,8 @@ use super::{
 /// The `comparison` section of `result.json`. What is new or changed is in `findings`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Comparison {
-    pub old: Side,
-    pub new: Side,
+    pub old: ReleaseFigures,
+    pub new: ReleaseFigures,
     /// How many faults both sweeps made.
     pub compared: usize,
     /// How many findings both have.
@@ -34,7 +34,7 @@ pub struct Comparison {
 
 /// One sweep's kernel and coverage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Side {
+pub struct ReleaseFigures {
     pub kernel: String,
     pub build: String,
     /// Sites.

@@ -22,7 +22,7 @@ pub struct Executed {
     pub tracer_problem: Option<String>,
     /// One for each `--fault`, in order.
     pub faults: Vec<Injected>,
-    /// Only on the firmware model.
+    /// What the device model holds afterwards, if the device is a model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<Audit>,
     /// The command ran out of time, or took its target with it.

@@ -26,7 +26,7 @@ pub struct GateReport {
     /// The checks of the tracer as a whole.
     #[serde(default)]
     pub tracer: Vec<GateCheck>,
-    /// Absent if the baseline or the budget sets no level.
+    /// The checks of accuracy, unless the baseline or the budget sets no level.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<GateAccuracy>,
     /// What this gate did not judge, and why.
@@ -40,7 +40,7 @@ pub struct GateRow {
     pub workload: String,
     /// The worst of its checks'.
     pub verdict: Verdict,
-    /// Of the median. Absent if too few rounds were measured.
+    /// The change of the median, unless too few rounds were measured.
     pub change: Option<Change>,
     #[serde(default)]
     pub checks: Vec<GateCheck>,
@@ -104,7 +104,7 @@ pub struct GateCheck {
     pub candidate: f64,
     /// How far `candidate` may exceed `baseline`.
     pub allowed: f64,
-    /// Of how far it does. Absent if the verdict needed none.
+    /// The interval of the excess over the limit, unless the verdict needed none.
     pub interval: Option<[f64; 2]>,
 }
 
@@ -157,7 +157,7 @@ pub struct GateAccuracy {
 pub struct AbilityCheck {
     pub ability: Ability,
     pub scenarios: usize,
-    /// Those in which the candidate lacks it.
+    /// The scenarios in which the candidate lacks the ability.
     pub lost: Vec<String>,
     /// Those in which nothing failed under the candidate, so that it had nothing to report.
     pub untried: Vec<String>,

@@ -35,7 +35,7 @@ pub struct Row {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Distribution {
     pub operations: u64,
-    /// For each second, or for each 10^9 instructions.
+    /// The operations in a second, or in 10^9 instructions.
     pub operations_per_giga_unit: f64,
     pub bytes_per_giga_unit: f64,
     /// Absent for bandwidth, which does not time single messages.
@@ -73,7 +73,7 @@ impl Percentiles {
         }
     }
 
-    /// In ascending order.
+    /// The percentiles, in ascending order.
     pub fn listed(self) -> [Option<u64>; 6] {
         [
             Some(self.p50),
@@ -113,7 +113,7 @@ pub struct CrossCheck {
     pub workload: String,
     pub unit: Unit,
     pub ours: f64,
-    /// Absent if perftest gave no figure.
+    /// perftest's cost of one operation, if it gave one.
     pub perftest: Option<f64>,
     pub verdict: Verdict,
     pub note: String,
@@ -131,11 +131,11 @@ pub struct Scaling {
 /// One workload on so many threads, under one tracer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ScalingRow {
-    /// Without its number of threads.
+    /// The workload's name, without its number of threads.
     pub workload: String,
     pub tracer: String,
     pub threads: u32,
-    /// Of all threads together: the median over rounds.
+    /// The rate of all threads together, as the median over rounds.
     pub untraced_per_second: f64,
     pub traced_per_second: f64,
     /// The traced speed-up over one thread, as a share of the untraced one. Absent for one thread.

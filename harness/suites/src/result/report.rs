@@ -82,7 +82,7 @@ impl Report {
         self.stopped = Some(error.to_string());
     }
 
-    /// From a result folder, or from its `result.json`.
+    /// Reads a result folder, or its `result.json`.
     pub fn read(path: &Path) -> Result<Self> {
         let file = if path.is_dir() {
             &path.join("result.json")

@@ -68,7 +68,7 @@ pub struct Sweep {
     /// The tracer that gave the origins: its command line, or rdmatrace with its version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tracer: Option<String>,
-    /// Absent for a whole sweep.
+    /// The part that was tried, unless it is a whole sweep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     /// Cases that were planned and have not been tried.
@@ -88,7 +88,7 @@ pub struct Sweep {
     /// Each verb's median CPU cost with no fault, on the environment's clock.
     pub costs: BTreeMap<String, u64>,
     pub answers: Vec<Answer>,
-    /// Absent where they cannot be watched.
+    /// The driver's error exits, where they can be watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exits: Option<Exits>,
 }
@@ -119,10 +119,8 @@ impl Exits {
 
 impl fmt::Display for Exits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (reached, total) = (
-            self.reached.len(),
-            self.reached.len() + self.unreached.len(),
-        );
+        let reached = self.reached.len();
+        let total = self.reached.len() + self.unreached.len();
         write!(
             f,
             "{reached} of {total} error exits ({}%)",
@@ -135,7 +133,7 @@ impl fmt::Display for Exits {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Scope {
     pub workloads: Vec<String>,
-    /// Empty for every site.
+    /// The sites that `--site` named. None means every site.
     pub sites: BTreeSet<String>,
     pub core: bool,
     pub traced: bool,

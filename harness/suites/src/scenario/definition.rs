@@ -25,7 +25,7 @@ pub struct Scenario {
     pub clients: Vec<Client>,
     /// The same workload also runs outside the faults' reach, and none of its calls may fail.
     pub bystander: bool,
-    /// Of each trial.
+    /// The seconds that each trial may take.
     pub timeout_s: u32,
     pub expects: Vec<Expect>,
     /// The workload with the fix applied. It runs last, and nothing in it may fail.
@@ -103,7 +103,7 @@ pub struct Campaign {
     pub errnos: Vec<Value>,
     /// How often to fire at each site.
     pub per_site: u32,
-    /// Only so many of the sites, drawn by the seed.
+    /// How many of the sites to try. The seed chooses them.
     pub sample: Option<u32>,
     pub driver_only: bool,
     pub goal: Goal,

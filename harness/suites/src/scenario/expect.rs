@@ -78,7 +78,7 @@ fn report(source: &Source, table: &ExpectTable) -> Result<Option<String>> {
         match names.clone().any(|known| known == name) {
             true => Ok(name.into()),
             false => Err(format!(
-                "`{word}` names no such error{}",
+                "`{word}` is not a known completion status or event{}",
                 did_you_mean(name, names)
             )),
         }
@@ -91,9 +91,10 @@ fn report(source: &Source, table: &ExpectTable) -> Result<Option<String>> {
         )
     };
     match (&table.wc_status, &table.event) {
-        (Some(_), Some(event)) => {
-            Err(source.error(event.span(), "give each in an [[expect]] of its own"))
-        }
+        (Some(_), Some(event)) => Err(source.error(
+            event.span(),
+            "these keys describe different outcomes: give each an [[expect]] of its own",
+        )),
         (Some(word), None) => source.check(word, status).map(Some),
         (None, Some(word)) => source
             .check(word, |word| {

@@ -1,7 +1,7 @@
 //! A finding's scenario: a file with one `[sweep]` table, which `rdmalab run` replays.
 
 use rdmalab_protocol::{
-    Error, Result,
+    Result, bad_input,
     input::{Located, Source},
     sweep::{Case, Planned},
 };
@@ -15,10 +15,10 @@ use super::definition::VERSION;
 #[schemars(rename = "Finding")]
 pub struct File {
     pub version: u32,
-    /// Only for the report.
+    /// The verb that the fault is in, which only the report uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verb: Option<String>,
-    /// Only a tracer can show it.
+    /// The finding shows only under a tracer.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub traced: bool,
     pub sweep: Located<Case>,
@@ -56,9 +56,9 @@ pub fn read(sources: &[Source]) -> Result<Vec<Replay>> {
         }
     }
     match other {
-        Some(other) if !replays.is_empty() => Err(Error::BadInput(format!(
+        Some(other) if !replays.is_empty() => bad_input!(
             "{other} is not a sweep's finding, as the others are: run it apart from them"
-        ))),
+        ),
         _ => Ok(replays),
     }
 }

@@ -18,7 +18,7 @@ use super::{definition::Order, finding};
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Scenario")]
 pub(crate) struct File {
-    /// Of the format.
+    /// The version of the format.
     #[serde(rename = "version")]
     #[schemars(range(min = 1, max = super::definition::VERSION))]
     _version: Option<u32>,
@@ -116,7 +116,7 @@ pub(crate) struct ExpectTable {
     pub wc_status: Maybe<Word>,
     /// An event that must come, such as "PORT_ERR".
     pub event: Maybe<String>,
-    /// Of a `command`.
+    /// The exit code that a `command` must have.
     pub exit_code: Option<u8>,
     /// It holds only on these.
     #[serde(default)]
@@ -133,9 +133,9 @@ pub(crate) struct CampaignTable {
     pub errnos: Located<Words>,
     /// The most firings at each site.
     pub per_site: Located<u32>,
-    /// Only so many sites, drawn by the seed.
+    /// How many of the sites to try. The seed chooses them.
     pub sample: Maybe<u32>,
-    /// Only the functions of the driver's own module.
+    /// Fail only the functions of the driver's own module.
     #[serde(default)]
     pub driver_only: bool,
     /// With fewer faults, the campaign is inconclusive.
@@ -210,10 +210,8 @@ impl Words {
 /// For any file that `rdmalab run` takes. Draft 7 is the newest that all editors read.
 pub fn schema() -> Schema {
     let mut generator = SchemaSettings::draft07().into_generator();
-    let (finding, scenario) = (
-        generator.subschema_for::<finding::File>(),
-        generator.subschema_for::<File>(),
-    );
+    let finding = generator.subschema_for::<finding::File>();
+    let scenario = generator.subschema_for::<File>();
     let mut schema = generator.into_root_schema_for::<serde_json::Value>();
     schema.insert("title".into(), "rdmalab scenario".into());
     schema.insert("if".into(), serde_json::json!({"required": ["sweep"]}));

@@ -51,7 +51,7 @@ pub fn read(source: &Source) -> Result<Scenario> {
     if let Some(flag) = bystander.filter(|_| runs != Runs::Workload || file.conditions.is_some()) {
         return Err(source.error(
             flag.span(),
-            "a bystander goes with a built-in workload, and no conditions",
+            "`bystander` needs a built-in workload, and cannot be used with [conditions]",
         ));
     }
     if let (Some(flag), Work::Listed { faults, .. }) = (bystander, &work)
@@ -72,7 +72,7 @@ pub fn read(source: &Source) -> Result<Scenario> {
             Some(setting::remedy(source, table, workload)?)
         }
         (Some(table), _) => {
-            return Err(source.error(table.span(), "no remedy cures an injected fault"));
+            return Err(source.error(table.span(), "a scenario with a [[fault]] takes no [remedy], since none can cure an injected fault"));
         }
         (None, _) => None,
     };
@@ -229,7 +229,10 @@ fn campaign(source: &Source, file: &File, table: &CampaignTable) -> Result<Work>
         .chain(file.order.iter().map(Located::span))
         .chain(file.fault.iter().map(Located::span));
     if let Some(span) = chosen.next() {
-        return Err(source.error(span, "a campaign chooses this itself"));
+        return Err(source.error(
+            span,
+            "a [campaign] chooses this value itself, so leave the key out",
+        ));
     }
     let workloads = match &table.workloads {
         Some(names) => source.check(names, |names| names.each(known_workload))?,

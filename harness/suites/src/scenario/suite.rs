@@ -6,7 +6,7 @@ use std::{
 };
 
 use include_dir::{Dir, include_dir};
-use rdmalab_protocol::{Context, Error, Result, did_you_mean, input::Source};
+use rdmalab_protocol::{Context, Result, bad_input, did_you_mean, input::Source};
 
 const MOST_FILES: usize = 10_000;
 
@@ -47,15 +47,15 @@ pub fn find(word: &str) -> Result<Vec<Source>> {
         let mut suites: Vec<_> = all.iter().map(|(name, _)| suite(name)).collect();
         suites.dedup();
         let hint = did_you_mean(word, all.iter().map(|(name, _)| name).chain(&suites));
-        return Err(Error::BadInput(format!(
-            "`{word}` is no file, folder or built-in suite ({}){hint}",
+        return bad_input!(
+            "`{word}` is not a file, a folder or a built-in suite ({}){hint}",
             suites.join(", ")
-        )));
+        );
     }
     let mut files = Vec::new();
     gather(path, &mut files)?;
     if files.is_empty() {
-        return Err(Error::BadInput(format!("{word} holds no .toml file")));
+        return bad_input!("{word} holds no .toml file");
     }
     files.sort();
     files.iter().map(|file| Source::open(file)).collect()
@@ -68,10 +68,10 @@ fn is_scenario(path: &Path) -> bool {
 
 fn gather(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     if found.len() == MOST_FILES {
-        return Err(Error::BadInput(format!(
+        return bad_input!(
             "{}: a folder may hold at most {MOST_FILES} scenarios",
             path.display()
-        )));
+        );
     } else if !path.is_dir() {
         found.push(path.to_owned());
         return Ok(());

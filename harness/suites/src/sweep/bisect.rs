@@ -81,7 +81,7 @@ fn try_once(
 /// A clone in the result folder, which borrows the repository's objects.
 struct Checkout {
     root: PathBuf,
-    /// From the repository's top to the folder that the user named.
+    /// The path from the repository's top to the folder that the user named.
     prefix: String,
 }
 

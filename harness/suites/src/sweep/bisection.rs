@@ -54,7 +54,7 @@ pub enum BisectEntry {
         ran: Box<Ran>,
         environment: Box<Environment>,
     },
-    /// The same in version 1, which kept only the symptoms.
+    /// A run as version 1 stored it, with only its symptoms.
     Ran {
         commit: String,
         symptoms: Vec<Symptom>,
@@ -71,7 +71,7 @@ pub enum BisectEntry {
 pub struct Bisection {
     pub terms: Option<Terms>,
     pub commits: Vec<Commit>,
-    /// That of the first run.
+    /// The environment of the first run.
     pub environment: Option<Environment>,
     /// What the bad end showed. Another commit is bad only if it shows the same.
     pub symptoms: Vec<Symptom>,
@@ -143,10 +143,8 @@ impl Bisection {
         let showing = || self.commits.iter().filter(|commit| commit.shown > 0);
         let shown: u32 = showing().map(|commit| commit.shown).sum();
         let runs: u32 = showing().map(|commit| commit.runs).sum();
-        let (quick, sure) = (
-            runs_for(bad.shown, bad.runs),
-            runs_for(shown, runs + runs / 2 + 1),
-        );
+        let quick = runs_for(bad.shown, bad.runs);
+        let sure = runs_for(shown, runs + runs / 2 + 1);
         let is_good = |commit: &&Commit| {
             commit.shown == 0 && commit.skipped.is_none() && commit.runs >= quick
         };

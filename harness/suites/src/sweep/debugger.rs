@@ -52,7 +52,7 @@ pub(super) fn attach(
     let absolute = |path: &Path| path::absolute(path).or_bad_input(path.display());
     let (socket, attached) = (absolute(socket)?, absolute(&folder.path().join(ATTACHED))?);
     let kernel = runner.target()?.kernel().cloned();
-    let kernel = kernel.ok_or_else(|| Error::BadInput("--gdb needs a guest of the lab".into()))?;
+    let kernel = kernel.or_bad_input("--gdb needs a guest of the lab")?;
     let mut text = symbols(&kernel, &sweeper.debug_files, &located);
     let _ = writeln!(text, "target remote {}", socket.display());
     for address in COMPLAINTS

@@ -44,32 +44,25 @@ impl Examiner<'_> {
             earlier,
         }) = observations.last()
         {
+            let console = console.lines().filter(|_| earlier.is_empty());
             return self.loss(
                 what,
                 *hung,
-                earlier
-                    .iter()
-                    .map(String::as_str)
-                    .chain(console.lines().filter(|_| earlier.is_empty())),
+                earlier.iter().map(String::as_str).chain(console),
             );
         }
         let seen = &CaseObservations::of(observations);
         let ending = seen.ending.cloned().unwrap_or_default();
-        let (fired, driver) = (
-            !seen.firings.is_empty(),
-            ending.driver.clone().unwrap_or_default(),
-        );
+        let fired = !seen.firings.is_empty();
+        let driver = ending.driver.clone().unwrap_or_default();
         let mut symptoms =
             Vec::from_iter(self.complaint(driver.kernel_log.iter().map(String::as_str)));
         if let Some((what, stack)) = &ending.hang {
-            symptoms.push(self.symptom(Kind::Hang, what, stack.clone()));
+            symptoms.push(self.symptom(Kind::Hang, what, stack));
         }
         if let Some(signal) = ending.signal {
-            symptoms.push(self.symptom(
-                Kind::Crash,
-                &format!("the application died of signal {signal}"),
-                String::new(),
-            ));
+            let what = format!("the application died of signal {signal}");
+            symptoms.push(self.symptom(Kind::Crash, &what, ""));
         }
         // This is absent for a built-in workload, and holds no code for a program that had to be killed.
         let exit = ending
@@ -87,11 +80,8 @@ impl Examiner<'_> {
         };
         symptoms.extend(self.misbehaviour(seen).filter(|_| lacks.is_none()));
         if let Some(complaint) = seen.recovery.complaint() {
-            symptoms.push(self.symptom(
-                Kind::Corruption,
-                &format!("once the fault was gone, {complaint}"),
-                String::new(),
-            ));
+            let what = format!("once the fault was gone, {complaint}");
+            symptoms.push(self.symptom(Kind::Corruption, &what, ""));
         }
         symptoms.extend(self.leaks(seen, driver));
         Outcome {
@@ -128,7 +118,7 @@ impl Examiner<'_> {
             // A warning that came before a hang or a crash explains it, but is not all of it.
             Some(warning) if warning.kind == Kind::Warning => Symptom { kind, ..warning },
             Some(symptom) => symptom,
-            None => self.symptom(kind, what, String::new()),
+            None => self.symptom(kind, what, ""),
         };
         Outcome {
             fired: self.planned.case.fault != FaultKind::None,
@@ -138,7 +128,7 @@ impl Examiner<'_> {
         }
     }
 
-    fn symptom(&self, kind: Kind, what: &str, text: String) -> Symptom {
+    fn symptom(&self, kind: Kind, what: &str, text: &str) -> Symptom {
         let frames = || text.lines().filter_map(kernel_log::frame);
         let frame = frames()
             .find(|frame| frame.module == self.driver)
@@ -149,13 +139,13 @@ impl Examiner<'_> {
             place: frame.map(|frame| plain_name(frame.symbol).into()),
             verb: None,
             amount: 1,
-            text,
+            text: text.into(),
         }
     }
 
     fn complaint<'a>(&self, log: impl IntoIterator<Item = &'a str>) -> Option<Symptom> {
         let complaint = kernel_log::first_complaint(log)?;
-        Some(self.symptom(complaint.kind, complaint.what, complaint.lines.join("\n")))
+        Some(self.symptom(complaint.kind, complaint.what, &complaint.lines.join("\n")))
     }
 
     /// A program may fail with its verb. It may not crash or hang, or fail with no fault.
@@ -177,7 +167,7 @@ impl Examiner<'_> {
         };
         Some(Symptom {
             place: None,
-            ..self.symptom(kind, &what, output.into())
+            ..self.symptom(kind, &what, output)
         })
     }
 
@@ -187,12 +177,9 @@ impl Examiner<'_> {
         if fault.kills() || fault == FaultKind::Argument || fault.is_under_traffic() {
             return None;
         } else if let Some(code) = exit {
-            return code.map(|code| {
-                if code == 0 {
-                    SUCCESS.into()
-                } else {
-                    format!("exit code {code}")
-                }
+            return Some(match code? {
+                0 => SUCCESS.into(),
+                code => format!("exit code {code}"),
             });
         }
         let is_unrecorded = self.planned.case.workload == REFUSALS
@@ -214,7 +201,7 @@ impl Examiner<'_> {
 
     /// What the application saw that it should not have.
     fn misbehaviour(&self, seen: &CaseObservations) -> Option<Symptom> {
-        let plain = |kind, what: String| Some(self.symptom(kind, &what, String::new()));
+        let plain = |kind, what: String| Some(self.symptom(kind, &what, ""));
         let lacks_errno =
             |call: &&&Call| call.failed() && call.errno.is_none_or(|e| e.0 > libc::EHWPOISON);
         if let Some(call) = seen.pass.calls.iter().find(lacks_errno) {
@@ -222,11 +209,7 @@ impl Examiner<'_> {
             return plain(Kind::Swallowed, what);
         }
         if let Some((Stop::Problem(Problem::Corruption), detail)) = &seen.pass.stop {
-            return Some(self.symptom(
-                Kind::Corruption,
-                "data arrived damaged",
-                detail.to_string(),
-            ));
+            return Some(self.symptom(Kind::Corruption, "data arrived damaged", detail));
         }
         let hit = |time_ns| seen.pass.call_at(time_ns);
         let explains = |call: &Call| call.failed() || FAIL_LATER.contains(&&*call.verb);
@@ -261,13 +244,8 @@ impl Examiner<'_> {
             && seen.recovery.complaint().is_none()
             && !seen.pass.calls.iter().any(is_kept)
         {
-            driver.kept.insert(
-                0,
-                (
-                    "KiB charged to the process's memlock limit".into(),
-                    driver.pinned_kib,
-                ),
-            );
+            let name = "KiB charged to the process's memlock limit";
+            driver.kept.insert(0, (name.into(), driver.pinned_kib));
         }
         let memory = driver.unfreed.iter().map(|unfreed| {
             let size = (unfreed.bytes > 0).then(|| format!("{} bytes ", unfreed.bytes));
@@ -287,14 +265,14 @@ impl Examiner<'_> {
                     .pass
                     .call_at(unfreed.time_ns)
                     .map(|call| call.verb.to_string()),
-                ..self.symptom(Kind::Leak, "memory was never freed", text)
+                ..self.symptom(Kind::Leak, "memory was never freed", &text)
             }
         });
         let counts = driver.kept.iter().map(|(name, change)| {
             let what = format!("{name} did not return to the baseline");
             Symptom {
                 amount: change.unsigned_abs(),
-                ..self.symptom(Kind::Leak, &what, format!("{name}: {change:+}"))
+                ..self.symptom(Kind::Leak, &what, &format!("{name}: {change:+}"))
             }
         });
         let mut leaks: Vec<Symptom> = Vec::new();

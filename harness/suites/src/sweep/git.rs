@@ -4,7 +4,7 @@ use std::{ffi::OsStr, path::Path, process::Command};
 
 use rdmalab_kernel::find_program;
 use rdmalab_lab::kernel_error;
-use rdmalab_protocol::{Context, Error, Result};
+use rdmalab_protocol::{Context, Error, Result, bad_input};
 
 use super::bisection::History;
 
@@ -27,15 +27,14 @@ impl Git<'_> {
             "-C",
         ])
         .arg(self.0);
-        let output = git.args(arguments).output().or_cannot_run("run git")?;
+        let output = git
+            .args(arguments)
+            .output()
+            .or_cannot_run("cannot run git")?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         match output.status.success() {
             true => Ok(text(&output.stdout)),
-            false => Err(Error::BadInput(format!(
-                "{}: git: {}",
-                self.0.display(),
-                text(&output.stderr).trim()
-            ))),
+            false => bad_input!("{}: git: {}", self.0.display(), text(&output.stderr).trim()),
         }
     }
 

@@ -25,7 +25,7 @@ pub const FILE: &str = "sweep.jsonl";
 pub struct Journal {
     pub start: Start,
     pub plan: Option<Plan>,
-    /// By the case's name.
+    /// What each case showed, by the case's name.
     pub tried: BTreeMap<String, Tried>,
     pub costs: Option<BTreeMap<String, u64>>,
     pub exits: Vec<Exit>,
@@ -114,11 +114,16 @@ impl Journal {
         self.tried.insert(name, tried);
     }
 
+    /// What a case showed, if it has been tried.
+    pub fn of(&self, case: &Case) -> Option<&Tried> {
+        self.tried.get(&case.to_string())
+    }
+
     /// This shard's cases in order, each with what it showed if it has been tried.
     pub fn cases(&self) -> impl Iterator<Item = (&Planned, Option<&Tried>)> {
         let all = self.plan.iter().flat_map(|plan| &plan.cases);
         let own = all.filter(|planned| self.start.shard.is_none_or(|s| s.holds(&planned.case)));
-        own.map(|planned| (planned, self.tried.get(&planned.case.to_string())))
+        own.map(|planned| (planned, self.of(&planned.case)))
     }
 
     /// Whether the case has yet to be repeated under the tracer.
@@ -158,27 +163,19 @@ impl Journal {
 
     /// The symptoms that may be the driver's own unsteadiness: a hang, or anything fatal that came and went.
     pub fn unsteady(&self, tried: &Tried) -> Vec<Symptom> {
-        let hangs = self
-            .defects(&tried.case, &tried.outcome)
-            .into_iter()
-            .filter(|s| s.kind == Kind::Hang);
-        let passing = tried
-            .unconfirmed
-            .iter()
-            .filter(|symptom| symptom.is_fatal());
-        let is_faulted = tried.case.is_real() && tried.case.fault != FaultKind::None;
-        hangs
-            .chain(passing)
-            .filter(|_| is_faulted)
-            .cloned()
-            .collect()
+        if !tried.case.is_real() || tried.case.fault == FaultKind::None {
+            return Vec::new();
+        }
+        let defects = self.defects(&tried.case, &tried.outcome).into_iter();
+        let passing = tried.unconfirmed.iter().filter(|it| it.is_fatal());
+        let hangs = defects.filter(|it| it.kind == Kind::Hang);
+        hangs.chain(passing).cloned().collect()
     }
 
     /// The symptoms that are the fault's doing: a workload shows its own without any fault.
     pub fn own_symptoms<'a>(&self, case: &Case, outcome: &'a Outcome) -> Vec<&'a Symptom> {
-        let control = (case.fault != FaultKind::None)
-            .then(|| self.tried.get(&Case::control(&case.workload).to_string()))
-            .flatten();
+        let control = self.of(&Case::control(&case.workload));
+        let control = control.filter(|_| case.fault != FaultKind::None);
         let is_own = |symptom: &&Symptom| {
             let mut background = control.iter().flat_map(|t| &t.outcome.symptoms);
             !background.any(|known| known.is_like(symptom) && known.amount >= symptom.amount)

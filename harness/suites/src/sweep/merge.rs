@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rdmalab_protocol::{Error, Folder, Result, read_observations};
+use rdmalab_protocol::{Folder, Result, bad_input, read_observations};
 
 use super::{
     entry::Entry,
@@ -56,8 +56,7 @@ fn terms(journal: &Journal) -> Factors {
 
 /// Refuses journals that are not the finished shards of one sweep.
 fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
-    let refuse =
-        |path: &Path, why: String| Err(Error::BadInput(format!("{}: {why}", path.display())));
+    let refuse = |path: &Path, why: String| bad_input!("{}: {why}", path.display());
     let (first_path, first) = &shards[0];
     let count = part(first).count;
     for (position, (path, journal)) in shards.iter().enumerate() {
@@ -96,10 +95,7 @@ fn check(shards: &[(PathBuf, Journal)]) -> Result<()> {
         .map(|i| format!("{i}/{count}"))
         .collect();
     if !missing.is_empty() {
-        return Err(Error::BadInput(format!(
-            "a shard is missing: {}",
-            missing.join(", ")
-        )));
+        return bad_input!("a shard is missing: {}", missing.join(", "));
     }
     Ok(())
 }

@@ -22,9 +22,9 @@ pub(super) struct Pass<'a> {
 
 #[derive(Default)]
 pub(super) struct CaseObservations<'a> {
-    /// With the fault armed.
+    /// The workload's run with the fault armed.
     pub pass: Pass<'a>,
-    /// Once the fault was gone.
+    /// The workload's run once the fault was gone.
     pub recovery: Pass<'a>,
     pub firings: Vec<&'a Firing>,
     /// When each wrong argument was sent, and what it was.

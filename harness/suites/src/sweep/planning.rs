@@ -16,7 +16,7 @@ const TURNS: u32 = 3;
 
 /// Chooses a sweep's cases.
 pub struct Planner<'a> {
-    /// Absent if this kernel cannot fail functions.
+    /// The errnos that suit each function, unless this kernel cannot fail functions.
     pub errnos: Option<&'a Errnos>,
     /// Fails the core's functions too, and not only those that the driver calls.
     pub core: bool,

@@ -70,7 +70,8 @@ impl Journal {
     /// Reads the journal in a result folder.
     pub fn read(folder: &Path) -> Result<Self> {
         let (path, mut shards) = (folder.join(FILE), Vec::<Self>::new());
-        let no_sweep = || Error::BadInput(format!("{} holds no sweep", path.display()));
+        let no_sweep =
+            || Error::BadInput(format!("{} is not the journal of a sweep", path.display()));
         for entry in read_observations(&path)? {
             match entry {
                 Entry::Started(start)

@@ -63,22 +63,13 @@ impl<'a> Strategy for Replaying<'a> {
         })
     }
 
-    fn observe(&mut self, (replay, role): Self::Task, observed: Observed) -> Result<bool> {
+    fn observe(&mut self, (replay, role): Self::Task, mut observed: Observed) -> Result<bool> {
         // gdb's warm-up is no other case.
-        let (ran, is_safe) = self.sweeper.keep(
-            replay.planned.clone(),
-            role,
-            Observed {
-                alone: true,
-                ..observed
-            },
-        );
-        (self.say)(
-            &ran.planned.case,
-            &ran.outcome(&self.sweeper.start.environment),
-        );
-        self.journal
-            .record(Entry::Ran(ran.into()))
-            .map(|()| is_safe)
+        observed.alone = true;
+        let (ran, is_safe) = self.sweeper.keep(replay.planned.clone(), role, observed);
+        let outcome = ran.outcome(&self.sweeper.start.environment);
+        (self.say)(&ran.planned.case, &outcome);
+        self.journal.record(Entry::Ran(ran.into()))?;
+        Ok(is_safe)
     }
 }

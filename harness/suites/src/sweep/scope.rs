@@ -32,14 +32,9 @@ pub(super) fn plan(
 ) -> Plan {
     let (scope, mut plan, mut surveys) = (&journal.start.identity, Plan::default(), Vec::new());
     for control in controls(scope) {
-        let (name, tried) = (
-            &control.case.workload,
-            journal.tried.get(&control.case.to_string()),
-        );
-        match (
-            reaches.remove(name),
-            tried.and_then(|tried| tried.outcome.lacks.as_ref()),
-        ) {
+        let (name, tried) = (&control.case.workload, journal.of(&control.case));
+        let lack = tried.and_then(|tried| tried.outcome.lacks.as_ref());
+        match (reaches.remove(name), lack) {
             (Some(reach), _) => surveys.push((name.clone(), reach)),
             (_, Some(lack)) => plan.inapplicable.push(format!("{name}: {lack}")),
             _ => (plan.skipped).push(format!("every fault in {name}, which fails without one")),

@@ -13,7 +13,7 @@ use rdmalab_protocol::{
 
 use super::{
     changes::Changes,
-    entry::{Entry, Role},
+    entry::{Entry, Role, Tried},
     journal::Journal,
     order, scope, source_lines,
     sweeper::Sweeper,
@@ -27,10 +27,8 @@ pub fn run(
     changes: Option<&Changes>,
     guests: usize,
 ) -> Result<()> {
-    journal.record(Entry::Exits(source_lines::place_exits(
-        &sweeper.abilities.exits,
-        &sweeper.debug_files,
-    )))?;
+    let exits = source_lines::place_exits(&sweeper.abilities.exits, &sweeper.debug_files);
+    journal.record(Entry::Exits(exits))?;
     let sweep = Sweep {
         sweeper,
         journal,
@@ -49,17 +47,12 @@ pub fn run(
     } else if changes.is_some() || !so_far.start.identity.command.is_empty() {
         return journal.record(Entry::Costs(BTreeMap::new()));
     }
-    let controls = so_far
-        .tried
-        .values()
-        .filter(|it| it.case.fault == FaultKind::None && it.outcome.works());
-    let is_plain = |name: &String| {
-        ![Quirk::Abandons, Quirk::SecondDevice, Quirk::Flows]
-            .into_iter()
-            .any(|quirk| Spec::new(name).has(quirk))
-    };
+    let quirks = [Quirk::Abandons, Quirk::SecondDevice, Quirk::Flows];
+    let is_plain = |name: &String| !quirks.iter().any(|&quirk| Spec::new(name).has(quirk));
+    let works = |it: &&Tried| it.case.fault == FaultKind::None && it.outcome.works();
+    let controls = so_far.tried.values().filter(works);
     let workloads = controls
-        .map(|tried| tried.case.workload.clone())
+        .map(|it| it.case.workload.clone())
         .filter(is_plain)
         .collect();
     // Costs are measured in a guest whose allocator checks nothing.
@@ -95,36 +88,22 @@ impl Sweep<'_> {
     /// Before there is a plan: each workload runs with no fault, and is surveyed if it works.
     fn exploring(&self, journal: &Journal) -> Option<(Planned, Option<Role>)> {
         let controls = scope::controls(&journal.start.identity);
-        let works = |case: &Case| {
-            journal
-                .tried
-                .get(&case.to_string())
-                .is_some_and(|tried| tried.outcome.works())
-        };
-        let awaits_survey = |it: &&Planned| {
-            works(&it.case)
-                && self.is_free(&it.case)
-                && !self.reaches.contains_key(&it.case.workload)
-        };
-        let survey = controls
-            .iter()
-            .find(awaits_survey)
-            .map(|control| (control.clone(), None));
-        survey.or_else(|| {
-            order::untraced(journal, controls.iter(), |case| self.is_free(case))
-                .map(|(planned, role)| (planned.clone(), Some(role)))
-        })
+        let works = |case: &Case| journal.of(case).is_some_and(|tried| tried.outcome.works());
+        let is_surveyed = |case: &Case| self.reaches.contains_key(&case.workload);
+        let is_due = |case: &Case| works(case) && self.is_free(case) && !is_surveyed(case);
+        if let Some(control) = controls.iter().find(|it| is_due(&it.case)) {
+            return Some((control.clone(), None));
+        }
+        let (planned, role) = order::untraced(journal, controls.iter(), |case| self.is_free(case))?;
+        Some((planned.clone(), Some(role)))
     }
 
     /// Starting the tracer takes as long as 200 cases do, and would be most of the cost of every crash
     /// if it were always attached. So the first runner repeats the safe cases under it, once all
     /// real faults have been tried, while the others skip functions.
     fn trying(&self, journal: &Journal, runner: usize) -> Option<(Planned, Option<Role>)> {
-        let next = order::untraced(
-            journal,
-            journal.cases().map(|(planned, _)| planned),
-            |case| self.is_free(case),
-        );
+        let cases = journal.cases().map(|(planned, _)| planned);
+        let next = order::untraced(journal, cases, |case| self.is_free(case));
         if runner == 0
             && journal.start.identity.tracer.is_some()
             && next.is_none_or(|(planned, _)| !planned.case.is_real())
@@ -139,49 +118,39 @@ impl Sweep<'_> {
     }
 
     fn probes(&mut self, journal: &Journal, watches_exits: bool) -> Arc<DriverProbes> {
-        let unreached = self
-            .sweeper
-            .abilities
-            .exits
-            .iter()
-            .map(|exit| &exit.place)
-            .filter(|place| !journal.reached.contains(*place));
-        self.probes
-            .take_if(|(reached, _)| *reached != journal.reached.len());
-        match watches_exits {
-            true => self
-                .probes
-                .get_or_insert_with(|| {
-                    (
-                        journal.reached.len(),
-                        self.sweeper.probes(unreached.cloned().collect()),
-                    )
-                })
-                .1
-                .clone(),
-            false => self.sweeper.probes(Vec::new()),
+        if !watches_exits {
+            return self.sweeper.probes(Vec::new());
         }
+        let reached = &journal.reached;
+        let make = || {
+            let places = self.sweeper.abilities.exits.iter().map(|exit| &exit.place);
+            let unreached = places.filter(|place| !reached.contains(*place));
+            (
+                reached.len(),
+                self.sweeper.probes(unreached.cloned().collect()),
+            )
+        };
+        self.probes.take_if(|(count, _)| *count != reached.len());
+        self.probes.get_or_insert_with(make).1.clone()
     }
 
     /// Counts a trial in the progress of its stage.
     fn advance(&mut self, case: &Case) {
         let journal = self.journal.observer();
-        let (title, is_like) = match journal.plan {
-            None => ("surveying", None),
-            Some(_) if case.is_real() => ("real faults", Some(true)),
-            Some(_) => ("functions", Some(false)),
+        let title = match journal.plan {
+            None => "surveying",
+            Some(_) if case.is_real() => "real faults",
+            Some(_) => "functions",
         };
-        let count = || match is_like {
+        let is_left = |(planned, tried): &(&Planned, Option<_>)| {
+            tried.is_none() && planned.case.is_real() == case.is_real()
+        };
+        let count = || match journal.plan {
             None => journal.start.identity.workloads.len(),
-            Some(is_real) => journal
-                .cases()
-                .filter(|(planned, tried)| tried.is_none() && planned.case.is_real() == is_real)
-                .count(),
+            Some(_) => journal.cases().filter(is_left).count(),
         };
-        self.progress
-            .entry(title)
-            .or_insert_with(|| Progress::counting(title, count()))
-            .advance();
+        let start = || Progress::counting(title, count());
+        self.progress.entry(title).or_insert_with(start).advance();
     }
 }
 
@@ -191,20 +160,15 @@ impl Strategy for Sweep<'_> {
     fn next(&mut self, runner: usize) -> Result<Next<Task>> {
         let (sweeper, mut journal) = (self.sweeper, self.journal.observer());
         if journal.plan.is_none() && self.running.is_empty() && self.exploring(&journal).is_none() {
-            let plan = scope::plan(
-                sweeper,
-                &journal,
-                self.changes,
-                mem::take(&mut self.reaches),
-            );
+            let reaches = mem::take(&mut self.reaches);
+            let plan = scope::plan(sweeper, &journal, self.changes, reaches);
             drop(journal);
             self.journal.record(Entry::Planned(plan))?;
             journal = self.journal.observer();
         }
-        let next = if journal.plan.is_none() {
-            self.exploring(&journal)
-        } else {
-            self.trying(&journal, runner)
+        let next = match journal.plan {
+            None => self.exploring(&journal),
+            Some(_) => self.trying(&journal, runner),
         };
         let Some((planned, role)) = next else {
             // Whoever runs the last cases also runs what follows from them.
@@ -231,21 +195,14 @@ impl Strategy for Sweep<'_> {
             Some(Role::Confirmation) => Restart::Kernel,
             _ => Restart::Nothing,
         };
-        let trial = case.trial(if role.is_some() {
-            Probes::Audit
-        } else {
-            Probes::Survey
-        });
+        let trial = case.trial(role.map_or(Probes::Survey, |_| Probes::Audit));
         self.running.insert(runner, case.clone());
-        Ok(Next::Run(
-            (runner, planned, role),
-            Step {
-                run: Run::new(trial, 0),
-                equipment,
-                restart,
-            }
-            .into(),
-        ))
+        let step = Step {
+            run: Run::new(trial, 0),
+            equipment,
+            restart,
+        };
+        Ok(Next::Run((runner, planned, role), step.into()))
     }
 
     fn observe(&mut self, (runner, planned, role): Task, observed: Observed) -> Result<bool> {
@@ -271,8 +228,7 @@ impl Strategy for Sweep<'_> {
             self.advance(&planned.case);
         }
         let (ran, is_safe) = self.sweeper.keep(planned, role, observed);
-        self.journal
-            .record(Entry::Ran(ran.into()))
-            .map(|()| is_safe)
+        self.journal.record(Entry::Ran(ran.into()))?;
+        Ok(is_safe)
     }
 }

@@ -47,16 +47,14 @@ impl Sweeper {
             runner.target()
         })?;
         let tracer = setting.tracer.clone();
-        let (facts, driver) = (
-            target.facts().clone(),
-            &target.environment().hardware.driver.clone(),
-        );
-        let (abilities, debug_folders) = match kernel {
-            Some(kernel) => (
-                rdmalab_modules::abilities::of(&KernelFiles::of(kernel)?, driver),
-                kernel.debug_folders().into(),
-            ),
-            None => (runner.ask(Assess)?, Vec::new()),
+        let facts = target.facts().clone();
+        let driver = &target.environment().hardware.driver.clone();
+        let debug_files = Catalogue::of(&Vec::from_iter(
+            kernel.iter().flat_map(|it| it.debug_folders()),
+        ));
+        let abilities = match kernel {
+            Some(kernel) => rdmalab_modules::abilities::of(&KernelFiles::of(kernel)?, driver),
+            None => runner.ask(Assess)?,
         };
         let mut start = Start {
             identity: Identity {
@@ -80,19 +78,15 @@ impl Sweeper {
         let functions = abilities.functions.as_ref().ok();
         start.environment.hardware.mechanism =
             functions.and_then(|(injector, _)| injector.mechanisms.first().copied());
-        let debug_files = Catalogue::of(&debug_folders);
-        Ok((
-            Self {
-                start,
-                abilities,
-                facts,
-                tracer,
-                debug_files,
-
-                scans_memory: false,
-            },
-            runner,
-        ))
+        let sweeper = Self {
+            start,
+            abilities,
+            facts,
+            tracer,
+            debug_files,
+            scans_memory: false,
+        };
+        Ok((sweeper, runner))
     }
 
     fn injector(&self) -> Option<&InjectorModules> {
@@ -162,17 +156,12 @@ impl Sweeper {
 
     /// A trial as the journal keeps it, and whether its target can still be trusted.
     pub(super) fn keep(&self, planned: Planned, role: Role, observed: Observed) -> (Ran, bool) {
-        let Observed {
-            alone,
-            can_reboot,
-            observations,
-        } = observed;
         let mut ran = Ran {
             planned,
             role,
-            alone,
-            can_reboot,
-            observations,
+            alone: observed.alone,
+            can_reboot: observed.can_reboot,
+            observations: observed.observations,
         };
         let outcome = ran.outcome(&self.start.environment);
         // Reading debug information is slow.
@@ -185,18 +174,14 @@ impl Sweeper {
     /// The step that replays a case on a fresh target.
     pub(super) fn replay(&self, Replay { planned, traced }: &Replay) -> (Role, Step) {
         let role = if *traced { Role::Traced } else { Role::First };
-        let equipment = self.equipment(&planned.case, role, &self.injection([planned].into_iter()));
-        let equipment = Equip {
-            probes: Some(self.probes(Vec::new())),
-            ..equipment
+        let injection = self.injection([planned].into_iter());
+        let mut equipment = self.equipment(&planned.case, role, &injection);
+        equipment.probes = Some(self.probes(Vec::new()));
+        let step = Step {
+            run: Run::new(planned.case.trial(Probes::Audit), 0),
+            equipment,
+            restart: Restart::Kernel,
         };
-        (
-            role,
-            Step {
-                run: Run::new(planned.case.trial(Probes::Audit), 0),
-                equipment,
-                restart: Restart::Kernel,
-            },
-        )
+        (role, step)
     }
 }

@@ -13,7 +13,7 @@ use nix::{
 use super::{
     filter::{RDMA_VERBS_IOCTL, argument, equals, exceeds, give, install, load},
     progress::offer,
-    request::Request,
+    request::VerbRequest,
 };
 use crate::{
     call::current,
@@ -82,10 +82,10 @@ fn serve(call: [u64; 4]) -> c_long {
     let (request, pointer) = match call {
         _ if current().is_empty() => return make(call),
         [number, .., address] if number == libc::SYS_ioctl as u64 => {
-            (Request::of_ioctl(address, read), 3)
+            (VerbRequest::of_ioctl(address, read), 3)
         }
         [.., address, length] if WRITING.contains(&current()) => {
-            (Request::of_write(read(address, length as usize)), 2)
+            (VerbRequest::of_write(read(address, length as usize)), 2)
         }
         _ => return make(call),
     };

@@ -21,7 +21,7 @@ pub struct Aim {
 pub struct Sent {
     pub verb: String,
     pub nth: u32,
-    /// The same for requests that set the same fields.
+    /// A number that is equal for requests that set the same fields.
     pub signature: u64,
 }
 

@@ -36,7 +36,7 @@ pub(super) struct Patch {
 }
 
 #[derive(Clone)]
-pub(super) struct Request {
+pub(super) struct VerbRequest {
     pub bytes: Vec<u8>,
     is_ioctl: bool,
     /// What attributes point to, each with the attribute's offset.
@@ -52,7 +52,7 @@ fn hex(bytes: &[u8]) -> String {
     format!("{value:#x}")
 }
 
-impl Request {
+impl VerbRequest {
     pub fn of_write(bytes: Vec<u8>) -> Self {
         Self {
             bytes,
@@ -244,7 +244,7 @@ mod tests {
         ]
         .concat();
         bytes[0] = 56;
-        let request = Request::of_ioctl(0, |_, length| bytes[..length].into());
+        let request = VerbRequest::of_ioctl(0, |_, length| bytes[..length].into());
         let sent = Vec::from_iter(
             request
                 .patches()

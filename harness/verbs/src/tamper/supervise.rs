@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     filter::{RDMA_VERBS_IOCTL, argument, equals, give, install, load},
-    request::{Method, Request},
+    request::{Method, VerbRequest},
 };
 
 /// Holds each verbs ioctl of some processes until it has been looked at.
@@ -25,7 +25,7 @@ pub struct Held {
     pub method: Method,
     memory: File,
     address: u64,
-    request: Request,
+    request: VerbRequest,
 }
 
 impl Supervisor {
@@ -82,7 +82,7 @@ impl Held {
             .write(true)
             .open(format!("/proc/{tid}/mem"))
             .ok()?;
-        let request = Request::of_ioctl(address, |at, length| {
+        let request = VerbRequest::of_ioctl(address, |at, length| {
             let mut bytes = vec![0; length];
             // What the process cannot read either stays zero, and the kernel refuses the request.
             let _ = memory.read_exact_at(&mut bytes, at);

@@ -3,13 +3,13 @@
 use rdmalab_protocol::Result;
 
 use super::request::{
-    COMPARE_AND_SWAP, FETCH_AND_ADD, Halt, READ, Request, SEND, SEND_AND_INVALIDATE,
-    SEND_WITH_IMMEDIATE, WRITE, WRITE_WITH_IMMEDIATE, *,
+    COMPARE_AND_SWAP, FETCH_AND_ADD, Halt, READ, SEND, SEND_AND_INVALIDATE, SEND_WITH_IMMEDIATE,
+    SendRequest, WRITE, WRITE_WITH_IMMEDIATE, *,
 };
 use crate::mlx5::{
     capabilities::LOG_MESSAGE_BYTES,
     device::Device,
-    events::{Completion, Event, Syndrome},
+    events::{Completion, DeviceEvent, Syndrome},
     field::Field,
     keys::{Access, Extents, OCTWORD, Range, User},
     objects::{Id, Kind},
@@ -23,7 +23,7 @@ const FOR_EVER: u64 = 7;
 
 impl Device<'_> {
     /// Gives the number of bytes that moved.
-    pub(super) fn send_connected(&mut self, request: &Request) -> Result<u64, Halt> {
+    pub(super) fn send_connected(&mut self, request: &SendRequest) -> Result<u64, Halt> {
         let outcome = self.transfer(request);
         match self.queues[&request.queue].service {
             // Nothing tells such a sender what became of its message.
@@ -38,7 +38,7 @@ impl Device<'_> {
         }
     }
 
-    fn transfer(&mut self, request: &Request) -> Result<u64, Halt> {
+    fn transfer(&mut self, request: &SendRequest) -> Result<u64, Halt> {
         let (ifc, id, mut rest) = (self.ifc, request.queue, &request.segments[..]);
         let is_xrc = self.queues[&id].service == Service::Xrc;
         let xrc = is_xrc
@@ -90,12 +90,10 @@ impl Device<'_> {
                 self.scatter(id, rest, &data).map(|()| None)?
             }
             COMPARE_AND_SWAP | FETCH_AND_ADD => {
-                let (range, operands) = (
-                    remote(&mut rest)?(8),
-                    take(&mut rest, ifc.wqe_atomic_seg.all)?,
-                );
+                let range = remote(&mut rest)?(8);
+                let operands = take(&mut rest, ifc.wqe_atomic_seg.all)?;
                 if !range.address.is_multiple_of(8) {
-                    return Err(self.refuse(peer.queue, Event::InvalidRequest).into());
+                    return Err(self.refuse(peer.queue, DeviceEvent::InvalidRequest).into());
                 }
                 let word = self.reach(peer, range, Access::Atomic)?;
                 word.read(self.bus, &mut data);
@@ -128,7 +126,7 @@ impl Device<'_> {
     }
 
     /// The other end, once it is ready for the request.
-    fn peer(&mut self, request: &Request, xrc_srq: Option<u64>) -> Result<Receiver, Halt> {
+    fn peer(&mut self, request: &SendRequest, xrc_srq: Option<u64>) -> Result<Receiver, Halt> {
         let (qpc, own) = (&self.ifc.qpc, &self.queues[&request.queue]);
         let get = |field: Field| field.get(&own.context);
         let is_reached = self
@@ -177,7 +175,7 @@ impl Device<'_> {
             && !std::mem::replace(&mut other.has_received, true)
             && other.state == State::ReadyToReceive
         {
-            self.raise_for(peer.queue, Event::Established);
+            self.raise_for(peer.queue, DeviceEvent::Established);
         }
         Ok(peer)
     }
@@ -206,7 +204,7 @@ impl Device<'_> {
         );
         extents
             .filter(|_| enabled.is_set(&qp.context))
-            .ok_or_else(|| self.refuse(peer.queue, Event::AccessError))
+            .ok_or_else(|| self.refuse(peer.queue, DeviceEvent::AccessError))
     }
 
     fn invalidate(&mut self, peer: Receiver, key: u64) -> Result<(), Syndrome> {
@@ -216,18 +214,18 @@ impl Device<'_> {
                 mkc.free.set(&mut key.context, 1);
                 Ok(())
             }
-            _ => Err(self.refuse(peer.queue, Event::AccessError)),
+            _ => Err(self.refuse(peer.queue, DeviceEvent::AccessError)),
         }
     }
 
     /// A reliable responder that refuses a request fails too. Gives what the requester sees.
-    fn refuse(&mut self, responder: Id, event: Event) -> Syndrome {
+    fn refuse(&mut self, responder: Id, event: DeviceEvent) -> Syndrome {
         if self.queues[&responder].service != Service::Unreliable {
             self.raise_for(responder, event);
             self.fail(responder);
         }
         match event {
-            Event::AccessError => Syndrome::RemoteAccess,
+            DeviceEvent::AccessError => Syndrome::RemoteAccess,
             _ => Syndrome::RemoteInvalidRequest,
         }
     }

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use rdmalab_protocol::Result;
 
-use super::request::{Request, SEND, SEND_WITH_IMMEDIATE, take};
+use super::request::{SEND, SEND_WITH_IMMEDIATE, SendRequest, take};
 use crate::mlx5::{
     device::Device,
     events::{Completion, Syndrome},
@@ -34,7 +34,7 @@ const ROCE_V2_IPV6: u64 = 1;
 const ROCE_V2_IPV4: u64 = 2;
 
 impl Device<'_> {
-    pub(super) fn send_datagram(&mut self, request: &Request) -> Result<u64, Syndrome> {
+    pub(super) fn send_datagram(&mut self, request: &SendRequest) -> Result<u64, Syndrome> {
         let (ifc, mut rest) = (self.ifc, &request.segments[..]);
         let kind = match request.opcode {
             SEND => Completion::Received,
@@ -159,7 +159,7 @@ impl Device<'_> {
         (header, HAS_HEADER | flags)
     }
 
-    pub(super) fn send_frame(&mut self, request: &Request) -> Result<u64, Syndrome> {
+    pub(super) fn send_frame(&mut self, request: &SendRequest) -> Result<u64, Syndrome> {
         // The driver's own interface is the only sender unless an application also receives.
         if self.steering.tirs.is_empty() {
             return Ok(0);

@@ -26,7 +26,7 @@ pub(super) const UMR: u64 = 0x25;
 /// In a segment's length: the data follows it.
 const INLINE: u64 = 1 << 31;
 
-pub(super) struct Request {
+pub(super) struct SendRequest {
     pub queue: Id,
     pub index: u64,
     pub blocks: u64,
@@ -37,7 +37,7 @@ pub(super) struct Request {
     pub segments: Vec<u8>,
 }
 
-impl Request {
+impl SendRequest {
     pub(super) fn is_solicited(&self) -> bool {
         self.flags & 2 != 0
     }

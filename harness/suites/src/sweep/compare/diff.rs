@@ -13,7 +13,7 @@ use super::{
 use crate::{
     factors::{self, Factors, Purpose},
     result::{
-        Comparison, Cost, Report, Side,
+        Comparison, Cost, ReleaseFigures, Report,
         sweep::{Answer, Finding, Reached, Sweep},
     },
     sweep::{
@@ -193,8 +193,8 @@ fn exits(old: &Sweep, new: &Sweep) -> BTreeMap<String, [Reached; 2]> {
         .collect()
 }
 
-fn side((report, sweep): Release) -> Side {
-    Side {
+fn side((report, sweep): Release) -> ReleaseFigures {
+    ReleaseFigures {
         kernel: report.environment.kernel.clone(),
         build: sweep.build.clone(),
         found: sweep.sites.found,

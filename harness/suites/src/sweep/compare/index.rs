@@ -21,7 +21,7 @@ pub(crate) struct Keyed<'a> {
 /// What a finding is known by, beside its kind and its words.
 #[derive(PartialEq, Eq, Hash)]
 enum Mark<'a> {
-    /// Its place and its verb.
+    /// A finding's place and verb.
     Place(&'a str, Option<&'a str>),
     /// One of its faults, and whether it has a place.
     Fault(Key, bool),

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 
 use rdmalab_protocol::{Layer, Verdict};
-
-use crate::{
+use rdmalab_suites::{
     result::{Accuracy, Latency, ScenarioScore, Share, SiteScore, Tally},
-    text::{printable, table, word},
+    text::{printable, word},
 };
+
+use crate::{accuracy, terminal};
 
 /// The rest are in result.json.
 const NOTES_SHOWN: usize = 8;
@@ -25,44 +26,6 @@ fn percent(share: Share) -> String {
     }
 }
 
-fn tallies<'a>(title: &str, rows: impl IntoIterator<Item = (&'a str, Tally)>) -> String {
-    let header = [
-        title,
-        "faults",
-        "detected",
-        "exact",
-        "ancestor",
-        "wrong",
-        "recall (95% CI)",
-    ];
-    let cells = |(name, t): (&str, Tally)| {
-        let [faults, detected, exact, ancestor, wrong] = [
-            t.faults,
-            t.detected,
-            t.origin_exact,
-            t.origin_ancestor,
-            t.origin_wrong,
-        ]
-        .map(|count| count.to_string());
-        [
-            name.into(),
-            faults,
-            detected,
-            exact,
-            ancestor,
-            wrong,
-            percent(t.recall()),
-        ]
-    };
-    let rows: Vec<_> = (rows.into_iter().filter(|(_, tally)| tally.faults > 0))
-        .map(cells)
-        .collect();
-    match rows.is_empty() {
-        true => String::new(),
-        false => table(header, 1, rows) + "\n\n",
-    }
-}
-
 fn layer_name(layer: Layer) -> &'static str {
     match layer {
         Layer::Driver => "in the driver",
@@ -74,15 +37,10 @@ fn layer_name(layer: Layer) -> &'static str {
 
 /// The tables and the totals.
 pub fn figures(score: &Accuracy) -> String {
-    let mut text = tallies(
-        "verb",
-        score
-            .verbs
-            .iter()
-            .map(|(verb, tally)| (verb.as_str(), *tally)),
-    );
-    let mechanisms = score.mechanisms.named().map(|(name, tally)| (name, *tally));
-    text += &tallies("mechanism", mechanisms);
+    let sections = accuracy::sections(score).into_iter();
+    let tables =
+        sections.filter(|it| matches!(&*it.name, "by-verb" | "by-mechanism") && !it.is_empty());
+    let mut text = String::from_iter(tables.map(|it| terminal::table(&it) + "\n\n"));
     let mut line = |label: &str, value: String| {
         let _ = writeln!(text, "{label:<14}{value}");
     };

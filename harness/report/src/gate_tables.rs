@@ -1,14 +1,12 @@
-//! The gate's tables, and its report for a terminal.
+//! The rows of the gate's tables.
 
-use super::explain;
-use crate::{
-    overhead::measured::percent,
+use rdmalab_suites::{
     result::{GateCheck, GateReport, GateRow, Measure},
-    text::{printable, table},
+    text::{printable, signed_percent},
 };
 
 /// The columns of [`workloads`].
-pub const WORKLOAD_COLUMNS: [&str; 11] = [
+pub(crate) const WORKLOAD_COLUMNS: [&str; 11] = [
     "workload",
     "verdict",
     "baseline",
@@ -22,7 +20,7 @@ pub const WORKLOAD_COLUMNS: [&str; 11] = [
     "CPU",
 ];
 /// The columns of [`whole_tracer`].
-pub const TRACER_COLUMNS: [&str; 6] = [
+pub(crate) const TRACER_COLUMNS: [&str; 6] = [
     "the whole tracer",
     "verdict",
     "baseline",
@@ -32,17 +30,17 @@ pub const TRACER_COLUMNS: [&str; 6] = [
 ];
 
 /// What the table of workloads holds.
-pub fn caption(gate: &GateReport) -> String {
+pub(crate) fn caption(gate: &GateReport) -> String {
     format!(
         "Median {} per operation, in paired rounds (up to {}), with a threshold of {}. The last five columns are changes too.",
         gate.unit,
         gate.rounds,
-        percent(gate.threshold)
+        signed_percent(gate.threshold)
     )
 }
 
 /// A row for each workload.
-pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
+pub(crate) fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
     gate.rows.iter().map(|row: &GateRow| {
         let of = |measure, show: fn(&GateCheck) -> Option<String>| {
             let check = row.checks.iter().find(|check| check.measure == measure);
@@ -52,8 +50,8 @@ pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
             Some(change) => [
                 format!("{:.0}", change.baseline_p50),
                 format!("{:.0}", change.candidate_p50),
-                percent(change.share),
-                change.interval.map(percent).join(" to "),
+                signed_percent(change.share),
+                change.interval.map(signed_percent).join(" to "),
             ],
             None => [
                 of(Measure::Median, |check| {
@@ -62,12 +60,12 @@ pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
                 of(Measure::Median, |check| {
                     Some(format!("{:.0}", check.candidate))
                 }),
-                of(Measure::Median, |check| check.share().map(percent)),
+                of(Measure::Median, |check| check.share().map(signed_percent)),
                 "-".into(),
             ],
         };
         let [mean, tail] = [Measure::Mean, Measure::Tail]
-            .map(|measure| of(measure, |check| check.share().map(percent)));
+            .map(|measure| of(measure, |check| check.share().map(signed_percent)));
         let [own, bpf, cpu] = [Measure::OwnCost, Measure::Bpf, Measure::LoadCpu].map(|measure| {
             of(measure, |check| {
                 Some(format!(
@@ -93,7 +91,7 @@ pub fn workloads(gate: &GateReport) -> impl Iterator<Item = [String; 11]> {
 }
 
 /// A row for each check that is of no one workload.
-pub fn whole_tracer(gate: &GateReport) -> impl Iterator<Item = [String; 6]> {
+pub(crate) fn whole_tracer(gate: &GateReport) -> impl Iterator<Item = [String; 6]> {
     let footprint = gate.tracer.iter().map(|check| {
         let measure = check.measure;
         let [baseline, candidate, limit] = [
@@ -139,42 +137,4 @@ pub fn whole_tracer(gate: &GateReport) -> impl Iterator<Item = [String; 6]> {
         printable(&gate.canary_evidence),
     ];
     footprint.chain(abilities).chain([canary])
-}
-
-/// What got worse and what to do, and then every figure.
-pub fn text(gate: &GateReport) -> String {
-    let mut worse = Vec::new();
-    for regression in explain::regressions(gate) {
-        let places = regression.places.iter().map(|place| format!("in {place}"));
-        worse.push(regression.subject);
-        worse.extend(
-            regression
-                .changes
-                .into_iter()
-                .chain(places)
-                .map(|line| format!("  {line}")),
-        );
-    }
-    let lists = [
-        ("What got worse", worse),
-        ("What to do", explain::advice(gate)),
-        ("Notes", explain::notes(gate)),
-    ];
-    let lists = lists
-        .into_iter()
-        .filter(|(_, lines)| !lines.is_empty())
-        .map(|(heading, lines)| {
-            lines.iter().fold(heading.to_owned(), |text, line| {
-                format!("{text}\n  {}", printable(line))
-            })
-        });
-    let tables = [
-        format!(
-            "{}\n{}",
-            caption(gate),
-            table(WORKLOAD_COLUMNS, 2, workloads(gate))
-        ),
-        table(TRACER_COLUMNS, 2, whole_tracer(gate)),
-    ];
-    Vec::from_iter(lists.chain(tables)).join("\n\n")
 }
