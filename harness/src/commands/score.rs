@@ -47,8 +47,13 @@ impl Command {
             self.exec()
         } else if has(<Vec<overhead::Observation>>::FILE) && !has(Scorer::FILE) {
             self.benchmark()
-        } else {
+        } else if has(Scorer::FILE) {
             self.scenarios()
+        } else {
+            bad_input!(
+                "{} has no journal of a run, a sweep, an exec or a benchmark",
+                self.folder.display()
+            )
         }
     }
 

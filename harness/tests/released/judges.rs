@@ -93,7 +93,12 @@ fn a_benchmark_and_a_gate_are_judged_as_they_were() {
 
 #[test]
 fn score_gives_each_saved_run_its_verdict_again() {
-    for name in ["run", "exec", "bench", "shard-1", "merge", "replay"] {
+    // The first release kept no journal of `exec`.
+    let exec = saved("exec/exec.jsonl").exists().then_some("exec");
+    for name in ["run", "bench", "shard-1", "merge", "replay"]
+        .into_iter()
+        .chain(exec)
+    {
         let mut score = std::process::Command::new(rdmalab_testing::program("rdmalab"));
         let output = score
             .args(["score", "--json", &word(name)])
