@@ -37,6 +37,8 @@ pub enum FaultKind {
     RemoveDevice,
     /// The device's address is removed while data flows.
     RemoveAddress,
+    /// The device gets another name while data flows.
+    RenameDevice,
     /// A function returns a value without running.
     Function,
     /// A device model fails a command.
@@ -82,6 +84,12 @@ const NAMED: &[(FaultKind, &str, InjectedBy, &str)] = {
             "remove_address",
             Traffic,
             "the address is removed",
+        ),
+        (
+            RenameDevice,
+            "rename_device",
+            Traffic,
+            "the device is renamed",
         ),
     ]
 };
@@ -140,8 +148,8 @@ impl FaultKind {
     /// Why it may not be made on a target whose agent did or did not make the device and its link.
     pub fn refusal(self, owns_device: bool, owns_link: bool) -> Option<&'static str> {
         match self {
-            Self::RemoveDevice if !owns_device => {
-                Some("rdmalab removes only a device that it has made")
+            Self::RemoveDevice | Self::RenameDevice if !owns_device => {
+                Some("rdmalab removes or renames only a device that it has made")
             }
             Self::RemoveAddress if !owns_link => {
                 Some("rdmalab removes only an address that it has added")

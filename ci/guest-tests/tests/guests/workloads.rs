@@ -50,6 +50,7 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("qp_beyond_limit", "create_qp EINVAL", None),
     ("sge_beyond_limit", "create_qp EINVAL", None),
     ("cq_beyond_limit", "create_cq EINVAL", None),
+    ("resize_beyond_limit", "resize_cq EINVAL", Some(SKIPPED)),
     ("srq_beyond_limit", "create_srq EINVAL", None),
     ("pd_in_use", "dealloc_pd EBUSY", None),
     ("cq_in_use", "destroy_cq EBUSY", None),

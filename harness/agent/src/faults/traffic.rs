@@ -6,10 +6,16 @@ use rdmalab_protocol::{Context, Fault, FaultKind, Firing, Mechanism, Result, can
 use rdmatrace_nldev::{device_index, restrack};
 
 use super::injector::Injector;
-use crate::{agent::Agent, clock::monotonic_ns, removal::Removal, stuck::Hang};
+use crate::{agent::Agent, clock::monotonic_ns, removal::Removal, stuck::Hang, system::run};
 
 /// How long data flows before the faults, and after them.
 const FLOW: Duration = Duration::from_millis(2);
+
+const OTHER_NAME: &str = "rdmalab_renamed";
+
+fn rename(from: &str, to: &str) -> Result<()> {
+    run(&format!("rdma dev set {from} name {to}"))
+}
 
 #[derive(Default)]
 pub(crate) struct Traffic {
@@ -35,6 +41,7 @@ impl Traffic {
                 FaultKind::KillUnderTraffic => agent.cgroup.kill_all()?,
                 FaultKind::RemoveDevice => self.removal = Some(Removal::begin(&agent.device.name)),
                 FaultKind::RemoveAddress => agent.device.set_address(false)?,
+                FaultKind::RenameDevice => rename(&agent.device.name, OTHER_NAME)?,
                 other => {
                     return cannot_run!("the agent cannot make the fault {other}");
                 }
@@ -52,6 +59,9 @@ impl Traffic {
         }
         if self.armed.contains(&FaultKind::RemoveAddress) {
             agent.device.set_address(true)?;
+        }
+        if self.armed.contains(&FaultKind::RenameDevice) {
+            rename(OTHER_NAME, &agent.device.name)?;
         }
         match self.removal.take().map(Removal::finish).transpose()? {
             Some(Some(hang)) => Ok(Some(hang)),

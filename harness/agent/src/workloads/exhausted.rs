@@ -94,6 +94,10 @@ pub(crate) fn cq_beyond_limit(session: &Session) -> Outcome {
     Ok(())
 }
 
+pub(crate) fn resize_beyond_limit(session: &Session) -> Outcome {
+    Ok(session.cq()?.resize(session.limits.cq_entries + 1)?)
+}
+
 pub(crate) fn srq_beyond_limit(session: &Session) -> Outcome {
     require(session.limits.srq_requests > 0, "shared receive queues")?;
     Srq::new(&session.pd()?, session.limits.srq_requests + 1)?;

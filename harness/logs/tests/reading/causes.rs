@@ -140,3 +140,13 @@ fn every_failure_has_a_candidate_and_every_cause_names_real_symptoms() {
         );
     }
 }
+
+#[test]
+fn a_cause_that_has_only_its_row_is_offered_for_its_symptom() {
+    let mut reader = rdmalab_logs::Reader::default();
+    reader
+        .stream("log", &b"Failed status 12: wr_id 0 syndrom 0x81\n"[..])
+        .unwrap();
+    let offered = rdmalab_logs::candidates(&reader.finish().unwrap().failures[0], None);
+    assert!(offered.iter().any(|one| one.cause.name == "mtu_mismatch"));
+}

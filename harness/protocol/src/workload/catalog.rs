@@ -100,6 +100,7 @@ macro_rules! workloads {
             "qp_beyond_limit": Failing => exhausted::qp_beyond_limit,
             "sge_beyond_limit": Failing => exhausted::sge_beyond_limit,
             "cq_beyond_limit": Failing => exhausted::cq_beyond_limit,
+            "resize_beyond_limit": Failing => exhausted::resize_beyond_limit,
             "srq_beyond_limit": Failing => exhausted::srq_beyond_limit,
             "pd_in_use": Failing => misuse::pd_in_use,
             "cq_in_use": Failing => misuse::cq_in_use,

@@ -69,7 +69,7 @@ pub(crate) struct FaultTable {
     /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N". Firmware
     /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal" or "port_down". In a function, "allocation",
     /// "allocations", "copy" and "kill" hit its requests for memory. A verb takes "argument", and
-    /// "traffic" takes "kill", "remove_device" or "remove_address".
+    /// "traffic" takes "kill", "remove_device", "remove_address" or "rename_device".
     pub value: Located<Words>,
     /// Which calls fail, such as "nth=3" or "after=10,every=2,times=5".
     #[serde(default)]

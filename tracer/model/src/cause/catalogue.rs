@@ -313,6 +313,13 @@ causes! {
         confirm: "ib_write_bw between the same two ports, with the job's GID index and size, fails too",
         remedy: "make the path carry RDMA: GID index and RoCE version, MTU, PFC and ECN, routes between rails",
     }
+    MtuMismatch "mtu_mismatch" {
+        provable: false,
+        shows_in: &["RETRY_EXC_ERR", "REM_INV_REQ_ERR"],
+        errnos: &[],
+        confirm: "small messages pass and large ones fail, and active_mtu in `ibv_devinfo` differs between the hosts",
+        remedy: "give both interfaces, and every switch between them, the same MTU",
+    }
     ReceiverNotReady "receiver_not_ready" {
         provable: false,
         shows_in: &["RNR_RETRY_EXC_ERR"],
