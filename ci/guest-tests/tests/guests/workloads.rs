@@ -6,7 +6,7 @@ use rdmalab_protocol::{
     Observation, read_observations,
     workload::{self, Event, Kind},
 };
-use rdmalab_testing::{Scratch, lab};
+use rdmalab_testing::{Scratch, lab, script};
 
 const PASSES: u32 = 2;
 const SKIPPED: &str = "skipped";
@@ -26,7 +26,7 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("devx", SKIPPED, None),
     ("older_mlx5", SKIPPED, None),
     ("rereg_mr", SKIPPED, None),
-    ("traffic", "", Some(SKIPPED)),
+    ("modify_srq", "", Some(SKIPPED)),
     ("create_ah", "", Some(SKIPPED)),
     ("alloc_mw", "", Some(SKIPPED)),
     ("qp_bring_up", "", Some(SKIPPED)),
@@ -86,9 +86,12 @@ fn run_all(provider: &str) -> BTreeMap<String, Vec<Event>> {
             &format!("workload = '{name}'\niterations = {PASSES}"),
         );
     }
-    let run = lab!(
-        r#"run {scratch} --provider {provider} --cpus 1 --tracer "sh -c 'echo ready; exec sleep inf'" --tracer-ready ready"#
+    let tracer = script(
+        scratch.path(),
+        "tracer",
+        r#"echo '{"type":"ready"}'; exec sleep inf"#,
     );
+    let run = lab!("run {scratch} --provider {provider} --cpus 1 --tracer {tracer}");
     let (mut events, mut running) = (BTreeMap::<_, Vec<_>>::new(), String::new());
     for observation in read_observations(&run.out.join("observations.jsonl")).expect(&run.stderr) {
         match observation {
@@ -137,6 +140,8 @@ fn check(provider: &str) {
         let found = troubles(events);
         let is_right = match (expected, workload::find(name).unwrap().kind) {
             ("", kind) => kind != Kind::Failing && found.is_empty(),
+            // No capability announces this verb, so only its failure shows that it is missing.
+            (SKIPPED, _) if name == "rereg_mr" => found.keys().eq(["rereg_mr EOPNOTSUPP", SKIPPED]),
             (SKIPPED, _) => found == [(SKIPPED.into(), 1)].into(),
             (_, Kind::Probing) => found.keys().eq([expected]),
             (_, _) => found == [(expected.into(), PASSES.into())].into(),
