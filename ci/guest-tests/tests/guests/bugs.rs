@@ -23,8 +23,9 @@ fn find_seeded(scratch: &Scratch, row: &[String]) {
     } else {
         String::new()
     };
-    // A sweep that has ended is not run again.
-    sh!("rdmalab {sweep} {known} --out {old}");
+    if !std::path::Path::new(&old).exists() {
+        sh!("rdmalab {sweep} {known} --out {old}");
+    }
     let new = lab!("{sweep} --driver-src {driver}").exits((kind != "changed").into());
     let compared = lab!("compare {old} {}", new.out.display()).exits(1);
     let is_there = |place: &Value| functions.split(',').any(|function| place == function);
