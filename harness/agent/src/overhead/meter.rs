@@ -32,6 +32,7 @@ impl Meter {
         };
         // Outside the workloads' cgroup, which a scenario may limit or empty.
         let mut command = agent.bystander_command();
+        super::variables::make_steady(&mut command);
         agent.cgroup.sibling(cgroup::METER)?.adopt(&mut command);
         let worker = Workers::single(command)?;
         let mut meter = Self {

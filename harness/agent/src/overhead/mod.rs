@@ -8,4 +8,5 @@ mod profile;
 pub(crate) mod quiet;
 pub(crate) mod turn;
 pub(crate) mod usage;
+mod variables;
 pub(crate) mod warm_up;
