@@ -1,17 +1,16 @@
 //! Boots a guest on the fastest accelerator that works.
 
-use std::{
-    fs::File,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs::File, os::fd::AsFd, path::PathBuf, time::Duration};
 
 use rdmalab_kernel::{Arch, Cache};
-use rdmalab_protocol::{Accelerator, Clock, Context, Error, Limits, Machine, Result, Wait};
+use rdmalab_protocol::{
+    Accelerator, Clock, Context, Error, Limits, Machine, Result, Wait, cannot_run,
+};
 
 use crate::{
     error::kernel_error,
     kvm::Kvm,
+    monitor::Monitor,
     place::LinkEnd,
     qemu::{Files, Qemu},
     session::{Remote, Session},
@@ -20,21 +19,29 @@ use crate::{
 /// KVM that takes longer than this to boot is no faster than emulation.
 const KVM_TRIAL_DEADLINE: Duration = Duration::from_secs(10);
 
-pub(crate) struct Boot<'a> {
-    pub qemu: &'a Qemu,
+/// All that QEMU needs to start one kind of guest.
+pub(crate) struct Boot {
+    pub qemu: Qemu,
     pub machine: Machine,
     pub limits: Limits,
-    pub image: &'a Path,
-    pub initramfs: &'a File,
-    pub shares: &'a [PathBuf],
-    pub link: Option<&'a LinkEnd>,
-    pub kernel_args: &'a [String],
-    pub gdb: Option<&'a Path>,
+    pub image: PathBuf,
+    pub initramfs: File,
+    pub shares: Vec<PathBuf>,
+    pub link: Option<LinkEnd>,
+    pub kernel_args: Vec<String>,
+    pub gdb: Option<PathBuf>,
 }
 
-impl Boot<'_> {
+/// A guest that runs.
+pub(crate) struct Started {
+    pub session: Session,
+    pub monitor: Monitor,
+    pub accelerator: Accelerator,
+}
+
+impl Boot {
     /// Returns once the agent has spoken.
-    pub(crate) fn start_fastest(&self) -> Result<(Session, Accelerator)> {
+    pub(crate) fn start_fastest(&self) -> Result<Started> {
         let deadline = self.limits.of(Wait::Boot);
         let emulate = || self.start(Accelerator::Tcg, deadline);
         if self.machine.clock == Clock::Instructions || self.qemu.arch != Arch::HOST {
@@ -52,26 +59,51 @@ impl Boot<'_> {
         }
     }
 
-    fn start(
-        &self,
-        accelerator: Accelerator,
-        deadline: Duration,
-    ) -> Result<(Session, Accelerator)> {
-        let command = |console: &File| {
-            let files = Files {
-                image: self.image,
-                initramfs: self.initramfs,
-                shares: self.shares,
-                console,
-                link: self.link,
-                kernel_args: self.kernel_args,
-                gdb: self.gdb,
+    fn start(&self, accelerator: Accelerator, deadline: Duration) -> Result<Started> {
+        let mut started = self.spawn(accelerator, None)?;
+        started
+            .session
+            .await_greeting(deadline, |_| Ok(Vec::new()))?;
+        Ok(started)
+    }
+
+    /// Starts a guest where the one that saved `state` was.
+    pub(crate) fn restore(&self, accelerator: Accelerator, state: &File) -> Result<Started> {
+        let mut started = self.spawn(accelerator, Some(state))?;
+        if let Err(error) = started.monitor.resume() {
+            return cannot_run!(
+                "cannot restore the saved guest: {error}\n{}",
+                started.session.console(0)
+            );
+        }
+        started.session.link.start_ticking();
+        Ok(started)
+    }
+
+    fn spawn(&self, accelerator: Accelerator, state: Option<&File>) -> Result<Started> {
+        let spawn = || {
+            let (monitor, far_end) = Monitor::pair(self.limits.of(Wait::Boot))?;
+            let command = |console: &File| {
+                let files = Files {
+                    image: &self.image,
+                    initramfs: &self.initramfs,
+                    shares: &self.shares,
+                    console,
+                    link: self.link.as_ref(),
+                    kernel_args: &self.kernel_args,
+                    gdb: self.gdb.as_deref(),
+                    monitor: self.machine.is_restorable.then(|| far_end.as_fd()),
+                    state,
+                };
+                self.qemu.command(self.machine, accelerator, &files)
             };
-            self.qemu.command(self.machine, accelerator, &files)
+            let session = Session::spawn(Remote::Guest, self.limits, command)?;
+            std::io::Result::Ok(Started {
+                session,
+                monitor,
+                accelerator,
+            })
         };
-        let mut session = Session::spawn(Remote::Guest, self.limits, command)
-            .or_cannot_run("cannot start QEMU")?;
-        session.await_greeting(deadline, |_| Ok(Vec::new()))?;
-        Ok((session, accelerator))
+        spawn().or_cannot_run("cannot start QEMU")
     }
 }

@@ -40,6 +40,7 @@ enter_host_files() {
     mount -t tmpfs -o mode=755 root /merged
     each_share add_share
     each_link add_link
+    cp -a /copies/. /merged
     for folder in /proc /sys /dev/shm /tmp /var/tmp "$lab_folder"; do mkdir -p "/merged$folder"; done
     mkdir -p /merged$lab
     mount -t tmpfs -o mode=755 lab /merged$lab

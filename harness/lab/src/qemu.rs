@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
         unix::fs::FileTypeExt,
     },
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ use rdmalab_kernel::{Arch, find_program};
 use rdmalab_os::child::Preparation;
 use rdmalab_protocol::{Accelerator, Clock, Context, Machine, Result};
 
-use crate::{board::Board, place::LinkEnd, tsc};
+use crate::{board::Board, monitor, place::LinkEnd, tsc};
 
 /// A panic or an oops reboots at once, which ends QEMU. Warnings and worse reach the console.
 const KERNEL_ARGUMENTS: &str = "loglevel=5 panic=-1 oops=panic dummy.numdummies=0";
@@ -45,6 +45,10 @@ pub struct Files<'a> {
     pub link: Option<&'a LinkEnd>,
     pub kernel_args: &'a [String],
     pub gdb: Option<&'a Path>,
+    /// QEMU's end of a socket for its monitor.
+    pub monitor: Option<BorrowedFd<'a>>,
+    /// The state of a saved guest, which takes the place of a boot.
+    pub state: Option<&'a File>,
 }
 
 impl Qemu {
@@ -124,11 +128,11 @@ impl Qemu {
                 .flat_map(|argument| [" ", argument]),
         );
         qemu.arg("-kernel").arg(files.image);
-        let initramfs = inherit(&mut qemu, files.initramfs)?;
+        let initramfs = format!("/proc/self/fd/{}", inherit(&mut qemu, files.initramfs)?);
         qemu.args(["-initrd", &initramfs, "-append", &arguments]);
 
         let console = inherit(&mut qemu, files.console)?;
-        let console = format!("file,id=console,append=on,path={console}");
+        let console = format!("file,id=console,append=on,path=/proc/self/fd/{console}");
         qemu.args(["-chardev", &console, "-serial", "chardev:console"]);
         if let Some(link) = files.link {
             // Datagrams need no connection, so either guest may start, or start again, at any time.
@@ -163,6 +167,16 @@ impl Qemu {
             ]);
             qemu.args(["-gdb", "chardev:gdb"]);
         }
+        if let Some(socket) = files.monitor {
+            let socket = format!("socket,id=monitor,fd={}", inherit(&mut qemu, socket)?);
+            qemu.args(["-chardev", &socket, "-mon", "chardev=monitor,mode=control"]);
+        }
+        if let Some(state) = files.state {
+            qemu.args([
+                "-incoming",
+                &format!("exec:cat {}", monitor::path_of(state)),
+            ]);
+        }
         for (place, folder) in files.shares.iter().enumerate() {
             let path = folder.display().to_string().replace(',', ",,");
             qemu.args([
@@ -179,10 +193,10 @@ impl Qemu {
     }
 }
 
-/// Gives the command a file that has no name, and returns the path that it can open it by.
-fn inherit(command: &mut Command, file: &File) -> io::Result<String> {
-    let descriptor = OwnedFd::from(file.try_clone()?);
-    let path = format!("/proc/self/fd/{}", descriptor.as_raw_fd());
+/// Gives the command a descriptor, and returns its number.
+fn inherit(command: &mut Command, file: impl AsFd) -> io::Result<RawFd> {
+    let descriptor = file.as_fd().try_clone_to_owned()?;
+    let number = descriptor.as_raw_fd();
     Preparation::Inherit(descriptor).add_to(command);
-    Ok(path)
+    Ok(number)
 }

@@ -10,6 +10,7 @@ use rdmalab_protocol::{
 
 use crate::{
     journal::{AnyJournal, Journal},
+    snapshots::{Saved, Snapshots},
     source::Targets,
     target::Target,
 };
@@ -23,6 +24,7 @@ pub struct Runner {
     equipment: Equip,
     peer: Option<Ipv4Addr>,
     current: Option<Booted>,
+    snapshots: Snapshots,
     /// The last target's kernel cannot be trusted, so the next job needs a reboot.
     is_spoilt: bool,
 }
@@ -47,6 +49,7 @@ impl Runner {
             equipment: Equip::default(),
             peer: None,
             current: None,
+            snapshots: Snapshots::default(),
             is_spoilt: false,
         }
     }
@@ -55,6 +58,7 @@ impl Runner {
     pub(crate) fn sibling(&self) -> Self {
         let mut sibling = Self::new(self.targets.clone(), self.machine);
         (sibling.silence, sibling.journal) = (self.silence, self.journal.clone());
+        sibling.snapshots = self.snapshots.clone();
         sibling
     }
 
@@ -78,10 +82,11 @@ impl Runner {
         self.silence = silence;
     }
 
-    /// Lets go of the target, and makes later guests such a machine.
+    /// Makes later guests such a machine, and lets go of the target if it is another.
     pub fn set_machine(&mut self, machine: Machine) {
-        self.release();
-        self.machine = machine;
+        if std::mem::replace(&mut self.machine, machine) != machine {
+            self.release();
+        }
     }
 
     /// The target that the next job will run on, booted now if need be.
@@ -219,9 +224,13 @@ impl Runner {
     }
 
     fn boot(&mut self) -> Result<Booted> {
-        let mut target = match self.is_spoilt {
-            true => self.targets.reboot(self.machine)?,
-            false => self.targets.boot(self.machine)?,
+        let saved = self
+            .snapshots
+            .nearest(self.machine, self.equipment.injection.as_ref());
+        let mut target = match &saved {
+            Some(saved) => saved.snapshot.restore()?,
+            None if self.is_spoilt => self.targets.reboot(self.machine)?,
+            None => self.targets.boot(self.machine)?,
         };
         self.is_spoilt = false;
         target.set_silence(target.limits().of(self.silence));
@@ -229,14 +238,15 @@ impl Runner {
             target,
             is_used: false,
             has_tracer: false,
-            has_probes: false,
-            injection: None,
+            has_probes: saved.is_some(),
+            injection: saved.and_then(|saved| saved.injection),
             knows_peer: false,
         })
     }
 
     fn prepare(&mut self) -> Result<&mut Booted> {
         let (mut wanted, peer, journal) = (self.equipment.clone(), self.peer, self.journal.clone());
+        let (machine, snapshots) = (self.machine, self.snapshots.clone());
         let booted = self.booted()?;
         if let Some(peer) = peer.filter(|_| !booted.knows_peer) {
             booted.target.run(Introduce(peer), |()| Ok(()))?;
@@ -252,6 +262,7 @@ impl Runner {
             || wanted.tracer.is_some() != booted.has_tracer
         {
             booted.equip(wanted, &journal)?;
+            booted.save(machine, &snapshots)?;
         }
         Ok(booted)
     }
@@ -278,6 +289,26 @@ impl Drop for Runner {
 }
 
 impl Booted {
+    /// Saves a guest that is ready for its first trial, unless one like it has been saved.
+    fn save(&mut self, machine: Machine, snapshots: &Snapshots) -> Result<()> {
+        let injection = self.injection.clone();
+        let nearest = snapshots.nearest(machine, injection.as_ref());
+        let is_new = nearest.is_none_or(|saved| !saved.has(injection.as_ref()));
+        if is_new
+            && self.has_probes
+            && !self.has_tracer
+            && !self.is_used
+            && let Some(snapshot) = self.target.save()?
+        {
+            snapshots.add(Saved {
+                machine,
+                injection,
+                snapshot: snapshot.into(),
+            });
+        }
+        Ok(())
+    }
+
     fn equip(&mut self, job: Equip, journal: &Option<Arc<dyn AnyJournal>>) -> Result<()> {
         self.has_tracer = job.tracer.is_some();
         self.has_probes |= job.probes.is_some();

@@ -78,6 +78,15 @@ impl Shares {
         })
     }
 
+    /// No folder at all, for a guest that has copies of its files.
+    pub(crate) fn none(access: &HostAccess) -> Self {
+        Self {
+            folders: Vec::new(),
+            links: Vec::new(),
+            is_sealed: matches!(access, HostAccess::Sealed { .. }),
+        }
+    }
+
     /// Whether the guest can read this path.
     pub(crate) fn holds(&self, path: &Path) -> bool {
         let links = self.links.iter().map(|(link, _)| link);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rdmalab_protocol::{
-    Observation, Probes, Result,
+    Machine, Observation, Probes, Result,
     job::{Equip, Run},
 };
 
@@ -44,6 +44,8 @@ pub struct Step {
     pub run: Run,
     pub equipment: Equip,
     pub restart: Restart,
+    /// The guest that it needs, if that is not the one that the runner was made for.
+    pub machine: Option<Machine>,
 }
 
 /// What is started anew before a trial.
@@ -72,6 +74,9 @@ impl Runner {
         step: Step,
         prepare: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Observed> {
+        step.machine
+            .into_iter()
+            .for_each(|machine| self.set_machine(machine));
         match step.restart {
             _ if self.is_fresh() => {}
             Restart::Nothing => {}

@@ -1,25 +1,30 @@
 //! A guest or a real host, with an agent that is ready for jobs.
 
 use std::{
+    fs::File,
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use rdmalab_kernel::Kernel;
 use rdmalab_modules::{KernelFiles, injector, model};
 use rdmalab_protocol::{
-    Environment, Error, Facts, HostOptions, InjectorModules, Limits, Loss, Machine, Result, Role,
-    Setup, Wait,
+    Context, Environment, Error, Facts, HostOptions, InjectorModules, Limits, Loss, Machine,
+    Result, Role, Setup, Wait,
     job::{Job, PrepareInjector, SpeedTest},
 };
 
 use crate::{
+    copies,
     error::kernel_error,
-    guest::Boot,
+    guest::{Boot, Started},
     guests::Guests,
-    host, initramfs,
+    host,
+    initramfs::{self, Copies},
     interrupt::is_raised as interrupted,
     link::InputSender,
+    monitor::Monitor,
     place::{Launcher, LinkEnd, Place},
     qemu::Qemu,
     session::Session,
@@ -33,6 +38,38 @@ pub struct Target {
     /// The guest's kernel. A real host has none here.
     kernel: Option<Kernel>,
     facts: Facts,
+    /// Present for a guest that can be saved.
+    saver: Option<(Arc<Boot>, Monitor)>,
+}
+
+/// A saved guest. Any number of guests can start where it was.
+pub(crate) struct Snapshot {
+    boot: Arc<Boot>,
+    state: File,
+    kernel: Option<Kernel>,
+    facts: Facts,
+    limits: Limits,
+}
+
+impl Snapshot {
+    pub(crate) fn restore(&self) -> Result<Target> {
+        starting("the saved guest", || {
+            let Started {
+                mut session,
+                monitor,
+                ..
+            } = self
+                .boot
+                .restore(self.facts.environment.accelerator, &self.state)?;
+            session.limits = self.limits;
+            Ok(Target {
+                session,
+                kernel: self.kernel.clone(),
+                facts: self.facts.clone(),
+                saver: Some((self.boot.clone(), monitor)),
+            })
+        })
+    }
 }
 
 impl Target {
@@ -66,25 +103,41 @@ impl Target {
             let qemu = Qemu::for_arch(arch)?;
             let userland = Userland::find(arch, agent)?;
             let root = Vec::from_iter(userland.root.as_deref());
-            let shares = Shares::of(&guests.host_access, kernel, &root)?;
-            let boot = Boot {
-                qemu: &qemu,
-                machine,
-                limits: Limits::from_environment().map(|limits| {
-                    if gdb.is_some() {
-                        limits.for_a_debugger()
-                    } else {
-                        limits
-                    }
-                })?,
-                gdb,
-                image: &kernel.image(),
-                initramfs: &initramfs::build(kernel, userland, &shares)?,
-                shares: &shares.folders,
-                link,
-                kernel_args: &[&own_args[..], kernel_args].concat(),
+            let can_save =
+                machine.is_restorable && root.is_empty() && link.is_none() && gdb.is_none();
+            let files = can_save
+                .then(|| copies::needed_by(agent))
+                .transpose()?
+                .flatten();
+            let copies = files.map(|files| Copies {
+                files,
+                driver: provider.module(),
+            });
+            let machine = Machine {
+                is_restorable: copies.is_some(),
+                ..machine
             };
-            let (session, accelerator) = boot.start_fastest()?;
+            let shares = match copies {
+                Some(_) => Shares::none(&guests.host_access),
+                None => Shares::of(&guests.host_access, kernel, &root)?,
+            };
+            let limits = Limits::from_environment()?;
+            let boot = Boot {
+                qemu,
+                machine,
+                limits: gdb.map_or(limits, |_| limits.for_a_debugger()),
+                gdb: guests.gdb.clone(),
+                image: kernel.image(),
+                initramfs: initramfs::build(kernel, userland, &shares, copies)?,
+                shares: shares.folders,
+                link: guests.link.clone(),
+                kernel_args: [&own_args[..], kernel_args].concat(),
+            };
+            let Started {
+                session,
+                monitor,
+                accelerator,
+            } = boot.start_fastest()?;
             let mut target = Self::set_up(session, role, &Place::Lab)?;
             target.facts.environment = Environment {
                 kernel_config: kernel.config_digest().map_err(kernel_error)?,
@@ -92,12 +145,13 @@ impl Target {
                 accelerator,
                 cpus: machine.cpus,
                 memory_mib: machine.memory_mib,
-                qemu: qemu.version,
+                qemu: boot.qemu.version.clone(),
                 ..target.facts.environment
             };
             target.facts.environment.hardware.kernel_args = kernel_args.into();
             target.facts.environment.hardware.build = kernel.build().map_err(kernel_error)?;
             target.kernel = Some(kernel.clone());
+            target.saver = machine.is_restorable.then(|| (Arc::new(boot), monitor));
             Ok(target)
         })
     }
@@ -125,7 +179,22 @@ impl Target {
             session,
             kernel: None,
             facts,
+            saver: None,
         })
+    }
+
+    /// Saves the guest, if it is one that can be saved. No job may be running.
+    pub(crate) fn save(&mut self) -> Result<Option<Snapshot>> {
+        let Some((boot, monitor)) = &mut self.saver else {
+            return Ok(None);
+        };
+        Ok(Some(Snapshot {
+            boot: boot.clone(),
+            state: monitor.save().or_cannot_run("cannot save the guest")?,
+            kernel: self.kernel.clone(),
+            facts: self.facts.clone(),
+            limits: self.session.limits,
+        }))
     }
 
     /// Runs a job to its end. Its deadline is on the host's clock.

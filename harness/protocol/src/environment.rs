@@ -36,6 +36,9 @@ pub struct Machine {
     pub checks_memory: bool,
     /// Emulated CPUs run at the same time, each on a thread of the host, and not in turn.
     pub is_parallel: bool,
+    /// The guest has copies of the few files that built-in workloads need, in place of the host's
+    /// own. It can then be saved once it is ready, and restored far faster than it boots.
+    pub is_restorable: bool,
 }
 
 impl Default for Machine {
@@ -46,6 +49,7 @@ impl Default for Machine {
             clock: Clock::Wall,
             checks_memory: false,
             is_parallel: false,
+            is_restorable: false,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{
     thread,
 };
 
+use rdmalab_kernel::Progress;
 use rdmalab_protocol::{
     Context, Permission, Result, Site, bad_input, did_you_mean,
     sweep::{COMMAND, check_workload, workloads},
@@ -89,7 +90,11 @@ impl Args {
         if !common.go_ahead([(step.into(), Permission::Wedge)])? {
             return Ok(0);
         }
-        let (sweeper, mut runner) = Sweeper::assess(&common.setting()?)?;
+        let setting = common.setting()?;
+        let starting = Progress::stages("starting the target, and reading the driver's code");
+        let (sweeper, mut runner) =
+            Sweeper::assess(&setting, common.is_lab() && self.command.is_empty())?;
+        drop(starting);
         let mut start = self.start(sweeper.start.clone(), waivers);
         start.identity.changed = changes.as_ref().map(|changes| changes.functions.clone());
         let empty = Journal::new(start.clone());

@@ -22,7 +22,7 @@ pub fn run(replays: &[Replay], common: &Common) -> Result<u8> {
     if common.gdb.is_some() && replays.len() > 1 {
         return bad_input!("--gdb takes one finding at a time");
     }
-    let (mut sweeper, mut runner) = Sweeper::assess(&common.setting()?)?;
+    let (mut sweeper, mut runner) = Sweeper::assess(&common.setting()?, false)?;
     sweeper.scans_memory = true;
     if let Some(why) = cases.iter().find_map(|one| sweeper.refusal(one.case.fault)) {
         return Err(Error::CannotRun(why.into()));

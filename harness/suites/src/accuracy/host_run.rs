@@ -124,6 +124,7 @@ impl Strategy for InOrder {
             run: Run::new(trial, self.seed),
             equipment: self.equipment.clone(),
             restart: Restart::Nothing,
+            machine: None,
         };
         Ok(Next::Run(is_paired, step.into()))
     }

@@ -59,7 +59,7 @@ fn try_once(
     setting: Result<Setting>,
     replay: &Replay,
 ) -> Result<Result<(Ran, Environment), String>> {
-    let (sweeper, mut runner) = match setting.and_then(|setting| Sweeper::assess(&setting)) {
+    let (sweeper, mut runner) = match setting.and_then(|setting| Sweeper::assess(&setting, false)) {
         Err(_) if interrupted() => return Err(Error::Interrupted),
         Err(error) => return Ok(Err(error.to_string())),
         Ok(ready) => ready,

@@ -55,7 +55,9 @@ pub fn run(
         .map(|it| it.case.workload.clone())
         .filter(is_plain)
         .collect();
+    let _measuring = Progress::stages("measuring what each verb costs");
     // Costs are measured in a guest whose allocator checks nothing.
+    runner.release();
     runner.set_machine(Machine::instructions());
     runner.equip(Equip::default());
     journal.record(Entry::Costs(runner.ask(Costs { workloads })?))
@@ -135,15 +137,17 @@ impl Sweep<'_> {
     }
 
     /// Counts a trial in the progress of its stage.
-    fn advance(&mut self, case: &Case) {
+    fn advance(&mut self, case: &Case, role: Role) {
         let journal = self.journal.observer();
         let title = match journal.plan {
+            _ if role == Role::Traced => "under the tracer",
             None => "surveying",
             Some(_) if case.is_real() => "real faults",
             Some(_) => "functions",
         };
-        let is_left = |(planned, tried): &(&Planned, Option<_>)| {
-            tried.is_none() && planned.case.is_real() == case.is_real()
+        let is_left = |(planned, tried): &(&Planned, Option<&Tried>)| match role {
+            Role::Traced => tried.is_some_and(|tried| journal.awaits_tracer(tried)),
+            _ => tried.is_none() && planned.case.is_real() == case.is_real(),
         };
         let count = || match journal.plan {
             None => journal.start.identity.workloads.len(),
@@ -180,12 +184,9 @@ impl Strategy for Sweep<'_> {
         if case.fault == FaultKind::Function && self.injection.is_none() {
             self.injection = sweeper.injection(journal.cases().map(|(planned, _)| planned));
         }
-        // The tracer probes the same instructions as the watch on exits does. A guest that has no memory
-        // seldom lasts, and on a model the watch would double the time to start the next.
-        let is_brief =
-            case.fault == FaultKind::Allocations && journal.start.environment.hardware.device_model;
+        // The tracer probes the same instructions as the watch on exits does.
         let equipment = Equip {
-            probes: Some(self.probes(&journal, !is_traced && !is_brief)),
+            probes: Some(self.probes(&journal, !is_traced)),
             ..sweeper.equipment(case, role.unwrap_or(Role::First), &self.injection)
         };
         let restart = match role {
@@ -201,6 +202,7 @@ impl Strategy for Sweep<'_> {
             run: Run::new(trial, 0),
             equipment,
             restart,
+            machine: sweeper.machine(role.unwrap_or(Role::First)),
         };
         Ok(Next::Run((runner, planned, role), step.into()))
     }
@@ -224,8 +226,8 @@ impl Strategy for Sweep<'_> {
             }
             return Ok(true);
         };
-        if role == Role::First {
-            self.advance(&planned.case);
+        if matches!(role, Role::First | Role::Traced) {
+            self.advance(&planned.case, role);
         }
         let (ran, is_safe) = self.sweeper.keep(planned, role, observed);
         self.journal.record(Entry::Ran(ran.into()))?;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread};
 
-use rdmalab_lab::{Observed, Restart, Runner, Step};
+use rdmalab_lab::{Observed, Restart, Runner, Step, Targets};
 use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
     Facts, FaultKind, InjectorModules, Machine, Probes, Result, TracerCommand, Wait,
@@ -23,6 +23,7 @@ pub struct Sweeper {
     pub start: Start,
     pub abilities: Abilities,
     facts: Facts,
+    machine: Machine,
     tracer: TracerCommand,
     pub(super) debug_files: Catalogue,
     /// A debug kernel scans for lost memory after each case, which takes most of a case's time.
@@ -30,32 +31,37 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
-    /// Also gives the runner whose target it has asked.
-    pub fn assess(setting: &Setting) -> Result<(Self, Runner)> {
+    /// Also gives the runner whose target it has asked. `is_restorable` suits a sweep that needs many
+    /// guests, and runs only built-in workloads.
+    pub fn assess(setting: &Setting, is_restorable: bool) -> Result<(Self, Runner)> {
         // On the instruction clock a time-out costs no time, and runs repeat closely.
-        let mut runner = setting.runner(Machine {
+        let machine = Machine {
             checks_memory: true,
+            is_restorable,
             ..Machine::instructions()
-        });
+        };
+        let mut runner = setting.runner(machine);
         runner.set_silence(Wait::SweepSilence);
         let kernel = setting.targets.kernel();
-        let target = thread::scope(|scope| {
-            // Building the injector takes as long as booting. The abilities find it cached, or say why not.
-            if let Some(kernel) = &kernel {
-                scope.spawn(|| rdmalab_modules::injector::without_code(&KernelFiles::of(kernel)?));
-            }
-            runner.target()
-        })?;
+        let (facts, abilities) = match &setting.targets {
+            // Reading the driver's code takes as long as booting.
+            Targets::Guests(guests) => thread::scope(|scope| {
+                let files = KernelFiles::of(&guests.kernel)?;
+                let reading = scope.spawn(move || {
+                    rdmalab_modules::abilities::of(&files, guests.provider.module())
+                });
+                let facts = runner.target()?.facts().clone();
+                Result::<_>::Ok((
+                    facts,
+                    reading.join().expect("reading the code does not panic"),
+                ))
+            })?,
+            Targets::Host { .. } => (runner.target()?.facts().clone(), runner.ask(Assess)?),
+        };
         let tracer = setting.tracer.clone();
-        let facts = target.facts().clone();
-        let driver = &target.environment().hardware.driver.clone();
         let debug_files = Catalogue::of(&Vec::from_iter(
             kernel.iter().flat_map(|it| it.debug_folders()),
         ));
-        let abilities = match kernel {
-            Some(kernel) => rdmalab_modules::abilities::of(&KernelFiles::of(kernel)?, driver),
-            None => runner.ask(Assess)?,
-        };
         let mut start = Start {
             identity: Identity {
                 rdmalab: rdmalab_protocol::version().into(),
@@ -82,6 +88,7 @@ impl Sweeper {
             start,
             abilities,
             facts,
+            machine,
             tracer,
             debug_files,
             scans_memory: false,
@@ -154,6 +161,15 @@ impl Sweeper {
         }
     }
 
+    /// The guest that a case needs. A tracer may read any of the host's files.
+    pub(super) fn machine(&self, role: Role) -> Option<Machine> {
+        let is_restorable = self.machine.is_restorable && role != Role::Traced;
+        Some(Machine {
+            is_restorable,
+            ..self.machine
+        })
+    }
+
     /// A trial as the journal keeps it, and whether its target can still be trusted.
     pub(super) fn keep(&self, planned: Planned, role: Role, observed: Observed) -> (Ran, bool) {
         let mut ran = Ran {
@@ -181,6 +197,7 @@ impl Sweeper {
             run: Run::new(planned.case.trial(Probes::Audit), 0),
             equipment,
             restart: Restart::Kernel,
+            machine: self.machine(role),
         };
         (role, step)
     }
