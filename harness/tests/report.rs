@@ -37,7 +37,10 @@ fn every_reference_result_opens_and_has_its_sections() {
         (&["mlx5-roce"], &["by-opcode", "scenarios"]),
         (&["peers"], &["overhead", "latency", "tracers"]),
         (&["bench"], &["throughput", "perftest"]),
-        (&["sweep-siw"], &["findings", "coverage", "exits"]),
+        (
+            &["sweep-siw"],
+            &["defects", "artefacts", "findings", "coverage", "exits"],
+        ),
         (&["sweep-siw", "sweep-siw"], &["trend", "releases", "costs"]),
     ] {
         let paths: Vec<_> = folders
@@ -117,13 +120,14 @@ fn a_passing_sweep_with_regressions_says_so_at_the_top() {
 }
 
 #[test]
-fn junit_has_the_findings_that_failed_a_strict_sweep() {
+fn junit_has_the_defects_that_failed_a_strict_sweep() {
     let mut result = reference("sweep-siw");
     (result["strict"], result["verdict"]) = (json!(true), json!("fail"));
-    let findings = result["findings"].as_array().unwrap().len();
+    let findings: Vec<_> = serde_json::from_value(result["findings"].clone()).unwrap();
+    let defects = rdmalab_suites::sweep::defects::group(&findings).len();
     let xml = report_of(&[result]).file("report.xml");
-    assert!(findings > 1);
-    assert_eq!(xml.matches("<failure").count(), findings);
+    assert!((2..findings.len()).contains(&defects));
+    assert_eq!(xml.matches("<failure").count(), defects);
 }
 
 #[test]
@@ -152,7 +156,7 @@ fn an_earlier_report_moves_aside() {
         assert!(report.output().unwrap().status.success());
     }
     let earlier = fs::read_to_string(site.path().join("earlier-1/report.md"));
-    assert!(earlier.unwrap().contains("## Findings"));
+    assert!(earlier.unwrap().contains("## Defects"));
     let has = |name| site.path().join(name).exists();
     assert!(has("earlier-1/report-findings.csv") && !has("report-findings.csv"));
 }

@@ -1,8 +1,10 @@
-//! A result as JUnit XML: a test case for each scenario, finding and row of the gate.
+//! A result as JUnit XML: a test case for each scenario, defect and row of the gate.
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use rdmalab_protocol::{Context, Result, Verdict};
 use rdmalab_suites::result::Report;
+
+use crate::checks;
 
 /// What is inconclusive is an error and not a skipped test, which CI servers show as a success.
 fn case(name: &str, verdict: Verdict, message: &str) -> TestCase {
@@ -39,55 +41,9 @@ pub fn xml(report: &Report) -> Result<String> {
 }
 
 fn suite(report: &Report) -> TestSuite {
-    let scenarios = report.accuracy.iter().flat_map(|score| &score.scenarios);
-    let mut checks = Vec::from_iter(scenarios.map(|scenario| {
-        let notes = Vec::from_iter(scenario.notes.iter().map(|note| note.text.as_str()));
-        (scenario.name.clone(), scenario.verdict, notes.join("\n"))
-    }));
-    checks.extend(
-        report
-            .overhead_details
-            .gate
-            .iter()
-            .flat_map(super::gate::checks),
-    );
-    let findings = report
-        .findings
-        .iter()
-        .filter(|found| found.fails(report.strict));
-    checks.extend(findings.map(|found| {
-        let text = format!("{}\n{}", found.headline(), found.text);
-        (
-            format!("{}: {}", found.kind, found.case),
-            Verdict::Fail,
-            text,
-        )
-    }));
-    // So that the file fails whenever the run did, whatever the reason.
-    if report.stopped.is_some() || checks.iter().all(|check| check.1 != report.verdict) {
-        let sweep =
-            (report.sweep.iter()).flat_map(|sweep| sweep.skipped.iter().chain(&sweep.doubts));
-        let comparison = report.comparison.iter().flat_map(|both| &both.doubts);
-        let why = Vec::from_iter(
-            report
-                .stopped
-                .iter()
-                .chain(sweep)
-                .chain(comparison)
-                .cloned(),
-        );
-        checks.push(("verdict".into(), report.verdict, why.join("\n")));
-    }
-    let provider = report.environment.provider;
-    let host = &report.environment.hardware.host;
-    let model = if report.environment.hardware.device_model {
-        " (firmware model)"
-    } else {
-        ""
-    };
-    let mut suite = TestSuite::new(in_xml(&format!("{provider}{model} on {host}")));
+    let mut suite = TestSuite::new(in_xml(&checks::suite_name(report)));
     suite.add_test_cases(
-        checks
+        checks::of(report)
             .iter()
             .map(|(name, verdict, why)| case(name, *verdict, why)),
     );

@@ -1,8 +1,10 @@
-//! Findings as bug reports for a kernel mailing list.
+//! Defects as bug reports for a kernel mailing list.
 
+use itertools::Itertools;
 use rdmalab_protocol::FaultKind;
 use rdmalab_suites::{
-    result::{Report, sweep::Finding},
+    result::Report,
+    sweep::defects::{self, Group, Standing},
     text::printable,
 };
 
@@ -11,20 +13,19 @@ use crate::reproducer;
 /// What mailing lists ask for. The kernel's own text is never wrapped.
 const COLUMNS: usize = 72;
 
-/// One report for each finding that fails the verdict, with a line of `=` between them.
+/// One report for each real defect that is not waived, with a line of `=` between them.
 pub fn text(report: &Report) -> String {
-    let failing = report
-        .findings
-        .iter()
-        .filter(|finding| finding.fails(report.strict));
-    let mails = Vec::from_iter(failing.map(|finding| mail(report, finding)));
+    let mut real = defects::group(&report.findings);
+    real.retain(|defect| defect.standing() == Standing::Real);
+    let mails = Vec::from_iter(real.iter().map(|defect| mail(report, defect)));
     match mails.is_empty() {
-        true => "This result has no finding that fails its verdict.\n".into(),
+        true => "This result has no defect to report.\n".into(),
         false => mails.join(&format!("\n{}\n\n", "=".repeat(COLUMNS))),
     }
 }
 
-fn mail(report: &Report, finding: &Finding) -> String {
+fn mail(report: &Report, defect: &Group) -> String {
+    let finding = defect.lead();
     let (environment, case) = (&report.environment, &finding.case);
     let verb = finding.verb.as_deref().unwrap_or("a workload");
     let driver = environment.provider;
@@ -34,9 +35,6 @@ fn mail(report: &Report, finding: &Finding) -> String {
         FaultKind::Allocation => {
             format!("It follows one failed allocation in {site}(), during {verb}.")
         }
-        FaultKind::Function if !finding.real => format!(
-            "It follows an error return that was forced on {site}(), without running it, and so may be an artefact."
-        ),
         _ => format!("It follows this fault in the workload {case}."),
     };
     let subject = format!(
@@ -61,6 +59,13 @@ fn mail(report: &Report, finding: &Finding) -> String {
     }
     if !finding.text.is_empty() {
         parts.extend(["What was seen:".into(), indent(&finding.text)]);
+    }
+    let others = Vec::from_iter(defect.others().map(crate::defects::title).unique());
+    if !others.is_empty() {
+        parts.extend([
+            "These seem to be the same defect:".into(),
+            indent(&others.join("\n")),
+        ]);
     }
     let words = ["rdmalab", "run", &finding.scenario]
         .into_iter()

@@ -5,7 +5,7 @@ use rdmalab_suites::{
         Comparison, Report, Unit,
         sweep::{Exits, Finding, Sites, Sweep},
     },
-    sweep::compare::compare,
+    sweep::{compare::compare, defects::group},
 };
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) fn sections(report: &Report) -> Vec<Section> {
     let mut sections = Vec::from_iter(report.comparison.iter().flat_map(releases));
-    sections.push(findings("findings", "Findings", &report.findings));
+    sections.extend(crate::defects::sections(&report.findings));
     let unit = report.environment.clock.into();
     sections.extend(report.sweep.iter().flat_map(|sweep| coverage(sweep, unit)));
     sections.extend(
@@ -26,6 +26,7 @@ pub(crate) fn sections(report: &Report) -> Vec<Section> {
             .flat_map(|sweep| &sweep.exits)
             .map(exits),
     );
+    sections.push(findings(&report.findings));
     sections
 }
 
@@ -34,17 +35,24 @@ pub(crate) fn side_by_side(old: &Report, new: &Report) -> Option<(Vec<Section>, 
     let both = old.sweep.as_ref().zip(new.sweep.as_ref());
     let (was, is) = both.filter(|_| old.environment.provider == new.environment.provider)?;
     let (comparison, news) = compare((old, was), (new, is));
-    let regressions = news.iter().filter(|found| found.fails(new.strict)).count();
+    let regressions = group(&news)
+        .iter()
+        .filter(|defect| defect.fails(new.strict))
+        .count();
     let warning = (regressions > 0).then(|| {
         format!("The verdict is the last sweep's alone. Regressions against the one before it: {regressions}.")
     });
     let mut sections = releases(&comparison);
-    sections.insert(1, findings("new", "New and changed", &news));
+    sections.insert(1, defects("new", "New and changed", &news));
     sections.retain(|section| !section.is_empty());
     Some((sections, warning))
 }
 
-fn findings(name: &str, title: &str, findings: &[Finding]) -> Section {
+fn defects(name: &str, title: &str, findings: &[Finding]) -> Section {
+    crate::defects::section(name, title, group(findings).iter())
+}
+
+fn findings(findings: &[Finding]) -> Section {
     let rows = findings.iter().map(|found| {
         let cause = if found.real {
             "a real fault"
@@ -63,34 +71,14 @@ fn findings(name: &str, title: &str, findings: &[Finding]) -> Section {
             waived
         ]
     });
-    let details = findings.iter().map(|found| {
-        let text = format!(
-            "fault: {}\ncall chain: {}\n\n{}",
-            found.case,
-            found.chain.join(" < "),
-            found.text
-        );
-        (
-            format!(
-                "{} in {}: {}",
-                found.kind,
-                found.verb.as_deref().unwrap_or("no verb"),
-                found.headline()
-            ),
-            text,
-        )
-    });
-    Section {
-        details: details.collect(),
-        ..Section::table(
-            name,
-            title,
-            [
-                "kind", "verb", "site", "what", "shown by", "cases", "waived",
-            ],
-            rows,
-        )
-    }
+    Section::table(
+        "findings",
+        "Every finding",
+        [
+            "kind", "verb", "site", "what", "shown by", "cases", "waived",
+        ],
+        rows,
+    )
 }
 
 fn coverage(sweep: &Sweep, unit: Unit) -> [Section; 3] {
@@ -246,10 +234,10 @@ fn releases(comparison: &Comparison) -> Vec<Section> {
             (comparison.exits.iter())
                 .map(|(name, [old, new])| row![name, old[0], old[1], new[0], new[1]]),
         ),
-        findings("fixed", "Fixed", &comparison.fixed),
-        findings(
+        defects("fixed", "Fixed", &comparison.fixed),
+        defects(
             "not-retried",
-            "Old findings whose fault was not made again",
+            "Old defects whose fault was not made again",
             &comparison.untried,
         ),
         Section::table(

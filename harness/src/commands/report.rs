@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use rdmalab_protocol::{Folder, Result, bad_input};
-use rdmalab_report::{document::document, html, junit, mail, plain};
+use rdmalab_report::{document::document, html, junit, ktap, mail, plain};
 use rdmalab_suites::result::Report;
 
 const MOST_RESULTS: usize = 200;
@@ -25,7 +25,9 @@ enum Format {
     Csv,
     /// report.xml
     Junit,
-    /// report.txt: each finding as a bug report for a mailing list
+    /// report.ktap, as the kernel's own tests print
+    Ktap,
+    /// report.txt: each defect as a bug report for a mailing list
     Text,
 }
 
@@ -74,6 +76,7 @@ impl Command {
                 Format::Markdown => vec![("report.md".into(), plain::markdown(&document))],
                 Format::Csv => plain::csv(&document)?,
                 Format::Text => vec![("report.txt".into(), mail::text(latest))],
+                Format::Ktap => vec![("report.ktap".into(), ktap::text(latest))],
                 Format::Junit => vec![("report.xml".into(), junit::xml(latest)?)],
             };
             if *format == Format::Csv {

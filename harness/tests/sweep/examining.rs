@@ -163,5 +163,5 @@ fn a_bug_report_is_plain_and_has_a_program_only_where_one_fits() {
     report.findings[0].case.fault = FaultKind::Copy;
     assert!(!mail::text(&report).contains("#include"));
     report.findings.clear();
-    assert!(mail::text(&report).contains("no finding"));
+    assert!(mail::text(&report).contains("no defect"));
 }

@@ -3,6 +3,7 @@
 mod bisecting;
 mod comparing;
 mod examining;
+mod grouping;
 mod judging;
 mod likeness;
 mod made_up;

@@ -47,6 +47,21 @@ const FIRMWARE_COMMANDS: [&str; 7] = [
     "efa_com_cmd_exec",
 ];
 
+/// What it takes to bring a case about. The less it takes, the more its finding matters.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    /// Only what any program or administrator can do.
+    NoInjection,
+    /// One allocation, copy or command fails, or a signal comes at one place.
+    OneFault,
+    ExhaustedMemory,
+    /// No real failure does this, so its finding may be an artefact.
+    SkippedFunction,
+}
+
 /// A workload, and at most one fault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -108,6 +123,16 @@ impl Case {
     /// would have set up before it failed.
     pub fn is_real(&self) -> bool {
         self.fault != FaultKind::Function || self.is_firmware()
+    }
+
+    /// What it takes to bring it about.
+    pub fn need(&self) -> Need {
+        match self.fault {
+            _ if !self.is_real() => Need::SkippedFunction,
+            FaultKind::Allocations => Need::ExhaustedMemory,
+            fault if fault.has_callee() || self.is_firmware() => Need::OneFault,
+            _ => Need::NoInjection,
+        }
     }
 
     /// Whether a tracer has something to add. A skipped function is its own origin.

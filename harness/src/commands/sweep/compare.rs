@@ -5,7 +5,11 @@ use std::path::{Path, PathBuf};
 use rdmalab_protocol::{Folder, Result, Verdict, bad_input};
 use rdmalab_suites::{
     result::{Report, sweep::Sweep},
-    sweep::{compare::regressions, save, waiver},
+    sweep::{
+        compare::regressions,
+        defects::{self, Group},
+        save, waiver,
+    },
     text::printable,
 };
 
@@ -61,22 +65,19 @@ impl Args {
             ("fixed", &comparison.fixed),
             ("not tried again", &comparison.untried),
         ] {
-            findings
+            for defect in defects::group(findings) {
+                println!("{label}: {}", summary::line(defect.lead()));
+            }
+        }
+        let (regressions, _) = summary::print_defects(&report, folder.path());
+        let fixed = defects::group(&comparison.fixed).len();
+        let is_old = |defect: &&Group| {
+            !report
+                .findings
                 .iter()
-                .for_each(|finding| println!("{label}: {}", summary::line(finding)));
-        }
-        let (failing, others): (Vec<_>, Vec<_>) = report
-            .findings
-            .iter()
-            .partition(|finding| finding.fails(self.strict));
-        for finding in others {
-            println!("new, and no regression: {}", summary::line(finding));
-        }
-        let regressions = failing.len();
-        for finding in failing {
-            summary::print_finding(finding, folder.path(), &report.options);
-        }
-        let (fixed, unchanged) = (comparison.fixed.len(), comparison.unchanged);
+                .any(|new| defect.lead().case == new.case && defect.lead().what == new.what)
+        };
+        let unchanged = defects::group(&new.findings).iter().filter(is_old).count();
         println!();
         let what = match comparison.doubts.first() {
             Some(doubt) if verdict == Verdict::Inconclusive => printable(doubt),

@@ -3,16 +3,23 @@
 use std::path::Path;
 
 use rdmalab_protocol::{Folder, Result, Verdict};
+use rdmalab_report::defects::{HEADINGS, needs, title};
 use rdmalab_suites::{
     result::{Report, sweep::Finding},
-    sweep::{entry::Start, journal::Journal, judge, save::save},
+    sweep::{
+        defects::{self, Group},
+        entry::Start,
+        journal::Journal,
+        judge,
+        save::save,
+    },
     text::printable,
 };
 
 use crate::ending::{print_result, same_command};
 
-/// Findings that do not fail the verdict are listed in a line each, up to so many.
-const BRIEF_FINDINGS: usize = 15;
+/// Defects that do not fail the verdict are listed in a line each, up to so many.
+const BRIEF_DEFECTS: usize = 15;
 const TEXT_LINES: usize = 6;
 
 /// Judges the journal, saves and prints the result, and gives its exit code. `ending` may have cut it short.
@@ -42,22 +49,7 @@ fn print(report: &Report, start: &Start, folder: &Path) {
             println!("a waiver covers nothing: {}", printable(&waiver.reason));
         }
     }
-    let (failing, others): (Vec<_>, Vec<_>) = report
-        .findings
-        .iter()
-        .partition(|finding| finding.fails(start.strict));
-    if !others.is_empty() {
-        println!("\nWaived, or seen only when a whole function is skipped:");
-    }
-    for finding in others.iter().take(BRIEF_FINDINGS) {
-        println!("  {}", line(finding));
-    }
-    if others.len() > BRIEF_FINDINGS {
-        println!("  and {} more", others.len() - BRIEF_FINDINGS);
-    }
-    for finding in &failing {
-        print_finding(finding, folder, &start.options);
-    }
+    let (count, others) = print_defects(report, folder);
     if report.verdict == Verdict::Inconclusive {
         for doubt in &sweep.doubts {
             println!("the sweep {}", printable(doubt));
@@ -65,7 +57,7 @@ fn print(report: &Report, start: &Start, folder: &Path) {
         println!("replay: {}", same_command());
     }
     let untried = (sweep.untried > 0).then(|| format!(", {} cases not tried", sweep.untried));
-    let (count, others, untried) = (failing.len(), others.len(), untried.unwrap_or_default());
+    let untried = untried.unwrap_or_default();
     let exits = sweep
         .exits
         .as_ref()
@@ -75,34 +67,65 @@ fn print(report: &Report, start: &Start, folder: &Path) {
     print_result(
         report,
         &format!(
-            "{count} findings fail the verdict; {others} more are waived, or may be artefacts of injection{untried}{exits}"
+            "{count} defects fail the verdict; {others} more are waived, or may be artefacts of injection{untried}{exits}"
         ),
         folder,
     );
 }
 
+/// Lists the defects under their headings, the real ones last, where a terminal still shows them.
+/// Gives how many fail the verdict, and how many do not.
+pub fn print_defects(report: &Report, folder: &Path) -> (usize, usize) {
+    let groups = defects::group(&report.findings);
+    for (standing, _, heading) in HEADINGS.into_iter().rev() {
+        let own = groups.iter().filter(|defect| defect.standing() == standing);
+        let (failing, others): (Vec<_>, Vec<_>) =
+            own.partition(|defect| defect.fails(report.strict));
+        if failing.len() + others.len() > 0 {
+            println!("\n{heading}:");
+        }
+        for defect in others.iter().take(BRIEF_DEFECTS) {
+            println!("  {}", line(defect.lead()));
+        }
+        if others.len() > BRIEF_DEFECTS {
+            println!("  and {} more", others.len() - BRIEF_DEFECTS);
+        }
+        failing
+            .iter()
+            .for_each(|defect| print_defect(defect, folder, &report.options));
+    }
+    let failing = groups
+        .iter()
+        .filter(|defect| defect.fails(report.strict))
+        .count();
+    (failing, groups.len() - failing)
+}
+
 pub fn line(finding: &Finding) -> String {
-    let verb = finding.verb.as_ref().map(|verb| format!(" in {verb}"));
     let waived = finding
         .waived
         .as_ref()
         .map(|why| format!("; waived: {why}"));
     printable(&format!(
-        "{}{}: {} [{}]{}",
-        finding.kind,
-        verb.unwrap_or_default(),
-        finding.headline(),
+        "{} [{}]{}",
+        title(finding),
         finding.case,
         waived.unwrap_or_default()
     ))
 }
 
-pub fn print_finding(finding: &Finding, folder: &Path, options: &[String]) {
+fn print_defect(defect: &Group, folder: &Path, options: &[String]) {
+    let finding = defect.lead();
     println!("\n{}", line(finding));
     let is_telling = |line: &&str| line.contains(".c:") || !line.contains("+0x");
     for line in finding.text.lines().filter(is_telling).take(TEXT_LINES) {
         println!("    {}", printable(line.trim()));
     }
+    println!(
+        "  needs {}; cases that show it: {}",
+        needs(finding),
+        defect.cases()
+    );
     let file = folder.join(&finding.scenario).display().to_string();
     let words = ["rdmalab", "run", &file]
         .into_iter()

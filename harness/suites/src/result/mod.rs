@@ -3,6 +3,7 @@
 mod accuracy;
 mod bisect;
 mod comparison;
+mod defect;
 mod exec;
 mod gate;
 mod overhead;
@@ -11,5 +12,6 @@ pub mod sweep;
 mod unit;
 
 pub use self::{
-    accuracy::*, bisect::*, comparison::*, exec::*, gate::*, overhead::*, report::*, unit::*,
+    accuracy::*, bisect::*, comparison::*, defect::*, exec::*, gate::*, overhead::*, report::*,
+    unit::*,
 };

@@ -38,6 +38,9 @@ pub struct Report {
     pub overhead_details: super::overhead::Details,
     #[serde(default)]
     pub findings: Vec<sweep::Finding>,
+    /// The findings, grouped by the bug behind them. Those that matter most come first.
+    #[serde(default)]
+    pub defects: Vec<super::defect::Defect>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<sweep::Sweep>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -66,6 +69,7 @@ impl Report {
             overhead: Vec::new(),
             overhead_details: Default::default(),
             findings: Vec::new(),
+            defects: Vec::new(),
             sweep: None,
             comparison: None,
             bisect: None,

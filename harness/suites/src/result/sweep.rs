@@ -14,7 +14,7 @@ use rdmalab_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A defect of the driver.
+/// One bad outcome of a sweep.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: Kind,

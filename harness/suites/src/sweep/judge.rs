@@ -1,10 +1,14 @@
 //! From a journal to findings, coverage and a verdict.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+};
 
 use rdmalab_protocol::{FaultKind, Verdict, sweep::Planned};
 
 use super::{
+    defects,
     entry::Tried,
     journal::{Journal, defect},
     symptom::{Outcome, SUCCESS, Symptom},
@@ -56,6 +60,7 @@ fn swept(journal: &Journal) -> Report {
         options: start.options.clone(),
         strict: start.strict,
         sweep: Some(sweep),
+        defects: defects::list(&findings),
         findings,
         ..Report::new(verdict, start.environment.clone(), start.seed)
     }
@@ -96,7 +101,7 @@ fn findings(journal: &Journal) -> Vec<Finding> {
             let would_hide =
                 |known: &Finding| known.waived.is_some() && finding.fails(journal.start.strict);
             match alike.iter().find(|&&index| !would_hide(&findings[index])) {
-                Some(&index) => findings[index].duplicates.push(case.to_string()),
+                Some(&index) => add_case(&mut findings[index], finding),
                 None => {
                     alike.push(findings.len());
                     finding.scenario = format!("findings/{}.toml", findings.len() + 1);
@@ -106,6 +111,16 @@ fn findings(journal: &Journal) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// Adds another case that shows a finding. The smallest case leads.
+fn add_case(known: &mut Finding, mut other: Finding) {
+    if other.case.need() < known.case.need() && other.waived == known.waived {
+        other.scenario = mem::take(&mut known.scenario);
+        other.duplicates = mem::take(&mut known.duplicates);
+        mem::swap(known, &mut other);
+    }
+    known.duplicates.push(other.case.to_string());
 }
 
 fn finding(planned: &Planned, outcome: &Outcome, symptom: &Symptom) -> Finding {

@@ -5,6 +5,7 @@ pub mod bisection;
 pub mod changes;
 pub mod compare;
 mod debugger;
+pub mod defects;
 pub mod entry;
 pub mod examiner;
 pub mod git;

@@ -1,11 +1,12 @@
 //! Findings that are known, each with the reason that it may stand.
 
-use std::path::Path;
+use std::{path::Path, sync::LazyLock};
 
 use rdmalab_protocol::{
-    Result, Site,
+    FaultKind, Result, Site,
     input::{Located, Source},
     kernel_log::Kind,
+    sweep::{COMMAND, check_workload},
     verb,
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,16 @@ pub struct Waiver {
     pub verb: Option<String>,
     pub site: Option<Site>,
     pub place: Option<Site>,
+    /// The finding's `what` holds these words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub what: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<FaultKind>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
+    /// The fault is in this function, or in what it calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<Site>,
     pub reason: String,
 }
 
@@ -46,14 +57,41 @@ impl Waiver {
             && (self.verb.is_none() || self.verb == finding.verb)
             && is(&self.site, &finding.site)
             && is(&self.place, &finding.place)
+            && self
+                .what
+                .as_ref()
+                .is_none_or(|words| finding.what.contains(words))
+            && self.fault.is_none_or(|fault| fault == finding.case.fault)
+            && self
+                .workload
+                .as_ref()
+                .is_none_or(|name| *name == finding.case.workload)
+            && self
+                .under
+                .as_ref()
+                .is_none_or(|site| finding.chain.contains(&site.function))
     }
 
     fn check(&self) -> Result<Self, String> {
         if self.reason.trim().is_empty() {
             return Err("a waiver needs a reason".into());
         }
-        if self.site.is_none() && self.place.is_none() && self.verb.is_none() {
-            return Err("a waiver needs a `site`, a `place` or a `verb`".into());
+        let has_words = self
+            .what
+            .as_ref()
+            .is_some_and(|words| !words.trim().is_empty());
+        if self.site.is_none()
+            && self.place.is_none()
+            && self.verb.is_none()
+            && self.under.is_none()
+            && !has_words
+        {
+            return Err(
+                "a waiver needs a `site`, a `place`, a `verb`, an `under` or a `what`".into(),
+            );
+        }
+        if let Some(name) = self.workload.as_deref().filter(|&name| name != COMMAND) {
+            check_workload(name)?;
         }
         Ok(Self {
             verb: self.verb.as_deref().map(verb).transpose()?,
@@ -75,10 +113,19 @@ pub fn read(path: Option<&Path>) -> Result<Vec<Waiver>> {
         .collect()
 }
 
-/// A finding that no waiver covers keeps any reason that it has.
+/// Applies the user's waivers, and then those that come with rdmalab. A finding that no waiver covers
+/// keeps any reason that it has.
 pub fn apply(waivers: &[Waiver], findings: &mut [Finding]) {
+    static BY_DESIGN: LazyLock<File> = LazyLock::new(|| {
+        toml::from_str(include_str!("by-design.toml")).expect("its tests read it")
+    });
+    let all = || {
+        waivers
+            .iter()
+            .chain(BY_DESIGN.waive.iter().map(|waiver| &**waiver))
+    };
     for finding in findings {
-        if let Some(waiver) = waivers.iter().find(|waiver| waiver.covers(finding)) {
+        if let Some(waiver) = all().find(|waiver| waiver.covers(finding)) {
             finding.waived = Some(waiver.reason.clone());
         }
     }

@@ -17,6 +17,7 @@ use crate::{
         sweep::{Answer, Finding, Reached, Sweep},
     },
     sweep::{
+        defects,
         symptom::{ERROR_COMPLETION, NO_COMPLETION, SUCCESS},
         waiver::{self, Waiver},
     },
@@ -123,6 +124,7 @@ pub fn regressions(old: Release, new: Release, waivers: &[Waiver], strict: bool)
         options: new.0.options.clone(),
         strict,
         comparison: Some(comparison),
+        defects: defects::list(&findings),
         findings,
         ..Report::new(verdict, new.0.environment.clone(), new.0.seed)
     }
