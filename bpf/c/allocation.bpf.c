@@ -13,6 +13,7 @@
 
 #define ENOMEM 12
 #define SIGKILL 9
+#define PF_KTHREAD 0x200000
 #define GFP_NOFAIL 0x8000
 /* Memory comes back in the end, since code that waits or retries until it does has not hung. */
 #define LONGEST_SHORTAGE_NS 10000000000ULL
@@ -94,14 +95,14 @@ static __always_inline struct allocation_state *state_here(void *ctx)
 	unsigned int flags = 0;
 	__u64 user;
 
-	if (!state || state->cgroup_id != bpf_get_current_cgroup_id())
+	if (!state || (!state->is_everywhere && state->cgroup_id != bpf_get_current_cgroup_id()))
 		return NULL;
 	task = bpf_get_current_task_btf();
 	user = address_of((void *)bpf_task_pt_regs(task));
 	if (user - address_of(ctx) >= LARGEST_TASK_STACK)
 		return NULL;
 	bpf_probe_read_kernel(&flags, sizeof(flags), (void *)(address_of(task) + state->task_flags_offset));
-	return is_own_work(user, flags) ? state : NULL;
+	return (state->is_everywhere && flags & PF_KTHREAD) || is_own_work(user, flags) ? state : NULL;
 }
 
 struct caller {

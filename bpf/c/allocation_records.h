@@ -45,6 +45,8 @@ struct allocation_state {
 	__u64 cgroup_id;
 	/* Where `flags` is in struct task_struct. */
 	__u64 task_flags_offset;
+	/* Every task counts as one of the cgroup's, the kernel's own threads too. */
+	__u64 is_everywhere;
 	/* Memory is followed until it is freed. */
 	__u64 follows;
 	/* Every request is reported. */

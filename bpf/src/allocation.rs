@@ -213,6 +213,12 @@ impl Allocations {
         self.write(faults.len(), false)
     }
 
+    /// Makes the faults, the listing and the following of memory reach every task or only the cgroup.
+    pub fn reach_everywhere(&mut self, is_everywhere: bool) -> Result<()> {
+        self.written.is_everywhere = is_everywhere.into();
+        self.write(self.written.faults as usize, self.written.lists != 0)
+    }
+
     /// Disarms the faults, and reports every request from now on.
     pub fn list(&mut self) -> Result<()> {
         self.write(0, true)

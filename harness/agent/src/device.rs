@@ -1,7 +1,7 @@
 //! The RDMA device that workloads use.
 
 use std::{
-    fs,
+    fs, io,
     net::{Ipv4Addr, Ipv6Addr},
     path::Path,
     thread,
@@ -26,6 +26,8 @@ const DELETE_LINK: u16 = 4;
 const NETDEV_NAME: u16 = 51;
 const LINK_TYPE: u16 = 65;
 
+/// The words for a removal that never ends.
+pub(crate) const STUCK: &str = "the device cannot be removed";
 const GIDS_SEARCHED: u8 = 32;
 
 /// An address that the device does not have is the unspecified one.
@@ -88,24 +90,39 @@ impl Device {
 
     /// Adds a device of the lab's, and waits until it is usable.
     pub fn add(&mut self) -> Result<()> {
-        if let Some(model) = model() {
-            model.set_bound(true)?;
-            // IPoIB's interface went with the device.
-            if model.link_layer == LinkLayer::Ib {
-                run(&format!(
-                    "ip link set {} name {} up",
-                    model.driver.interface, self.netdev
-                ))?;
-                self.set_address(true)?;
-            }
-            return self.await_usable();
+        // A model's driver takes its device as it loads.
+        if model().is_none() || !self.exists() {
+            self.create()?;
         }
-        self.create()?;
+        // IPoIB's interface went with the device.
+        if let Some(model) = model().filter(|model| model.link_layer == LinkLayer::Ib) {
+            run(&format!(
+                "ip link set {} name {} up",
+                model.driver.interface, self.netdev
+            ))?;
+            self.set_address(true)?;
+        }
         self.await_usable()
     }
 
-    /// Asks the kernel for a software device.
+    /// Whether the kernel has it.
+    pub(crate) fn exists(&self) -> bool {
+        Path::new(SYSFS).join(&self.name).exists()
+    }
+
+    /// Asks the kernel for a software device, or gives a model's device to its driver.
     pub(crate) fn create(&self) -> Result<()> {
+        self.register().or_cannot_run(format_args!(
+            "cannot add the device {} on {}",
+            self.name, self.netdev
+        ))
+    }
+
+    /// The same, with the kernel's own error.
+    pub(crate) fn register(&self) -> io::Result<()> {
+        if let Some(model) = model() {
+            return model.set_bound(true);
+        }
         let texts =
             [&self.name, &self.provider.to_string(), &self.netdev].map(|text| format!("{text}\0"));
         let ids = [nldev::DEVICE_NAME, LINK_TYPE, NETDEV_NAME];
@@ -113,10 +130,7 @@ impl Device {
             .into_iter()
             .zip(texts.iter().map(String::as_bytes))
             .collect();
-        nldev::ask(NEW_LINK, Scope::One, &arguments, |_| {}).or_cannot_run(format_args!(
-            "cannot add the device {} on {}",
-            self.name, self.netdev
-        ))
+        nldev::ask(NEW_LINK, Scope::One, &arguments, |_| {})
     }
 
     /// Gives the link its IPv4 address, or takes it away.
@@ -159,15 +173,21 @@ impl Device {
 
 /// Only a software device, or the one on the firmware model, can be removed.
 pub(crate) fn remove(name: &str) -> Result<()> {
+    unregister(name).or_cannot_run(format_args!("cannot remove the device {name}"))
+}
+
+/// The same, with the kernel's own error.
+pub(crate) fn unregister(name: &str) -> io::Result<()> {
     if let Some(model) = model() {
         return model.set_bound(false);
     }
-    let remove = |index: u32| {
-        let device = [(nldev::DEVICE_INDEX, &index.to_ne_bytes()[..])];
-        nldev::ask(DELETE_LINK, Scope::One, &device, |_| {})
-    };
-    (nldev::device_index(name).and_then(remove))
-        .or_cannot_run(format_args!("cannot remove the device {name}"))
+    let index = nldev::device_index(name)?.to_ne_bytes();
+    nldev::ask(
+        DELETE_LINK,
+        Scope::One,
+        &[(nldev::DEVICE_INDEX, &index)],
+        |_| {},
+    )
 }
 
 impl From<&Device> for Port {

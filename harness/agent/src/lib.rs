@@ -8,6 +8,7 @@ extern crate anstream;
 
 mod adapters;
 mod agent;
+mod background;
 mod capabilities;
 mod cgroup;
 mod check;
@@ -29,7 +30,7 @@ mod overhead;
 mod probes;
 mod program;
 mod quota;
-mod removal;
+mod script;
 pub mod serve;
 mod setup;
 mod software;

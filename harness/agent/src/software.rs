@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr},
 };
 
-use rdmalab_protocol::{Context, Error, Provider, Result, bad_input};
+use rdmalab_protocol::{Context, Error, Provider, Result, bad_input, sweep::OTHER_IPV4};
 
 use crate::{
     adapters,
@@ -45,6 +45,13 @@ pub(crate) fn load_modules(provider: Provider, link: &str) -> Result<()> {
         provider.module()
     ));
     loaded.or_cannot_run(format_args!("this kernel cannot provide {provider}"))
+}
+
+/// Gives a guest an interface with an address and no RDMA device, as most hosts have.
+pub(crate) fn add_link_without_device() -> Result<()> {
+    run("ip link add other0 type veth peer name other1")?;
+    run(&format!("ip address add {OTHER_IPV4}/24 dev other0"))?;
+    run("ip link set other0 up")
 }
 
 /// Neighbour discovery would delay the addresses, and wake the guest while it measures.
@@ -110,6 +117,18 @@ impl Device {
         let name = format!("{provider}_rdmalab");
         Change::note(&Undo::RemoveDevice(name.clone()))?.keep();
         link.with_software(name, provider)
+    }
+
+    /// Makes the lab's link again, once it has been deleted.
+    pub(crate) fn remake_link(&self) -> Result<()> {
+        Self::on_own_link(&veth(NETDEV, PEER), NETDEV, 1).map(drop)
+    }
+
+    /// Whether it is a software device on the lab's link, whose far end is in this guest too.
+    pub(crate) fn is_on_lab_link(&self) -> bool {
+        self.provider.is_software()
+            && self.netdev == NETDEV
+            && std::path::Path::new("/sys/class/net").join(PEER).exists()
     }
 
     pub(crate) fn on_own_link(make: &str, netdev: &str, side: u8) -> Result<Self> {

@@ -11,6 +11,7 @@ pub(crate) struct Board {
     pub emulated_cpu: &'static str,
     /// What this board adds to the kernel's command line.
     pub arguments: &'static str,
+    /// What it adds for one CPU on the instruction clock.
     pub instruction_clock_arguments: &'static [&'static str],
 }
 

@@ -112,11 +112,14 @@ impl Qemu {
                 board
                     .instruction_clock_arguments
                     .iter()
+                    .filter(|_| machine.cpus == 1)
                     .flat_map(|argument| [" ", argument]),
             );
         }
         if machine.checks_memory {
-            arguments += " slub_debug=FZP,kmalloc-*";
+            // On two CPUs one of them can also free a packet under the other.
+            let packets = if machine.cpus > 1 { ",skbuff_*" } else { "" };
+            arguments += &format!(" slub_debug=FZP,kmalloc-*{packets}");
         } else if machine.clock == Clock::Instructions {
             arguments = format!("{arguments} {STEADY_COST_ARGUMENTS}");
         }

@@ -23,7 +23,9 @@ pub const OPT_IN: Module = Module("rdmalab_optin", include_str!("../c/rdmalab_op
 /// Stands in for `bpf_override_return`.
 pub const KPROBE: Module = Module("rdmalab_kprobe", include_str!("../c/rdmalab_kprobe.c"));
 
-pub const INJECTOR_MODULES: [Module; 2] = [OPT_IN, KPROBE];
+/// Lists the calls that the RDMA modules make, and holds a CPU after one of them.
+pub const CALLS: Module = Module("rdmalab_calls", include_str!("../c/rdmalab_calls.c"));
+pub const INJECTOR_MODULES: [Module; 3] = [OPT_IN, KPROBE, CALLS];
 
 fn digest(value: impl Hash) -> [u8; 8] {
     BuildHasherDefault::<DefaultHasher>::default()

@@ -47,6 +47,20 @@ pub enum FaultKind {
     Copy,
     /// A verb's request reaches the kernel with a wrong value.
     Argument,
+    /// The device's interface goes down while data flows.
+    LinkDown,
+    /// The interface gets a smaller MTU while data flows.
+    ChangeMtu,
+    /// The interface gets another MAC address while data flows.
+    ChangeMac,
+    /// The interface is deleted while data flows.
+    RemoveLink,
+    /// The driver is unloaded while data flows, or as soon as it allows that.
+    UnloadDriver,
+    /// A sweep's generated sequence of calls, with no injected fault.
+    Sequence,
+    /// A sweep's generated race, with no injected fault.
+    Race,
 }
 
 /// The part of the agent that makes a fault. Each is a module of the agent's `faults`.
@@ -91,6 +105,16 @@ const NAMED: &[(FaultKind, &str, InjectedBy, &str)] = {
             Traffic,
             "the device is renamed",
         ),
+        (LinkDown, "link_down", Traffic, "the link goes down"),
+        (ChangeMtu, "change_mtu", Traffic, "the MTU shrinks"),
+        (ChangeMac, "change_mac", Traffic, "the MAC address changes"),
+        (RemoveLink, "remove_link", Traffic, "the link is deleted"),
+        (
+            UnloadDriver,
+            "unload_driver",
+            Traffic,
+            "the driver is unloaded",
+        ),
     ]
 };
 
@@ -101,6 +125,18 @@ impl FaultKind {
         Self::RemoveDevice,
         Self::RemoveAddress,
     ];
+
+    /// The further ones that its kind `lifecycle` makes.
+    pub const OF_LIFECYCLE: [Self; 6] = [
+        Self::RenameDevice,
+        Self::LinkDown,
+        Self::ChangeMtu,
+        Self::ChangeMac,
+        Self::RemoveLink,
+        Self::UnloadDriver,
+    ];
+    /// The kinds of a sweep's generated cases.
+    pub const GENERATED: [Self; 2] = [Self::Sequence, Self::Race];
 
     fn row(self) -> Option<&'static (Self, &'static str, InjectedBy, &'static str)> {
         NAMED.iter().find(|row| row.0 == self)
@@ -153,6 +189,17 @@ impl FaultKind {
             }
             Self::RemoveAddress if !owns_link => {
                 Some("rdmalab removes only an address that it has added")
+            }
+            Self::LinkDown
+            | Self::ChangeMtu
+            | Self::ChangeMac
+            | Self::RemoveLink
+            | Self::UnloadDriver
+                if !owns_link =>
+            {
+                Some(
+                    "rdmalab changes only an interface that it has made, and unloads only its driver",
+                )
             }
             _ => None,
         }

@@ -37,13 +37,18 @@ pub const PANIC: &str = "Kernel panic";
 const LINES_KEPT: usize = 70;
 
 /// The first match in a line decides, so the general signs come last.
-const SIGNS: [(&str, Kind, &str); 28] = [
+const SIGNS: [(&str, Kind, &str); 29] = [
     ("KASAN: double-free", Kind::Corruption, "a double free"),
     ("Object already free", Kind::Corruption, "a double free"),
     ("use-after-free in", Kind::Corruption, "a use after free"),
     ("Poison overwritten", Kind::Corruption, "a write after free"),
     (
         "Redzone overwritten",
+        Kind::Corruption,
+        "a write out of bounds",
+    ),
+    (
+        "Padding overwritten",
         Kind::Corruption,
         "a write out of bounds",
     ),

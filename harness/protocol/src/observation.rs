@@ -48,9 +48,11 @@ pub enum Observation {
     Bystander(workload::Event),
     /// From the workload's run after its fault is gone, in an audit.
     Recovery(workload::Event),
-    /// The wrong values that an audit sent, each with its time.
+    /// The wrong values that an audit sent, or the points at which it held a race, each with its time.
     Altered(Vec<(u64, String)>),
     Surveyed(Box<Reach>),
+    /// A digest of each place in the RDMA modules from which a sequence made a call.
+    Covered(Vec<u32>),
     /// The output of a program that the user is watching. No journal keeps it.
     Stdout(Chunk),
     Stderr(Chunk),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     fault::Fault, fault_kind::FaultKind, firmware::Misbehaviour, permission::Permission,
-    release::Providers, value::Value, workload::Spec,
+    release::Providers, sweep::Script, value::Value, workload::Spec,
 };
 
 /// What a campaign must reach to pass.
@@ -83,6 +83,9 @@ pub struct Trial {
     pub discovered: bool,
     #[serde(default, skip_serializing_if = "Probes::is_usual")]
     pub probes: Probes,
+    /// In an audit, these calls take the place of the workload's, which then checks the driver afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
 }
 
 /// What is watched during a trial, besides the workload's calls and the tracer's records.
@@ -120,6 +123,7 @@ impl Trial {
             timeout_s: DEFAULT_TIMEOUT_S,
             discovered: false,
             probes: Probes::Usual,
+            script: None,
         }
     }
 
@@ -129,7 +133,10 @@ impl Trial {
         let upsetting = [Misbehaviour::Fatal, Misbehaviour::Error].map(Value::Firmware);
         let dirty = |fault: &Fault| {
             fault.permission() == Permission::Wedge
-                || fault.kind() == FaultKind::RemoveDevice
+                || matches!(
+                    fault.kind(),
+                    FaultKind::RemoveDevice | FaultKind::RemoveLink | FaultKind::UnloadDriver
+                )
                 || fault.values.iter().any(|value| upsetting.contains(value))
         };
         self.faults.iter().any(dirty)

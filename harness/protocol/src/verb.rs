@@ -5,7 +5,10 @@ use rdmatrace_model::verb::{COMPOSITE, names};
 use crate::words::did_you_mean;
 
 /// Calls that make no command of their own, and the verb of a process's end in a sweep.
-const OTHERS: [&str; 6] = [
+const OTHERS: [&str; 9] = [
+    "register_device",
+    "unregister_device",
+    "netlink",
     "get_device_list",
     "query_ece",
     "set_ece",

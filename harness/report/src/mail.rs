@@ -27,11 +27,21 @@ pub fn text(report: &Report) -> String {
 fn mail(report: &Report, defect: &Group) -> String {
     let finding = defect.lead();
     let (environment, case) = (&report.environment, &finding.case);
-    let verb = finding.verb.as_deref().unwrap_or("a workload");
+    let scripted = case.script.as_ref().map(|script| {
+        if script.is_race() {
+            "a race"
+        } else {
+            "a sequence"
+        }
+    });
+    let verb = finding.verb.as_deref().or(scripted).unwrap_or("a workload");
     let driver = environment.provider;
     let site = case.function().unwrap_or_default();
     let cause = match case.fault {
         FaultKind::None => "No fault was injected.".into(),
+        FaultKind::Sequence | FaultKind::Race => {
+            "No fault was injected. It follows the calls below.".into()
+        }
         FaultKind::Allocation => {
             format!("It follows one failed allocation in {site}(), during {verb}.")
         }
@@ -51,6 +61,22 @@ fn mail(report: &Report, defect: &Group) -> String {
             environment.caveat().unwrap_or_default()
         )),
     ];
+    if let Some(script) = &case.script {
+        for (heading, steps) in [
+            ("The calls, in order:", &script.calls),
+            (
+                "Then these, with one CPU held in the kernel's work for them:",
+                &script.held,
+            ),
+            ("And meanwhile, on the other CPU:", &script.against),
+        ] {
+            parts.extend(
+                [heading.into(), indent(&steps.iter().join("\n"))]
+                    .into_iter()
+                    .filter(|_| !steps.is_empty()),
+            );
+        }
+    }
     if finding.chain.len() > 1 {
         parts.extend([
             "The call chain of the fault, innermost first:".into(),

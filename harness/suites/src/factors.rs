@@ -84,6 +84,7 @@ impl Factors {
             .with("traced", &scope.traced)
             .with("command", &scope.command)
             .with("changed", &scope.changed)
+            .with("kinds", &scope.kinds)
     }
 
     /// Adds one more.

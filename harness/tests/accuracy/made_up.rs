@@ -40,6 +40,7 @@ pub fn begin_scenario(text: &str) -> Observation {
         timeout_s: scenario.timeout_s,
         discovered: false,
         probes: Probes::Usual,
+        script: None,
     });
     Observation::Begin { trial, at_ns: 0 }
 }

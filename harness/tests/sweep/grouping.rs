@@ -190,3 +190,18 @@ fn a_shipped_waiver_covers_its_symptom_only_after_its_own_fault() {
         );
     }
 }
+
+#[test]
+fn damage_that_shows_in_two_ways_in_one_function_is_one_defect() {
+    let defects = |place: &str| {
+        let overrun = Symptom {
+            kind: Kind::Corruption,
+            what: "a write out of bounds".into(),
+            ..leak(place)
+        };
+        let rows = [("a", crash()), ("b", overrun)]
+            .map(|(site, symptom)| ("modify_qp", FaultKind::Allocation, site, vec![symptom]));
+        sweep(rows.into()).defects.len()
+    };
+    assert_eq!([defects("top"), defects("elsewhere")], [1, 2]);
+}

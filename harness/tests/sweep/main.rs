@@ -10,3 +10,4 @@ mod made_up;
 mod merging;
 mod planning;
 mod resuming;
+mod searching;

@@ -19,6 +19,13 @@ fn check(what: &'static str, returned: i64) -> Result<()> {
     Ok(())
 }
 
+/// Runs `call`, which uses no RDMA library, and records it as the verb `name`.
+pub fn record(name: &'static str, mut call: impl FnMut() -> std::io::Result<()>) -> Result<()> {
+    crate::call::status(name, || {
+        call().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0)
+    })
+}
+
 /// Gives up CAP_IPC_LOCK, with which the kernel ignores the memlock limit.
 pub fn obey_memlock_limit() -> Result<()> {
     const VERSION_3: u32 = 0x2008_0522;

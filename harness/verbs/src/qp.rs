@@ -13,10 +13,11 @@ use crate::{
 
 pub(crate) const QKEY: u32 = 0x1111_1111;
 
-/// A queue pair's service: reliable connection, unreliable datagram or Ethernet frames.
+/// A queue pair's service: a reliable or an unreliable connection, datagrams or Ethernet frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     Rc,
+    Uc,
     Ud,
     RawPacket,
 }
@@ -68,6 +69,10 @@ pub enum Transition {
         retries: u8,
     },
     Drain,
+    /// Stays drained, and changes how many reads each side may have in flight.
+    Retune {
+        reads_in_flight: u8,
+    },
     /// From draining back to sending.
     Resume,
     Error,
@@ -210,6 +215,7 @@ fn init_attributes(cq: &Cq, shape: &QpShape) -> Result<ibv_qp_init_attr> {
         },
         qp_type: match shape.transport {
             Transport::Rc => ibv_qp_type::IBV_QPT_RC,
+            Transport::Uc => ibv_qp_type::IBV_QPT_UC,
             Transport::Ud => ibv_qp_type::IBV_QPT_UD,
             Transport::RawPacket => ibv_qp_type::IBV_QPT_RAW_PACKET,
         },
@@ -225,13 +231,13 @@ impl Transition {
             Self::Init { .. } | Self::BareInit => IBV_QPS_INIT,
             Self::ReadyToReceive { .. } => IBV_QPS_RTR,
             Self::ReadyToSend { .. } | Self::ReadyToGiveUp { .. } | Self::Resume => IBV_QPS_RTS,
-            Self::Drain => IBV_QPS_SQD,
+            Self::Drain | Self::Retune { .. } => IBV_QPS_SQD,
             Self::Error => IBV_QPS_ERR,
         }
     }
 
     /// Timers and retry counts are perftest's.
-    fn attributes(self, transport: Transport) -> (ibv_qp_attr, ibv_qp_attr_mask) {
+    pub(crate) fn attributes(self, transport: Transport) -> (ibv_qp_attr, ibv_qp_attr_mask) {
         use ibv_qp_attr_mask as Mask;
         if let Self::ReadyToGiveUp { retries } = self {
             let (mut attr, mask) = Self::ReadyToSend { reads_in_flight: 1 }.attributes(transport);
@@ -245,7 +251,9 @@ impl Transition {
             (Self::Init { port, access }, _) => {
                 (attr.port_num, attr.qkey, attr.qp_access_flags) = (port, QKEY, access.0);
                 let rights = match transport {
-                    Transport::Rc => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_ACCESS_FLAGS,
+                    Transport::Rc | Transport::Uc => {
+                        Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_ACCESS_FLAGS
+                    }
                     Transport::Ud => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_QKEY,
                     Transport::RawPacket => Mask(0),
                 };
@@ -258,19 +266,22 @@ impl Transition {
                     mtu_bytes,
                     reads_in_flight,
                 },
-                Transport::Rc,
+                Transport::Rc | Transport::Uc,
             ) => {
                 attr.ah_attr = path.attributes();
                 attr.path_mtu = (mtu_bytes / 128).max(1).ilog2();
                 attr.dest_qp_num = peer_qp;
                 attr.max_dest_rd_atomic = reads_in_flight;
                 attr.min_rnr_timer = 12;
+                let reliability = match transport {
+                    Transport::Rc => Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+                    _ => Mask(0),
+                };
                 Mask::IBV_QP_AV
                     | Mask::IBV_QP_PATH_MTU
                     | Mask::IBV_QP_DEST_QPN
                     | Mask::IBV_QP_RQ_PSN
-                    | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
-                    | Mask::IBV_QP_MIN_RNR_TIMER
+                    | reliability
             }
             (Self::ReadyToSend { reads_in_flight }, Transport::Rc) => {
                 (attr.timeout, attr.retry_cnt, attr.rnr_retry) = (14, 7, 7);
@@ -281,7 +292,11 @@ impl Transition {
                     | Mask::IBV_QP_RNR_RETRY
                     | Mask::IBV_QP_MAX_QP_RD_ATOMIC
             }
-            (Self::ReadyToSend { .. }, Transport::Ud) => Mask::IBV_QP_SQ_PSN,
+            (Self::ReadyToSend { .. }, Transport::Ud | Transport::Uc) => Mask::IBV_QP_SQ_PSN,
+            (Self::Retune { reads_in_flight }, Transport::Rc) => {
+                (attr.max_rd_atomic, attr.max_dest_rd_atomic) = (reads_in_flight, reads_in_flight);
+                Mask::IBV_QP_MAX_QP_RD_ATOMIC | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+            }
             _ => Mask(0),
         };
         (attr, Mask::IBV_QP_STATE | more)

@@ -56,12 +56,14 @@ fn a_seeded_leak_is_found() {
 }
 
 /// Tries every row, or those that `RDMALAB_TEST_BUGS` names, and then fails if any was missed.
-fn try_each(table: &str, find: fn(&Scratch, &[String])) {
+pub fn try_each(table: &str, find: fn(&Scratch, &[String])) {
     let (scratch, wanted) = (Scratch::default(), std::env::var("RDMALAB_TEST_BUGS").ok());
     let mut rows = bugs(table);
     rows.retain(|row| match &wanted {
         Some(names) => names.split(' ').any(|name| name == row[0]),
-        None => !row.iter().any(|column| column == "hardware"),
+        None => !row
+            .iter()
+            .any(|column| column == "hardware" || column == "kasan"),
     });
     assert!(!rows.is_empty(), "{table}.tsv has no such bug");
     let is_missed = |row: &&Vec<String>| std::panic::catch_unwind(|| find(&scratch, row)).is_err();

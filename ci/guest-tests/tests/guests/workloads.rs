@@ -9,6 +9,8 @@ use rdmalab_protocol::{
 use rdmalab_testing::{Scratch, lab, script};
 
 const PASSES: u32 = 2;
+/// The first needs two guests, and the others a sweep.
+const LEFT_OUT: [&str; 4] = ["pair", "refusals", "register", "unregister"];
 const SKIPPED: &str = "skipped";
 
 /// What goes wrong in each pass on rxe, and on siw where that differs. The rest must be clean.
@@ -76,11 +78,11 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("ece_probe", "query_ece EOPNOTSUPP", None),
 ];
 
-/// Runs each workload as a scenario, and gives its events. `pair` needs two guests, and `refusals` a sweep.
+/// Runs each workload as a scenario, and gives its events.
 /// The tracer is a stand-in, so the run's verdict means nothing.
 fn run_all(provider: &str) -> BTreeMap<String, Vec<Event>> {
     let scratch = Scratch::default();
-    for name in workload::names().filter(|name| !["pair", "refusals"].contains(name)) {
+    for name in workload::names().filter(|name| !LEFT_OUT.contains(name)) {
         scratch.write(
             &format!("{name}.toml"),
             &format!("workload = '{name}'\niterations = {PASSES}"),
@@ -125,7 +127,7 @@ fn troubles(events: &[Event]) -> BTreeMap<String, u64> {
 
 fn check(provider: &str) {
     let seen = run_all(provider);
-    assert_eq!(seen.len(), workload::all().count() - 2);
+    assert_eq!(seen.len(), workload::all().count() - LEFT_OUT.len());
     let mut wrong = String::new();
     for (name, events) in &seen {
         let expected = EXPECTED.iter().find(|row| row.0 == name);

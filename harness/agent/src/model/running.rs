@@ -70,10 +70,10 @@ pub(crate) fn start(parts: ModelParts, program: &Path) -> Result<&'static Runnin
 
 impl Running {
     /// Gives the verbs driver its device, or takes it away. The bus module keeps the PCI function.
-    pub(crate) fn set_bound(&self, is_bound: bool) -> Result<()> {
+    pub(crate) fn set_bound(&self, is_bound: bool) -> std::io::Result<()> {
         let (folder, name) = self.driver.binding;
         let file = format!("{folder}/{}", if is_bound { "bind" } else { "unbind" });
-        std::fs::write(&file, name).or_cannot_run(&file)
+        std::fs::write(file, name)
     }
 
     pub(crate) fn ask(&self, request: ModelOrder) -> Result<Reply> {

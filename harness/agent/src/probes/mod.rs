@@ -1,6 +1,7 @@
 //! What an audit or a survey watches in the driver.
 
 pub(crate) mod baseline;
+pub(crate) mod calls;
 pub(crate) mod costs;
 mod inside;
 pub(crate) mod locate;

@@ -2,10 +2,23 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use rdmalab_modules::CALLS;
 use rdmalab_protocol::{CodeFacts, Result, Wait, sweep::DriverProbes};
 
-use super::inside::{Exits, PrivateCounters};
-use crate::{agent::Agent, faults::Inspector, function_trace::FunctionTrace, worker::Workers};
+use super::{
+    calls::Calls,
+    inside::{Exits, PrivateCounters},
+};
+use crate::{
+    agent::Agent,
+    faults::{
+        Inspector,
+        module::{self, Loaded},
+    },
+    function_trace::FunctionTrace,
+    software,
+    worker::Workers,
+};
 
 pub(crate) struct Watch {
     /// It forks a process for each trial. A trial takes it, and gives it back.
@@ -19,6 +32,7 @@ pub(crate) struct Watch {
     pub counters: Option<PrivateCounters>,
     /// How long a user's program may take.
     pub program_limit: Duration,
+    _calls_module: Option<Loaded>,
 }
 
 impl Watch {
@@ -27,7 +41,22 @@ impl Watch {
         if !probes.scans_memory {
             super::baseline::stop_kmemleak(agent.is_lab);
         }
+        let prepare_for_scripts = |image: &Vec<u8>| {
+            let loaded = module::load(CALLS, image)?;
+            let modules = agent.device.modules();
+            Calls::open()?.trace(
+                modules
+                    .iter()
+                    .filter_map(|name| inspector.symbols.span(name)),
+            )?;
+            software::add_link_without_device().map(|()| loaded)
+        };
         Ok(Self {
+            _calls_module: probes
+                .calls_module
+                .as_ref()
+                .map(prepare_for_scripts)
+                .transpose()?,
             exits: (!probes.exits.is_empty())
                 .then(|| Exits::watch(&inspector, &probes.exits))
                 .transpose()?,

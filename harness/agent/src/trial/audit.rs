@@ -138,7 +138,17 @@ impl Execution<'_> {
             retry: self.trial.workload.retry && announces.is_some(),
             ..self.trial.workload.clone()
         };
-        if spec.is_program() {
+        if let Some(script) = &self.trial.script {
+            return self.play(worker, script, announces);
+        } else if spec.has(Quirk::Registers) {
+            return self.around_registration(|run| {
+                run.under_faults(faults, |run| {
+                    let call = run.change_registration()?;
+                    run.pass_on(Observation::Workload(Event::Call(call)));
+                    Ok(())
+                })
+            });
+        } else if spec.is_program() {
             let (began, limit) = (host_seconds(), self.watch().program_limit);
             self.under_faults(faults, |run| run.program(limit))?;
             if announces.is_none() {

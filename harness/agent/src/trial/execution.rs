@@ -10,8 +10,8 @@ use rdmalab_protocol::{
 
 use super::{relay::Relay, second_device};
 use crate::{
-    agent::Agent, faults::Faults, kernel_log::KernelLog, model::Baseline, probes::Watch,
-    removal::Removal, stuck::Hang, tracer::Tracer, worker::Workers,
+    agent::Agent, background::Background, device, faults::Faults, kernel_log::KernelLog,
+    model::Baseline, probes::Watch, stuck::Hang, tracer::Tracer, worker::Workers,
 };
 
 /// Why a trial was cut short.
@@ -120,9 +120,8 @@ impl Execution<'_> {
     /// Removes these devices.
     pub(super) fn remove(&self, names: impl IntoIterator<Item = String>) -> Step {
         for name in names {
-            if let Some(hang) = Removal::begin(&name).finish()? {
-                return Err(Halt::Hang(hang));
-            }
+            let removal = Background::begin(move || device::remove(&name));
+            removal.finish(device::STUCK).map_err(Halt::Hang)??;
         }
         Ok(())
     }

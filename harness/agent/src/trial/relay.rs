@@ -147,7 +147,12 @@ impl Execution<'_> {
         relay.unreported += i128::from(failures);
         match &observation {
             Observation::Workload(Event::Skipped { .. }) => relay.was_skipped = true,
-            Observation::Fired(firing) => relay.fired[firing.fault] += 1,
+            // A script fires too, and is none of the trial's faults.
+            Observation::Fired(firing) => relay
+                .fired
+                .get_mut(firing.fault)
+                .into_iter()
+                .for_each(|count| *count += 1),
             Observation::Line { text, .. } => relay.read_record(text),
             _ => {}
         }

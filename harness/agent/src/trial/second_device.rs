@@ -5,17 +5,12 @@ use rdmalab_protocol::{
     workload::{Quirk, Spec},
 };
 
-use crate::{
-    device::Device,
-    software::{NETDEV, PEER},
-};
+use crate::{device::Device, software::PEER};
 
 /// Adds it on the far end of the lab's link, and gives its name. No other workload gets one, and
 /// nor does a target that has no such link.
 pub(crate) fn add(workload: &Spec, first: &Device) -> Result<Option<String>> {
-    let has_link =
-        first.netdev == NETDEV && std::path::Path::new("/sys/class/net").join(PEER).exists();
-    if !workload.has(Quirk::SecondDevice) || !first.provider.is_software() || !has_link {
+    if !workload.has(Quirk::SecondDevice) || !first.is_on_lab_link() {
         return Ok(None);
     }
     let second = Device {

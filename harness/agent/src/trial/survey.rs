@@ -20,7 +20,10 @@ impl Execution<'_> {
     pub(super) fn survey(&mut self) -> Step {
         self.with_worker(|run, worker| {
             let second = second_device::add(&run.trial.workload, &run.agent.device)?;
-            let reach = run.find_reach(worker)?;
+            let reach = match run.trial.workload.has(Quirk::Registers) {
+                true => run.find_reach_of_registration()?,
+                false => run.find_reach(worker)?,
+            };
             // The next trial starts from a new device, as every trial does.
             let device = &run.agent.device;
             let own = device.is_ours.then(|| device.name.clone());
@@ -29,6 +32,26 @@ impl Execution<'_> {
             run.pass_on(Observation::Surveyed(Box::new(reach)));
             Ok(())
         })
+    }
+
+    fn find_reach_of_registration(&mut self) -> Step<Reach> {
+        let (mut found, driver) = (Reach::default(), self.agent.device.module.clone());
+        self.around_registration(|run| {
+            run.faults.arm(run.agent, &[], 0)?;
+            run.memory()
+                .allocations
+                .list()
+                .or_cannot_run("cannot list allocations")?;
+            reach::list_commands(true)?;
+            let calls = [run.change_registration()?];
+            let listed = reach::list_commands(false)?;
+            run.faults.disarm();
+            let requests = reach::requests(run.memory(), &calls, &driver);
+            found.commands = reach::commands(listed, &calls, &requests);
+            found.requests = requests.into_iter().map(|(_, request)| request).collect();
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     fn find_reach(&mut self, worker: &mut Workers) -> Step<Reach> {

@@ -99,7 +99,7 @@ impl Execution<'_> {
 
     /// Gives `take` each reply, and whether it is a bystander's, until the workers have done their
     /// last order. A scenario's workers are killed at its time limit, and an audit's count as stuck.
-    fn follow(
+    pub(super) fn follow(
         &mut self,
         workers: &mut Workers,
         mut take: impl FnMut(&mut Self, &mut Workers, Reply, bool) -> Step,

@@ -181,7 +181,7 @@ impl Workers {
         let process = &mut self.processes[index];
         match reply {
             Reply::Forked(pid) => (process.pid, process.state) = (Some(pid), State::Idle),
-            Reply::Done(_) | Reply::Meter(_) => process.state = State::Idle,
+            Reply::Done(_) | Reply::Meter(_) | Reply::Played(_) => process.state = State::Idle,
             Reply::Ended(signal) => {
                 self.signal = self.signal.or(signal);
                 let was_running = mem::replace(&mut process.state, State::Idle) == State::Running;

@@ -5,11 +5,18 @@ use std::{
     path::PathBuf,
 };
 
-use rdmalab_protocol::workload::{Event, Port, Spec};
+use rdmalab_protocol::{
+    Result,
+    sweep::Script,
+    workload::{Event, Port, Spec},
+};
 use rdmalab_verbs::tamper::{Aim, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::meter::message::{MeterOrder, MeterReply};
+use crate::{
+    meter::message::{MeterOrder, MeterReply},
+    script::Played,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -20,6 +27,8 @@ pub(crate) enum Order {
         device: String,
     },
     Run(Box<(Spec, Port, PassOptions)>),
+    /// Runs a script once, and holds its race at this address if there is one.
+    Play(Box<(Script, Port, Option<u64>)>),
     /// Ends a workload's flow of data.
     Stop,
     Meter(MeterOrder),
@@ -49,6 +58,7 @@ pub(crate) enum Reply {
     /// The workload has run, and sent these requests if they were intercepted.
     Done(Record),
     Meter(MeterReply),
+    Played(Result<Played>),
     /// What the process has pinned as it is about to exit, in KiB.
     Pinned(i64),
     /// The process has ended, of this signal if of one.

@@ -43,6 +43,9 @@ pub fn main() -> Result<u8> {
             // A child that was killed has left its order unread.
             _ if has_forked => {}
             Order::Run(run) => self::run(&run.0, &run.1, &run.2, &mut session)?,
+            Order::Play(play) => {
+                Reply::Played(crate::script::play(&play.0, &play.1, play.2)).send()
+            }
             Order::Stop => {}
             Order::Meter(order) => Reply::Meter(Meter::obey(&mut meter, order)).send(),
             Order::Exit => break,

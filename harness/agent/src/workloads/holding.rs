@@ -15,7 +15,7 @@ use super::{
 };
 
 /// One object of each kind, in the order in which they are destroyed.
-struct Objects {
+pub(super) struct Objects {
     srq: Option<Srq>,
     _mw: Option<Mw>,
     _ah: Option<Ah>,
@@ -24,7 +24,7 @@ struct Objects {
 }
 
 impl Objects {
-    fn new(session: &Session) -> Outcome<Self> {
+    pub(super) fn new(session: &Session) -> Outcome<Self> {
         let connection = Connection::new(session, &QpShape::default())?;
         let pd = session.pd()?;
         let mr = Rc::new(session.mr(&pd, Access::READ_WRITE)?);

@@ -93,7 +93,7 @@ impl Link {
         session.bring_up(&server.qp, client.qp.number())?;
         let ah = match shape.transport {
             Transport::Ud => Some(Ah::new(&pd, &session.loopback())?),
-            Transport::Rc | Transport::RawPacket => None,
+            Transport::Rc | Transport::Uc | Transport::RawPacket => None,
         };
         Ok(Self {
             client,

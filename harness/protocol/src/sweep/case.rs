@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{LIFECYCLE, Script};
 use crate::{
     error::Result,
     fault::Fault,
@@ -14,7 +15,7 @@ use crate::{
     trial::{Probes, Trial},
     trigger::Trigger,
     value::Value,
-    workload::{self, Spec},
+    workload::{self, Quirk, Spec},
 };
 
 /// Makes one object of each kind, and exits without destroying any.
@@ -23,6 +24,8 @@ pub const EXIT: &str = "exit";
 /// Sends requests that a driver may refuse or accept, and so does not record them as calls.
 pub const REFUSALS: &str = "refusals";
 
+/// The plainest workload that moves data.
+pub const PLAINEST: &str = "send";
 /// Stands for a user's own program.
 pub const COMMAND: &str = "command";
 /// The kernel's log has these words before each bad argument.
@@ -91,6 +94,9 @@ pub struct Case {
     /// The program and its arguments, if the workload is `command`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
+    /// The calls of a sequence or a race. The workload only checks the driver afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
 }
 
 impl Case {
@@ -106,6 +112,28 @@ impl Case {
             call: None,
             retry: false,
             command: Vec::new(),
+            script: None,
+        }
+    }
+
+    /// The case of a sequence or a race.
+    pub fn scripted(script: Script) -> Self {
+        let fault = if script.is_race() {
+            FaultKind::Race
+        } else {
+            FaultKind::Sequence
+        };
+        Self {
+            script: Some(script),
+            ..Self::new(PLAINEST, fault)
+        }
+    }
+
+    /// The word for it that `--kind` takes. A control is `none`.
+    pub fn kind(&self) -> String {
+        match FaultKind::OF_LIFECYCLE.contains(&self.fault) || is_lifecycle(&self.workload) {
+            true => LIFECYCLE.into(),
+            false => self.fault.to_string(),
         }
     }
 
@@ -140,6 +168,7 @@ impl Case {
         (self.fault == FaultKind::Allocation || self.is_firmware())
             && !self.retry
             && self.command.is_empty()
+            && !is_lifecycle(&self.workload)
     }
 
     /// Whether it fails a command to firmware.
@@ -188,6 +217,7 @@ impl Case {
         };
         Trial {
             probes,
+            script: self.script.clone(),
             ..Trial::new(workload, self.to_fault().into_iter().collect())
         }
     }
@@ -202,11 +232,32 @@ impl Case {
             ("callee", self.callee.is_some(), at_allocation),
             ("value", self.value.is_some(), in_function),
             ("call", self.call.is_some(), fault == FaultKind::Argument),
+            (
+                "script",
+                self.script.is_some(),
+                FaultKind::GENERATED.contains(&fault),
+            ),
         ] {
             if given != needed {
                 let verdict = if needed { "needs" } else { "takes no" };
                 return Err(format!("this kind of fault {verdict} `{key}`"));
             }
+        }
+        if let Some(script) = &self.script {
+            script.validate()?;
+            if script.is_race() != (fault == FaultKind::Race) || !self.command.is_empty() {
+                return Err("`held` and `against` go with the fault `race` and with no other, and a script takes no `command`".into());
+            }
+        } else if Spec::new(&self.workload).has(Quirk::Registers)
+            && !matches!(
+                fault,
+                FaultKind::None | FaultKind::Allocation | FaultKind::Firmware
+            )
+        {
+            return Err(format!(
+                "the workload {} takes only the faults `allocation` and `firmware`",
+                self.workload
+            ));
         }
         if self.nth == Some(0) {
             return Err("`nth` counts from 1".into());
@@ -247,6 +298,11 @@ pub fn workloads() -> impl Iterator<Item = &'static str> {
     swept.into_iter().map(|one| one.name)
 }
 
+/// Whether only the kind `lifecycle` uses this workload.
+pub fn is_lifecycle(workload: &str) -> bool {
+    workload::find(workload).is_some_and(|found| found.quirks.contains(&Quirk::Lifecycle))
+}
+
 /// Refuses a name that is no workload of a sweep.
 pub fn check_workload(name: &str) -> Result<(), String> {
     match workloads().any(|known| known == name) {
@@ -262,6 +318,9 @@ pub fn check_workload(name: &str) -> Result<(), String> {
 /// Tells a case from every other.
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(script) = &self.script {
+            return write!(f, "{}: {script}", self.fault);
+        }
         let site = self.site.as_ref().map(Site::to_string).unwrap_or_default();
         let (callee, nth) = (self.callee.as_deref().unwrap_or(""), self.nth.unwrap_or(1));
         write!(f, "{}: ", self.workload)?;

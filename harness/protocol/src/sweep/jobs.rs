@@ -48,6 +48,8 @@ pub struct DriverProbes {
     pub exits: Vec<String>,
     /// A debug kernel's kmemleak stays on, and scans after each trial.
     pub scans_memory: bool,
+    /// The module that lists and holds the driver's calls, for a guest that runs scripts.
+    pub calls_module: Option<Vec<u8>>,
 }
 
 /// The faults that a kernel lets a sweep make.

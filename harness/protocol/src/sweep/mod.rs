@@ -4,7 +4,9 @@ mod audit;
 mod case;
 mod exit;
 mod jobs;
+mod kinds;
 mod plan;
+mod script;
 mod survey;
 
-pub use self::{audit::*, case::*, exit::*, jobs::*, plan::*, survey::*};
+pub use self::{audit::*, case::*, exit::*, jobs::*, kinds::*, plan::*, script::*, survey::*};

@@ -39,6 +39,10 @@ pub enum Quirk {
     SecondDevice,
     /// Its requests may be refused or accepted, so they are not recorded as calls.
     Unrecorded,
+    /// A sweep uses it only for its kind `lifecycle`.
+    Lifecycle,
+    /// It adds or removes the device, so the agent makes its one call, and only in a sweep.
+    Registers,
 }
 
 /// A built-in workload.
@@ -88,6 +92,9 @@ macro_rules! workloads {
             "device_memory": Special, swept 25 => connectx::device_memory,
             "devx": Special, swept 26 => connectx::devx,
             "older_mlx5": Special, swept 27 => connectx::older_mlx5,
+            "netlink": Special + Lifecycle, swept 28 => netlink::ask_everything,
+            "register": Special + Lifecycle + Registers, swept 29 => lifecycle::device,
+            "unregister": Special + Lifecycle + Registers, swept 30 => lifecycle::device,
             "pair": Paired => pair::pair,
             "memlock_limit": Failing => exhausted::memlock_limit,
             "memlock_zero": Failing => exhausted::memlock_zero,

@@ -144,6 +144,9 @@ impl Spec {
         }
         let workload =
             catalog::find(&self.name).ok_or_else(|| format!("unknown workload {:?}", self.name))?;
+        if self.has(Quirk::Registers) {
+            return Err(format!("only a sweep runs the workload {}", self.name));
+        }
         for (key, value, most) in [
             ("iterations", self.iterations, MAX_PASSES),
             ("threads", self.threads, MAX_THREADS),

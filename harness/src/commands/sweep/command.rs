@@ -8,8 +8,9 @@ use std::{
 
 use rdmalab_kernel::Progress;
 use rdmalab_protocol::{
-    Context, Permission, Result, Site, bad_input, did_you_mean,
-    sweep::{COMMAND, check_workload, workloads},
+    Context, FaultKind, Permission, Result, Site, bad_input, did_you_mean,
+    sweep::{COMMAND, Kinds, LIFECYCLE, PLAINEST, check_workload, is_lifecycle, workloads},
+    workload::{Quirk, Spec},
 };
 use rdmalab_suites::{
     result::{Report, sweep::Shard},
@@ -30,10 +31,13 @@ const EXAMPLES: &str = "Examples:
   rdmalab sweep --out old
   rdmalab sweep --driver-src ./rxe --out new && rdmalab compare old new
   rdmalab sweep --driver-src ./rxe --since origin/main
+  rdmalab sweep --kind race --minutes 30 --seed 7
   rdmalab sweep -- ./my-program --its-option
   rdmalab sweep --shard 2/4 --out shard-2
 
 Given the --out folder of a sweep that was cut short, it goes on from there.";
+
+const DEFAULT_MINUTES: f64 = 8.0;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -41,6 +45,12 @@ pub struct Args {
     /// Try only this part of the cases; `rdmalab merge` joins the parts
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
+    /// Try only these kinds: allocation, allocations, copy, argument, kill, kill_under_traffic, remove_device, remove_address, firmware, function, lifecycle, sequence, race [default: all in a whole sweep in the lab; otherwise all but the last three]
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = Kinds::parse)]
+    kind: Vec<String>,
+    /// The time given to generated sequences and races. Shrinking what they find may take half as long again, and a minute [default: 8]
+    #[arg(long, value_name = "N", value_parser = parse_minutes)]
+    minutes: Option<f64>,
     /// Use only these workloads [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_workload)]
     workload: Vec<String>,
@@ -76,9 +86,18 @@ fn parse_workload(name: &str) -> Result<String, String> {
     check_workload(name).map(|()| name.into())
 }
 
+fn parse_minutes(text: &str) -> Result<f64, &'static str> {
+    let minutes = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|&minutes| minutes > 0.0 && minutes <= 10_080.0);
+    minutes.ok_or("the minutes are a number above 0 and at most 10080, which is a week")
+}
+
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let common = &self.common;
+        let (common, kinds) = (&self.common, self.kinds()?);
         let waivers = waiver::read(self.waivers.as_deref())?;
         let changes = self
             .since
@@ -95,7 +114,7 @@ impl Args {
         let (sweeper, mut runner) =
             Sweeper::assess(&setting, common.is_lab() && self.command.is_empty())?;
         drop(starting);
-        let mut start = self.start(sweeper.start.clone(), waivers);
+        let mut start = self.start(sweeper.start.clone(), kinds, waivers);
         start.identity.changed = changes.as_ref().map(|changes| changes.functions.clone());
         let empty = Journal::new(start.clone());
         let (folder, journal) = match self.unfinished(&start)? {
@@ -135,10 +154,51 @@ impl Args {
         Ok(code)
     }
 
-    fn start(&self, mut start: Start, waivers: Vec<Waiver>) -> Start {
-        let is_chosen = |name: &String| self.workload.is_empty() || self.workload.contains(name);
+    /// The kinds that were named, or else all that suit the other options.
+    fn kinds(&self) -> Result<Kinds> {
+        let is_narrowed = !self.site.is_empty() || self.since.is_some() || !self.command.is_empty();
+        let wants_lifecycle = self.workload.iter().find(|name| is_lifecycle(name));
+        let kinds: Kinds = match &self.kind[..] {
+            [] if self.common.is_lab() && !is_narrowed && self.workload.is_empty() => Kinds::all(),
+            [] => Kinds::default()
+                .names()
+                .chain(wants_lifecycle.map(|_| LIFECYCLE))
+                .collect(),
+            named => named.iter().collect(),
+        };
+        let generates = FaultKind::GENERATED.iter().any(|kind| kinds.has(kind));
+        match (kinds.lab_only(), wants_lifecycle) {
+            (Some(kind), _) if !self.common.is_lab() => {
+                bad_input!("the kind {kind} needs a guest of the lab")
+            }
+            (_, Some(name)) if !kinds.has(LIFECYCLE) => {
+                bad_input!("the workload {name} needs --kind lifecycle")
+            }
+            _ if generates && is_narrowed => bad_input!(
+                "sequences and races are generated for the whole driver, so they take no --site, --since or command"
+            ),
+            _ if !generates && self.minutes.is_some() => bad_input!(
+                "--minutes is for sequences and races, and these options choose neither: add --kind"
+            ),
+            _ => Ok(kinds),
+        }
+    }
+
+    fn start(&self, mut start: Start, kinds: Kinds, waivers: Vec<Waiver>) -> Start {
+        let is_needed = |name: &str| match is_lifecycle(name) {
+            true => kinds.has(LIFECYCLE),
+            false => {
+                kinds.has_single_faults()
+                    || name == PLAINEST
+                    || (kinds.has(LIFECYCLE) && Spec::new(name).has(Quirk::Flows))
+            }
+        };
+        let is_chosen = |name: &String| {
+            self.workload.contains(name) || (self.workload.is_empty() && is_needed(name))
+        };
         let identity = &mut start.identity;
         identity.workloads = workloads().map(String::from).filter(is_chosen).collect();
+        identity.kinds = kinds;
         identity.sites = self.site.iter().map(|site| site.function.clone()).collect();
         identity.core = self.core;
         identity
@@ -151,6 +211,7 @@ impl Args {
             start.options.push(ALLOW_COMMANDS.into());
         }
         Start {
+            minutes: self.minutes.unwrap_or(DEFAULT_MINUTES),
             shard: self.shard,
             strict: self.strict,
             waivers,

@@ -55,6 +55,7 @@ impl Scorer {
             Observation::Recovery(_)
             | Observation::Altered(_)
             | Observation::Surveyed(_)
+            | Observation::Covered(_)
             | Observation::Stdout(_)
             | Observation::Stderr(_)
             | Observation::TracerSaid { .. } => {}

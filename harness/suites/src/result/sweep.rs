@@ -9,7 +9,7 @@ use std::{
 use rdmalab_protocol::{
     FaultKind, Result,
     kernel_log::Kind,
-    sweep::{Case, Exit},
+    sweep::{Case, Exit, Kinds},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -143,6 +143,8 @@ pub struct Scope {
     /// The functions that `--since` found changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed: Option<BTreeSet<String>>,
+    #[serde(default)]
+    pub kinds: Kinds,
 }
 
 /// A site is a function that can fail, or one of a function's ways of asking for memory.

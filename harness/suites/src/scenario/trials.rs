@@ -33,6 +33,7 @@ fn trial(scenario: &Scenario, driver: DriverRelease, workload: Spec, faults: Vec
         timeout_s: scenario.timeout_s,
         discovered: matches!(scenario.work, Work::Campaign(_)),
         probes: Probes::Usual,
+        script: None,
     }
 }
 

@@ -64,7 +64,7 @@ fn try_once(
         Err(error) => return Ok(Err(error.to_string())),
         Ok(ready) => ready,
     };
-    let (role, step) = sweeper.replay(replay);
+    let (role, step) = sweeper.replay(replay)?;
     let (ran, _) = match runner.step(step, |_| Ok(())) {
         Err(Error::BadInput(why)) => return Ok(Err(why)),
         other => sweeper.keep(replay.planned.clone(), role, other?),

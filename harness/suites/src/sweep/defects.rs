@@ -130,7 +130,13 @@ fn is_one_defect(known: &Finding, found: &Finding) -> bool {
     let shows_both = |one: &Finding, other: &Finding| {
         one.case.site.is_some() && !is_exhaustion(one) && other.has(&one.case)
     };
-    if shows_both(known, found) || shows_both(found, known) {
+    // Damage to memory seldom shows in the same way twice.
+    let is_damage =
+        |one: &Finding| matches!(one.kind, Kind::Crash | Kind::Corruption) && one.place.is_some();
+    if shows_both(known, found)
+        || shows_both(found, known)
+        || (is_damage(known) && is_damage(found) && known.place == found.place)
+    {
         return true;
     } else if known.kind != found.kind {
         return false;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rdmalab_protocol::{
-    Environment, Observation,
+    Environment, FaultKind, Observation,
     kernel_log::Kind,
-    sweep::{Case, Exit, Plan, Planned},
+    sweep::{Case, Exit, Kinds, Plan, Planned, Script},
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,8 @@ pub struct Identity {
     /// The functions that `--since` found changed.
     #[serde(default)]
     pub changed: Option<BTreeSet<String>>,
+    #[serde(default)]
+    pub kinds: Kinds,
 }
 
 impl Identity {
@@ -46,6 +48,7 @@ impl Identity {
             traced: self.tracer.is_some(),
             command: self.command.clone(),
             changed: self.changed.clone(),
+            kinds: self.kinds.clone(),
         }
     }
 }
@@ -57,6 +60,9 @@ pub struct Start {
     pub shard: Option<Shard>,
     pub environment: Environment,
     pub seed: u64,
+    /// The time given to generated sequences and races.
+    #[serde(default)]
+    pub minutes: f64,
     pub strict: bool,
     pub waivers: Vec<Waiver>,
     /// The options that replay a finding on the same driver.
@@ -119,6 +125,14 @@ impl Ran {
     }
 }
 
+/// Some generated cases of one kind.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    pub kind: FaultKind,
+    /// How long the search had run when they were generated, on the host's clock.
+    pub seconds: f64,
+}
+
 /// One line of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -130,6 +144,10 @@ pub enum Entry {
     Planned(Plan),
     Ran(Box<Ran>),
     Costs(BTreeMap<String, u64>),
+    /// The search's next cases.
+    Generated(Batch, Vec<Script>),
+    /// The search has ended.
+    Searched,
     /// The journals of several shards come before this, and are one sweep after it.
     Joined,
     /// Version 1 kept a case's verdict in place of its trials. It replaces an earlier one.

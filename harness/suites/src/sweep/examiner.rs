@@ -174,7 +174,11 @@ impl Examiner<'_> {
     /// Timing decides what a process sees of a kill or a removal, so those have no answer.
     fn answer(&self, seen: &CaseObservations, exit: Option<Option<u8>>) -> Option<String> {
         let fault = self.planned.case.fault;
-        if fault.kills() || fault == FaultKind::Argument || fault.is_under_traffic() {
+        if fault.kills()
+            || fault == FaultKind::Argument
+            || fault.is_under_traffic()
+            || self.planned.case.script.is_some()
+        {
             return None;
         } else if let Some(code) = exit {
             return Some(match code? {

@@ -10,7 +10,7 @@ use rdmalab_protocol::{
 use rdmatrace_model::errno::Errno;
 
 use super::{
-    entry::{Entry, Ran, Role, Start, Tried},
+    entry::{Batch, Entry, Ran, Role, Start, Tried},
     symptom::{Outcome, Symptom},
 };
 
@@ -34,6 +34,16 @@ pub struct Journal {
     pub doubted: BTreeMap<String, (Tried, Vec<Symptom>)>,
     /// How many more control runs each unsteady workload gets.
     pub controls_owed: BTreeMap<String, usize>,
+    pub batches: Vec<Batch>,
+    /// The cases of those batches.
+    pub generated: Vec<Planned>,
+    /// The shorter forms of generated cases that have been tried.
+    pub shrunk: Vec<Planned>,
+    /// The places in the driver's code that each sequence reached, by the case's name.
+    pub covered: BTreeMap<String, Vec<u32>>,
+    /// The names of all generated cases and shorter forms, and of a replay's.
+    scripted: BTreeSet<String>,
+    is_searched: bool,
 }
 
 impl Journal {
@@ -48,6 +58,12 @@ impl Journal {
             reached: BTreeSet::new(),
             doubted: BTreeMap::new(),
             controls_owed: BTreeMap::new(),
+            batches: Vec::new(),
+            generated: Vec::new(),
+            shrunk: Vec::new(),
+            covered: BTreeMap::new(),
+            scripted: BTreeSet::new(),
+            is_searched: false,
         }
     }
 
@@ -55,7 +71,25 @@ impl Journal {
     pub fn add(&mut self, observation: Entry) {
         match observation {
             Entry::Started(start) => self.start = *start,
-            Entry::Planned(plan) => self.plan = Some(plan),
+            Entry::Planned(plan) => {
+                let replayed = plan
+                    .cases
+                    .iter()
+                    .filter(|planned| planned.case.script.is_some());
+                self.scripted
+                    .extend(replayed.map(|planned| planned.case.to_string()));
+                self.plan = Some(plan);
+            }
+            Entry::Generated(batch, scripts) => {
+                let cases = scripts.into_iter().map(Case::scripted);
+                self.generated.extend(
+                    cases
+                        .filter(|case| self.scripted.insert(case.to_string()))
+                        .map(Planned::from),
+                );
+                self.batches.push(batch);
+            }
+            Entry::Searched => self.is_searched = true,
             Entry::Tried(tried) => drop(self.tried.insert(tried.case.to_string(), *tried)),
             Entry::Ran(ran) => self.add_trial(&ran),
             Entry::Joined => {}
@@ -73,6 +107,14 @@ impl Journal {
                 .extend(ending.driver.iter().flat_map(|driver| driver.exits.clone()));
         }
         let (name, is_safe) = (case.to_string(), outcome.is_safe());
+        if case.script.is_some() && self.scripted.insert(name.clone()) {
+            self.shrunk.push(ran.planned.clone());
+        }
+        for observation in ran.observations.iter().filter(|_| ran.role == Role::First) {
+            if let Observation::Covered(places) = observation {
+                self.covered.insert(name.clone(), places.clone());
+            }
+        }
         let tried = match (ran.role, self.doubted.remove(&name)) {
             (Role::Confirmation, Some((mut first, doubts))) => {
                 first.confirm(doubts, outcome);
@@ -126,6 +168,27 @@ impl Journal {
         own.map(|planned| (planned, self.of(&planned.case)))
     }
 
+    /// The same, and then the generated cases. A shorter form counts once it has been judged.
+    pub fn all_cases<'a>(&'a self) -> impl Iterator<Item = (&'a Planned, Option<&'a Tried>)> {
+        let with_outcome = |planned: &'a Planned| (planned, self.of(&planned.case));
+        let shrunk = self
+            .shrunk
+            .iter()
+            .map(with_outcome)
+            .filter(|(_, tried)| tried.is_some());
+        self.cases()
+            .chain(self.generated.iter().map(with_outcome))
+            .chain(shrunk)
+    }
+
+    /// Whether no sequence or race is left to generate.
+    pub fn has_searched(&self) -> bool {
+        self.is_searched
+            || !FaultKind::GENERATED
+                .iter()
+                .any(|kind| self.start.identity.kinds.has(kind))
+    }
+
     /// Whether the case has yet to be repeated under the tracer.
     pub fn awaits_tracer(&self, tried: &Tried) -> bool {
         let identity = &self.start.identity;
@@ -141,6 +204,7 @@ impl Journal {
     pub fn is_complete(&self) -> bool {
         self.plan.is_some()
             && self.costs.is_some()
+            && self.has_searched()
             && self.controls_owed.values().all(|&owed| owed == 0)
             && self
                 .cases()
@@ -150,7 +214,7 @@ impl Journal {
     /// The case's defects, but for those that an earlier case has shown alone.
     pub fn doubts(&self, planned: &Planned, tried: &Tried) -> Vec<Symptom> {
         let is_confirmed = |symptom: &Symptom| {
-            let mut earlier = self.cases().take_while(|(other, _)| *other != planned);
+            let mut earlier = self.all_cases().take_while(|(other, _)| *other != planned);
             earlier.any(|(other, tried)| {
                 let alone = tried.filter(|t| t.alone).into_iter();
                 (alone.flat_map(|t| self.defects(&t.case, &t.outcome)))
@@ -163,7 +227,10 @@ impl Journal {
 
     /// The symptoms that may be the driver's own unsteadiness: a hang, or anything fatal that came and went.
     pub fn unsteady(&self, tried: &Tried) -> Vec<Symptom> {
-        if !tried.case.is_real() || tried.case.fault == FaultKind::None {
+        if !tried.case.is_real()
+            || tried.case.fault == FaultKind::None
+            || tried.case.script.is_some()
+        {
             return Vec::new();
         }
         let defects = self.defects(&tried.case, &tried.outcome).into_iter();

@@ -1,11 +1,14 @@
 //! From a journal to findings, coverage and a verdict.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
 };
 
-use rdmalab_protocol::{FaultKind, Verdict, sweep::Planned};
+use rdmalab_protocol::{
+    FaultKind, Verdict,
+    sweep::{Case, Planned},
+};
 
 use super::{
     defects,
@@ -82,14 +85,39 @@ fn doubts(journal: &Journal) -> Vec<String> {
         (case.is_real() && symptom.is_fatal())
             .then(|| format!("met a {} that did not recur alone [{case}]", symptom.kind))
     });
-    let no_fault = (!journal.tried.values().any(fired_really))
-        .then(|| "failed no allocation or firmware command".into());
-    unconfirmed.chain(no_fault).collect()
+    let kinds = &journal.start.identity.kinds;
+    let fired = BTreeSet::from_iter(
+        journal
+            .tried
+            .values()
+            .filter(|tried| tried.outcome.fired)
+            .map(|tried| tried.case.kind()),
+    );
+    let idle = if kinds.has(FaultKind::Allocation) && kinds.has(FaultKind::Firmware) {
+        let no_fault = (!journal.tried.values().any(fired_really))
+            .then(|| "failed no allocation or firmware command".into());
+        let searched = FaultKind::GENERATED
+            .iter()
+            .filter(|kind| kinds.has(kind) && !fired.contains(&kind.to_string()));
+        Vec::from_iter(
+            no_fault
+                .into_iter()
+                .chain(searched.map(|kind| format!("made no {kind}"))),
+        )
+    } else {
+        // The user has named each of these kinds.
+        kinds
+            .names()
+            .filter(|&kind| !fired.contains(kind))
+            .map(|kind| format!("made no case of the kind {kind}"))
+            .collect()
+    };
+    unconfirmed.chain(idle).collect()
 }
 
 fn findings(journal: &Journal) -> Vec<Finding> {
     let (mut findings, mut by_defect) = (Vec::<Finding>::new(), HashMap::<_, Vec<usize>>::new());
-    for (planned, tried) in journal.cases() {
+    for (planned, tried) in journal.all_cases() {
         let Some(Tried { case, outcome, .. }) = tried else {
             continue;
         };
@@ -115,7 +143,15 @@ fn findings(journal: &Journal) -> Vec<Finding> {
 
 /// Adds another case that shows a finding. The smallest case leads.
 fn add_case(known: &mut Finding, mut other: Finding) {
-    if other.case.need() < known.case.need() && other.waived == known.waived {
+    let size = |case: &Case| {
+        (
+            case.need(),
+            case.script
+                .as_ref()
+                .map(|script| (script.is_race(), script.size())),
+        )
+    };
+    if size(&other.case) < size(&known.case) && other.waived == known.waived {
         other.scenario = mem::take(&mut known.scenario);
         other.duplicates = mem::take(&mut known.duplicates);
         mem::swap(known, &mut other);
@@ -165,7 +201,7 @@ fn coverage(journal: &Journal) -> Sweep {
         ..Sweep::default()
     };
     let mut sites: BTreeMap<_, Tally> = BTreeMap::new();
-    for (planned, tried) in journal.cases() {
+    for (planned, tried) in journal.all_cases() {
         let case = &planned.case;
         let Some(Tried {
             outcome,
@@ -191,12 +227,15 @@ fn coverage(journal: &Journal) -> Sweep {
             tally.fired += usize::from(outcome.fired);
             tally.absorbed += usize::from(outcome.answer.as_deref() == Some(SUCCESS));
         }
+        // The first script to use a part of the kernel leaves its caches behind, which is no news.
         let doubt = unconfirmed
             .as_ref()
+            .filter(|symptom| case.script.is_none() || symptom.is_fatal())
             .map(|symptom| format!("{case}: {}", symptom.what));
         sweep.unconfirmed.extend(doubt);
         // A retry gets the same first answer as the case without it.
-        if outcome.fired && !case.retry {
+        // Another sweep generates other scripts, so they have nothing to compare.
+        if outcome.fired && !case.retry && case.script.is_none() {
             sweep.answers.push(Answer {
                 case: case.clone(),
                 verb: planned.verb.clone(),

@@ -19,6 +19,7 @@ mod read;
 pub mod replay;
 pub mod save;
 mod scope;
+pub mod search;
 pub mod since;
 mod source_lines;
 pub mod strategy;

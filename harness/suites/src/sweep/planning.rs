@@ -37,13 +37,16 @@ impl Planner<'_> {
             (FaultKind::Allocations, &requests),
             (FaultKind::Copy, &copies),
         ] {
-            plan.cases
-                .extend(all.iter().map(|&request| at_request(request, fault)));
+            plan.cases.extend(
+                all.iter()
+                    .filter(|(workload, _)| fault == FaultKind::Allocation || !registers(workload))
+                    .map(|&request| at_request(request, fault)),
+            );
         }
         // A kill is tried once in each verb, inside the driver if the verb gets there.
         requests.sort_by_key(|(_, request)| !request.through_driver);
         let mut verbs = BTreeSet::new();
-        requests.retain(|(_, request)| verbs.insert(&request.verb));
+        requests.retain(|(workload, request)| !registers(workload) && verbs.insert(&request.verb));
         plan.cases.extend(
             requests
                 .iter()
@@ -54,9 +57,11 @@ impl Planner<'_> {
             .iter()
             .filter(|(name, _)| Spec::new(name).has(Quirk::Flows))
         {
-            let faults =
-                FaultKind::SWEPT_UNDER_TRAFFIC.map(|fault| Case::new(workload, fault).into());
-            plan.cases.extend::<[Planned; 3]>(faults);
+            let faults = FaultKind::SWEPT_UNDER_TRAFFIC
+                .into_iter()
+                .chain(FaultKind::OF_LIFECYCLE);
+            plan.cases
+                .extend(faults.map(|fault| Planned::from(Case::new(workload, fault))));
         }
         let mut seen = BTreeSet::new();
         for (workload, reach) in surveys {
@@ -107,6 +112,11 @@ impl Planner<'_> {
         }
         plan.unreachable = errnos.in_driver.difference(&sites).cloned().collect();
     }
+}
+
+/// The agent itself adds and removes the device, so it must be neither killed nor left with no memory.
+fn registers(workload: &str) -> bool {
+    Spec::new(workload).has(Quirk::Registers)
 }
 
 /// Requests with the same identity have the same error path.

@@ -18,8 +18,22 @@ fn join(mut shards: Vec<Journal>) -> Journal {
     let mut surveyed = BTreeSet::new();
     whole.start.shard = None;
     whole.tried.clear();
+    whole.generated.clear();
+    whole.shrunk.clear();
     for journal in shards {
         whole.reached.extend(journal.reached);
+        // Each shard has searched for itself. Two may have come to the same short script.
+        for planned in journal.generated.into_iter().chain(journal.shrunk) {
+            let name = planned.case.to_string();
+            if let Some(tried) = journal
+                .tried
+                .get(&name)
+                .filter(|_| !whole.tried.contains_key(&name))
+            {
+                whole.tried.insert(name, tried.clone());
+                whole.generated.push(planned);
+            }
+        }
         let own = journal.plan.unwrap_or_default();
         for (position, planned) in own.cases.into_iter().enumerate() {
             let name = planned.case.to_string();

@@ -53,7 +53,7 @@ impl<'a> Strategy for Replaying<'a> {
         let Some(replay) = self.replays.split_off_first() else {
             return Ok(Next::Done);
         };
-        let (role, step) = self.sweeper.replay(replay);
+        let (role, step) = self.sweeper.replay(replay)?;
         Ok(Next::Run((replay, role), step.into()))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rdmalab_protocol::{
     FaultKind,
-    sweep::{COMMAND, Case, EXIT, Plan, Planned, Reach},
+    sweep::{COMMAND, Case, EXIT, PLAINEST, Plan, Planned, Reach},
 };
 
 use super::{
@@ -41,11 +41,18 @@ pub(super) fn plan(
         }
         plan.cases.push(control);
     }
-    for fault in [FaultKind::Allocation, FaultKind::Function] {
+    for fault in [FaultKind::Allocation, FaultKind::Function]
+        .into_iter()
+        .filter(|fault| scope.kinds.has(fault))
+    {
         let why = sweeper.refusal(fault);
         (plan.skipped).extend(why.map(|why| format!("every {fault} fault: {why}")));
     }
-    for fault in FaultKind::SWEPT_UNDER_TRAFFIC {
+    for fault in FaultKind::SWEPT_UNDER_TRAFFIC
+        .into_iter()
+        .chain(FaultKind::OF_LIFECYCLE)
+        .filter(|&fault| scope.kinds.has(Case::new(PLAINEST, fault).kind()))
+    {
         let why = sweeper.refusal(fault);
         (plan.inapplicable).extend(why.map(|why| format!("{fault}: {why}")));
     }
@@ -66,7 +73,8 @@ pub(super) fn plan(
         (FaultKind::Argument, "this kernel has no seccomp filters"),
     ] {
         let is_absent = !plan.cases.iter().any(|planned| planned.case.fault == fault);
-        let is_due = !surveys.is_empty()
+        let is_due = scope.kinds.has(fault)
+            && !surveys.is_empty()
             && scope.workloads != [EXIT]
             && !(is_own && fault == FaultKind::Argument);
         plan.inapplicable
@@ -74,7 +82,8 @@ pub(super) fn plan(
     }
     plan.cases.retain(|Planned { case, chain, .. }| {
         let is_wanted = scope.sites.is_empty() || chain.iter().any(|f| scope.sites.contains(f));
-        (is_wanted || case.fault == FaultKind::None) && sweeper.refusal(case.fault).is_none()
+        ((is_wanted && scope.kinds.has(case.kind())) || case.fault == FaultKind::None)
+            && sweeper.refusal(case.fault).is_none()
     });
     plan.cases
         .iter_mut()

@@ -1,6 +1,6 @@
 //! A sweep, as a strategy: it does only what its journal still lacks.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
 
 use rdmalab_kernel::Progress;
 use rdmalab_lab::{Next, Observed, Restart, Runner, Step, Strategy};
@@ -15,7 +15,9 @@ use super::{
     changes::Changes,
     entry::{Entry, Role, Tried},
     journal::Journal,
-    order, scope, source_lines,
+    order, scope,
+    search::{Move, Search},
+    source_lines,
     sweeper::Sweeper,
 };
 
@@ -37,6 +39,8 @@ pub fn run(
         reaches: BTreeMap::new(),
         injection: None,
         probes: None,
+        search: Search::default(),
+        search_clock: None,
         is_tracing: false,
         progress: BTreeMap::new(),
     };
@@ -44,10 +48,18 @@ pub fn run(
     let so_far = journal.observer().clone();
     if so_far.costs.is_some() {
         return Ok(());
-    } else if changes.is_some() || !so_far.start.identity.command.is_empty() {
+    } else if changes.is_some()
+        || !so_far.start.identity.command.is_empty()
+        || !so_far.start.identity.kinds.has_single_faults()
+    {
         return journal.record(Entry::Costs(BTreeMap::new()));
     }
-    let quirks = [Quirk::Abandons, Quirk::SecondDevice, Quirk::Flows];
+    let quirks = [
+        Quirk::Abandons,
+        Quirk::SecondDevice,
+        Quirk::Flows,
+        Quirk::Lifecycle,
+    ];
     let is_plain = |name: &String| !quirks.iter().any(|&quirk| Spec::new(name).has(quirk));
     let works = |it: &&Tried| it.case.fault == FaultKind::None && it.outcome.works();
     let controls = so_far.tried.values().filter(works);
@@ -72,8 +84,13 @@ struct Sweep<'a> {
     /// Each workload's survey, until the plan is made.
     reaches: BTreeMap<String, Reach>,
     injection: Option<Arc<Injection>>,
-    /// The probes for a new target, with how many exits had been reached when they were made.
-    probes: Option<(usize, Arc<DriverProbes>)>,
+    /// The probes for a new target, with how many exits had been reached when they were made, and
+    /// whether they are for scripts.
+    probes: Option<((usize, bool), Arc<DriverProbes>)>,
+    search: Search,
+    /// When the search began or went on, the seconds that it had taken by then, and those that the
+    /// progress shows.
+    search_clock: Option<(Instant, f64, usize)>,
     /// The first runner's last trial was under the tracer.
     is_tracing: bool,
     progress: BTreeMap<&'static str, Progress>,
@@ -112,28 +129,78 @@ impl Sweep<'_> {
         {
             match order::traced(journal) {
                 Some(planned) => return Some((planned.clone(), Some(Role::Traced))),
-                None if self.running.values().any(Case::is_real) => return None,
+                None if self
+                    .running
+                    .values()
+                    .any(|case| case.is_real() && case.script.is_none()) =>
+                {
+                    return None;
+                }
                 None => {}
             }
         }
         next.map(|(planned, role)| (planned.clone(), Some(role)))
     }
 
-    fn probes(&mut self, journal: &Journal, watches_exits: bool) -> Arc<DriverProbes> {
-        if !watches_exits {
-            return self.sweeper.probes(Vec::new());
+    /// Once the plan's cases are taken: the next generated case, if there is one for now.
+    fn searching(&mut self) -> Result<Option<(Planned, Option<Role>)>> {
+        loop {
+            let journal = self.journal.observer();
+            if journal.has_searched() {
+                return Ok(None);
+            }
+            let earlier = journal.batches.last().map_or(0.0, |batch| batch.seconds);
+            let (began, earlier, shown) =
+                self.search_clock
+                    .get_or_insert((Instant::now(), earlier, 0));
+            let (seconds, limit) = (
+                *earlier + began.elapsed().as_secs_f64(),
+                (journal.start.minutes * 60.0) as usize,
+            );
+            let title = "seconds of sequences and races";
+            let progress = self
+                .progress
+                .entry(title)
+                .or_insert_with(|| Progress::counting(title, limit));
+            (mem::replace(shown, limit.min(seconds as usize))..*shown)
+                .for_each(|_| progress.advance());
+            let is_free = |case: &Case| !self.running.values().any(|running| running == case);
+            let next = self.search.next(&journal, seconds, is_free);
+            drop(journal);
+            match next {
+                Move::Try(planned, role) => return Ok(Some((*planned, Some(role)))),
+                Move::Record(entry) => self.journal.record(entry)?,
+                Move::Wait | Move::Done => return Ok(None),
+            }
         }
-        let reached = &journal.reached;
-        let make = || {
-            let places = self.sweeper.abilities.exits.iter().map(|exit| &exit.place);
-            let unreached = places.filter(|place| !reached.contains(*place));
-            (
-                reached.len(),
-                self.sweeper.probes(unreached.cloned().collect()),
-            )
-        };
-        self.probes.take_if(|(count, _)| *count != reached.len());
-        self.probes.get_or_insert_with(make).1.clone()
+    }
+
+    fn probes(
+        &mut self,
+        journal: &Journal,
+        case: &Case,
+        watches_exits: bool,
+    ) -> Result<Arc<DriverProbes>> {
+        if !watches_exits {
+            return self.sweeper.probes(case, Vec::new());
+        }
+        let key = (journal.reached.len(), case.script.is_some());
+        if let Some((_, probes)) = self
+            .probes
+            .as_ref()
+            .filter(|(made_for, _)| *made_for == key)
+        {
+            return Ok(probes.clone());
+        }
+        let places = self.sweeper.abilities.exits.iter().map(|exit| &exit.place);
+        let probes = self.sweeper.probes(
+            case,
+            places
+                .filter(|place| !journal.reached.contains(*place))
+                .cloned()
+                .collect(),
+        )?;
+        Ok(self.probes.insert((key, probes)).1.clone())
     }
 
     /// Counts a trial in the progress of its stage.
@@ -170,14 +237,22 @@ impl Strategy for Sweep<'_> {
             self.journal.record(Entry::Planned(plan))?;
             journal = self.journal.observer();
         }
-        let next = match journal.plan {
+        let mut next = match journal.plan {
             None => self.exploring(&journal),
             Some(_) => self.trying(&journal, runner),
         };
+        // Whoever runs the last cases also runs what follows from them. The first runner waits for
+        // those that it may have to repeat under the tracer.
+        let is_planned = |case: &Case| case.is_real() && case.script.is_none();
+        let mut is_needed =
+            journal.plan.is_none() || (runner == 0 && self.running.values().any(is_planned));
+        if next.is_none() && !is_needed {
+            drop(journal);
+            next = self.searching()?;
+            journal = self.journal.observer();
+            is_needed = !journal.has_searched();
+        }
         let Some((planned, role)) = next else {
-            // Whoever runs the last cases also runs what follows from them.
-            let is_needed =
-                journal.plan.is_none() || (runner == 0 && self.running.values().any(Case::is_real));
             return Ok(if is_needed { Next::Wait } else { Next::Done });
         };
         let (case, is_traced) = (&planned.case, role == Some(Role::Traced));
@@ -186,7 +261,7 @@ impl Strategy for Sweep<'_> {
         }
         // The tracer probes the same instructions as the watch on exits does.
         let equipment = Equip {
-            probes: Some(self.probes(&journal, !is_traced)),
+            probes: Some(self.probes(&journal, case, !is_traced)?),
             ..sweeper.equipment(case, role.unwrap_or(Role::First), &self.injection)
         };
         let restart = match role {
@@ -202,7 +277,7 @@ impl Strategy for Sweep<'_> {
             run: Run::new(trial, 0),
             equipment,
             restart,
-            machine: sweeper.machine(role.unwrap_or(Role::First)),
+            machine: sweeper.machine(case, role.unwrap_or(Role::First)),
         };
         Ok(Next::Run((runner, planned, role), step.into()))
     }
@@ -226,7 +301,7 @@ impl Strategy for Sweep<'_> {
             }
             return Ok(true);
         };
-        if matches!(role, Role::First | Role::Traced) {
+        if matches!(role, Role::First | Role::Traced) && planned.case.script.is_none() {
             self.advance(&planned.case, role);
         }
         let (ran, is_safe) = self.sweeper.keep(planned, role, observed);

@@ -2,12 +2,14 @@
 
 use std::{sync::Arc, thread};
 
+use rdmalab_kernel::Kernel;
 use rdmalab_lab::{Observed, Restart, Runner, Step, Targets};
 use rdmalab_modules::KernelFiles;
 use rdmalab_protocol::{
-    Facts, FaultKind, InjectorModules, Machine, Probes, Result, TracerCommand, Wait,
+    Context, Facts, FaultKind, InjectorModules, LinkLayer, Machine, Probes, Result, TracerCommand,
+    Wait,
     job::{Equip, Injection, Run},
-    sweep::{Abilities, Assess, Case, DriverProbes, Planned},
+    sweep::{Abilities, Assess, Case, DriverProbes, Kinds, Planned},
 };
 use rdmatrace_kmod::file::Catalogue;
 
@@ -24,6 +26,8 @@ pub struct Sweeper {
     pub abilities: Abilities,
     facts: Facts,
     machine: Machine,
+    /// The guests' kernel. A real host has none here.
+    kernel: Option<Kernel>,
     tracer: TracerCommand,
     pub(super) debug_files: Catalogue,
     /// A debug kernel scans for lost memory after each case, which takes most of a case's time.
@@ -73,10 +77,12 @@ impl Sweeper {
                 core: false,
                 command: Vec::new(),
                 changed: None,
+                kinds: Kinds::default(),
             },
             shard: None,
             environment: facts.environment.clone(),
             seed: setting.seed,
+            minutes: 0.0,
             strict: true,
             waivers: Vec::new(),
             options: setting.options.clone(),
@@ -89,6 +95,7 @@ impl Sweeper {
             abilities,
             facts,
             machine,
+            kernel: kernel.cloned(),
             tracer,
             debug_files,
             scans_memory: false,
@@ -116,6 +123,19 @@ impl Sweeper {
                 .as_ref()
                 .err()
                 .map(String::as_str),
+            FaultKind::Sequence | FaultKind::Race | FaultKind::UnloadDriver
+                if self.kernel.is_none() =>
+            {
+                Some("it needs a guest of the lab")
+            }
+            FaultKind::RemoveLink if !self.start.environment.provider.is_software() => {
+                Some("only a software device's link can be deleted")
+            }
+            FaultKind::ChangeMac
+                if self.start.environment.hardware.link_layer == Some(LinkLayer::Ib) =>
+            {
+                Some("InfiniBand has no MAC address")
+            }
             _ => fault.refusal(self.facts.owns_device, self.facts.owns_link),
         }
     }
@@ -134,15 +154,29 @@ impl Sweeper {
         }))
     }
 
-    /// The probes of an audit, which watches these error exits.
-    pub(super) fn probes(&self, exits: Vec<String>) -> Arc<DriverProbes> {
-        Arc::new(DriverProbes {
+    /// The probes of this case's audit, which watches these error exits.
+    pub(super) fn probes(&self, case: &Case, exits: Vec<String>) -> Result<Arc<DriverProbes>> {
+        let build = |kernel| {
+            let files = KernelFiles::of(kernel)?;
+            let headers = files
+                .headers
+                .as_ref()
+                .or_cannot_run("sequences and races need the kernel's headers")?;
+            rdmalab_modules::CALLS.image(&files, headers)
+        };
+        Ok(Arc::new(DriverProbes {
             allocator: self.abilities.allocations.clone().ok(),
             kprobes: self.abilities.kprobes.clone(),
             code: self.injector().map(|injector| injector.code.clone()),
             exits,
             scans_memory: self.scans_memory,
-        })
+            calls_module: self
+                .kernel
+                .as_ref()
+                .filter(|_| case.script.is_some())
+                .map(build)
+                .transpose()?,
+        }))
     }
 
     /// What the target of a case needs, besides its probes.
@@ -162,10 +196,16 @@ impl Sweeper {
     }
 
     /// The guest that a case needs. A tracer may read any of the host's files.
-    pub(super) fn machine(&self, role: Role) -> Option<Machine> {
+    pub(super) fn machine(&self, case: &Case, role: Role) -> Option<Machine> {
         let is_restorable = self.machine.is_restorable && role != Role::Traced;
+        let cpus = if case.script.is_some() {
+            2
+        } else {
+            self.machine.cpus
+        };
         Some(Machine {
             is_restorable,
+            cpus,
             ..self.machine
         })
     }
@@ -184,21 +224,23 @@ impl Sweeper {
         if !outcome.symptoms.is_empty() {
             source_lines::annotate(&mut ran.observations, &self.debug_files);
         }
-        (ran, outcome.is_safe())
+        // The probes in a driver go with it.
+        let has_probes = ran.planned.case.fault != FaultKind::UnloadDriver;
+        (ran, outcome.is_safe() && has_probes)
     }
 
     /// The step that replays a case on a fresh target.
-    pub(super) fn replay(&self, Replay { planned, traced }: &Replay) -> (Role, Step) {
+    pub(super) fn replay(&self, Replay { planned, traced }: &Replay) -> Result<(Role, Step)> {
         let role = if *traced { Role::Traced } else { Role::First };
         let injection = self.injection([planned].into_iter());
         let mut equipment = self.equipment(&planned.case, role, &injection);
-        equipment.probes = Some(self.probes(Vec::new()));
+        equipment.probes = Some(self.probes(&planned.case, Vec::new())?);
         let step = Step {
             run: Run::new(planned.case.trial(Probes::Audit), 0),
             equipment,
             restart: Restart::Kernel,
-            machine: self.machine(role),
+            machine: self.machine(&planned.case, role),
         };
-        (role, step)
+        Ok((role, step))
     }
 }

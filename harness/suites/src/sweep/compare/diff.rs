@@ -1,8 +1,8 @@
 //! What differs between two sweeps.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use rdmalab_protocol::{Verdict, kernel_log::Kind};
+use rdmalab_protocol::{FaultKind, Verdict, kernel_log::Kind, sweep::LIFECYCLE};
 
 use super::{
     anchor::Anchors,
@@ -38,6 +38,17 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
         untried,
         unchanged,
     } = matching::findings(&before, &after);
+    // The old sweep had no chance to show a finding of a kind that it did not try.
+    let mut untried_kinds = BTreeSet::new();
+    findings.retain(|found| {
+        let kind = found.case.kind();
+        found.case.fault == FaultKind::None && kind != LIFECYCLE
+            || old.1.scope.kinds.has(&kind)
+            || {
+                untried_kinds.insert(kind);
+                false
+            }
+    });
     let gist = |one: &Finding| (one.what.clone(), one.verb.clone(), one.site.clone());
     let mut said: HashSet<_> = findings.iter().map(gist).collect();
     let mut doubts = unlike_targets(old, new);
@@ -93,6 +104,9 @@ pub fn compare(old: Release, new: Release) -> (Comparison, Vec<Finding>) {
             "only {shared} of the {name} sweep's {all} faults were made in both"
         ));
     }
+    doubts.extend(untried_kinds.iter().map(|kind| {
+        format!("the new sweep has a finding of the kind {kind}, which the old one did not try")
+    }));
     doubts.extend(unlike_scopes(old.1, new.1));
     doubts.extend([partial("old", old), partial("new", new)].concat());
     let comparison = Comparison {
@@ -240,14 +254,26 @@ fn unlike_targets(old: Release, new: Release) -> Vec<String> {
 
 /// Why the new sweep cannot vouch for what the old one covered.
 fn unlike_scopes(old: &Sweep, new: &Sweep) -> Vec<String> {
-    // More workloads take nothing from the comparison.
+    // More workloads or kinds take nothing from the comparison.
     let was_run = |workload: &str| old.scope.workloads.iter().any(|name| name == workload);
     let mut scope = new.scope.clone();
     scope.workloads.retain(|name| was_run(name));
+    scope.kinds = new
+        .scope
+        .kinds
+        .names()
+        .filter(|kind| old.scope.kinds.has(kind))
+        .collect();
     let factors = |scope| Factors::default().with_scope(scope);
     let options = factors(&old.scope).differences(&factors(&scope));
     let is_added = |lack: &str| {
         let name = lack.split(':').next().unwrap_or_default();
+        if FaultKind::OF_LIFECYCLE
+            .iter()
+            .any(|fault| fault.to_string() == name)
+        {
+            return !old.scope.kinds.has(LIFECYCLE);
+        }
         !was_run(name) && new.scope.workloads.iter().any(|new| new == name)
     };
     let lost = (new.inapplicable.iter())

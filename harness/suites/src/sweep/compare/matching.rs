@@ -89,6 +89,7 @@ pub(crate) fn findings<'a>(old: &Index<'a>, new: &Index<'a>) -> Matched {
         if sharing.any(|&n| !of_new[n].is_beside(known)) {
             continue;
         }
+        // A search that did not meet a defect again does not show it to be fixed.
         let was_tried = known.finding.case.fault == FaultKind::None
             || known.faults.keys().any(|key| new.groups.contains_key(key));
         let list = if was_tried {

@@ -1,0 +1,58 @@
+//! The sweep's kinds `lifecycle`, `sequence` and `race`.
+
+use rdmalab_protocol::FaultKind;
+use rdmalab_testing::*;
+
+fn edited_driver(scratch: &Scratch, row: &[String]) -> String {
+    scratch.edited_driver(&row[0], &row[1], &row[2], &row[5])
+}
+
+#[test]
+fn a_race_replays_from_its_file_and_only_where_the_bug_is() {
+    let scratch = Scratch::default();
+    let file = scratch.write(
+        "race.toml",
+        "version = 1\n[sweep]\nworkload = 'send'\nfault = 'race'\n\
+         [sweep.script]\nheld = ['create_cq cq0 small']\nagainst = ['destroy_cq cq0']",
+    );
+    let driver = edited_driver(&scratch, &bug("kinds", "CVE-2026-64582"));
+    let result = lab!("run {file} --driver-src {driver}").exits(1).result();
+    let said = text(&result["findings"][0]["text"]);
+    assert!(said.contains("(destroy_cq cq0) while rxe_mmap+"), "{said}");
+    lab!("run {file}").exits(0);
+}
+
+#[test]
+fn every_change_under_traffic_is_made_and_taken_back() {
+    let result = lab!("sweep --kind lifecycle --workload traffic --no-tracer -j1")
+        .exits(0)
+        .result();
+    for fault in FaultKind::OF_LIFECYCLE {
+        assert_eq!(
+            result["sweep"]["by_fault"][fault.to_string()]["fired"],
+            1,
+            "{fault}"
+        );
+    }
+}
+
+/// No workload or site is named. The row whose read only KASAN sees is tried only by name.
+#[test]
+#[ignore = "long"]
+fn every_bug_of_these_kinds_is_found() {
+    super::bugs::try_each("kinds", |scratch, row| {
+        let (kind, driver) = (&row[3], edited_driver(scratch, row));
+        let minutes = if kind == "lifecycle" {
+            ""
+        } else {
+            "--minutes 4"
+        };
+        let run = lab!("sweep --no-tracer --kind {kind} {minutes} --driver-src {driver}").exits(1);
+        let shows = |found: &serde_json::Value| fields(found, "what text").contains(&row[4]);
+        assert!(
+            items(&run.result()["findings"]).any(shows),
+            "{}",
+            run.stdout
+        );
+    });
+}
