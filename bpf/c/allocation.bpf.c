@@ -176,7 +176,7 @@ static __always_inline void report(struct allocation_state *state, struct alloca
 static __always_inline bool fails(void *ctx, struct kprobe_call *call, __u64 flags)
 {
 	struct allocation_state *state = state_here(ctx);
-	struct allocation_record record = {};
+	struct allocation_record record = { .fault = ALLOCATION_NO_FAULT };
 	struct allocation_fault *fault;
 	struct caller caller = {};
 	struct request *request, fresh = {};
@@ -234,7 +234,7 @@ SEC("kprobe")
 int fail_copy(void *ctx)
 {
 	struct allocation_state *state = state_here(ctx);
-	struct allocation_record record = { .is_copy = true };
+	struct allocation_record record = { .is_copy = true, .fault = ALLOCATION_NO_FAULT };
 	struct caller caller = {};
 	struct kprobe_call call;
 
@@ -243,13 +243,13 @@ int fail_copy(void *ctx)
 	read_call(ctx, &call);
 	if (!is_rdma_code(call.return_address))
 		return 0;
-	if (!state->lists && !choose(state, call.return_address, call.address + 1, &record))
+	if (!choose(state, call.return_address, call.address + 1, &record) && !state->lists)
 		return 0;
 	trace(ctx, &call, &record, &caller);
 	/* Like every other frame, it must lie after the function's start. */
 	record.stack[0] = call.address + 1;
 	report(state, &record);
-	return state->lists ? 0 : KPROBE_RETURN_NOW ^ 1;
+	return record.fault == ALLOCATION_NO_FAULT ? 0 : KPROBE_RETURN_NOW ^ 1;
 }
 
 static __always_inline int allocated(void *ctx, __u64 call_site, __u64 address, __u64 bytes)

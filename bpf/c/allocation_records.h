@@ -10,6 +10,7 @@
 #define ALLOCATION_PAGE_SHIFT 12
 
 #define ALLOCATION_MAX_FAULTS 8
+#define ALLOCATION_NO_FAULT ALLOCATION_MAX_FAULTS
 
 enum allocation_effect {
 	ALLOCATION_FAIL_ONCE,
@@ -66,7 +67,7 @@ struct allocation_record {
 	__u64 bytes;
 	__u64 is_copy;
 	__u32 tid;
-	/* The index of the fault that fired, unless requests are only listed. */
+	/* The index of the fault that fired, or ALLOCATION_NO_FAULT if the request is only listed. */
 	__u32 fault;
 	/* Ends at the first zero. */
 	__u64 stack[ALLOCATION_STACK_DEPTH];

@@ -79,7 +79,7 @@ pub struct Allocations {
     links: Vec<Link>,
     module_probes: Vec<File>,
     /// The programs refer to these descriptors until they are loaded.
-    _maps: MapSet,
+    maps: MapSet,
 }
 
 impl Allocations {
@@ -95,12 +95,6 @@ impl Allocations {
         let maps = MapSet(object.create_maps()?);
         // The state gives the one offset that the programs need, which saves parsing the types again.
         object.relocate(&aya::Btf::new(), |name| maps.descriptor(name))?;
-        let mut pages: HashMap<_, u64, u8> = maps.open("alloc_pages")?;
-        let page = |address: u64| address >> records::ALLOCATION_PAGE_SHIFT;
-        for number in code.iter().flat_map(|c| page(c.start)..=page(c.end)) {
-            let noted = pages.insert(number, 1, 0);
-            noted.map_err(Error::invalid("note the modules' code"))?;
-        }
         let mut watcher = Self {
             object,
             written: allocation_state {
@@ -118,8 +112,9 @@ impl Allocations {
             live: maps.open("alloc_live")?,
             links: Vec::new(),
             module_probes: Vec::new(),
-            _maps: maps,
+            maps,
         };
+        watcher.note_code(code)?;
         // Frees come first, or an object that is freed in between would look leaked.
         for (program, at, name) in [
             ("on_free", Trampoline::Tracepoint, "kfree"),
@@ -134,6 +129,17 @@ impl Allocations {
         }
         watcher.arm(&[])?;
         Ok(watcher)
+    }
+
+    /// Watches this code too, as after a module has been loaded again.
+    pub fn note_code(&mut self, code: &[Range<u64>]) -> Result<()> {
+        let mut pages: HashMap<_, u64, u8> = self.maps.open("alloc_pages")?;
+        let page = |address: u64| address >> records::ALLOCATION_PAGE_SHIFT;
+        for number in code.iter().flat_map(|c| page(c.start)..=page(c.end)) {
+            let noted = pages.insert(number, 1, 0);
+            noted.map_err(Error::invalid("note the modules' code"))?;
+        }
+        Ok(())
     }
 
     /// Attaches the programs that make allocations fail. Needs `CONFIG_FAILSLAB`,
@@ -219,9 +225,9 @@ impl Allocations {
         self.write(self.written.faults as usize, self.written.lists != 0)
     }
 
-    /// Disarms the faults, and reports every request from now on.
+    /// Reports every request from now on, until faults are next armed.
     pub fn list(&mut self) -> Result<()> {
-        self.write(0, true)
+        self.write(self.written.faults as usize, true)
     }
 
     fn write(&mut self, faults: usize, lists: bool) -> Result<()> {

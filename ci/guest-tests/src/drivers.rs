@@ -49,7 +49,7 @@ impl Scratch {
         let ((folder, file), source) = (file.rsplit_once('/').unwrap(), rdma_source());
         let script = self.write(
             &format!("{name}.sed"),
-            &format!("/^\\([a-z].*[ *(]\\)\\?{function}[()]/,/^}}/ {{ {edit} }}"),
+            &format!("/^\\([a-z].*[ *(]\\)\\?{function}[() ]/,/^}}/ {{ {edit} }}"),
         );
         sh!("cp -r '{source}/{folder}' {self}/{name} && sed -i -f {script} {self}/{name}/{file}");
         let is_changed =

@@ -1,6 +1,7 @@
 //! The RDMA device that workloads use.
 
 use std::{
+    ffi::CString,
     fs, io,
     net::{Ipv4Addr, Ipv6Addr},
     path::Path,
@@ -8,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use nix::kmod::{DeleteModuleFlags, delete_module};
 use rdmalab_protocol::{Context, LinkLayer, Provider, Result, Wait, cannot_run, workload::Port};
 use rdmatrace_kmod::stack::CORE;
 use rdmatrace_nldev as nldev;
@@ -202,4 +204,11 @@ impl From<&Device> for Port {
             mtu_bytes: device.mtu_bytes,
         }
     }
+}
+
+/// Unloads a driver, unless it is in use.
+pub(crate) fn unload(module: &str) -> Result<()> {
+    let name = CString::new(module).or_cannot_run(module)?;
+    delete_module(&name, DeleteModuleFlags::O_NONBLOCK)
+        .or_cannot_run(format_args!("cannot unload {module}"))
 }

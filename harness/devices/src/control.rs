@@ -21,6 +21,8 @@ pub enum ModelOrder {
     Arm(Vec<Fault>, u64),
     /// Disarms the faults, and brings the port back up.
     Disarm,
+    /// Crashes firmware, so that the driver must reset the device.
+    Crash,
     /// Gives the firings since the last time, and each fault's hits.
     Firings,
     /// Starts or ends a list of every command, and gives the list so far.

@@ -55,9 +55,10 @@ pub fn tree(steps: &Steps, source: &Path, flavour: Flavour, out: &Path) -> Resul
     let kbuild = Kbuild {
         source: source.into(),
         objects: steps.work.join("objects"),
+        flavour,
     };
     check_machine(&kbuild)?;
-    configure(steps, &kbuild, flavour)?;
+    configure(steps, &kbuild)?;
     let mut make = kbuild.make();
     make.arg(jobs()).args(["bzImage", "modules"]);
     steps.run_counting("Building the kernel", &mut make, Some(BUILD_LINES))?;
@@ -84,8 +85,8 @@ fn check_machine(kbuild: &Kbuild) -> Result<()> {
     Ok(())
 }
 
-fn configure(steps: &Steps, kbuild: &Kbuild, flavour: Flavour) -> Result<()> {
-    let done = steps.work.join("configured");
+fn configure(steps: &Steps, kbuild: &Kbuild) -> Result<()> {
+    let (flavour, done) = (kbuild.flavour, steps.work.join("configured"));
     if done.exists() {
         return Ok(());
     }

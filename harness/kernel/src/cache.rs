@@ -54,7 +54,7 @@ impl Cache {
     /// That of `debian:SUITE/SERIES` depends only on the name.
     pub fn key(&self, source: &Source, flavour: Flavour) -> Result<String> {
         let built_from = |source: &str| {
-            let parts = flavour.options().chain([source]);
+            let parts = flavour.options().chain(flavour.variables()).chain([source]);
             format!("{}-{}", flavour.name(), digest::short(parts))
         };
         Ok(match source {

@@ -2,6 +2,7 @@
 
 const LAB: &str = include_str!("../lab/lab.config");
 const DEBUG: &str = include_str!("../lab/debug.config");
+const KASAN: &str = include_str!("../lab/kasan.config");
 const FRAME_POINTERS: &str = include_str!("../lab/frame-pointers.config");
 const BUILT_IN: &str = include_str!("../lab/built-in.config");
 const MLX5: &str = include_str!("../lab/mlx5.config");
@@ -30,6 +31,8 @@ pub enum Flavour {
     Lab,
     /// With KASAN, kmemleak and lockdep
     Debug,
+    /// With lockdep, and KASAN in the RDMA modules alone, mlx5's included: fast enough for a sweep
+    Kasan,
     /// With frame pointers, mitigations and full preemption
     FramePointers,
     /// With the RDMA core built in
@@ -44,6 +47,7 @@ impl Flavour {
         match self {
             Self::Lab => "lab",
             Self::Debug => "debug",
+            Self::Kasan => "kasan",
             Self::FramePointers => "frame-pointers",
             Self::BuiltIn => "built-in",
             Self::Mlx5 => "mlx5",
@@ -52,21 +56,33 @@ impl Flavour {
 
     /// Returns the config's lines, without its comments.
     pub(crate) fn options<'a>(self) -> impl Iterator<Item = &'a str> {
-        let more = match self {
-            Self::Lab => "",
-            Self::Debug => DEBUG,
-            Self::FramePointers => FRAME_POINTERS,
-            Self::BuiltIn => BUILT_IN,
-            Self::Mlx5 => MLX5,
+        let more: &[&str] = match self {
+            Self::Lab => &[],
+            Self::Debug => &[DEBUG],
+            Self::Kasan => &[MLX5, KASAN],
+            Self::FramePointers => &[FRAME_POINTERS],
+            Self::BuiltIn => &[BUILT_IN],
+            Self::Mlx5 => &[MLX5],
         };
-        (LAB.lines().chain(more.lines()))
+        [&LAB]
+            .into_iter()
+            .chain(more)
+            .flat_map(|config| config.lines())
             .filter(|line| line.starts_with("CONFIG_") || line.starts_with("# CONFIG_"))
+    }
+
+    /// Returns the variables that `make` gets. A module that is built apart gets none, so KASAN checks it.
+    pub(crate) fn variables(self) -> Option<&'static str> {
+        (self == Self::Kasan).then_some(
+        "KASAN_SANITIZE=$(if $(filter drivers/infiniband% drivers/nvme% drivers/net/ethernet/mellanox%,$(obj)),y,n)",
+    )
     }
 
     pub(crate) fn essential(self) -> impl Iterator<Item = &'static str> {
         let more: &[&str] = match self {
             Self::Lab => &[],
             Self::Debug => &CHECKERS,
+            Self::Kasan => &["CONFIG_KASAN=y", "CONFIG_PROVE_LOCKING=y"],
             Self::FramePointers => &["CONFIG_UNWINDER_FRAME_POINTER=y"],
             Self::BuiltIn => &["CONFIG_INFINIBAND_USER_ACCESS=y"],
             Self::Mlx5 => &["CONFIG_MLX5_INFINIBAND=m", "CONFIG_MLX5_CORE_EN=y"],

@@ -2,12 +2,16 @@
 
 use std::{env, num::NonZero, path::PathBuf, process::Command, thread};
 
-use crate::step::{program, search_path};
+use crate::{
+    flavour::Flavour,
+    step::{program, search_path},
+};
 
 /// Runs `make` with its objects apart from the source, which stays as it was.
 pub struct Kbuild {
     pub source: PathBuf,
     pub objects: PathBuf,
+    pub flavour: Flavour,
 }
 
 impl Kbuild {
@@ -20,7 +24,9 @@ impl Kbuild {
         make.env("KBUILD_BUILD_USER", "rdmalab");
         make.env("KBUILD_BUILD_HOST", "lab");
         make.env("KBUILD_OUTPUT", &self.objects);
-        make.arg("-C").arg(&self.source);
+        make.arg("-C")
+            .arg(&self.source)
+            .args(self.flavour.variables());
         make
     }
 }

@@ -22,7 +22,10 @@ const PROGRAM: u32 = 0o100755;
 const FOLDER: u32 = 0o040755;
 const LINK: u32 = 0o120777;
 /// A guest with copies of its files gets the modules that start so, beside the driver's own.
-const COPIED_MODULES: [&str; 6] = [
+const COPIED_MODULES: [&str; 9] = [
+    "nvme-rdma",
+    "nvmet-rdma",
+    "brd",
     "ib_uverbs",
     "rdma_ucm",
     "ib_ipoib",

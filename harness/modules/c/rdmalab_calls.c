@@ -1,26 +1,29 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * Lists the places from which the RDMA modules call any function, and holds a CPU just after one of
- * those calls. It is only for the lab's guests: it traces every function, and a hold is counted in
- * turns of the emulator, which runs the other CPU whenever this one pauses.
+ * those calls. It is only for the lab's guests: a hold is counted in turns of the emulator,
+ * which runs the other CPU whenever this one pauses.
  */
 #include <linux/ftrace.h>
 #include <linux/hash.h>
 #include <linux/kprobes.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
+#include <linux/sched/signal.h>
 #include <linux/uaccess.h>
+#include <linux/version.h>
 #include <linux/wait.h>
 
 #define MOST_RANGES 16
-#define TABLE_BITS 14
+#define TABLE_BITS 15
 /* Half of the table, so that a search always ends. */
 #define MOST_CALLS (1 << (TABLE_BITS - 1))
-#define HOLD_TURNS 2000
+#define HOLD_TURNS 400
+#define MOST_MOVES 16
 #define NOT_HELD (-1)
 
 /* The agent's `probes/calls.rs` has the same order. */
-enum command { ADD_RANGE, TRACE, ARM, OPEN, CLOSE, AWAIT_HOLD };
+enum command { ADD_RANGE, TRACE, ARM, OPEN, CLOSE, AWAIT_HOLD, TAKE_WORK };
 
 struct request {
 	u64 command, first, second;
@@ -40,10 +43,23 @@ static atomic_t call_count;
 static bool is_tracing, is_listing, is_open, is_over;
 static struct kprobe hold;
 static atomic_t held_cpu;
+static struct task_struct *held_task;
 static DECLARE_WAIT_QUEUE_HEAD(intruders);
 
-static void notrace note_call(unsigned long callee, unsigned long site, struct ftrace_ops *ops,
-			      struct ftrace_regs *regs)
+static bool notrace __no_sanitize_address is_new(unsigned long address)
+{
+	unsigned int at;
+
+	for (at = hash_long(address, TABLE_BITS);; at = (at + 1) % ARRAY_SIZE(table)) {
+		unsigned long found = cmpxchg(&table[at], 0, address);
+
+		if (!found || found == address)
+			return !found;
+	}
+}
+
+static void notrace __no_sanitize_address note_call(unsigned long callee, unsigned long site, struct ftrace_ops *ops,
+						    struct ftrace_regs *regs)
 {
 	unsigned int at;
 
@@ -51,16 +67,8 @@ static void notrace note_call(unsigned long callee, unsigned long site, struct f
 		return;
 	for (at = 0; at < range_count && (site < ranges[at].start || site > ranges[at].end); at++)
 		;
-	if (at == range_count || atomic_read(&call_count) >= MOST_CALLS)
+	if (at == range_count || atomic_read(&call_count) >= MOST_CALLS || !is_new(site))
 		return;
-	for (at = hash_long(site, TABLE_BITS);; at = (at + 1) % ARRAY_SIZE(table)) {
-		unsigned long found = cmpxchg(&table[at], 0, site);
-
-		if (found == site)
-			return;
-		if (!found)
-			break;
-	}
 	at = atomic_fetch_inc(&call_count);
 	if (at < MOST_CALLS) {
 		calls[at].site = site;
@@ -70,19 +78,108 @@ static void notrace note_call(unsigned long callee, unsigned long site, struct f
 
 static struct ftrace_ops tracing = { .func = note_call };
 
-static int hold_cpu(struct kprobe *kprobe, struct pt_regs *regs)
+#if defined(CONFIG_X86_64) && LINUX_VERSION_CODE >= KERNEL_VERSION(5, 18, 0)
+#define CALL 0xe8
+#define JUMP 0xe9
+#define FILTER_BATCH 512
+
+/* Whether a function that ftrace can trace seems to start here. One that it traces already starts with a call. */
+static bool has_ftrace_site(unsigned long address, bool may_be_traced)
+{
+	static const u8 endbr[] = { 0xf3, 0x0f, 0x1e, 0xfa }, sealed[] = { 0x66, 0x0f, 0x1f, 0x00 };
+	static const u8 nop[] = { 0x0f, 0x1f, 0x44, 0x00, 0x00 };
+	u8 code[sizeof(endbr) + sizeof(nop)], *site = code;
+
+	if (address % 16 || copy_from_kernel_nofault(code, (void *)address, sizeof(code)))
+		return false;
+	if (!memcmp(code, endbr, sizeof(endbr)) || !memcmp(code, sealed, sizeof(sealed)))
+		site += sizeof(endbr);
+	return !memcmp(site, nop, sizeof(nop)) || (may_be_traced && *site == CALL);
+}
+
+/* One wrong guess fails its whole batch, so a batch that fails is halved. */
+static void add_to_filter(unsigned long *functions, unsigned int count)
+{
+	if (!count || !ftrace_set_filter_ips(&tracing, functions, count, 0, 0) || count == 1)
+		return;
+	add_to_filter(functions, count / 2);
+	add_to_filter(functions + count / 2, count - count / 2);
+}
+
+/* Traces only the modules' own functions and those that they call directly. Tracing all would halve a guest's speed. */
+static void choose_functions(void)
+{
+	static unsigned long batch[FILTER_BATCH];
+	unsigned int range, count = 0, total = 0;
+	unsigned long at, function;
+
+	for (range = 0; range < range_count; range++)
+		for (at = ranges[range].start; at <= ranges[range].end && total < MOST_CALLS; at++) {
+			bool is_branch = *(u8 *)at == CALL || *(u8 *)at == JUMP;
+
+			function = is_branch ? at + 5 + *(s32 *)(at + 1) : at;
+			if (!has_ftrace_site(function, is_branch && *(u8 *)at == CALL) || !is_new(function))
+				continue;
+			batch[count++] = function;
+			total++;
+			if (count == FILTER_BATCH) {
+				add_to_filter(batch, count);
+				count = 0;
+			}
+		}
+	add_to_filter(batch, count);
+}
+#else
+static void choose_functions(void)
+{
+}
+#endif
+
+void rdmalab_hold(void);
+void rdmalab_detour(void);
+
+void rdmalab_hold(void)
 {
 	int turn;
 
-	if (!READ_ONCE(is_open) || atomic_cmpxchg(&held_cpu, NOT_HELD, smp_processor_id()) != NOT_HELD)
-		return 0;
-	/* A breakpoint counts as an NMI, but no code of the RDMA modules holds the scheduler's locks. */
-	lockdep_off();
+	WRITE_ONCE(held_task, current);
 	wake_up_all(&intruders);
-	lockdep_on();
 	for (turn = 0; turn < HOLD_TURNS; turn++)
 		cpu_relax();
+	WRITE_ONCE(held_task, NULL);
+}
+
+#ifdef CONFIG_X86_64
+/* Just after a call, only its result is in the registers that another call may change. */
+asm(".pushsection .text\n"
+    ".globl rdmalab_detour\n"
+    ".type rdmalab_detour, @function\n"
+    "rdmalab_detour:\n"
+    "push %rbp; mov %rsp, %rbp; push %rax; push %rdx\n"
+    "call rdmalab_hold\n"
+    "pop %rdx; pop %rax; pop %rbp\n"
+    ASM_RET
+    ".size rdmalab_detour, . - rdmalab_detour\n"
+    ".popsection");
+#endif
+
+static int hold_cpu(struct kprobe *kprobe, struct pt_regs *regs)
+{
+	if (!READ_ONCE(is_open) || atomic_cmpxchg(&held_cpu, NOT_HELD, smp_processor_id()) != NOT_HELD)
+		return 0;
+#ifdef CONFIG_X86_64
+	/*
+	 * A breakpoint counts as an NMI, so the other CPU would wait for this one at its first TLB flush.
+	 * The held code therefore makes the call itself. The kernel leaves room for its return address.
+	 */
+	regs->sp -= sizeof(long);
+	*(unsigned long *)regs->sp = (unsigned long)kprobe->addr;
+	regs->ip = (unsigned long)rdmalab_detour;
+	return 1;
+#else
+	rdmalab_hold();
 	return 0;
+#endif
 }
 
 /* A probe that has one is never turned into a jump, which would take longer than the race. */
@@ -132,6 +229,36 @@ static int await_hold(void)
 	return error ?: (cpu == NOT_HELD || cpu == raw_smp_processor_id() ? -ENOENT : 0);
 }
 
+/* One of the kernel's threads that waits for the held CPU, and may run on this one. */
+static struct task_struct *get_waiting_thread(void)
+{
+	struct task_struct *task, *held = READ_ONCE(held_task), *found = NULL;
+
+	rcu_read_lock();
+	for_each_process(task)
+		if (held && !found && task != held && task->flags & PF_KTHREAD && task_is_running(task) &&
+		    task_cpu(task) == atomic_read(&held_cpu) && cpumask_test_cpu(raw_smp_processor_id(), task->cpus_ptr))
+			found = get_task_struct(task);
+	rcu_read_unlock();
+	return found;
+}
+
+/* Runs those threads here. The scheduler would do the same, but only after the hold has ended. */
+static void take_work(void)
+{
+	static cpumask_t allowed;
+	struct task_struct *task;
+	int turn;
+
+	for (turn = 0; turn < MOST_MOVES && (task = get_waiting_thread()); turn++) {
+		cpumask_copy(&allowed, task->cpus_ptr);
+		set_cpus_allowed_ptr(task, cpumask_of(raw_smp_processor_id()));
+		set_cpus_allowed_ptr(task, &allowed);
+		put_task_struct(task);
+		yield();
+	}
+}
+
 static int obey(struct request *request)
 {
 	int error;
@@ -144,7 +271,10 @@ static int obey(struct request *request)
 		ranges[range_count++].end = request->second;
 		return 0;
 	case TRACE:
-		error = is_tracing ? 0 : register_ftrace_function(&tracing);
+		if (is_tracing)
+			return 0;
+		choose_functions();
+		error = register_ftrace_function(&tracing);
 		is_tracing = !error;
 		return error;
 	case ARM:
@@ -158,6 +288,9 @@ static int obey(struct request *request)
 		return 0;
 	case AWAIT_HOLD:
 		return await_hold();
+	case TAKE_WORK:
+		take_work();
+		return 0;
 	}
 	return -EINVAL;
 }

@@ -57,6 +57,8 @@ pub enum FaultKind {
     RemoveLink,
     /// The driver is unloaded while data flows, or as soon as it allows that.
     UnloadDriver,
+    /// A device model crashes while data flows, and the driver resets it.
+    ResetDevice,
     /// A sweep's generated sequence of calls, with no injected fault.
     Sequence,
     /// A sweep's generated race, with no injected fault.
@@ -105,6 +107,7 @@ const NAMED: &[(FaultKind, &str, InjectedBy, &str)] = {
             Traffic,
             "the device is renamed",
         ),
+        (ResetDevice, "reset_device", Traffic, "the device is reset"),
         (LinkDown, "link_down", Traffic, "the link goes down"),
         (ChangeMtu, "change_mtu", Traffic, "the MTU shrinks"),
         (ChangeMac, "change_mac", Traffic, "the MAC address changes"),
@@ -127,8 +130,9 @@ impl FaultKind {
     ];
 
     /// The further ones that its kind `lifecycle` makes.
-    pub const OF_LIFECYCLE: [Self; 6] = [
+    pub const OF_LIFECYCLE: [Self; 7] = [
         Self::RenameDevice,
+        Self::ResetDevice,
         Self::LinkDown,
         Self::ChangeMtu,
         Self::ChangeMac,

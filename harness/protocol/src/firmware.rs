@@ -44,15 +44,18 @@ pub enum Misbehaviour {
     Fatal,
     /// The command succeeds, and the port is down until the trial ends.
     PortDown,
+    /// The port raises each event that a change of its settings can, and then the command succeeds.
+    PortEvents,
     /// A work request completes with an error.
     Error,
 }
 
-const WORDS: [(&str, Misbehaviour); 5] = [
+const WORDS: [(&str, Misbehaviour); 6] = [
     ("timeout", Misbehaviour::Timeout),
     ("undelivered", Misbehaviour::Undelivered),
     ("fatal", Misbehaviour::Fatal),
     ("port_down", Misbehaviour::PortDown),
+    ("port_events", Misbehaviour::PortEvents),
     ("error", Misbehaviour::Error),
 ];
 

@@ -135,7 +135,10 @@ impl Trial {
             fault.permission() == Permission::Wedge
                 || matches!(
                     fault.kind(),
-                    FaultKind::RemoveDevice | FaultKind::RemoveLink | FaultKind::UnloadDriver
+                    FaultKind::RemoveDevice
+                        | FaultKind::ResetDevice
+                        | FaultKind::RemoveLink
+                        | FaultKind::UnloadDriver
                 )
                 || fault.values.iter().any(|value| upsetting.contains(value))
         };

@@ -5,7 +5,9 @@ use rdmatrace_model::verb::{COMPOSITE, names};
 use crate::words::did_you_mean;
 
 /// Calls that make no command of their own, and the verb of a process's end in a sweep.
-const OTHERS: [&str; 9] = [
+const OTHERS: [&str; 11] = [
+    "load_driver",
+    "attach_counters",
     "register_device",
     "unregister_device",
     "netlink",
@@ -16,9 +18,9 @@ const OTHERS: [&str; 9] = [
     "rdma_destroy_event_channel",
     crate::sweep::EXIT,
 ];
-/// A vendor's verbs are known only to its module.
-const VENDORS: [&str; 7] = [
-    "mlx4_", "mlx5_", "bnxt_", "efa_", "irdma_", "method_", "command_",
+/// A vendor's verbs are known only to its module, and a kernel client's calls only to its workload.
+const VENDORS: [&str; 9] = [
+    "devx_", "nvme_", "mlx4_", "mlx5_", "bnxt_", "efa_", "irdma_", "method_", "command_",
 ];
 
 /// `IBV_REG_MR` and `ibv_reg_mr_iova2()` are `reg_mr`.

@@ -2,7 +2,7 @@
 
 use rdmalab_protocol::{
     Ending, FaultKind, Firing, Observation,
-    sweep::{COMMAND, Case, DriverAudit, Exit, REFUSALS},
+    sweep::{COMMAND, Case, DriverAudit, Exit},
     workload::{Call, Event},
 };
 use rdmalab_report::mail;
@@ -77,7 +77,7 @@ fn a_fault_in_a_call_that_is_not_recorded_is_not_absorbed() {
             Observation::Fired(Firing::new(0, time_ns)),
             Observation::Workload(Event::Call(call)),
         ];
-        let (planned, driver) = (&Case::new(REFUSALS, FaultKind::Allocation).into(), "drv");
+        let (planned, driver) = (&Case::new("refusals", FaultKind::Allocation).into(), "drv");
         Examiner { planned, driver }.examine(&seen).answer
     };
     assert_eq!([15, 25].map(answer), [Some("success".into()), None]);

@@ -13,6 +13,7 @@ fn a_function_is_tried_through_the_firmware_commands_that_it_sends() {
         site: Site::of_command(name),
         failure: Value::Firmware(Misbehaviour::Timeout),
         chain: chain.iter().map(|name| name.to_string()).collect(),
+        offsets: Vec::new(),
         turn: 1,
         nth: 1,
     };

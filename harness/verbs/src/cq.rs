@@ -8,6 +8,7 @@ use crate::{
     Context,
     call::{await_readable, check, create, record_if, status},
     error::{Error, Result},
+    extended::extended,
     handle::{Handle, destructor, owned},
 };
 
@@ -67,6 +68,22 @@ pub struct Cq {
 owned!(Cq);
 
 impl Cq {
+    /// Asks for one event for every few completions.
+    pub fn moderate(&self) -> Result<()> {
+        let cq = self.handle.raw()?;
+        let mut attr = ibv_modify_cq_attr {
+            attr_mask: 1,
+            moderate: ibv_moderate_cq {
+                cq_count: 8,
+                cq_period: 16,
+            },
+        };
+        // SAFETY: both pointers are valid.
+        status("modify_cq", || unsafe {
+            extended!((*cq).context, modify_cq(cq, &mut attr)).unwrap_or(libc::EOPNOTSUPP)
+        })
+    }
+
     /// Creates a queue of at least `entries` entries, whose events go to `channel`.
     pub fn new(
         context: &Rc<Context>,

@@ -37,6 +37,7 @@ pub struct DeviceLimits {
     pub has_atomics: bool,
     pub has_memory_windows: bool,
     pub can_resize_srq: bool,
+    pub has_xrc: bool,
     /// Such a device has raw-packet QPs on Ethernet, and its driver drains no send queue.
     pub is_connectx: bool,
 }
@@ -124,6 +125,7 @@ impl Context {
             is_connectx: attr.vendor_id == MELLANOX,
             has_atomics: attr.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             has_memory_windows: has(ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW),
+            has_xrc: has(ibv_device_cap_flags::IBV_DEVICE_XRC),
             can_resize_srq: has(ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE),
         })
     }

@@ -1,7 +1,7 @@
-//! mlx5's direct access to firmware objects. Its library is loaded only when it is needed.
+//! mlx5's direct access to firmware objects.
 
 use std::{
-    ffi::{CStr, c_int, c_void},
+    ffi::{c_int, c_void},
     os::fd::{AsRawFd, BorrowedFd},
     rc::Rc,
 };
@@ -9,48 +9,28 @@ use std::{
 use rdma_sys::{ibv_context, ibv_device};
 
 use crate::{
-    Buffer, Context,
+    Buffer, Context, Object,
     call::{create, status},
-    error::{Error, Result},
+    error::Result,
     handle::Handle,
+    mlx5dv::{Opaque, destroyer, function},
 };
 
-const LACKING: Error = Error::Unsupported("libmlx5");
+const QUERY_HCA_CAP: u32 = 0x100;
+const ALLOC_Q_COUNTER: u32 = 0x771;
+const QUERY_Q_COUNTER: u32 = 0x773;
 const ALLOC_PD: u32 = 0x800;
+const ALLOC_TRANSPORT_DOMAIN: u32 = 0x816;
+const CREATE_TIS: u32 = 0x912;
+const MODIFY_TIS: u32 = 0x913;
 /// The events that any object may be asked for: completion, and a CQ's error.
 const EVENTS: [u16; 2] = [0, 4];
 
-type Opaque = *mut c_void;
-
-fn address_of(name: &CStr) -> Result<Opaque> {
-    // SAFETY: both names are terminated. libibverbs has loaded the library as a provider already.
-    let found = unsafe {
-        let library = libc::dlopen(c"libmlx5.so.1".as_ptr(), libc::RTLD_NOW);
-        (!library.is_null()).then(|| libc::dlsym(library, name.as_ptr()))
-    };
-    found.filter(|address| !address.is_null()).ok_or(LACKING)
-}
-
-/// A function of <infiniband/mlx5dv.h>, with the type that it has there.
-macro_rules! function {
-    ($name:literal($($argument:ty),*) $(-> $result:ty)?) => {
-        // SAFETY: the type is the header's.
-        address_of($name).map(|address| unsafe {
-            std::mem::transmute::<Opaque, unsafe extern "C" fn($($argument),*) $(-> $result)?>(address)
-        })
-    };
-}
-
-/// A destructor that calls such a function.
-macro_rules! destroyer {
-    ($verb:literal, $name:literal) => {{
-        let destroy: unsafe fn(Opaque) -> c_int = |raw| match function!($name(Opaque) -> c_int) {
-            // SAFETY: `Handle::destroy` passes a valid object.
-            Ok(destroy) => unsafe { destroy(raw) },
-            Err(_) => libc::ENOSYS,
-        };
-        Some(($verb, destroy))
-    }};
+/// A command of so many words, of which only one is set beside the opcode.
+fn command<const WORDS: usize>(opcode: u32, (index, value): (usize, u32)) -> [u32; WORDS] {
+    let mut words = [0; WORDS];
+    (words[0], words[index]) = (opcode << 16, value);
+    words.map(u32::to_be)
 }
 
 /// A device that was opened for DEVX.
@@ -78,16 +58,103 @@ impl Devx {
 
     /// Has firmware allocate a protection domain.
     pub fn object(&self) -> Result<DevxObject> {
-        let make = function!(c"mlx5dv_devx_obj_create"(*mut ibv_context, *const [u32; 4], usize, *mut [u32; 4], usize) -> Opaque)?;
-        let (context, command) = (self.0.handle.raw()?, [(ALLOC_PD << 16).to_be(), 0, 0, 0]);
+        self.create(&command::<4>(ALLOC_PD, (1, 0)))
+            .map(|(object, _)| object)
+    }
+
+    /// Also gives the object's number.
+    fn create(&self, command: &[u32]) -> Result<(DevxObject, u32)> {
+        let make = function!(c"mlx5dv_devx_obj_create"(*mut ibv_context, *const u32, usize, *mut [u32; 4], usize) -> Opaque)?;
+        let (context, mut answer) = (self.0.handle.raw()?, [0; 4]);
         // SAFETY: both buffers have the stated size.
         let raw = create("devx_obj_create", || unsafe {
-            make(context, &command, 16, &mut [0; 4], 16)
+            make(
+                context,
+                command.as_ptr(),
+                size_of_val(command),
+                &mut answer,
+                16,
+            )
         })?;
         let destructor = destroyer!("devx_obj_destroy", c"mlx5dv_devx_obj_destroy");
         // SAFETY: the object is new, and ours.
         let handle = unsafe { Handle::new(raw, destructor, (self.0.clone(), None)) };
-        Ok(DevxObject { handle })
+        Ok((DevxObject { handle }, u32::from_be(answer[2])))
+    }
+
+    /// Changes one object and queries another, at once and in the background. Also asks about the device itself.
+    pub fn send_each_kind_of_command(&self) -> Result<()> {
+        let general = function!(c"mlx5dv_devx_general_cmd"(Opaque, *const u32, usize, *mut u32, usize) -> c_int)?;
+        let modify = function!(c"mlx5dv_devx_obj_modify"(Opaque, *const u32, usize, *mut u32, usize) -> c_int)?;
+        let query = function!(c"mlx5dv_devx_obj_query"(Opaque, *const u32, usize, *mut u32, usize) -> c_int)?;
+        let query_eqn = function!(c"mlx5dv_devx_query_eqn"(Opaque, u32, *mut u32) -> c_int)?;
+        let make_channel = function!(c"mlx5dv_devx_create_cmd_comp"(Opaque) -> Opaque)?;
+        let query_later = function!(c"mlx5dv_devx_obj_query_async"(Opaque, *const [u32; 8], usize, usize, u64, Opaque) -> c_int)?;
+        let (context, mut answer) = (self.0.handle.raw()?.cast(), [0; 64]);
+        let mut send = |verb,
+                        function: unsafe extern "C" fn(_, _, _, _, _) -> _,
+                        to: Opaque,
+                        command: &[u32]| {
+            // SAFETY: the object is valid, and both buffers have the stated size.
+            status(verb, || unsafe {
+                function(
+                    to,
+                    command.as_ptr(),
+                    size_of_val(command),
+                    answer.as_mut_ptr(),
+                    256,
+                )
+            })
+        };
+        send(
+            "devx_general_cmd",
+            general,
+            context,
+            &command::<4>(QUERY_HCA_CAP, (1, 1)),
+        )?;
+        // SAFETY: both pointers are valid.
+        status("devx_query_eqn", || unsafe {
+            query_eqn(context, 0, &mut 0)
+        })?;
+
+        let (_domain, number) = self.create(&command::<4>(ALLOC_TRANSPORT_DOMAIN, (1, 0)))?;
+        let (tis, number) = self.create(&command::<48>(CREATE_TIS, (17, number)))?;
+        send(
+            "devx_obj_modify",
+            modify,
+            tis.handle.raw()?,
+            &command::<48>(MODIFY_TIS, (2, number)),
+        )?;
+
+        let (counters, number) = self.create(&command::<4>(ALLOC_Q_COUNTER, (1, 0)))?;
+        let (counters, reading) = (
+            counters.handle.raw()?,
+            command::<8>(QUERY_Q_COUNTER, (7, number)),
+        );
+        send("devx_obj_query", query, counters, &reading)?;
+        unsafe fn close(channel: Opaque) -> c_int {
+            // SAFETY: the caller passes a valid channel.
+            function!(c"mlx5dv_devx_destroy_cmd_comp"(Opaque)).map_or(
+                libc::ENOSYS,
+                |close| unsafe {
+                    close(channel);
+                    0
+                },
+            )
+        }
+        // SAFETY: the context is valid, and outlives the channel. The answer is left unread in it.
+        let channel = unsafe {
+            Object::new(
+                "devx_create_cmd_comp",
+                || Some(make_channel(context)),
+                Some(("devx_destroy_cmd_comp", close)),
+            )
+        }?;
+        let channel = channel.handle.raw()?;
+        // SAFETY: both objects are valid, and the command has the stated size.
+        status("devx_obj_query_async", || unsafe {
+            query_later(counters, &reading, 32, 256, 0, channel)
+        })
     }
 
     /// Registers memory for firmware's objects to use.

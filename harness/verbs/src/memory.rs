@@ -26,6 +26,8 @@ impl Access {
     pub const REMOTE_ATOMIC: Self = Self(ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC.0);
     /// Lets memory windows be bound to the region.
     pub const MW_BIND: Self = Self(ibv_access_flags::IBV_ACCESS_MW_BIND.0);
+    /// Lets the device reorder its writes to the region, if it can.
+    pub const RELAXED_ORDERING: Self = Self(1 << 20);
     /// Lets both sides read and write.
     pub const READ_WRITE: Self = Self::LOCAL_WRITE
         .and(Self::REMOTE_WRITE)

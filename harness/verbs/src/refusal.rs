@@ -6,7 +6,13 @@ use std::ptr;
 
 use rdma_sys::*;
 
-use crate::{Access, Context, Cq, Gid, Mr, Qp, Srq, error::Result, page_size};
+use crate::{
+    Access, Context, Cq, Gid, Mr, Qp, Srq,
+    error::Result,
+    extended::extended,
+    mlx5dv::{Opaque, function},
+    page_size,
+};
 
 /// Maps a part of the device that no queue was given.
 pub fn map_no_queue(context: &Context) -> Result<()> {
@@ -141,6 +147,51 @@ pub fn crowd(qps: &[Qp], group: Gid) -> Result<()> {
         for qp in qps {
             // SAFETY: both pointers are valid.
             unsafe { step(qp.handle.raw()?, &gid, 0) };
+        }
+    }
+    Ok(())
+}
+
+/// Asks mlx5 for what only some of its devices and kernels have.
+pub fn ask_for_options_of_mlx5(mr: &Mr, cq: &Cq, port: u8) -> Result<()> {
+    let query_port =
+        function!(c"_mlx5dv_query_port"(*mut ibv_context, u32, *mut [u64; 8], usize) -> i32)?;
+    let create_qp = function!(c"mlx5dv_create_qp"(*mut ibv_context, *mut ibv_qp_init_attr_ex, *const [u64; 5]) -> *mut ibv_qp)?;
+    let map_operation = function!(c"mlx5dv_dm_map_op_addr"(*mut ibv_dm, u8) -> Opaque)?;
+    let (region, cq, mut slice) = (mr.handle.raw()?, cq.handle.raw()?, mr.slice(0, 1));
+    // SAFETY: the region and the CQ are valid, each buffer has its stated size, and whatever is made is destroyed at once.
+    unsafe {
+        let (context, pd) = ((*region).context, (*region).pd);
+        query_port(context, port.into(), &mut [0; 8], 64);
+        // This prefetches, which needs on-demand paging.
+        extended!(context, advise_mr(pd, 0, 1, &mut slice.0, 1));
+        // Standard input is no dma-buf.
+        let region = ibv_reg_dmabuf_mr(pd, 0, page_size(), 0, 0, 1);
+        (!region.is_null()).then(|| ibv_dereg_mr(region));
+
+        // The initiator of a dynamic connection.
+        let mut init = std::mem::zeroed::<ibv_qp_init_attr_ex>();
+        (
+            init.qp_type,
+            init.comp_mask,
+            init.pd,
+            init.send_cq,
+            init.recv_cq,
+        ) = (ibv_qp_type::IBV_QPT_DRIVER, 1, pd, cq, cq);
+        (init.cap.max_send_wr, init.cap.max_send_sge) = (16, 1);
+        let qp = create_qp(context, &mut init, &[2, 0, 2, 0, 0]);
+        (!qp.is_null()).then(|| ibv_destroy_qp(qp));
+
+        let mut attr = ibv_alloc_dm_attr {
+            length: 64,
+            log_align_req: 0,
+            comp_mask: 0,
+        };
+        if let Some(memory) =
+            extended!(context, alloc_dm(context, &mut attr)).filter(|it| !it.is_null())
+        {
+            map_operation(memory, 0);
+            extended!(context, free_dm(memory));
         }
     }
     Ok(())

@@ -5,11 +5,12 @@ use std::{ptr, rc::Rc};
 use rdma_sys::*;
 
 use crate::{
-    Cq, Pd,
+    Cq, Object, Pd,
     call::{create, status, zeroed},
     error::Result,
     extended::extended,
     handle::{Handle, destructor, owned},
+    object::extended_destructor,
 };
 
 /// A receive work queue.
@@ -36,6 +37,59 @@ impl Wq {
         // SAFETY: the WQ is new, and ours.
         let handle = unsafe { Handle::new(raw, destructor, (pd.clone(), cq.clone())) };
         Ok(Self { handle })
+    }
+
+    /// Makes a table that has only this queue, and a QP that hashes frames over the table. Destroys both again.
+    pub fn spread_frames(&self) -> Result<()> {
+        let (pd, mut wq) = (&self.handle.parents().0, self.handle.raw()?);
+        let context = pd.context().handle.raw()?;
+        let mut attr = ibv_rwq_ind_table_init_attr {
+            log_ind_tbl_size: 0,
+            ind_tbl: &mut wq,
+            comp_mask: 0,
+        };
+        let destroyer = extended_destructor!(
+            "destroy_rwq_ind_table",
+            destroy_rwq_ind_table,
+            ibv_rwq_ind_table
+        );
+        // SAFETY: the queue is valid, and outlives the table.
+        let table = unsafe {
+            Object::new(
+                "create_rwq_ind_table",
+                || extended!(context, create_rwq_ind_table(context, &mut attr)),
+                destroyer,
+            )
+        }?;
+
+        use ibv_qp_init_attr_mask as Mask;
+        let (mut init, mut key) = (zeroed!(ibv_qp_init_attr_ex), [0; 40]);
+        init.comp_mask = (Mask::IBV_QP_INIT_ATTR_PD
+            | Mask::IBV_QP_INIT_ATTR_IND_TABLE
+            | Mask::IBV_QP_INIT_ATTR_RX_HASH)
+            .0;
+        (init.qp_type, init.pd, init.rwq_ind_tbl) = (
+            ibv_qp_type::IBV_QPT_RAW_PACKET,
+            pd.handle.raw()?,
+            table.handle.raw()?,
+        );
+        // Toeplitz's hash, of both IPv4 addresses and both UDP ports.
+        init.rx_hash_conf = ibv_rx_hash_conf {
+            rx_hash_function: 1,
+            rx_hash_key_len: 40,
+            rx_hash_key: key.as_mut_ptr(),
+            rx_hash_fields_mask: 0xc3,
+        };
+        let destroyer = destructor!("destroy_qp", ibv_destroy_qp);
+        // SAFETY: the PD and the table are valid, and outlive the QP. The key has the stated length.
+        unsafe {
+            Object::new(
+                "create_qp",
+                || extended!(context, create_qp_ex(context, &mut init)),
+                destroyer,
+            )
+        }
+        .map(drop)
     }
 
     /// Makes the queue ready to receive.

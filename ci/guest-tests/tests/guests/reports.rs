@@ -70,7 +70,9 @@ fn hostile_text_stays_text_in_every_reader() {
     ] {
         *result.pointer_mut(path).unwrap() = json!(HOSTILE);
     }
+    // It is the only finding, so that it leads every list.
     result["findings"][0]["real"] = json!(true);
+    result["findings"].as_array_mut().unwrap().truncate(1);
     scratch.write("result.json", &result.to_string());
     let report = lab!("report {scratch} --format html,markdown,csv,junit").exits(0);
     let (out, page) = (report.out.display(), browse(&report, "--dump-dom"));

@@ -10,7 +10,14 @@ use rdmalab_testing::{Scratch, lab, script};
 
 const PASSES: u32 = 2;
 /// The first needs two guests, and the others a sweep.
-const LEFT_OUT: [&str; 4] = ["pair", "refusals", "register", "unregister"];
+const LEFT_OUT: [&str; 6] = [
+    "pair",
+    "refusals",
+    "mlx5_options",
+    "load",
+    "register",
+    "unregister",
+];
 const SKIPPED: &str = "skipped";
 
 /// What goes wrong in each pass on rxe, and on siw where that differs. The rest must be clean.
@@ -24,6 +31,15 @@ const EXPECTED: &[(&str, &str, Option<&str>)] = &[
     ("ud", "", Some(SKIPPED)),
     ("rereg", SKIPPED, None),
     ("wq", SKIPPED, None),
+    ("xrc", SKIPPED, None),
+    ("uncached_mr", SKIPPED, None),
+    ("cq_moderation", SKIPPED, None),
+    ("rss", SKIPPED, None),
+    ("flow", SKIPPED, None),
+    ("direct_flow", SKIPPED, None),
+    ("steering_anchor", SKIPPED, None),
+    ("devx_commands", SKIPPED, None),
+    ("nvme", SKIPPED, None),
     ("device_memory", SKIPPED, None),
     ("devx", SKIPPED, None),
     ("older_mlx5", SKIPPED, None),

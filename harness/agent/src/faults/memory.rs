@@ -1,6 +1,6 @@
 //! Watches the RDMA modules' allocations and copies, and makes them fail.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use libc::{EFAULT, ENOMEM};
 use rdmalab_bpf::allocation::{Allocation, Allocations, Effect, MAX_FAULTS, MemoryFault};
@@ -24,6 +24,10 @@ pub(crate) struct Memory {
     driver: String,
     allocator: Option<Allocator>,
     armed: Vec<FaultKind>,
+    /// The requests that were read with the firings.
+    read: Vec<Allocation>,
+    /// Only an audit keeps them, since a user's program may fail for days.
+    is_audited: bool,
     dropped_before: u64,
     kprobe_module: Option<Loaded>,
 }
@@ -61,9 +65,36 @@ impl Memory {
             driver: agent.device.driver().into(),
             allocator,
             armed: Vec::new(),
+            read: Vec::new(),
+            is_audited: follows,
             dropped_before: 0,
             kprobe_module,
         })
+    }
+
+    /// Follows the modules to where they are now, once one has been loaded again.
+    pub(crate) fn follow_modules(&mut self, inspector: Arc<Inspector>) -> Result<()> {
+        let code = Vec::from_iter(
+            self.modules
+                .iter()
+                .flat_map(|module| inspector.symbols.stretches(module)),
+        );
+        self.inspector = inspector;
+        self.allocations
+            .note_code(&code)
+            .or_cannot_run("cannot watch the driver's allocations")
+    }
+
+    /// Reports every request from now on, until faults are next armed or disarmed.
+    pub(crate) fn list(&mut self) -> Result<()> {
+        self.allocations
+            .list()
+            .or_cannot_run("cannot list allocations")
+    }
+
+    /// Takes the requests that have been listed or failed since faults were last armed.
+    pub(crate) fn listed(&mut self) -> Vec<Allocation> {
+        [mem::take(&mut self.read), self.allocations.requests()].concat()
     }
 
     /// Whether a function of this name is in the RDMA modules.
@@ -72,6 +103,14 @@ impl Memory {
             .symbols
             .entries(name)
             .any(|symbol| self.holds(symbol))
+    }
+
+    /// Whether the driver has a function of this name.
+    pub(crate) fn is_in_driver(&self, name: &str) -> bool {
+        self.inspector
+            .symbols
+            .entries(name)
+            .any(|symbol| *symbol.module == *self.driver)
     }
 
     fn mechanism(&self, kind: FaultKind) -> Option<Mechanism> {
@@ -155,7 +194,7 @@ impl Injector for Memory {
         };
         let placed = Vec::from_iter((0..).zip(faults).map(place));
         self.armed = faults.iter().map(Fault::kind).collect();
-        self.allocations.requests();
+        self.listed();
         self.dropped_before += self.dropped()?;
         self.allocations
             .arm(&placed)
@@ -168,17 +207,17 @@ impl Injector for Memory {
     }
 
     fn firings(&mut self) -> Vec<Firing> {
-        // A survey reads the requests itself.
+        // What is only listed waits for `listed`.
         if self.armed.is_empty() {
             return Vec::new();
         }
         let requests = self.allocations.requests();
         let firing = |request: &Allocation| {
+            let kind = *self.armed.get(request.fault as usize)?;
             let (frames, callee) = self.request(request);
             let (site, callers) = frames.split_first()?;
             let name = |(symbol, _): &(&Symbol, u64)| Arc::from(plain_name(&symbol.name));
             let is_driver = |(symbol, _): &(&Symbol, u64)| *symbol.module == *self.driver;
-            let kind = *self.armed.get(request.fault as usize)?;
             let errno = if kind == FaultKind::Copy {
                 EFAULT
             } else {
@@ -199,7 +238,11 @@ impl Injector for Memory {
                 ..Firing::new(request.fault as usize, request.time_ns)
             })
         };
-        requests.iter().filter_map(firing).collect()
+        let firings = requests.iter().filter_map(firing).collect();
+        if self.is_audited {
+            self.read.extend(requests);
+        }
+        firings
     }
 
     fn counts(&mut self) -> Result<Vec<(u64, Mechanism)>> {

@@ -123,11 +123,18 @@ impl Symbols {
         parts.map(extent).collect()
     }
 
-    /// The addresses from a module's first function to the start of its last.
+    /// Each stretch of a module's code, up to the start of its last function. If ftrace was on as the
+    /// module loaded, its freed `__init` functions are listed too, far from the rest.
+    pub(crate) fn stretches(&self, module: &str) -> impl Iterator<Item = Range<u64>> {
+        let runs = self.all.chunk_by(|a, b| a.module == b.module);
+        runs.filter(move |run| *run[0].module == *module)
+            .map(|run| run[0].address..run[run.len() - 1].address)
+    }
+
+    /// The stretch that stays loaded.
     pub(crate) fn span(&self, module: &str) -> Option<Range<u64>> {
-        let mut own = self.all.iter().filter(|symbol| *symbol.module == *module);
-        let first = own.next()?;
-        Some(first.address..own.next_back().unwrap_or(first).address)
+        self.stretches(module)
+            .max_by_key(|stretch| stretch.end - stretch.start)
     }
 
     /// The function that holds `address`. Code that was generated since kallsyms was read, such as
@@ -207,6 +214,16 @@ ffffffffa0100000 t bpf_trampoline_1\t[bpf]
             .map(|s| symbols.landmark(s))
             .collect();
         assert_eq!(landmarks, [("_stext", 0x100), ("drv_init", 0x70)]);
+    }
+
+    #[test]
+    fn a_module_does_not_span_the_code_before_its_freed_functions() {
+        let symbols = Symbols::parse(&format!("{KALLSYMS}ffffffffa0200000 t drv_start\t[drv]\n"));
+        assert_eq!(
+            symbols.span("drv"),
+            Some(0xffff_ffff_a000_0010..0xffff_ffff_a000_0400)
+        );
+        assert_eq!(symbols.stretches("drv").count(), 2);
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The faults that come while data flows, and how each is taken back.
 
-use std::{ffi::CString, fs, mem, path::Path, thread, time::Duration};
+use std::{fs, mem, path::Path, thread, time::Duration};
 
-use nix::kmod::{DeleteModuleFlags, delete_module};
+use rdmalab_devices::ModelOrder;
 use rdmalab_protocol::{Context, Fault, FaultKind, Firing, Mechanism, Result, cannot_run};
 use rdmatrace_nldev::{device_index, restrack};
 
@@ -11,7 +11,8 @@ use crate::{
     agent::Agent,
     background::Background,
     clock::monotonic_ns,
-    device::{self, Device},
+    device::{self, Device, unload},
+    model::model,
     software::NETDEV,
     stuck::Hang,
     system::run,
@@ -82,6 +83,21 @@ impl Traffic {
                 FaultKind::RemoveDevice => {
                     self.removal = Some(Background::begin(move || device::remove(&name)))
                 }
+                FaultKind::ResetDevice => {
+                    let (model, index) = (
+                        model().expect("`arm` has checked it"),
+                        device_index(&name).ok(),
+                    );
+                    model.ask(ModelOrder::Crash)?;
+                    self.removal = Some(Background::begin(move || {
+                        match model.await_recovery(&name, index) {
+                            true => Ok(()),
+                            false => {
+                                cannot_run!("the driver did not recover {name} after its reset")
+                            }
+                        }
+                    }))
+                }
                 FaultKind::RemoveLink => {
                     self.removal = Some(Background::begin(|| {
                         run(&format!("ip link delete {NETDEV}"))
@@ -121,6 +137,15 @@ impl Traffic {
         let Some(removal) = self.removal.take() else {
             return device.await_usable().map(|()| None);
         };
+        if has(FaultKind::ResetDevice) {
+            return match removal.finish("the device does not come back from its reset") {
+                Ok(recovered) => recovered
+                    .and_then(|()| model().map_or(Ok(()), |model| model.remake_link()))
+                    .and_then(|()| device.await_usable())
+                    .map(|()| None),
+                Err(hang) => Ok(Some(hang)),
+            };
+        }
         let (gone, unloads) = (device.clone(), has(FaultKind::UnloadDriver));
         let outcome = removal.finish(device::STUCK).and_then(|begun| {
             Background::begin(move || begun.and_then(|()| await_end(&gone, unloads)))
@@ -138,12 +163,6 @@ impl Traffic {
         }
         device.add().map(|()| None)
     }
-}
-
-fn unload(module: &str) -> Result<()> {
-    let name = CString::new(module).or_cannot_run(module)?;
-    delete_module(&name, DeleteModuleFlags::O_NONBLOCK)
-        .or_cannot_run(format_args!("cannot unload {module}"))
 }
 
 /// Unloads a driver that was in use until now, and waits for a device that goes in the background.
@@ -183,6 +202,8 @@ impl Injector for Traffic {
                     "{}: only the link of a lone guest's software device can be deleted",
                     fault.source
                 );
+            } else if fault.kind() == FaultKind::ResetDevice && model().is_none() {
+                return cannot_run!("{}: only a device model can be reset", fault.source);
             } else if fault.kind() == FaultKind::UnloadDriver && !agent.is_lab {
                 return cannot_run!(
                     "{}: rdmalab unloads a driver only in its own guests",

@@ -1,16 +1,12 @@
 //! Compares what the kernel and firmware hold after a trial with what they held before.
 
-use std::{collections::BTreeMap, fs, thread, time::Duration};
+use std::{collections::BTreeMap, thread, time::Duration};
 
 use rdmalab_devices::ModelOrder;
-use rdmalab_protocol::{Audit, Result, Wait};
+use rdmalab_protocol::{Audit, Result};
 use rdmatrace_nldev::{device_index, restrack};
 
 use super::{Running, model};
-use crate::{
-    clock::Deadline,
-    system::{SYSFS, run},
-};
 
 /// The kernel frees some objects in the background.
 const SETTLING_MS: [u64; 3] = [20, 200, 1000];
@@ -48,7 +44,7 @@ impl Baseline {
         let ask = || self.model.ask(ModelOrder::Audit { mark: false });
         let mut seen = ask()?;
         if seen.was_reset {
-            let recovered = Some(self.await_recovery());
+            let recovered = Some(self.model.await_recovery(&self.device, self.index));
             return Ok(Audit {
                 recovered,
                 unknown_commands: ask()?.unknown,
@@ -75,21 +71,5 @@ impl Baseline {
             unknown_commands: seen.unknown,
             recovered: None,
         })
-    }
-
-    /// Whether a new device takes the dead one's place.
-    fn await_recovery(&self) -> bool {
-        let state = || fs::read_to_string(format!("{SYSFS}/{}/ports/1/state", self.device));
-        let is_back = || {
-            device_index(&self.device).is_ok_and(|index| Some(index) != self.index)
-                && state().is_ok_and(|state| state.contains("ACTIVE"))
-        };
-        let deadline = Deadline::of(Wait::Answer);
-        while !is_back() && !deadline.passed() {
-            // RoCE's port follows its interface, which comes back down and under its first name.
-            let _ = run(&format!("ip link set {} up", self.model.driver.interface));
-            thread::sleep(Duration::from_millis(100));
-        }
-        is_back()
     }
 }

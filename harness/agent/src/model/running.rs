@@ -5,11 +5,21 @@ use std::{
     path::Path,
     process::{Child, ChildStdout, Command, Stdio},
     sync::{Mutex, OnceLock, PoisonError},
+    thread,
+    time::Duration,
 };
 
 use rdmalab_devices::{DeviceModel, DriverSetup, ModelOrder, Reply, Start};
-use rdmalab_protocol::{Context, LinkLayer, ModelParts, Result};
+use rdmalab_protocol::{Context, LinkLayer, ModelParts, Result, Wait};
+use rdmatrace_nldev::device_index;
 use serde::Serialize;
+
+use crate::{
+    clock::Deadline,
+    device::Device,
+    software::NETDEV,
+    system::{SYSFS, run},
+};
 
 struct Process {
     child: Child,
@@ -74,6 +84,46 @@ impl Running {
         let (folder, name) = self.driver.binding;
         let file = format!("{folder}/{}", if is_bound { "bind" } else { "unbind" });
         std::fs::write(file, name)
+    }
+
+    /// Says whether a driver that is loaded takes its device at once.
+    pub(crate) fn set_binding_on_load(&self, binds: bool) -> Result<()> {
+        let bus = Path::new(self.driver.binding.0)
+            .ancestors()
+            .nth(2)
+            .expect("a driver's folder is in its bus's");
+        let file = bus.join("drivers_autoprobe");
+        std::fs::write(&file, if binds { "1" } else { "0" }).or_cannot_run(file.display())
+    }
+
+    /// Whether a new device takes the place of the dead one, which had this index.
+    pub(crate) fn await_recovery(&self, device: &str, index: Option<u32>) -> bool {
+        let state = || std::fs::read_to_string(format!("{SYSFS}/{device}/ports/1/state"));
+        let is_back = || {
+            device_index(device).is_ok_and(|new| Some(new) != index)
+                && state().is_ok_and(|state| state.contains("ACTIVE"))
+        };
+        let deadline = Deadline::of(Wait::Answer);
+        while !is_back() && !deadline.passed() {
+            // RoCE's port follows its interface, which comes back down and under its first name.
+            let _ = run(&format!("ip link set {} up", self.driver.interface));
+            thread::sleep(Duration::from_millis(100));
+        }
+        is_back()
+    }
+
+    /// Gives the interface its name and its addresses, if the driver has made it anew.
+    pub(crate) fn remake_link(&self) -> Result<()> {
+        let interface = self.driver.interface;
+        if !Path::new("/sys/class/net").join(interface).exists() {
+            return Ok(());
+        }
+        Device::on_own_link(
+            &format!("link set {interface} down\nlink set {interface} name {NETDEV}"),
+            NETDEV,
+            1,
+        )
+        .map(drop)
     }
 
     pub(crate) fn ask(&self, request: ModelOrder) -> Result<Reply> {

@@ -19,6 +19,7 @@ enum Command {
     Open,
     Close,
     AwaitHold,
+    TakeWork,
 }
 
 /// A place from which a module made a call.
@@ -72,6 +73,12 @@ impl Calls {
     /// Waits for the hold or for the end of the work, and says whether another CPU is held.
     pub(crate) fn await_hold(&self) -> bool {
         self.send(Command::AwaitHold, 0, 0).is_ok()
+    }
+
+    /// Runs on this CPU the work items that wait for the held one.
+    pub(crate) fn take_work(&self) {
+        // It cannot be refused.
+        let _ = self.send(Command::TakeWork, 0, 0);
     }
 
     /// Each place once, in the order in which they were first reached.

@@ -3,6 +3,7 @@
 pub(crate) mod baseline;
 pub(crate) mod calls;
 pub(crate) mod costs;
+pub(crate) mod early_end;
 mod inside;
 pub(crate) mod locate;
 pub(crate) mod reach;

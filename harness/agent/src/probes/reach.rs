@@ -51,19 +51,22 @@ pub(crate) fn commands(
         let call = call_at(calls, time_ns).map(|call| call.start_ns);
         let before = std::iter::from_fn(|| senders.next_if(|(at_ns, _)| *at_ns <= time_ns));
         let sender = before.last().filter(|_| !known.is_work_request);
+        let chain = sender.map_or(Vec::new(), |(_, request)| request.chain.clone());
+        let offsets = sender.map_or(Vec::new(), |(_, request)| request.offsets.clone());
         Some(SentCommand {
             verb: verb_at(calls, time_ns),
             site: known.site,
             failure: Value::Firmware(known.usual_failure),
-            chain: sender.map_or(Vec::new(), |(_, request)| request.chain.clone()),
             turn: *turns
-                .entry((call, opcode))
+                .entry((call, opcode, chain.clone(), offsets.clone()))
                 .and_modify(|turn| *turn += 1)
                 .or_insert(1),
             nth: *counts
                 .entry(opcode)
                 .and_modify(|nth| *nth += 1)
                 .or_insert(1),
+            chain,
+            offsets,
         })
     };
     listed.into_iter().filter_map(command).collect()
@@ -77,7 +80,7 @@ pub(crate) fn requests(
 ) -> Vec<(u64, MemoryRequest)> {
     let mut counts: BTreeMap<_, u32> = BTreeMap::new();
     let mut turns: BTreeMap<_, u32> = BTreeMap::new();
-    let listed = memory.allocations.requests();
+    let listed = memory.listed();
     let request = |allocation: &rdmalab_bpf::allocation::Allocation| {
         let (frames, callee) = memory.request(allocation);
         let (chain, callee) = (names(&frames), callee?.to_owned());

@@ -14,7 +14,7 @@ use super::player::Player;
 use crate::probes::calls::{CallSite, Calls};
 
 /// The time for the intruders to start waiting.
-const GETTING_READY: Duration = Duration::from_micros(300);
+const GETTING_READY: Duration = Duration::from_millis(1);
 
 /// What one run of a script showed.
 #[derive(Default, Serialize, Deserialize)]
@@ -44,7 +44,10 @@ pub(crate) fn play(script: &Script, port: &Port, hold: Option<u64>) -> Result<Pl
     // The work that is held may be on either CPU, so an intruder waits on each.
     let intrude = |cpu| {
         let is_my_turn = pin(cpu).is_ok() && calls.await_hold();
-        player.play(if is_my_turn { &script.against } else { &[] }, true);
+        if is_my_turn {
+            player.play(&script.against, true);
+            calls.take_work();
+        }
         is_my_turn
     };
     let was_held = thread::scope(|scope| {

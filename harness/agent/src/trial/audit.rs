@@ -94,7 +94,8 @@ impl Execution<'_> {
         // the workload leaks there shows in its own allocations and its own pinned pages.
         let is_alone = self.agent.is_lab && !is_warm_up;
         // A device that is a model makes objects of its own on first use, and lists those that stay.
-        let is_counted = is_alone && model().is_none();
+        // So does the RDMA core, whose clients share CQs until the device goes.
+        let is_counted = is_alone && model().is_none() && !self.trial.workload.has(Quirk::InKernel);
         let objects = is_counted.then(|| baseline::objects(&name)).transpose()?;
         let holdings = is_alone.then(|| baseline::holdings(&modules)).transpose()?;
         let counters = self.watch().counters.as_mut();
@@ -165,7 +166,10 @@ impl Execution<'_> {
         }
         worker.fork(self.agent)?;
         self.under_faults(faults, |run| {
-            run.work(worker, spec)?;
+            if run.can_be_absorbed() && announces.is_some() {
+                run.memory().list()?;
+            }
+            run.wherever_it_runs(|run| run.work(worker, spec))?;
             // A driver may hold up a removal until the device is closed.
             let is_under_traffic = faults.iter().any(|fault| fault.kind().is_under_traffic());
             if spec.has(Quirk::Abandons) || is_under_traffic {
@@ -230,9 +234,17 @@ impl Execution<'_> {
         let again = (!spec.has(Quirk::Abandons) && !spec.is_program()).then_some(&*spec.name);
         worker.fork(self.agent)?;
         let moving_data = (!spec.has(Quirk::ChecksData)).then_some("send");
+        let mut absorbed = self.absorbed().filter(|_| self.can_be_absorbed());
         for name in again.into_iter().chain(moving_data) {
             let spec = Case::control(name).trial(Probes::Usual).workload;
+            if absorbed.is_some() {
+                self.memory().list()?;
+            }
             let (events, _) = self.collect(worker, &spec, PassOptions::default())?;
+            if let Some(absorbed) = absorbed.take() {
+                self.found().early_end = self.find_early_end(&absorbed, &events);
+                self.faults.disarm();
+            }
             let is_trouble = |event: &Event| match event {
                 Event::Call(call) => call.failed(),
                 Event::Skipped { .. } => !self.relay.was_skipped,

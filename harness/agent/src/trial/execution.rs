@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use rdmalab_protocol::{
-    Ending, Error, Fault, Flood, Probes, Result, Trial,
+    Context, Ending, Error, Fault, Flood, Probes, Result, Trial,
     exec::{Console, Injected},
     kernel_log::is_complaint,
+    workload::Quirk,
 };
 
 use super::{relay::Relay, second_device};
@@ -93,7 +94,7 @@ impl Execution<'_> {
         for _ in (0..spec.processes).filter(|_| self.trial.bystander) {
             workers.add(agent.bystander_command(), true)?;
         }
-        self.work(&mut workers, spec)?;
+        self.wherever_it_runs(|run| run.work(&mut workers, spec))?;
         self.exit(&mut workers)?;
         self.ending.signal = workers.signal;
         Ok(())
@@ -115,6 +116,32 @@ impl Execution<'_> {
         let restored = self.faults.traffic.restore(self.agent);
         worked.and(polled)?;
         restored?.map_or(Ok(()), |hang| Err(Halt::Hang(hang)))
+    }
+
+    /// Lets faults of memory reach every task during `work`, if the kernel's own threads do the workload's work.
+    pub(super) fn wherever_it_runs<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Step<T>,
+    ) -> Step<T> {
+        let is_needed = [Quirk::InKernel, Quirk::Registers]
+            .iter()
+            .any(|&quirk| self.trial.workload.has(quirk));
+        let reach = |run: &mut Self, is_everywhere| match run
+            .faults
+            .memory
+            .as_mut()
+            .filter(|_| is_needed)
+        {
+            Some(memory) => memory
+                .allocations
+                .reach_everywhere(is_everywhere)
+                .or_cannot_run("cannot watch the kernel's threads"),
+            None => Ok(()),
+        };
+        reach(self, true)?;
+        let outcome = work(self);
+        reach(self, false)?;
+        outcome
     }
 
     /// Removes these devices.

@@ -1,7 +1,9 @@
 //! The job that runs one trial.
 
 use rdmalab_protocol::{
-    Ending, Error, Observation, Probes, Result, cannot_run, job::Run, workload::Event,
+    Ending, Error, Observation, Probes, Result, cannot_run,
+    job::Run,
+    workload::{Event, Quirk},
 };
 
 use super::{
@@ -33,6 +35,13 @@ pub(crate) fn run(job: Run, agent: &mut Agent, emit: Emit<Observation>) -> Resul
             ending: Ending::default(),
         };
         let outcome = match trial.probes {
+            _ if trial.workload.has(Quirk::InKernel) && !execution.agent.is_lab => {
+                Err(Error::CannotRun(format!(
+                    "{} would offer a disk to the whole network, so it needs the lab",
+                    trial.workload.name
+                ))
+                .into())
+            }
             Probes::Usual => execution.plainly(),
             Probes::Audit => execution.audit(),
             Probes::Survey => execution.survey(),

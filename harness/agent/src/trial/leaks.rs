@@ -63,7 +63,7 @@ impl Execution<'_> {
             .objects
             .into_iter()
             .chain(spare)
-            .filter(|_| !is_warm_up);
+            .filter(|_| !is_warm_up && !left.was_reset);
         self.found().kept.extend(objects.map(named));
         self.found().unknown_commands = left.unknown.into_keys().collect();
         Ok(())

@@ -1,5 +1,6 @@
 //! The one executor of trials, for every command.
 
+mod absorbed;
 mod audit;
 mod execution;
 mod job;

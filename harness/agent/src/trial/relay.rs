@@ -2,7 +2,10 @@
 
 use std::{thread, time::Duration};
 
-use rdmalab_protocol::{Error, Line, Observation, Trial, workload::Event};
+use rdmalab_protocol::{
+    Error, Line, Observation, Trial,
+    workload::{Call, Event},
+};
 use rdmatrace_model::record::{MismatchKind, ProcessState, Record};
 
 use super::execution::{Execution, Halt, Step};
@@ -25,6 +28,9 @@ pub(super) struct Relay<'a> {
     pub is_muted: bool,
     /// How often each fault has fired.
     pub fired: Vec<u64>,
+    /// An audit's calls under its fault, and when that first fired.
+    pub calls: Vec<Call>,
+    pub first_firing_ns: Option<u64>,
     /// Failed calls, less those that the tracer has counted. It only decides when to stop waiting.
     unreported: i128,
     mismatches: Vec<MismatchKind>,
@@ -41,6 +47,8 @@ impl<'a> Relay<'a> {
         Self {
             emit,
             is_muted: false,
+            calls: Vec::new(),
+            first_firing_ns: None,
 
             fired: vec![0; trial.faults.len()],
             // Nobody knows how many of a program's calls fail, so the wait for records is a full one.
@@ -136,7 +144,7 @@ impl Execution<'_> {
     }
 
     pub(super) fn pass_on(&mut self, observation: Observation) {
-        let relay = &mut self.relay;
+        let (keeps_calls, relay) = (self.is_audit() && !self.relay.is_muted, &mut self.relay);
         let failures = match &observation {
             Observation::Workload(Event::Call(call)) if call.errno.is_some() => 1,
             Observation::Workload(Event::Repeated { call, count }) if call.errno.is_some() => {
@@ -147,12 +155,18 @@ impl Execution<'_> {
         relay.unreported += i128::from(failures);
         match &observation {
             Observation::Workload(Event::Skipped { .. }) => relay.was_skipped = true,
+            Observation::Workload(Event::Call(call)) if keeps_calls => {
+                relay.calls.push(call.clone())
+            }
             // A script fires too, and is none of the trial's faults.
-            Observation::Fired(firing) => relay
-                .fired
-                .get_mut(firing.fault)
-                .into_iter()
-                .for_each(|count| *count += 1),
+            Observation::Fired(firing) => {
+                relay.first_firing_ns.get_or_insert(firing.time_ns);
+                relay
+                    .fired
+                    .get_mut(firing.fault)
+                    .into_iter()
+                    .for_each(|count| *count += 1)
+            }
             Observation::Line { text, .. } => relay.read_record(text),
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! An audit of a sequence or a race.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use rdmalab_protocol::{
     Firing, Observation,
@@ -26,8 +26,9 @@ const OPENINGS: [&str; 12] = [
     "unlock", "up_read", "up_write", "put", "queue", "sched", "complete", "wake", "timer", "xa_",
     "commit", "add",
 ];
-/// A race is held after at most so many calls of those, and so many others.
-const MOST_POINTS: [usize; 2] = [64, 4];
+/// A race is held after at most so many calls of those, so many later calls of their callers, and so
+/// many others. The later ones matter because a read of freed memory often shows nothing, and a write does.
+const MOST_POINTS: [usize; 3] = [64, 12, 3];
 
 impl Execution<'_> {
     /// A warm-up has no `announces`, and holds nothing.
@@ -99,7 +100,8 @@ impl Execution<'_> {
 /// The addresses to hold at, each with words for it. Where there are too many, the race's own steps
 /// choose among them, so that a replay makes the same choice and another race a different one.
 fn hold_points(symbols: &Symbols, calls: &[CallSite], script: &Script) -> Vec<(u64, String)> {
-    let (mut points, against) = ([Vec::new(), Vec::new()], listed(&script.against));
+    let (mut points, against) = (MOST_POINTS.map(|_| Vec::new()), listed(&script.against));
+    let mut opened = BTreeSet::new();
     for call in calls {
         let Some((caller, callee)) = symbols.at(call.address - 1).zip(symbols.at(call.callee))
         else {
@@ -110,8 +112,13 @@ fn hold_points(symbols: &Symbols, calls: &[CallSite], script: &Script) -> Vec<(u
             "({against}) while {}+{offset:#x} is held after its call of {callee}",
             caller.name
         );
-        points[usize::from(!OPENINGS.iter().any(|word| callee.contains(word)))]
-            .push((call.address, what));
+        let class = match OPENINGS.iter().any(|word| callee.contains(word)) {
+            true => 0,
+            false if opened.contains(&caller.address) => 1,
+            false => 2,
+        };
+        opened.extend((class == 0).then_some(caller.address));
+        points[class].push((call.address, what));
     }
     for (points, most) in points.iter_mut().zip(MOST_POINTS) {
         points.sort_by_cached_key(|(_, what)| fastrand::Rng::with_seed(digest(what)).u64(..));

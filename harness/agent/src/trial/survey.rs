@@ -1,7 +1,7 @@
 //! A trial that lists what each verb of a workload allocates, executes and sends.
 
 use rdmalab_protocol::{
-    Context, Observation,
+    Observation,
     sweep::{EXIT, Reach, Sent},
     workload::{Event, Quirk},
 };
@@ -38,10 +38,7 @@ impl Execution<'_> {
         let (mut found, driver) = (Reach::default(), self.agent.device.module.clone());
         self.around_registration(|run| {
             run.faults.arm(run.agent, &[], 0)?;
-            run.memory()
-                .allocations
-                .list()
-                .or_cannot_run("cannot list allocations")?;
+            run.memory().list()?;
             reach::list_commands(true)?;
             let calls = [run.change_registration()?];
             let listed = reach::list_commands(false)?;
@@ -63,8 +60,7 @@ impl Execution<'_> {
         let trace = code.is_some().then(open).transpose()?;
         self.faults.arm(self.agent, &[], 0)?;
         worker.fork(self.agent)?;
-        let listing = self.memory().allocations.list();
-        listing.or_cannot_run("cannot list allocations")?;
+        self.memory().list()?;
         if let Some(trace) = &trace {
             trace.start(&worker.pids())?;
         }
@@ -79,7 +75,7 @@ impl Execution<'_> {
                 let limit = self.watch().program_limit;
                 self.program(limit).map(|()| Default::default())?
             }
-            false => self.collect(worker, spec, intercepting)?,
+            false => self.wherever_it_runs(|run| run.collect(worker, spec, intercepting))?,
         };
         let abandons = spec.has(Quirk::Abandons);
         if abandons {

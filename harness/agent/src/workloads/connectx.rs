@@ -2,9 +2,12 @@
 
 use std::os::fd::AsFd;
 
-use rdmalab_verbs::{Access, Buffer, DeviceMemory, Devx, Wq};
+use rdmalab_verbs::{Access, Buffer, DeviceMemory, Devx, Wq, flow, refusal};
 
-use super::session::{Outcome, Session, require};
+use super::{
+    lifecycle::new_raw_qp,
+    session::{Outcome, Session, require},
+};
 
 fn require_connectx(session: &Session) -> Outcome {
     require(session.limits.is_connectx, "mlx5's verbs")
@@ -16,11 +19,64 @@ pub(crate) fn rereg(session: &Session) -> Outcome {
     Ok(mr.register_again(Access::READ_WRITE)?)
 }
 
-pub(crate) fn wq(session: &Session) -> Outcome {
+/// The driver's cache has no key for such a region, so the driver makes one, and another when the rights change.
+pub(crate) fn uncached_mr(session: &Session) -> Outcome {
+    require_connectx(session)?;
+    let mut mr = session.mr(
+        &session.pd()?,
+        Access::LOCAL_WRITE.and(Access::RELAXED_ORDERING),
+    )?;
+    Ok(mr.register_again(Access::READ_WRITE)?)
+}
+
+pub(crate) fn cq_moderation(session: &Session) -> Outcome {
+    require_connectx(session)?;
+    Ok(session.cq()?.moderate()?)
+}
+
+fn ready_wq(session: &Session) -> Outcome<Wq> {
     require_connectx(session)?;
     require(session.info.is_ethernet, "work queues")?;
-    Wq::new(&session.pd()?, &session.cq()?)?.make_ready()?;
-    Ok(())
+    let wq = Wq::new(&session.pd()?, &session.cq()?)?;
+    wq.make_ready()?;
+    Ok(wq)
+}
+
+pub(crate) fn wq(session: &Session) -> Outcome {
+    ready_wq(session).map(drop)
+}
+
+pub(crate) fn rss(session: &Session) -> Outcome {
+    Ok(ready_wq(session)?.spread_frames()?)
+}
+
+pub(crate) fn flow(session: &Session) -> Outcome {
+    Ok(flow::steer(&new_raw_qp(session)?, session.port.number)?)
+}
+
+pub(crate) fn direct_flow(session: &Session) -> Outcome {
+    Ok(flow::steer_directly(&new_raw_qp(session)?)?)
+}
+
+pub(crate) fn steering_anchor(session: &Session) -> Outcome {
+    require_connectx(session)?;
+    require(session.info.is_ethernet, "flow steering")?;
+    Ok(flow::anchor(&session.context)?)
+}
+
+pub(crate) fn devx_commands(session: &Session) -> Outcome {
+    require_connectx(session)?;
+    Ok(Devx::open(&session.port.device)?.send_each_kind_of_command()?)
+}
+
+pub(crate) fn ask_for_options(session: &Session) -> Outcome {
+    require_connectx(session)?;
+    let mr = session.mr(&session.pd()?, Access::LOCAL_WRITE)?;
+    Ok(refusal::ask_for_options_of_mlx5(
+        &mr,
+        &*session.cq()?,
+        session.port.number,
+    )?)
 }
 
 pub(crate) fn device_memory(session: &Session) -> Outcome {

@@ -106,15 +106,28 @@ pub(crate) fn qp(session: &Session) -> Outcome {
     Ok(())
 }
 
-pub(crate) fn raw_qp(session: &Session) -> Outcome {
+pub(crate) fn xrc(session: &Session) -> Outcome {
+    require(session.limits.has_xrc, "XRC")?;
+    Ok(rdmalab_verbs::xrc::exercise(
+        &*session.pd()?,
+        &*session.cq()?,
+        session.init(),
+    )?)
+}
+
+pub(crate) fn new_raw_qp(session: &Session) -> Outcome<Qp> {
     require(
         session.limits.is_connectx && session.info.is_ethernet,
         "raw-packet QPs",
     )?;
-    let qp = session.qp(&QpShape {
+    session.qp(&QpShape {
         transport: Transport::RawPacket,
         ..QpShape::default()
-    })?;
+    })
+}
+
+pub(crate) fn raw_qp(session: &Session) -> Outcome {
+    let qp = new_raw_qp(session)?;
     session.bring_up(&qp, 0)?;
     Ok(qp.query().map(drop)?)
 }

@@ -8,6 +8,7 @@ pub(crate) mod link;
 pub(crate) mod mishap;
 pub(crate) mod misuse;
 pub(crate) mod netlink;
+pub(crate) mod nvme;
 pub(crate) mod pair;
 pub(crate) mod passes;
 pub(crate) mod polling;

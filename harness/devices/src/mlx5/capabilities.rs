@@ -41,6 +41,7 @@ pub(crate) fn describe(ifc: &Ifc, page: u64, features: Features, out: &mut [u8])
                 device_frequency_khz: 156_250, device_frequency_mhz: 156,
                 rc: 1, uc: 1, ud: 1, xrc: 1, atomic: 1, imaicl: 1, device_memory: 1,
                 cq_moderation: 1, cq_resize: 1, umr_extended_translation_offset: 1, umr_ptr_rlky: 1,
+                relaxed_ordering_write: 1, relaxed_ordering_read: 1, set_deth_sqpn: 1,
                 log_max_qp: 16, log_max_cq: 16, log_max_eq: 6, log_max_mkey: 17, log_max_pd: 16,
                 log_max_srq: 12, log_max_rmp: 12, log_max_xrcd: 12,
                 log_max_mcg: 12, max_qp_mcg: 48, max_qp_cnt: 255, enhanced_error_q_counters: 1,
@@ -50,11 +51,11 @@ pub(crate) fn describe(ifc: &Ifc, page: u64, features: Features, out: &mut [u8])
                 log_max_mrw_sz: 64, log_max_klm_list_size: 16, max_wqe_sz_sq: 1024, max_wqe_sz_rq: 512,
             );
             if features.has_devx {
-                offer!(cmd_hca_cap in out, log_max_uctx: 12, log_max_umem: 16, uctx_cap: 1);
+                offer!(cmd_hca_cap in out, log_max_uctx: 12, log_max_umem: 16, uctx_cap: 1, shared_object_to_user_object_allowed: 1);
             }
             match features.is_ethernet {
                 true => offer!(cmd_hca_cap in out,
-                    port_type: 1, roce: 1, eth_net_offloads: 1, nic_flow_table: 1,
+                    port_type: 1, roce: 1, eth_net_offloads: 1, nic_flow_table: 1, max_flow_counter_15_0: 4095,
                     log_max_transport_domain: 12, log_max_wq_sz: LOG_QUEUE_ENTRIES, log_max_rq: 16,
                     log_max_sq: 16, log_max_tir: 12, log_max_tis: 12, log_max_rqt: 12,
                     log_max_rqt_size: 11, log_max_vlan_list: 12, log_max_current_mc_list: 7,
@@ -78,11 +79,14 @@ pub(crate) fn describe(ifc: &Ifc, page: u64, features: Features, out: &mut [u8])
             l3_type: 7, roce_version: 5, r_roce_dest_udp_port: 4791, r_roce_min_src_udp_port: 0xc000,
             r_roce_max_src_udp_port: 0xffff, roce_address_table_size: 256,
         ),
-        FLOW_TABLE => offer!(flow_table_prop_layout in ifc.flow_table_nic_cap.receive.onwards_mut(out),
-            ft_support: 1, flow_modify_en: 1, modify_root: 1, identified_miss_table_mode: 1,
-            flow_table_modify: 1, log_max_ft_size: 16, max_ft_level: 255, log_max_ft_num: 12,
-            log_max_destination: 8, log_max_flow: 16,
-        ),
+        FLOW_TABLE => {
+            offer!(flow_table_nic_cap in out, max_encap_header_size: 128);
+            offer!(flow_table_prop_layout in ifc.flow_table_nic_cap.receive.onwards_mut(out),
+                ft_support: 1, flow_modify_en: 1, modify_root: 1, identified_miss_table_mode: 1, flow_table_modify: 1,
+                log_max_ft_size: 16, max_ft_level: 255, log_max_ft_num: 12, log_max_destination: 8, log_max_flow: 16,
+                flow_counter: 1, max_modify_header_actions: 16, reformat_l3_tunnel_to_l2: 1,
+            )
+        }
         _ => {}
     }
 }

@@ -55,6 +55,7 @@ impl Device<'_> {
             | "NOP"
             | "QUERY_PAGES"
             | "QUERY_VPORT_COUNTER"
+            | "QUERY_FLOW_COUNTER"
             | "MAD_IFC"
             | "MODIFY_HCA_VPORT_CONTEXT"
             | "SET_FLOW_TABLE_ROOT"

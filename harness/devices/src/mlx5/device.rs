@@ -19,6 +19,12 @@ use super::{
 };
 use crate::bus::Bus;
 
+// By `MLX5_PORT_CHANGE_SUBTYPE_*`.
+const DOWN: u64 = 1;
+const ACTIVE: u64 = 4;
+/// The LID, the P_Keys, the GUIDs, and the call to register again.
+const SUBNET_CHANGES: std::ops::Range<u64> = 6..10;
+
 pub(crate) struct Device<'a> {
     pub ifc: &'a Ifc,
     pub bus: &'a dyn Bus,
@@ -90,12 +96,24 @@ impl<'a> Device<'a> {
 
     pub(crate) fn set_link(&mut self, is_up: bool) {
         if std::mem::replace(&mut self.port.is_up, is_up) != is_up {
-            let (eqe, change) = (&self.ifc.eqe, if is_up { 4 } else { 1 });
-            self.raise(
-                DeviceEvent::PortChange,
-                &[(eqe.sub_type, change), (eqe.port, 1 << 4)],
-            );
+            self.raise_for_port(if is_up { ACTIVE } else { DOWN });
         }
+    }
+
+    /// Raises the port's events, as when a new subnet manager gives it the settings that it had.
+    pub(crate) fn announce_port(&mut self) {
+        if !self.port.is_ethernet {
+            SUBNET_CHANGES.for_each(|change| self.raise_for_port(change));
+        }
+        self.raise_for_port(if self.port.is_up { ACTIVE } else { DOWN });
+    }
+
+    fn raise_for_port(&mut self, change: u64) {
+        let eqe = &self.ifc.eqe;
+        self.raise(
+            DeviceEvent::PortChange,
+            &[(eqe.sub_type, change), (eqe.port, 1 << 4)],
+        );
     }
 
     pub(crate) fn usage(&self, opcode: Opcode) -> Usage {

@@ -18,6 +18,8 @@ pub(crate) enum Answer {
     Fatal,
     /// The command succeeds, and the port goes down.
     PortDown,
+    /// The port raises its events, and the command succeeds.
+    PortEvents,
 }
 
 /// Real syndromes are opaque and unpublished. The model's own are this, which no NIC need give.
@@ -134,6 +136,7 @@ fn answer(opcode: Opcode, value: &Value) -> Option<Answer> {
         Misbehaviour::Undelivered | Misbehaviour::Error => Answer::Undelivered,
         Misbehaviour::Fatal => Answer::Fatal,
         Misbehaviour::PortDown => Answer::PortDown,
+        Misbehaviour::PortEvents => Answer::PortEvents,
     })
 }
 

@@ -102,6 +102,8 @@ layouts! {
         log_max_rmp log_max_ra_req_qp log_max_ra_res_qp log_max_xrcd log_max_mcg max_qp_mcg
         log_max_uctx log_max_umem uctx_cap max_qp_cnt max_wqe_sz_sq max_wqe_sz_rq rc uc ud xrc atomic
         imaicl cq_moderation cq_resize local_ca_ack_delay device_frequency_khz device_frequency_mhz
+        relaxed_ordering_write relaxed_ordering_read set_deth_sqpn max_flow_counter_15_0
+        shared_object_to_user_object_allowed
         umr_extended_translation_offset umr_ptr_rlky device_memory roce eth_net_offloads
         nic_flow_table log_max_transport_domain log_max_wq_sz log_max_rq log_max_sq log_max_tir
         log_max_tis log_max_rqt log_max_rqt_size log_max_vlan_list log_max_current_mc_list
@@ -118,10 +120,12 @@ layouts! {
         l3_type roce_version r_roce_dest_udp_port r_roce_min_src_udp_port r_roce_max_src_udp_port
         roce_address_table_size
     }
-    ifc flow_table_nic_cap { receive = "flow_table_properties_nic_receive" }
+    ifc flow_table_nic_cap { max_encap_header_size receive = "flow_table_properties_nic_receive" }
+
     ifc flow_table_prop_layout {
         ft_support flow_modify_en modify_root identified_miss_table_mode flow_table_modify
         log_max_ft_size max_ft_level log_max_ft_num log_max_destination log_max_flow
+        flow_counter max_modify_header_actions reformat_l3_tunnel_to_l2
     }
 
     ifc access_register_in { register_id data = "register_data[0]" }
@@ -171,7 +175,7 @@ layouts! {
     ifc qpc {
         state st pd mtu log_msg_max log_rq_size log_rq_stride no_sq log_sq_size user_index
         log_page_size page_offset remote_qpn log_sra_max log_rra_max retry_count rnr_retry
-        next_send_psn next_rcv_psn min_rnr_nak cqn_snd cqn_rcv rre rwe rae dbr_addr dbr_umem_valid q_key
+        next_send_psn next_rcv_psn min_rnr_nak cqn_snd cqn_rcv rre rwe rae dbr_addr dbr_umem_valid deth_sqpn q_key
         rq_type srqn_rmpn_xrqn path = "primary_address_path" port = "primary_address_path.vhca_port_num"
         pkey_index = "primary_address_path.pkey_index" ack_timeout = "primary_address_path.ack_timeout"
         rlid = "primary_address_path.rlid" rgid = "primary_address_path.rgid_rip"

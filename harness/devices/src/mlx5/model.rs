@@ -126,6 +126,10 @@ impl<'a> Model<'a> {
             }
             Some(Answer::Undelivered) => return self.finish(slot, FIRMWARE_ERROR, has_events),
             Some(Answer::Fatal) => return self.crash(),
+            Some(Answer::PortEvents) => {
+                self.device.announce_port();
+                self.execute(opcode, &input, &mut out)
+            }
             Some(Answer::PortDown) => {
                 self.device.set_link(false);
                 self.execute(opcode, &input, &mut out)
@@ -238,6 +242,7 @@ impl Running for Model<'_> {
                 self.faults.disarm();
                 device.set_link(true);
             }
+            ModelOrder::Crash => self.crash(),
             ModelOrder::Firings => {
                 (reply.firings, reply.hits) = (take(&mut self.faults.firings), self.faults.hits())
             }

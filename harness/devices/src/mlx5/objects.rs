@@ -69,6 +69,9 @@ kinds! {
     Rqt "RQT" "RQ table" 1..1 << 12,
     FlowTable "FLOW_TABLE" "flow table" 1..1 << 12,
     FlowGroup "FLOW_GROUP" "flow group" 1..1 << 12,
+    FlowCounter "FLOW_COUNTER" "flow counter" 1..1 << 12,
+    Rewrite "MODIFY_HEADER_CONTEXT" "header rewrite" 1..1 << 12,
+    Reformat "PACKET_REFORMAT_CONTEXT" "packet reformat" 1..1 << 12,
 }
 
 pub(crate) type Id = (Kind, u64);
@@ -88,6 +91,8 @@ pub(crate) struct Objects {
     tallies: BTreeMap<Kind, (u64, u64)>,
     made: u64,
     mark: u64,
+    /// How many objects of each kind from before the mark have been destroyed since.
+    retired: BTreeMap<Kind, u64>,
 }
 
 impl Objects {
@@ -133,7 +138,11 @@ impl Objects {
             return Err(Status::BAD_RESOURCE_STATE);
         }
         self.set_needs(id, Vec::new());
-        self.all.remove(&id);
+        let is_old = self
+            .all
+            .remove(&id)
+            .is_some_and(|object| object.serial <= self.mark);
+        *self.retired.entry(id.0).or_default() += u64::from(is_old);
         self.tallies.entry(id.0).or_default().0 -= 1;
         Ok(())
     }
@@ -158,14 +167,22 @@ impl Objects {
     }
 
     pub(crate) fn mark(&mut self) {
-        self.mark = self.made;
+        (self.mark, self.retired) = (self.made, BTreeMap::new());
     }
 
+    /// The new objects, less those that only replace old ones, as the interface's queues do when its MTU changes.
+    /// A key replaces none, since the old one may have been a spare.
     pub(crate) fn since_mark(&self) -> impl Iterator<Item = Id> {
-        self.all
+        let mut retired = self.retired.clone();
+        let new = self
+            .all
             .iter()
             .filter(|(_, object)| object.serial > self.mark)
-            .map(|(&id, _)| id)
+            .map(|(&id, _)| id);
+        new.filter(move |&(kind, _)| {
+            let vacancies = retired.entry(kind).or_default();
+            kind == Kind::Key || std::mem::replace(vacancies, vacancies.saturating_sub(1)) == 0
+        })
     }
 }
 
@@ -196,6 +213,18 @@ mod tests {
             (Ok(()), Ok(()))
         );
         assert_eq!(objects.destroy(pd, one), Err(Status::BAD_RESOURCE));
+    }
+
+    #[test]
+    fn an_object_that_replaces_an_old_one_is_not_new() {
+        let mut objects = Objects::default();
+        let old = objects.create(Kind::Rq, 0, Vec::new()).unwrap();
+        objects.mark();
+        objects.destroy((Kind::Rq, old), 0).unwrap();
+        for (kind, new) in [(Kind::Rq, 0), (Kind::Cq, 1), (Kind::Rq, 2)] {
+            objects.create(kind, 0, Vec::new()).unwrap();
+            assert_eq!(objects.since_mark().count(), new);
+        }
     }
 
     #[test]

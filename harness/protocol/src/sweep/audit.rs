@@ -11,6 +11,15 @@ pub struct Unfreed {
     pub stack: Vec<String>,
 }
 
+/// A function of the driver that left out its last step after a fault, in a verb that succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlyEnd {
+    pub verb: String,
+    pub function: String,
+    /// The stack of that step in a call with no fault.
+    pub omitted: Vec<String>,
+}
+
 /// The state of the driver after a trial, against its state before.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +30,8 @@ pub struct DriverAudit {
     /// What the process still had charged to its memlock limit as it exited.
     pub pinned_kib: i64,
     pub kernel_log: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub early_end: Option<EarlyEnd>,
     /// The commands that the device model lacks, and refused.
     pub unknown_commands: Vec<String>,
     /// The places of the error exits that ran for the first time on this target.

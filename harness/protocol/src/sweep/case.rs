@@ -10,6 +10,7 @@ use crate::{
     error::Result,
     fault::Fault,
     fault_kind::{FaultKind, InjectedBy},
+    firmware::Misbehaviour,
     site::Site,
     size::Size,
     trial::{Probes, Trial},
@@ -21,9 +22,8 @@ use crate::{
 /// Makes one object of each kind, and exits without destroying any.
 pub const EXIT: &str = "exit";
 
-/// Sends requests that a driver may refuse or accept, and so does not record them as calls.
-pub const REFUSALS: &str = "refusals";
-
+/// Loads the driver, once the agent has unloaded it.
+pub const LOAD: &str = "load";
 /// The plainest workload that moves data.
 pub const PLAINEST: &str = "send";
 /// Stands for a user's own program.
@@ -158,6 +158,8 @@ impl Case {
         match self.fault {
             _ if !self.is_real() => Need::SkippedFunction,
             FaultKind::Allocations => Need::ExhaustedMemory,
+            // A subnet manager causes these.
+            _ if self.has_port_events() => Need::NoInjection,
             fault if fault.has_callee() || self.is_firmware() => Need::OneFault,
             _ => Need::NoInjection,
         }
@@ -169,6 +171,12 @@ impl Case {
             && !self.retry
             && self.command.is_empty()
             && !is_lifecycle(&self.workload)
+            && !Spec::new(&self.workload).has(Quirk::InKernel)
+    }
+
+    /// Whether its command succeeds, amid events of the port.
+    pub fn has_port_events(&self) -> bool {
+        self.value == Some(Value::Firmware(Misbehaviour::PortEvents))
     }
 
     /// Whether it fails a command to firmware.

@@ -1,5 +1,7 @@
 //! The cases that a sweep means to try.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::case::Case;
@@ -29,6 +31,10 @@ impl From<Case> for Planned {
 pub struct Plan {
     /// The controls come first, and the cases that are not real come last.
     pub cases: Vec<Planned>,
+    /// By the name of a case that skips a function: real faults that make the function fail. They are
+    /// tried only if that case shows something.
+    #[serde(default)]
+    pub reserve: BTreeMap<String, Vec<Planned>>,
     /// The driver's functions that can fail, and that no workload's process executes.
     pub unreachable: Vec<String>,
     pub skipped: Vec<String>,

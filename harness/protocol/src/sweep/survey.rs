@@ -40,7 +40,10 @@ pub struct SentCommand {
     pub failure: Value,
     /// The function that sends it, then its callers. It is empty where they were not seen.
     pub chain: Vec<String>,
-    /// Its number, from 1, among the same commands of one call of the verb.
+    /// Where in each of them.
+    #[serde(default)]
+    pub offsets: Vec<u64>,
+    /// Its number, from 1, among the same commands from the same place in one call of the verb.
     pub turn: u32,
     pub nth: u32,
 }

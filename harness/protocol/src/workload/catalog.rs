@@ -41,7 +41,10 @@ pub enum Quirk {
     Unrecorded,
     /// A sweep uses it only for its kind `lifecycle`.
     Lifecycle,
-    /// It adds or removes the device, so the agent makes its one call, and only in a sweep.
+    /// A client in the kernel makes its verbs calls, in any thread. It serves a disk to the whole
+    /// network, so it runs only in the lab.
+    InKernel,
+    /// It adds or removes the device, or loads its driver, so the agent makes its one call, and only in a sweep.
     Registers,
 }
 
@@ -92,9 +95,20 @@ macro_rules! workloads {
             "device_memory": Special, swept 25 => connectx::device_memory,
             "devx": Special, swept 26 => connectx::devx,
             "older_mlx5": Special, swept 27 => connectx::older_mlx5,
-            "netlink": Special + Lifecycle, swept 28 => netlink::ask_everything,
-            "register": Special + Lifecycle + Registers, swept 29 => lifecycle::device,
-            "unregister": Special + Lifecycle + Registers, swept 30 => lifecycle::device,
+            "xrc": Special, swept 28 => lifecycle::xrc,
+            "uncached_mr": Special, swept 29 => connectx::uncached_mr,
+            "cq_moderation": Special, swept 30 => connectx::cq_moderation,
+            "rss": Special, swept 31 => connectx::rss,
+            "flow": Special, swept 32 => connectx::flow,
+            "direct_flow": Special, swept 33 => connectx::direct_flow,
+            "steering_anchor": Special, swept 34 => connectx::steering_anchor,
+            "devx_commands": Special, swept 35 => connectx::devx_commands,
+            "mlx5_options": Special + Unrecorded, swept 36 => connectx::ask_for_options,
+            "nvme": Special + InKernel + Flows + ChecksData, swept 37 => nvme::transfer,
+            "netlink": Special + Lifecycle, swept 38 => netlink::ask_everything,
+            "register": Special + Lifecycle + Registers, swept 39 => lifecycle::device,
+            "unregister": Special + Lifecycle + Registers, swept 40 => lifecycle::device,
+            "load": Special + Lifecycle + Registers, swept 41 => lifecycle::device,
             "pair": Paired => pair::pair,
             "memlock_limit": Failing => exhausted::memlock_limit,
             "memlock_zero": Failing => exhausted::memlock_zero,

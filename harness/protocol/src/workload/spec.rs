@@ -174,7 +174,7 @@ impl Spec {
                     self.name
                 ));
             }
-            Some(Quirk::OneObject) if self.threads > 1 || self.processes > 1 => {
+            Some(Quirk::OneObject | Quirk::InKernel) if self.threads > 1 || self.processes > 1 => {
                 return Err(format!("{} takes one thread in one process", self.name));
             }
             _ => {}

@@ -186,6 +186,7 @@ impl Args {
 
     fn start(&self, mut start: Start, kinds: Kinds, waivers: Vec<Waiver>) -> Start {
         let is_needed = |name: &str| match is_lifecycle(name) {
+            _ if Spec::new(name).has(Quirk::InKernel) && !self.common.is_lab() => false,
             true => kinds.has(LIFECYCLE),
             false => {
                 kinds.has_single_faults()

@@ -3,8 +3,8 @@
 use rdmalab_protocol::{
     FaultKind, Observation,
     kernel_log::{self, Kind},
-    sweep::{ANNOUNCEMENT, DriverAudit, EXIT, Planned, REFUSALS},
-    workload::{Call, Problem},
+    sweep::{ANNOUNCEMENT, DriverAudit, EXIT, Planned},
+    workload::{Call, Problem, Quirk, Spec},
 };
 use rdmatrace_model::symbol::plain_name;
 
@@ -186,7 +186,7 @@ impl Examiner<'_> {
                 code => format!("exit code {code}"),
             });
         }
-        let is_unrecorded = self.planned.case.workload == REFUSALS
+        let is_unrecorded = Spec::new(&self.planned.case.workload).has(Quirk::Unrecorded)
             && (seen.firings.first()).is_some_and(|hit| seen.pass.call_at(hit.time_ns).is_none());
         Some(match (seen.pass.first_failure(), &seen.pass.stop) {
             // Nothing records what the call that met the fault returned.
@@ -228,7 +228,19 @@ impl Examiner<'_> {
             let place = Some(origin.clone());
             return Some(Symptom { place, ..dropped });
         }
-        let complaint = seen.pass.complaint()?;
+        let Some(complaint) = seen.pass.complaint() else {
+            let end = seen.ending?.driver.as_ref()?.early_end.as_ref()?;
+            let what = format!("{} succeeded with its work half done", end.verb);
+            let text = format!(
+                "{} returned before this step, which it makes when nothing fails:\n {}",
+                end.function,
+                end.omitted.join("\n ")
+            );
+            return Some(Symptom {
+                place: Some(end.function.clone()),
+                ..self.symptom(Kind::Swallowed, &what, &text)
+            });
+        };
         let Some(first) = seen.firings.first() else {
             return plain(Kind::Corruption, format!("with no fault, {complaint}"));
         };

@@ -34,6 +34,8 @@ pub struct Journal {
     pub doubted: BTreeMap<String, (Tried, Vec<Symptom>)>,
     /// How many more control runs each unsteady workload gets.
     pub controls_owed: BTreeMap<String, usize>,
+    /// The cases from the plan's reserve that have become due.
+    called_up: Vec<Planned>,
     pub batches: Vec<Batch>,
     /// The cases of those batches.
     pub generated: Vec<Planned>,
@@ -58,6 +60,7 @@ impl Journal {
             reached: BTreeSet::new(),
             doubted: BTreeMap::new(),
             controls_owed: BTreeMap::new(),
+            called_up: Vec::new(),
             batches: Vec::new(),
             generated: Vec::new(),
             shrunk: Vec::new(),
@@ -153,6 +156,14 @@ impl Journal {
                 .entry(case.workload.clone())
                 .or_insert(CONTROL_RUNS);
         }
+        let reserve = self.plan.as_ref().and_then(|plan| plan.reserve.get(&name));
+        let due = reserve
+            .filter(|_| !self.defects(case, &tried.outcome).is_empty())
+            .into_iter()
+            .flatten();
+        self.called_up.extend(Vec::from_iter(
+            due.filter(|it| !self.called_up.contains(it)).cloned(),
+        ));
         self.tried.insert(name, tried);
     }
 
@@ -165,7 +176,8 @@ impl Journal {
     pub fn cases(&self) -> impl Iterator<Item = (&Planned, Option<&Tried>)> {
         let all = self.plan.iter().flat_map(|plan| &plan.cases);
         let own = all.filter(|planned| self.start.shard.is_none_or(|s| s.holds(&planned.case)));
-        own.map(|planned| (planned, self.of(&planned.case)))
+        own.chain(&self.called_up)
+            .map(|planned| (planned, self.of(&planned.case)))
     }
 
     /// The same, and then the generated cases. A shorter form counts once it has been judged.
@@ -196,7 +208,12 @@ impl Journal {
         // With no answer, there is no call to match the tracer's records with.
         let adds_nothing = (tried.outcome.answer.as_deref())
             .is_none_or(|answer| identity.changed.is_some() && answer.parse::<Errno>().is_ok());
-        let is_due = identity.tracer.is_some() && !tried.traced && !adds_nothing;
+        // The tracer's pass may be over by the time that the reserve is due.
+        let is_reserve = self
+            .called_up
+            .iter()
+            .any(|planned| planned.case == tried.case);
+        let is_due = identity.tracer.is_some() && !tried.traced && !adds_nothing && !is_reserve;
         is_due && tried.case.has_origin() && tried.outcome.fired && tried.outcome.is_safe()
     }
 

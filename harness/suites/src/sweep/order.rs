@@ -7,17 +7,8 @@ use rdmalab_protocol::{
 
 use super::{entry::Role, journal::Journal};
 
-/// Cases with real faults come first, and those that skip a function last. A driver that needs
-/// memory to destroy things needs a new guest after most cases in which memory runs out.
-fn rank(case: &Case) -> u8 {
-    if !case.is_real() {
-        2
-    } else {
-        (case.fault == FaultKind::Allocations).into()
-    }
-}
-
-/// The next of `cases` to run without the tracer, and why. `is_free` says whether nobody is running a case.
+/// The next of `cases` to run without the tracer, and why. The less a case takes, the sooner it comes.
+/// `is_free` says whether nobody is running a case.
 pub fn untraced<'a>(
     journal: &Journal,
     cases: impl Iterator<Item = &'a Planned>,
@@ -41,7 +32,7 @@ pub fn untraced<'a>(
     let all = cases
         .filter(|planned| is_free(&planned.case))
         .filter_map(due);
-    all.min_by_key(|(planned, role)| (*role == Role::First, rank(&planned.case)))
+    all.min_by_key(|(planned, role)| (*role == Role::First, planned.case.need()))
 }
 
 /// The next case to repeat under the tracer.

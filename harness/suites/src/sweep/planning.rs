@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 
 use rdmalab_protocol::{
-    FaultKind, Layer, Site, Value,
+    FaultKind, Layer, Misbehaviour, Site, Value,
     sweep::{
-        COMMAND, Case, EXIT, Errnos, Execution, MemoryRequest, Plan, Planned, REFUSALS, Reach,
-        SentCommand, sends_command,
+        COMMAND, Case, EXIT, Errnos, Execution, MemoryRequest, Plan, Planned, Reach, SentCommand,
+        sends_command,
     },
     workload::{Quirk, Spec},
 };
 
 /// A loop is failed in its first turns. They leave none, one and several earlier ones to undo.
 const TURNS: u32 = 3;
+
+const MOST_IN_RESERVE: usize = 6;
 
 /// Chooses a sweep's cases.
 pub struct Planner<'a> {
@@ -32,16 +34,23 @@ impl Planner<'_> {
             .filter(|(_, request)| !is_by_chance(request) && request.turn <= TURNS)
             .filter(|(_, request)| seen.insert(identity(request)));
         let (copies, mut requests): (Vec<_>, Vec<_>) = requests.partition(|(_, r)| r.is_copy);
+        // Memory that runs out before the driver is reached fails the verb in the same way wherever it
+        // does, and each such case can cost a new guest. Under a kernel client it fails every thread at once.
+        let mut verbs = BTreeSet::new();
+        let mut shortages = requests.clone();
+        shortages.retain(|(workload, request)| {
+            let is_own_path = request.through_driver
+                && request.turn == 1
+                && !Spec::new(workload).has(Quirk::InKernel);
+            !registers(workload) && (verbs.insert(&request.verb) || is_own_path)
+        });
         for (fault, all) in [
             (FaultKind::Allocation, &requests),
-            (FaultKind::Allocations, &requests),
+            (FaultKind::Allocations, &shortages),
             (FaultKind::Copy, &copies),
         ] {
-            plan.cases.extend(
-                all.iter()
-                    .filter(|(workload, _)| fault == FaultKind::Allocation || !registers(workload))
-                    .map(|&request| at_request(request, fault)),
-            );
+            plan.cases
+                .extend(all.iter().map(|&request| at_request(request, fault)));
         }
         // A kill is tried once in each verb, inside the driver if the verb gets there.
         requests.sort_by_key(|(_, request)| !request.through_driver);
@@ -74,8 +83,20 @@ impl Planner<'_> {
                     false => command.chain.clone(),
                 };
                 let is_focus = chain.iter().any(|name| self.focus.contains(name.as_str()));
-                if seen.insert((&command.verb, &command.site, command.turn, is_focus)) {
-                    plan.cases.push(at_command(workload, command, chain));
+                // The second of two like steps has the first to undo, so each place that sends the command counts.
+                let place = (&command.chain, &command.offsets);
+                if seen.insert((&command.verb, &command.site, place, command.turn, is_focus)) {
+                    let refused = at_command(workload, command, chain);
+                    let mut amid_events = refused.clone();
+                    amid_events.case.value = Some(Value::Firmware(Misbehaviour::PortEvents));
+                    let has_events = registers(workload)
+                        && command.turn == 1
+                        && command.failure != Value::Firmware(Misbehaviour::Error);
+                    plan.cases.extend(
+                        [refused]
+                            .into_iter()
+                            .chain(has_events.then_some(amid_events)),
+                    );
                 }
             }
         }
@@ -156,7 +177,10 @@ fn with_retry(planned: &Planned) -> Option<Planned> {
         FaultKind::Allocation | FaultKind::Copy | FaultKind::Firmware
     );
     let changes = CHANGES.iter().any(|word| verb.contains(word));
-    let can_retry = ![COMMAND, REFUSALS].contains(&case.workload.as_str());
+    let can_retry = case.workload != COMMAND
+        && ![Quirk::Unrecorded, Quirk::InKernel]
+            .iter()
+            .any(|&quirk| Spec::new(&case.workload).has(quirk));
     (is_single && changes && can_retry).then(|| Planned {
         case: Case {
             retry: true,
@@ -252,5 +276,55 @@ fn in_function(workload: &str, call: &Execution, value: Value) -> Planned {
         },
         verb: Some(call.verb.clone()),
         chain: vec![call.site.function.clone(), call.caller.clone()],
+    }
+}
+
+/// For each case that skips a function: the real faults that make it fail in the same workload, verb
+/// and caller, and that the plan lacks. Call it once the plan has been narrowed.
+pub fn add_reserve(
+    plan: &mut Plan,
+    surveys: &[(String, Reach)],
+    can_make: impl Fn(FaultKind) -> bool,
+) {
+    let planned = BTreeSet::from_iter(plan.cases.iter().map(|it| it.case.to_string()));
+    for (workload, reach) in surveys {
+        let requests = reach.requests.iter().filter(|it| {
+            !is_by_chance(it)
+                && it.turn <= TURNS
+                && !it.chain.iter().any(|name| sends_command(name))
+        });
+        let requests = requests.map(|it| {
+            at_request(
+                (workload, it),
+                if it.is_copy {
+                    FaultKind::Copy
+                } else {
+                    FaultKind::Allocation
+                },
+            )
+        });
+        let commands = reach
+            .commands
+            .iter()
+            .filter(|it| it.turn <= TURNS)
+            .map(|it| at_command(workload, it, it.chain.clone()));
+        let real = Vec::from_iter(
+            commands
+                .chain(requests)
+                .filter(|it| can_make(it.case.fault) && !planned.contains(&it.case.to_string())),
+        );
+        for skipping in plan
+            .cases
+            .iter()
+            .filter(|it| !it.case.is_real() && it.case.workload == *workload)
+        {
+            let is_under = |it: &&Planned| {
+                it.verb == skipping.verb
+                    && skipping.chain.iter().all(|name| it.chain.contains(name))
+            };
+            let found = Vec::from_iter(real.iter().filter(is_under).take(MOST_IN_RESERVE).cloned());
+            plan.reserve
+                .extend((!found.is_empty()).then(|| (skipping.case.to_string(), found)));
+        }
     }
 }

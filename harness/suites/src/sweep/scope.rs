@@ -8,7 +8,11 @@ use rdmalab_protocol::{
 };
 
 use super::{
-    changes::Changes, entry::Identity, journal::Journal, planning::Planner, sweeper::Sweeper,
+    changes::Changes,
+    entry::Identity,
+    journal::Journal,
+    planning::{Planner, add_reserve},
+    sweeper::Sweeper,
 };
 
 /// Each workload of the sweep with no fault.
@@ -89,5 +93,8 @@ pub(super) fn plan(
         .iter_mut()
         .for_each(|planned| planned.case.command.clone_from(&scope.command));
     changes.inspect(|changes| changes.narrow(&mut plan, &surveys));
+    add_reserve(&mut plan, &surveys, |fault| {
+        sweeper.refusal(fault).is_none()
+    });
     plan
 }

@@ -1,13 +1,18 @@
 //! A sweep, as a strategy: it does only what its journal still lacks.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    time::Instant,
+};
 
 use rdmalab_kernel::Progress;
 use rdmalab_lab::{Next, Observed, Restart, Runner, Step, Strategy};
 use rdmalab_protocol::{
     Error, FaultKind, Machine, Observation, Probes, Result,
     job::{Equip, Injection, Run},
-    sweep::{Case, Costs, DriverProbes, Planned, Reach},
+    sweep::{Case, Costs, DriverProbes, LOAD, Planned, Reach},
     workload::{Quirk, Spec},
 };
 
@@ -42,6 +47,7 @@ pub fn run(
         search: Search::default(),
         search_clock: None,
         is_tracing: false,
+        reloaded: BTreeSet::new(),
         progress: BTreeMap::new(),
     };
     runner.follow(sweep, guests)?;
@@ -93,6 +99,8 @@ struct Sweep<'a> {
     search_clock: Option<(Instant, f64, usize)>,
     /// The first runner's last trial was under the tracer.
     is_tracing: bool,
+    /// The runners whose last trial loaded the driver again. Their probes in it are gone.
+    reloaded: BTreeSet<usize>,
     progress: BTreeMap<&'static str, Progress>,
 }
 
@@ -264,10 +272,14 @@ impl Strategy for Sweep<'_> {
             probes: Some(self.probes(&journal, case, !is_traced)?),
             ..sweeper.equipment(case, role.unwrap_or(Role::First), &self.injection)
         };
+        let changes_tracer =
+            runner == 0 && mem::replace(&mut self.is_tracing, is_traced) != is_traced;
+        let lacks_probes = self.reloaded.remove(&runner) && case.workload != LOAD;
+        self.reloaded
+            .extend((case.workload == LOAD).then_some(runner));
         let restart = match role {
-            _ if runner == 0 && mem::replace(&mut self.is_tracing, is_traced) != is_traced => {
-                Restart::Agent
-            }
+            _ if lacks_probes => Restart::Kernel,
+            _ if changes_tracer => Restart::Agent,
             Some(Role::Confirmation) => Restart::Kernel,
             _ => Restart::Nothing,
         };

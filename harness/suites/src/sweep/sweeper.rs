@@ -114,6 +114,9 @@ impl Sweeper {
             FaultKind::Firmware if !self.start.environment.hardware.device_model => {
                 Some("only a device model refuses commands on request")
             }
+            FaultKind::ResetDevice if !self.start.environment.hardware.device_model => {
+                Some("only a device model can be reset")
+            }
             FaultKind::Copy if self.abilities.kprobes.is_none() => {
                 Some("the kprobe module does not build for this kernel")
             }
@@ -224,9 +227,12 @@ impl Sweeper {
         if !outcome.symptoms.is_empty() {
             source_lines::annotate(&mut ran.observations, &self.debug_files);
         }
-        // The probes in a driver go with it.
-        let has_probes = ran.planned.case.fault != FaultKind::UnloadDriver;
-        (ran, outcome.is_safe() && has_probes)
+        // The probes in a driver go with it, and a device that was reset has lost what its warm-up made.
+        let is_spent = matches!(
+            ran.planned.case.fault,
+            FaultKind::UnloadDriver | FaultKind::ResetDevice
+        );
+        (ran, outcome.is_safe() && !is_spent)
     }
 
     /// The step that replays a case on a fresh target.

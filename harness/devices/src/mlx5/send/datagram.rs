@@ -50,11 +50,13 @@ impl Device<'_> {
         let (number, destination) = (ifc.av.dqp_dct.get(av) & MULTICAST_QP, gid(ifc.av.rgid, av));
         let qkey = Some(ifc.av.qkey.get(av)).filter(|qkey| qkey & OWN_QKEY == 0);
         let qkey = qkey.unwrap_or(ifc.qpc.q_key.get(&sender.context));
-        let source = if sender.service == Service::Management {
-            MANAGEMENT_QP
-        } else {
-            request.queue.1
-        };
+        // On InfiniBand the driver sends management datagrams through a UD QP for each P_Key.
+        let source =
+            if sender.service == Service::Management || ifc.qpc.deth_sqpn.is_set(&sender.context) {
+                MANAGEMENT_QP
+            } else {
+                request.queue.1
+            };
         let is_reached = self.port.is_reached_at(ifc.av.rlid.get(av), destination);
         let addressed = self.queues.iter().filter(|&(&(kind, own), queue)| {
             let is_keyed = kind == Kind::Qp
