@@ -34,7 +34,12 @@ impl KernelLog {
                 Ok(length @ 1..) => {
                     let record = String::from_utf8_lossy(&buffer[..length]);
                     let text = record.split_once(';').and_then(|(_, t)| t.lines().next());
-                    lines.extend(text.map(String::from));
+                    // The kernel escapes the line breaks inside a record.
+                    lines.extend(
+                        text.into_iter()
+                            .flat_map(|text| text.split("\\x0a"))
+                            .map(String::from),
+                    );
                 }
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                     lines.push("(the kernel's log overflowed here)".into());

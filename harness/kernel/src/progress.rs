@@ -9,10 +9,15 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const REDRAW: Duration = Duration::from_millis(250);
 
+/// A log gets a line after this long, however little has been done.
+const LONGEST_SILENCE_S: u64 = 30;
+
 /// A progress display, which is cleared when it is dropped.
 pub struct Progress {
     bar: ProgressBar,
     done: AtomicU64,
+    /// The seconds at which a log last got a line.
+    logged_s: AtomicU64,
     is_estimate: bool,
 }
 
@@ -48,6 +53,7 @@ impl Progress {
         Self {
             bar,
             done: AtomicU64::new(0),
+            logged_s: AtomicU64::new(0),
             is_estimate,
         }
     }
@@ -69,12 +75,16 @@ impl Progress {
         };
         self.bar.inc(1);
         let tenths = |done: u64| done * 10 / length;
-        if self.bar.is_hidden() && length >= 10 && tenths(done) > tenths(done - 1) {
+        let (title, seconds) = (self.bar.message(), self.bar.elapsed().as_secs());
+        let is_overdue =
+            length > 0 && seconds >= self.logged_s.load(Ordering::Relaxed) + LONGEST_SILENCE_S;
+        if self.bar.is_hidden() && (is_overdue || (length >= 10 && tenths(done) > tenths(done - 1)))
+        {
+            self.logged_s.store(seconds, Ordering::Relaxed);
             let share = match self.is_estimate {
                 true => format!("{}0%", tenths(done)),
                 false => format!("{done} of {length}"),
             };
-            let (title, seconds) = (self.bar.message(), self.bar.elapsed().as_secs());
             eprintln!("{title}: {share} after {seconds} s");
         }
     }

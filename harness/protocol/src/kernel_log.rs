@@ -191,7 +191,8 @@ pub fn last_oops(lines: &[&str]) -> Option<usize> {
 fn without_time(line: &str) -> &str {
     let stamped = line
         .strip_prefix('[')
-        .and_then(|rest| rest.split_once("] "));
+        .and_then(|rest| rest.split_once("] "))
+        .filter(|(time, _)| time.trim().parse::<f64>().is_ok());
     stamped.map_or(line, |(_, text)| text)
 }
 
@@ -224,6 +225,15 @@ fn is_informative(line: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn words_in_brackets_are_no_time() {
+        let log = [
+            "[Poison overwritten] 0xffff888006530898",
+            "BUG kmalloc-64 (Not tainted): Object corrupt",
+        ];
+        assert_eq!(first_complaint(log).unwrap().what, "a write after free");
+    }
 
     #[test]
     fn the_first_complaint_is_read_without_its_noise() {

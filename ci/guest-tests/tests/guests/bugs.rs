@@ -55,6 +55,36 @@ fn a_seeded_leak_is_found() {
     find_seeded(&Scratch::default(), &bug("seeded", "leak"));
 }
 
+/// The workload moves no data, so nothing fails later. Only the steps that were left out show the bug.
+#[test]
+fn one_wrong_return_gives_one_defect_one_mail_and_one_regression() {
+    let scratch = Scratch::default();
+    let (driver, sweep) = (
+        scratch.seeded_driver("half_done"),
+        "sweep --no-tracer -j1 --workload mr --site rxe_mr_init_user",
+    );
+    let (old, new) = (
+        lab!("{sweep}").exits(0),
+        lab!("{sweep} --driver-src {driver}").exits(1),
+    );
+    let is_real = |defect: &&Value| defect["needs"] != "skipped_function";
+    assert_eq!(
+        each(items(&new.result()["defects"]).filter(is_real), "title"),
+        ["reg_mr succeeded with its work half done (rxe_mr_init_user)"]
+    );
+    let mails = lab!("report {} --format text", new.out.display())
+        .exits(0)
+        .file("report.txt");
+    assert_eq!(mails.matches("Subject: [BUG]").count(), 1, "{mails}");
+    let compared = lab!("compare {} {}", old.out.display(), new.out.display()).exits(1);
+    assert_eq!(
+        items(&compared.result()["defects"]).filter(is_real).count(),
+        1,
+        "{}",
+        compared.stdout
+    );
+}
+
 /// Tries every row, or those that `RDMALAB_TEST_BUGS` names, and then fails if any was missed.
 pub fn try_each(table: &str, find: fn(&Scratch, &[String])) {
     let (scratch, wanted) = (Scratch::default(), std::env::var("RDMALAB_TEST_BUGS").ok());
@@ -63,7 +93,7 @@ pub fn try_each(table: &str, find: fn(&Scratch, &[String])) {
         Some(names) => names.split(' ').any(|name| name == row[0]),
         None => !row
             .iter()
-            .any(|column| column == "hardware" || column == "kasan"),
+            .any(|column| ["hardware", "missed"].contains(&column.as_str())),
     });
     assert!(!rows.is_empty(), "{table}.tsv has no such bug");
     let is_missed = |row: &&Vec<String>| std::panic::catch_unwind(|| find(&scratch, row)).is_err();

@@ -39,18 +39,34 @@ fn every_change_under_traffic_is_made_and_taken_back() {
     }
 }
 
-/// No workload or site is named. The row whose read only KASAN sees is tried only by name.
+#[test]
+fn an_allocation_fails_while_the_driver_loads() {
+    let result = lab!("sweep --workload load --kind lifecycle --no-tracer -j1")
+        .exits(0)
+        .result();
+    let tally = &result["sweep"]["by_verb"]["load_driver"];
+    assert!(
+        tally["fired"] == tally["cases"] && tally["absorbed"] != tally["fired"],
+        "{tally}"
+    );
+}
+
+#[test]
+#[ignore = "long"]
+fn faults_reach_the_threads_of_a_kernel_client() {
+    let run =
+        lab!("sweep {DEBIAN} --workload nvme --site rxe_alloc_mr --kind allocation --no-tracer");
+    assert_ne!(run.result()["sweep"]["by_verb"]["nvme_connect"]["fired"], 0);
+    assert_eq!(run.result()["sweep"]["skipped"], serde_json::json!([]));
+}
+
+/// No workload or site is named.
 #[test]
 #[ignore = "long"]
 fn every_bug_of_these_kinds_is_found() {
     super::bugs::try_each("kinds", |scratch, row| {
-        let (kind, driver) = (&row[3], edited_driver(scratch, row));
-        let minutes = if kind == "lifecycle" {
-            ""
-        } else {
-            "--minutes 4"
-        };
-        let run = lab!("sweep --no-tracer --kind {kind} {minutes} --driver-src {driver}").exits(1);
+        let driver = edited_driver(scratch, row);
+        let run = lab!("sweep --no-tracer {} --driver-src {driver}", row[3]).exits(1);
         let shows = |found: &serde_json::Value| fields(found, "what text").contains(&row[4]);
         assert!(
             items(&run.result()["findings"]).any(shows),

@@ -13,6 +13,7 @@ mod findings;
 mod fleet;
 mod floods;
 mod helper;
+mod job_array;
 mod kinds;
 mod kubelet;
 mod lifecycle;

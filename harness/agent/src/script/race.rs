@@ -6,12 +6,19 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
-use rdmalab_protocol::{Context, Result, sweep::Script, workload::Port};
+use rdmalab_protocol::{
+    Context, Result,
+    sweep::{Effect, Script},
+    workload::Port,
+};
 use rdmalab_verbs::host::set_real_time_priority;
 use serde::{Deserialize, Serialize};
 
 use super::player::Player;
-use crate::probes::calls::{CallSite, Calls};
+use crate::probes::{
+    baseline::check_poison,
+    calls::{CallSite, Calls},
+};
 
 /// The time for the intruders to start waiting.
 const GETTING_READY: Duration = Duration::from_millis(1);
@@ -62,6 +69,10 @@ pub(crate) fn play(script: &Script, port: &Port, hold: Option<u64>) -> Result<Pl
             .into_iter()
             .any(|intruder| intruder.join().unwrap_or(false))
     });
+    // A reference that is taken on freed memory is put back as the process ends, and the poison with it.
+    if was_held && script.against[0].call.effect() == Effect::Destroys {
+        check_poison();
+    }
     if hold.is_none() {
         player.play(&script.against, false);
     }

@@ -15,8 +15,8 @@ use crate::{
 /// The time allowed for the work that a closed device leaves to the background.
 const TEARDOWN: Duration = Duration::from_millis(200);
 
-/// What these functions allocate belongs to the network stack, which keeps it as it sees fit.
-const NETWORK_CACHES: [&str; 2] = ["__neigh_create+", "dst_alloc+"];
+/// What these functions allocate belongs to the network stack or to a DMA pool, which keep it as they see fit.
+const CACHES: [&str; 3] = ["__neigh_create+", "dst_alloc+", "dma_pool_alloc+"];
 
 impl Execution<'_> {
     pub(super) fn compare(
@@ -72,7 +72,7 @@ impl Execution<'_> {
 
 /// The memory that the RDMA modules took during the trial, and never freed.
 pub(super) fn unfreed(memory: &Memory) -> Result<Vec<Unfreed>> {
-    let is_cached = |line: &String| NETWORK_CACHES.iter().any(|name| line.contains(name));
+    let is_cached = |line: &String| CACHES.iter().any(|name| line.contains(name));
     let mut unfreed = baseline::once_settled(|| {
         let live = memory.allocations.live().into_iter();
         let live = live.map(|allocation| Unfreed {

@@ -50,6 +50,8 @@ pub(crate) struct Model<'a> {
     held: Option<(u64, u64)>,
     beats: u64,
     was_reset: bool,
+    /// Firmware has crashed, and answers nothing until the driver starts it again.
+    is_down: bool,
     unknown: BTreeMap<String, u64>,
 }
 
@@ -61,6 +63,7 @@ impl<'a> Model<'a> {
             held: None,
             beats: 0,
             was_reset: false,
+            is_down: false,
             unknown: BTreeMap::new(),
         };
         let (segment, [major, minor, patch]) = (&ifc.init_seg, VERSION);
@@ -93,6 +96,11 @@ impl<'a> Model<'a> {
         let (ifc, bus, address) = (self.device.ifc, self.device.bus, self.address_of(slot));
         let layout = &ifc.cmd_layout;
         let entry = bus.bytes(address, ifc.cmd_layout.all.size());
+        let opcode = Opcode(ifc.destroy_qp_in.opcode.get(layout.input.onwards(&entry)) as u16);
+        self.is_down &= opcode.name() != Some("ENABLE_HCA");
+        if self.is_down {
+            return;
+        }
         // The driver wiped the shape as it wrote the address, and reads it again if it starts anew.
         self.publish(
             ifc.init_seg.cmdq_addr_l_sz,
@@ -115,7 +123,7 @@ impl<'a> Model<'a> {
 
         // The command that makes the queue for completions is itself polled for.
         let has_events = self.device.events.is_wanted(DeviceEvent::Command);
-        let opcode = Opcode(ifc.destroy_qp_in.opcode.get(&input) as u16);
+
         let refusal = match self
             .faults
             .decide(opcode, now_ns, || self.device.usage(opcode))
@@ -198,7 +206,7 @@ impl<'a> Model<'a> {
         let Device { ifc, bus, .. } = self.device;
         self.device = Device::new(ifc, bus, self.device.features);
         self.faults.disarm();
-        self.was_reset = true;
+        (self.was_reset, self.is_down) = (true, true);
         self.publish(ifc.init_seg.severity, CRITICAL);
         self.publish(ifc.init_seg.synd, INTERNAL_ERROR);
         self.publish(ifc.init_seg.cmdq_addr_l_sz, DISABLED | QUEUE_SHAPE);

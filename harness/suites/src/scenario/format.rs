@@ -67,9 +67,10 @@ pub(crate) struct FaultTable {
     /// Copies such as `.isra.0` are included. "NAME@MODULE" always means a function.
     pub site: Located<Words>,
     /// What it returns instead of running: an errno, "null", "false", "success" or "raw=N". Firmware
-    /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal" or "port_down". In a function, "allocation",
+    /// takes "STATUS[/SYNDROME]", "timeout", "undelivered", "fatal", "port_down" or "port_events". In a function, "allocation",
     /// "allocations", "copy" and "kill" hit its requests for memory. A verb takes "argument", and
-    /// "traffic" takes "kill", "remove_device", "remove_address" or "rename_device".
+    /// "traffic" takes "kill", "remove_device", "remove_address", "rename_device", "reset_device",
+    /// "link_down", "change_mtu", "change_mac", "remove_link" or "unload_driver".
     pub value: Located<Words>,
     /// Which calls fail, such as "nth=3" or "after=10,every=2,times=5".
     #[serde(default)]
