@@ -99,6 +99,19 @@ pub fn steer(qp: &Qp, port: u8) -> Result<()> {
             specification(IBV_FLOW_SPEC_ACTION_COUNT, &counting),
         ],
     )?;
+    // The ports of UDP and their masks, and a tag for the frames.
+    let (udp, tag) = (
+        [0, 0, 0x12, 0xb7, 0, 0, 0xff, 0xff, 0, 0],
+        [0, 0, 1, 0, 0, 0],
+    );
+    let _tagged = add(
+        ibv_flow_attr_type::IBV_FLOW_ATTR_NORMAL,
+        &[
+            specification(IBV_FLOW_SPEC_IPV4, &ipv4),
+            specification(IBV_FLOW_SPEC_UDP, &udp),
+            specification(IBV_FLOW_SPEC_ACTION_TAG, &tag),
+        ],
+    )?;
     let _leftovers = add(ibv_flow_attr_type::IBV_FLOW_ATTR_ALL_DEFAULT, &[])?;
     // SAFETY: there is room for the one value.
     status("read_counters", || unsafe {

@@ -16,17 +16,20 @@ use crate::{
 
 /// Maps a part of the device that no queue was given.
 pub fn map_no_queue(context: &Context) -> Result<()> {
+    map(context, 1 << 40)
+}
+
+fn map(context: &Context, offset: usize) -> Result<()> {
     let (context, size) = (context.handle.raw()?, page_size());
     // SAFETY: the context is valid, and a new mapping aliases nothing.
     unsafe {
-        let fd = (*context).cmd_fd;
         let page = libc::mmap(
             ptr::null_mut(),
             size,
             libc::PROT_READ,
             libc::MAP_SHARED,
-            fd,
-            1 << 40,
+            (*context).cmd_fd,
+            offset as i64,
         );
         if page != libc::MAP_FAILED {
             libc::munmap(page, size);
@@ -158,6 +161,16 @@ pub fn ask_for_options_of_mlx5(mr: &Mr, cq: &Cq, port: u8) -> Result<()> {
         function!(c"_mlx5dv_query_port"(*mut ibv_context, u32, *mut [u64; 8], usize) -> i32)?;
     let create_qp = function!(c"mlx5dv_create_qp"(*mut ibv_context, *mut ibv_qp_init_attr_ex, *const [u64; 5]) -> *mut ibv_qp)?;
     let map_operation = function!(c"mlx5dv_dm_map_op_addr"(*mut ibv_dm, u8) -> Opaque)?;
+    let allocate = function!(c"mlx5dv_alloc_dm"(*mut ibv_context, *mut ibv_alloc_dm_attr, *const [u64; 2]) -> *mut ibv_dm)?;
+    let import = function!(c"ibv_import_dm"(*mut ibv_context, u32) -> *mut ibv_dm)?;
+    let unimport = function!(c"ibv_unimport_dm"(*mut ibv_dm))?;
+    // mlx5 reads an offset as a kind of page, and an index among the pages of that kind.
+    for (kind, index) in (0..8).flat_map(|kind| [(kind, 0), (kind, 0xff)]) {
+        map(
+            mr.handle.parents().0.context(),
+            (kind << 8 | index) * page_size(),
+        )?;
+    }
     let (region, cq, mut slice) = (mr.handle.raw()?, cq.handle.raw()?, mr.slice(0, 1));
     // SAFETY: the region and the CQ are valid, each buffer has its stated size, and whatever is made is destroyed at once.
     unsafe {
@@ -187,11 +200,15 @@ pub fn ask_for_options_of_mlx5(mr: &Mr, cq: &Cq, port: u8) -> Result<()> {
             log_align_req: 0,
             comp_mask: 0,
         };
-        if let Some(memory) =
-            extended!(context, alloc_dm(context, &mut attr)).filter(|it| !it.is_null())
-        {
-            map_operation(memory, 0);
-            extended!(context, free_dm(memory));
+        // Plain memory of the device, and the memory for steering.
+        for kind in 0..2 {
+            let memory = allocate(context, &mut attr, &[kind, 0]);
+            if !memory.is_null() {
+                map_operation(memory, 0);
+                let imported = import(context, (*memory).handle);
+                (!imported.is_null()).then(|| unimport(imported));
+                extended!(context, free_dm(memory));
+            }
         }
     }
     Ok(())

@@ -145,14 +145,27 @@ fn is_one_defect(known: &Finding, found: &Finding) -> bool {
         known.what == found.what,
         known.site.is_some() && known.site == found.site,
     );
+    let has_same_verb = known.verb.is_some() && known.verb == found.verb;
     match (known.kind, &known.place) {
         (Kind::Changed, _) => says_same && (has_same_site || known.verb == found.verb),
-        (Kind::Swallowed, _) => {
-            has_same_site || (says_same && known.place.is_some() && known.place == found.place)
+        // Each fault under the call whose error is dropped has an origin of its own.
+        (Kind::Swallowed, _) => has_same_site || has_same_verb,
+        // Memory that the core loses is placed at whichever caller the driver has on the stack.
+        (Kind::Leak, Some(_))
+            if says_same
+                && has_same_site
+                && culprit(known).is_some()
+                && culprit(known) == culprit(found) =>
+        {
+            true
         }
         _ if !says_same || known.place != found.place => false,
-        _ if is_exhaustion(found) => true,
+        _ if is_exhaustion(found) => known.case.need() != Need::NoInjection,
         (Kind::Leak, Some(_)) => culprit(known) == culprit(found),
+        // A warning away from the fault, as when a device closes, only says that something was left over.
+        (Kind::Warning, Some(place)) if !found.chain.contains(place) => {
+            has_same_site || has_same_verb
+        }
         (_, Some(_)) => true,
         (_, None) => has_same_site,
     }

@@ -135,7 +135,14 @@ impl VerbRequest {
     pub fn signature(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         for (_, id, length, data) in self.attributes() {
-            (id, length, self.is_older(id, WRITE_COMMAND).then_some(data)).hash(&mut hasher);
+            // A small constant is a type, such as a QP's, and each type has checks of its own.
+            let is_type = length == size_of::<u64>() && data < 16;
+            (
+                id,
+                length,
+                (is_type || self.is_older(id, WRITE_COMMAND)).then_some(data),
+            )
+                .hash(&mut hasher);
         }
         let older = self
             .buffers
