@@ -14,6 +14,8 @@ const STUCK: Duration = Duration::from_secs(180);
 /// The instruction clock leaps while the guest reads the host's files, so the host must agree.
 const STUCK_ON_THE_HOST: Duration = Duration::from_secs(2);
 
+const MOST_OTHERS: usize = 4;
+
 /// Something that never ended, and its kernel stack.
 pub(crate) type Hang = (String, String);
 
@@ -39,10 +41,29 @@ impl Patience {
     }
 }
 
-/// Says `what` never ended, with where the thread is in the kernel.
+/// Says `what` never ended, with where the thread is in the kernel, and where others are blocked in a module.
 pub(crate) fn hang(what: &str, tid: u32) -> Hang {
+    let read =
+        |task: &str, file| fs::read_to_string(format!("/proc/{task}/{file}")).unwrap_or_default();
+    let (own, tasks) = (
+        tid.to_string(),
+        fs::read_dir("/proc").into_iter().flatten().flatten(),
+    );
+    let others = tasks.filter_map(|entry| {
+        let task = entry
+            .file_name()
+            .into_string()
+            .ok()
+            .filter(|task| *task != own && task.parse::<u32>().is_ok())?;
+        let stack = read(&task, "status")
+            .contains("State:\tD")
+            .then(|| read(&task, "stack"))?;
+        stack
+            .contains(" [")
+            .then(|| format!("\n{} is blocked too:\n{stack}", read(&task, "comm").trim()))
+    });
     (
         what.into(),
-        fs::read_to_string(format!("/proc/{tid}/stack")).unwrap_or_default(),
+        read(&own, "stack") + &String::from_iter(others.take(MOST_OTHERS)),
     )
 }

@@ -34,7 +34,11 @@ fn mail(report: &Report, defect: &Group) -> String {
             "a sequence"
         }
     });
-    let verb = finding.verb.as_deref().or(scripted).unwrap_or("a workload");
+    let verb = finding
+        .verb
+        .as_deref()
+        .or(scripted)
+        .unwrap_or(&case.workload);
     let driver = environment.provider;
     let site = case.function().unwrap_or_default();
     let cause = match case.fault {
@@ -45,6 +49,11 @@ fn mail(report: &Report, defect: &Group) -> String {
         FaultKind::Allocation => {
             format!("It follows one failed allocation in {site}(), during {verb}.")
         }
+        fault if fault.is_under_traffic() => format!(
+            "No fault was injected. While the workload {} moves data, {}.",
+            case.workload,
+            fault.describe()
+        ),
         _ => format!("It follows this fault in the workload {case}."),
     };
     let subject = format!(

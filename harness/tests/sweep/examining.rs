@@ -2,7 +2,7 @@
 
 use rdmalab_protocol::{
     Ending, FaultKind, Firing, Observation,
-    sweep::{COMMAND, Case, DriverAudit, Exit},
+    sweep::{COMMAND, Case, DriverAudit, Exit, Unfreed},
     workload::{Call, Event},
 };
 use rdmalab_report::mail;
@@ -25,6 +25,20 @@ fn symptoms(fault: FaultKind, seen: Vec<Observation>) -> Vec<String> {
             )
         })
         .collect()
+}
+
+#[test]
+fn what_the_allocator_keeps_for_itself_is_no_leak() {
+    let is_cache = |frame: &str| {
+        Unfreed {
+            time_ns: 0,
+            bytes: 128,
+            stack: vec![frame.into(), "drv_free+0x1 [drv]".into()],
+        }
+        .is_cache()
+    };
+    assert!(is_cache("__pcs_replace_full_main+0x10c") && is_cache("alloc_empty_sheaf+0x9"));
+    assert!(!is_cache("__kmalloc_noprof+0x1ad"));
 }
 
 #[test]

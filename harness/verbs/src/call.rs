@@ -88,6 +88,11 @@ pub(crate) fn record_if<T>(
     }
 }
 
+/// Runs a call whose answer is not recorded. Its requests still have a verb, so that they can be made wrong.
+pub(crate) fn unrecorded<T>(verb: &'static str, mut call: impl FnMut() -> T) -> Result<T> {
+    record_if(verb, || Ok(call()), |_| false)
+}
+
 /// Runs and records a call that returns an object, or NULL with errno set.
 pub(crate) fn create<T>(
     verb: &'static str,

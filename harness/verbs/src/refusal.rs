@@ -8,6 +8,7 @@ use rdma_sys::*;
 
 use crate::{
     Access, Context, Cq, Gid, Mr, Qp, Srq,
+    call::unrecorded,
     error::Result,
     extended::extended,
     mlx5dv::{Opaque, function},
@@ -175,11 +176,17 @@ pub fn ask_for_options_of_mlx5(mr: &Mr, cq: &Cq, port: u8) -> Result<()> {
     // SAFETY: the region and the CQ are valid, each buffer has its stated size, and whatever is made is destroyed at once.
     unsafe {
         let (context, pd) = ((*region).context, (*region).pd);
-        query_port(context, port.into(), &mut [0; 8], 64);
+        unrecorded("mlx5_query_port", || {
+            query_port(context, port.into(), &mut [0; 8], 64)
+        })?;
         // This prefetches, which needs on-demand paging.
-        extended!(context, advise_mr(pd, 0, 1, &mut slice.0, 1));
+        unrecorded("advise_mr", || {
+            extended!(context, advise_mr(pd, 0, 1, &mut slice.0, 1))
+        })?;
         // Standard input is no dma-buf.
-        let region = ibv_reg_dmabuf_mr(pd, 0, page_size(), 0, 0, 1);
+        let region = unrecorded("reg_dmabuf_mr", || {
+            ibv_reg_dmabuf_mr(pd, 0, page_size(), 0, 0, 1)
+        })?;
         (!region.is_null()).then(|| ibv_dereg_mr(region));
 
         // The initiator of a dynamic connection.
@@ -192,7 +199,9 @@ pub fn ask_for_options_of_mlx5(mr: &Mr, cq: &Cq, port: u8) -> Result<()> {
             init.recv_cq,
         ) = (ibv_qp_type::IBV_QPT_DRIVER, 1, pd, cq, cq);
         (init.cap.max_send_wr, init.cap.max_send_sge) = (16, 1);
-        let qp = create_qp(context, &mut init, &[2, 0, 2, 0, 0]);
+        let qp = unrecorded("mlx5_create_qp", || {
+            create_qp(context, &mut init, &[2, 0, 2, 0, 0])
+        })?;
         (!qp.is_null()).then(|| ibv_destroy_qp(qp));
 
         let mut attr = ibv_alloc_dm_attr {
@@ -202,10 +211,10 @@ pub fn ask_for_options_of_mlx5(mr: &Mr, cq: &Cq, port: u8) -> Result<()> {
         };
         // Plain memory of the device, and the memory for steering.
         for kind in 0..2 {
-            let memory = allocate(context, &mut attr, &[kind, 0]);
+            let memory = unrecorded("mlx5_alloc_dm", || allocate(context, &mut attr, &[kind, 0]))?;
             if !memory.is_null() {
-                map_operation(memory, 0);
-                let imported = import(context, (*memory).handle);
+                unrecorded("mlx5_dm_map_op_addr", || map_operation(memory, 0))?;
+                let imported = unrecorded("mlx5_import_dm", || import(context, (*memory).handle))?;
                 (!imported.is_null()).then(|| unimport(imported));
                 extended!(context, free_dm(memory));
             }

@@ -15,9 +15,6 @@ use crate::{
 /// The time allowed for the work that a closed device leaves to the background.
 const TEARDOWN: Duration = Duration::from_millis(200);
 
-/// What these functions allocate belongs to the network stack or to a DMA pool, which keep it as they see fit.
-const CACHES: [&str; 3] = ["__neigh_create+", "dst_alloc+", "dma_pool_alloc+"];
-
 impl Execution<'_> {
     pub(super) fn compare(
         &mut self,
@@ -72,7 +69,6 @@ impl Execution<'_> {
 
 /// The memory that the RDMA modules took during the trial, and never freed.
 pub(super) fn unfreed(memory: &Memory) -> Result<Vec<Unfreed>> {
-    let is_cached = |line: &String| CACHES.iter().any(|name| line.contains(name));
     let mut unfreed = baseline::once_settled(|| {
         let live = memory.allocations.live().into_iter();
         let live = live.map(|allocation| Unfreed {
@@ -80,9 +76,7 @@ pub(super) fn unfreed(memory: &Memory) -> Result<Vec<Unfreed>> {
             bytes: allocation.bytes,
             stack: memory.print(&allocation),
         });
-        Ok(Vec::from_iter(
-            live.filter(|one| !one.stack.iter().any(is_cached)),
-        ))
+        Ok(Vec::from_iter(live.filter(|one| !one.is_cache())))
     })?;
     let marks = Vec::from_iter(memory.modules.iter().map(|module| format!("[{module}]")));
     for stack in baseline::unreferenced_memory() {

@@ -11,6 +11,22 @@ pub struct Unfreed {
     pub stack: Vec<String>,
 }
 
+impl Unfreed {
+    /// Whether it belongs to the network stack, a DMA pool or the slab allocator, which keep it as they see fit.
+    pub fn is_cache(&self) -> bool {
+        const KEEPERS: [&str; 5] = [
+            "__neigh_create+",
+            "dst_alloc+",
+            "dma_pool_alloc+",
+            "__pcs_replace_",
+            "_sheaf+",
+        ];
+        self.stack
+            .iter()
+            .any(|line| KEEPERS.iter().any(|name| line.contains(name)))
+    }
+}
+
 /// A function of the driver that left out its last step after a fault, in a verb that succeeded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EarlyEnd {

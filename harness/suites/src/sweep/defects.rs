@@ -147,6 +147,12 @@ fn is_one_defect(known: &Finding, found: &Finding) -> bool {
     );
     let has_same_verb = known.verb.is_some() && known.verb == found.verb;
     match (known.kind, &known.place) {
+        // Each workload says in its own words that a change under traffic has left the device broken.
+        (Kind::Corruption, None)
+            if known.case.fault.is_under_traffic() && found.place.is_none() =>
+        {
+            known.case.fault == found.case.fault
+        }
         (Kind::Changed, _) => says_same && (has_same_site || known.verb == found.verb),
         // Each fault under the call whose error is dropped has an origin of its own.
         (Kind::Swallowed, _) => has_same_site || has_same_verb,

@@ -58,7 +58,12 @@ impl Examiner<'_> {
         let mut symptoms =
             Vec::from_iter(self.complaint(driver.kernel_log.iter().map(String::as_str)));
         if let Some((what, stack)) = &ending.hang {
-            symptoms.push(self.symptom(Kind::Hang, what, stack));
+            // The stacks of other threads follow its own, after an empty line.
+            let own = stack.split("\n\n").next().unwrap_or_default();
+            symptoms.push(Symptom {
+                text: stack.clone(),
+                ..self.symptom(Kind::Hang, what, own)
+            });
         }
         if let Some(signal) = ending.signal {
             let what = format!("the application died of signal {signal}");
@@ -263,27 +268,31 @@ impl Examiner<'_> {
             let name = "KiB charged to the process's memlock limit";
             driver.kept.insert(0, (name.into(), driver.pinned_kib));
         }
-        let memory = driver.unfreed.iter().map(|unfreed| {
-            let size = (unfreed.bytes > 0).then(|| format!("{} bytes ", unfreed.bytes));
-            let argument = seen
-                .altered
-                .iter()
-                .rfind(|(time_ns, _)| *time_ns <= unfreed.time_ns);
-            let argument = argument.map(|(_, what)| format!("{ANNOUNCEMENT}{what}\n"));
-            let text = format!(
-                "{}{}allocated at\n {}",
-                argument.unwrap_or_default(),
-                size.unwrap_or_default(),
-                unfreed.stack.join("\n ")
-            );
-            Symptom {
-                verb: seen
-                    .pass
-                    .call_at(unfreed.time_ns)
-                    .map(|call| call.verb.to_string()),
-                ..self.symptom(Kind::Leak, "memory was never freed", &text)
-            }
-        });
+        let memory = driver
+            .unfreed
+            .iter()
+            .filter(|it| !it.is_cache())
+            .map(|unfreed| {
+                let size = (unfreed.bytes > 0).then(|| format!("{} bytes ", unfreed.bytes));
+                let argument = seen
+                    .altered
+                    .iter()
+                    .rfind(|(time_ns, _)| *time_ns <= unfreed.time_ns);
+                let argument = argument.map(|(_, what)| format!("{ANNOUNCEMENT}{what}\n"));
+                let text = format!(
+                    "{}{}allocated at\n {}",
+                    argument.unwrap_or_default(),
+                    size.unwrap_or_default(),
+                    unfreed.stack.join("\n ")
+                );
+                Symptom {
+                    verb: seen
+                        .pass
+                        .call_at(unfreed.time_ns)
+                        .map(|call| call.verb.to_string()),
+                    ..self.symptom(Kind::Leak, "memory was never freed", &text)
+                }
+            });
         let counts = driver.kept.iter().map(|(name, change)| {
             let what = format!("{name} did not return to the baseline");
             Symptom {
