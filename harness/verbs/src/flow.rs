@@ -6,7 +6,7 @@ use rdma_sys::*;
 
 use crate::{
     Context, Object, Qp,
-    call::{status, zeroed},
+    call::{status, unrecorded, zeroed},
     error::Result,
     extended::extended,
     mlx5dv::{Opaque, destroyer, function},
@@ -25,6 +25,56 @@ const IPV4: u16 = 0x800;
 struct Rule {
     attr: ibv_flow_attr,
     specifications: [u8; 128],
+}
+
+impl Rule {
+    fn new(kind: ibv_flow_attr_type::Type, port: u8, specifications: &[Vec<u8>]) -> Self {
+        let (mut attr, bytes) = (zeroed!(ibv_flow_attr), specifications.concat());
+        (attr.type_, attr.port, attr.num_of_specs) = (kind, port, specifications.len() as u8);
+        attr.size = (size_of::<ibv_flow_attr>() + bytes.len()) as u16;
+        let mut rule = Self {
+            attr,
+            specifications: [0; 128],
+        };
+        rule.specifications[..bytes.len()].copy_from_slice(&bytes);
+        rule
+    }
+}
+
+/// Asks for rules that a driver may refuse. The answers are not recorded.
+pub fn ask_for_odd_rules(qp: &Qp, port: u8) -> Result<()> {
+    use {ibv_flow_attr_type::*, ibv_flow_spec_type::*};
+    let (qp, ports) = (qp.handle.raw()?, [0; 10]);
+    for (kind, specifications) in [
+        // No packet is both.
+        (
+            IBV_FLOW_ATTR_NORMAL,
+            &[
+                specification(IBV_FLOW_SPEC_TCP, &ports),
+                specification(IBV_FLOW_SPEC_UDP, &ports),
+            ][..],
+        ),
+        (
+            IBV_FLOW_ATTR_NORMAL,
+            &[specification(IBV_FLOW_SPEC_MPLS, &[0xff; 10])],
+        ),
+        (
+            IBV_FLOW_ATTR_ALL_DEFAULT,
+            &[specification(IBV_FLOW_SPEC_ACTION_TAG, &[0, 0, 1, 0, 0, 0])],
+        ),
+        (IBV_FLOW_ATTR_SNIFFER, &[]),
+    ] {
+        let mut rule = Rule::new(kind, port, specifications);
+        // SAFETY: the QP is valid, the specifications follow the attributes, and a rule that is made is destroyed at once.
+        unsafe {
+            let made = unrecorded("create_flow", || {
+                extended!((*qp).context, ibv_create_flow(qp, (&raw mut rule).cast()))
+            })?;
+            made.filter(|flow| !flow.is_null())
+                .map(|flow| extended!((*qp).context, ibv_destroy_flow(flow)));
+        }
+    }
+    Ok(())
 }
 
 /// Adds rules of each kind for `qp`, and removes them again. One counts its frames.
@@ -53,19 +103,7 @@ pub fn steer(qp: &Qp, port: u8) -> Result<()> {
     })?;
 
     let add = |kind, specifications: &[Vec<u8>]| {
-        let (mut attr, start) = (zeroed!(ibv_flow_attr), size_of::<ibv_flow_attr>());
-        let bytes = specifications.concat();
-        (attr.type_, attr.port, attr.num_of_specs, attr.size) = (
-            kind,
-            port,
-            specifications.len() as u8,
-            (start + bytes.len()) as u16,
-        );
-        let mut rule = Rule {
-            attr,
-            specifications: [0; 128],
-        };
-        rule.specifications[..bytes.len()].copy_from_slice(&bytes);
+        let mut rule = Rule::new(kind, port, specifications);
         let destroyer = extended_destructor!("destroy_flow", ibv_destroy_flow, ibv_flow);
         // SAFETY: the specifications follow the attributes, and the QP and the counters outlive the rule.
         unsafe {

@@ -46,6 +46,8 @@ pub fn map_doorbells(context: &Context) -> Result<()> {
         )
         .min(0) as i32
     })?;
+    // The context has fewer pages than this.
+    crate::refusal::map_file(file.as_raw_fd(), 0xff * page_size());
     // Only a device that combines writes has a BlueFlame size, and gives out new pages.
     let kinds = if response[1] >> 32 == 0 { 1 } else { 2 };
     for &mapping in &MAPPINGS[..kinds] {

@@ -7,7 +7,7 @@ use std::ptr;
 use rdma_sys::*;
 
 use crate::{
-    Access, Context, Cq, Gid, Mr, Qp, Srq,
+    Access, Context, Cq, Gid, Mr, Object, Qp, Srq,
     call::unrecorded,
     error::Result,
     extended::extended,
@@ -21,22 +21,28 @@ pub fn map_no_queue(context: &Context) -> Result<()> {
 }
 
 fn map(context: &Context, offset: usize) -> Result<()> {
-    let (context, size) = (context.handle.raw()?, page_size());
-    // SAFETY: the context is valid, and a new mapping aliases nothing.
+    // SAFETY: the context is valid.
+    map_file(unsafe { (*context.handle.raw()?).cmd_fd }, offset);
+    Ok(())
+}
+
+/// Maps one page of an open device, and unmaps it if the driver allows it.
+pub(crate) fn map_file(fd: std::os::fd::RawFd, offset: usize) {
+    let size = page_size();
+    // SAFETY: a new mapping aliases nothing.
     unsafe {
         let page = libc::mmap(
             ptr::null_mut(),
             size,
             libc::PROT_READ,
             libc::MAP_SHARED,
-            (*context).cmd_fd,
+            fd,
             offset as i64,
         );
         if page != libc::MAP_FAILED {
             libc::munmap(page, size);
         }
     }
-    Ok(())
 }
 
 /// Leaves a queue room for one request, whatever it holds.
@@ -138,6 +144,26 @@ pub fn ask_for_extensions(qp: &Qp, cq: &Cq) -> Result<()> {
         1 << 32,
         cq << 32,
     ]);
+    Ok(())
+}
+
+/// Queries and resets a QP past its library, which refuses both for a QP that has no state.
+pub(crate) fn query_and_reset(qp: &Object<ibv_qp>) -> Result<()> {
+    let (qp, mut response) = (qp.handle.raw()?, [0_u64; 32]);
+    // SAFETY: the QP, and so its context, is valid.
+    let (fd, handle) = unsafe { ((*(*qp).context).cmd_fd, u64::from((*qp).handle)) };
+    // QUERY_QP and MODIFY_QP, each with its lengths in words. The mask of both has only the state.
+    let query = [
+        25 | 6 << 32 | 32 << 48,
+        response.as_mut_ptr() as u64,
+        handle | 1 << 32,
+    ];
+    let mut reset = [0; 15];
+    (reset[0], reset[9]) = (26 | 30 << 32, handle | 1 << 32);
+    for command in [&query[..], &reset] {
+        // SAFETY: each buffer has the length that its command states.
+        unsafe { libc::write(fd, command.as_ptr().cast(), size_of_val(command)) };
+    }
     Ok(())
 }
 

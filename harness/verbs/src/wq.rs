@@ -11,6 +11,7 @@ use crate::{
     extended::extended,
     handle::{Handle, destructor, owned},
     object::extended_destructor,
+    refusal,
 };
 
 /// A receive work queue.
@@ -40,7 +41,8 @@ impl Wq {
     }
 
     /// Makes a table that has only this queue, and a QP that hashes frames over the table. Destroys both again.
-    pub fn spread_frames(&self) -> Result<()> {
+    /// If it `asks_too_much`, it also sends requests that the driver may refuse, and does not record them.
+    pub fn spread_frames(&self, asks_too_much: bool) -> Result<()> {
         let (pd, mut wq) = (&self.handle.parents().0, self.handle.raw()?);
         let context = pd.context().handle.raw()?;
         let mut attr = ibv_rwq_ind_table_init_attr {
@@ -82,14 +84,26 @@ impl Wq {
         };
         let destroyer = destructor!("destroy_qp", ibv_destroy_qp);
         // SAFETY: the PD and the table are valid, and outlive the QP. The key has the stated length.
-        unsafe {
+        let qp = unsafe {
             Object::new(
                 "create_qp",
                 || extended!(context, create_qp_ex(context, &mut init)),
                 destroyer,
             )
+        }?;
+        if asks_too_much {
+            refusal::query_and_reset(&qp)?;
+            // The RDMA core takes a larger table than a ConnectX does.
+            let mut queues = [wq; 1 << 12];
+            (attr.log_ind_tbl_size, attr.ind_tbl) = (12, queues.as_mut_ptr());
+            // SAFETY: the queue is valid, and a table that is made is destroyed at once.
+            unsafe {
+                let made = extended!(context, create_rwq_ind_table(context, &mut attr));
+                made.filter(|table| !table.is_null())
+                    .map(|table| extended!(context, destroy_rwq_ind_table(table)));
+            }
         }
-        .map(drop)
+        Ok(())
     }
 
     /// Makes the queue ready to receive.

@@ -47,7 +47,7 @@ pub(crate) fn wq(session: &Session) -> Outcome {
 }
 
 pub(crate) fn rss(session: &Session) -> Outcome {
-    Ok(ready_wq(session)?.spread_frames()?)
+    Ok(ready_wq(session)?.spread_frames(false)?)
 }
 
 pub(crate) fn flow(session: &Session) -> Outcome {
@@ -71,6 +71,10 @@ pub(crate) fn devx_commands(session: &Session) -> Outcome {
 
 pub(crate) fn ask_for_options(session: &Session) -> Outcome {
     require_connectx(session)?;
+    if session.info.is_ethernet {
+        flow::ask_for_odd_rules(&new_raw_qp(session)?, session.port.number)?;
+        ready_wq(session)?.spread_frames(true)?;
+    }
     let mr = session.mr(&session.pd()?, Access::LOCAL_WRITE)?;
     Ok(refusal::ask_for_options_of_mlx5(
         &mr,

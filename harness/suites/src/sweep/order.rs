@@ -2,13 +2,20 @@
 
 use rdmalab_protocol::{
     FaultKind,
-    sweep::{Case, Planned},
+    sweep::{Case, Need, Planned},
 };
 
 use super::{entry::Role, journal::Journal};
 
-/// The next of `cases` to run without the tracer, and why. The less a case takes, the sooner it comes.
-/// `is_free` says whether nobody is running a case.
+/// The less a case takes, the sooner it comes. Bad arguments are slow, so they come after the other single faults.
+fn rank(case: &Case) -> (Need, bool) {
+    match case.fault {
+        FaultKind::Argument => (Need::OneFault, true),
+        _ => (case.need(), false),
+    }
+}
+
+/// The next of `cases` to run without the tracer, and why. `is_free` says whether nobody is running a case.
 pub fn untraced<'a>(
     journal: &Journal,
     cases: impl Iterator<Item = &'a Planned>,
@@ -32,7 +39,7 @@ pub fn untraced<'a>(
     let all = cases
         .filter(|planned| is_free(&planned.case))
         .filter_map(due);
-    all.min_by_key(|(planned, role)| (*role == Role::First, planned.case.need()))
+    all.min_by_key(|(planned, role)| (*role == Role::First, rank(&planned.case)))
 }
 
 /// The next case to repeat under the tracer.
