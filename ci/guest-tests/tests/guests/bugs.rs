@@ -117,8 +117,9 @@ fn sweep_real_faults(scratch: &Scratch, options: &str, name: &str) -> String {
         let journal = Records::parse(&scratch.read(&format!("{name}/sweep.jsonl")));
         journal.has(
             |line| match text(&line["ran"]["planned"]["case"]["fault"]) {
-                "function" => line["ran"]["role"] == "first",
-                fault => fault == "allocations" && options.contains("mlx5"),
+                // Skipping a function that sends a command is a real fault, and comes early.
+                fault if options.contains("mlx5") => fault == "allocations",
+                fault => fault == "function" && line["ran"]["role"] == "first",
             },
         )
     };
